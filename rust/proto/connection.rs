@@ -1,0 +1,397 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection and the tasks that are allegiant to it.
+//!
+//! The caller owns the memory: a [`State`], the session's [`Window`], and the [`Slot`]s and
+//! [`Run`]s. It joins them in a [`Connection`] for as long as it holds its lock. After any input
+//! it should look at [`Connection::poll_completion`], [`Connection::wants_transmit`] and
+//! [`Connection::poll_attention`].
+
+mod liveness;
+mod manage;
+mod receive;
+mod status;
+mod table;
+mod timers;
+mod transmit;
+
+pub use crate::runs::Run;
+pub use manage::{Function, Managed};
+pub use receive::{Delivery, Sink, MAX_CONTROL_DATA};
+pub use table::Slot;
+pub use transmit::RequestError;
+
+use crate::{
+    command::{Command, Completion, Direction, Outcome},
+    failure::Failure,
+    framer::Framing,
+    itt::Itt,
+    params::{Keepalive, Params},
+    runs::{FreeRuns, Pool},
+    serial::StatSn,
+    stats::Stats,
+    task::{Context, Stage, Task},
+    time::Instant,
+    window::Window,
+};
+use table::{Ends, Queue, Table};
+
+/// How many [`Run`]s to provide for this many [`Slot`]s.
+pub const fn runs_for(slots: u16) -> usize {
+    (slots as usize).saturating_mul(2).saturating_add(2048)
+}
+
+/// The moment of an input.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    /// The time.
+    pub now: Instant,
+    /// How many bytes of the outgoing stream the peer's TCP has acknowledged.
+    pub acked: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Unbound,
+    Login,
+    /// The login has succeeded, but its results are not known here yet.
+    Starting,
+    FullFeature,
+    /// Logged out, or the login was refused. The target is expected to close.
+    Over,
+    Failed(Failure),
+}
+
+/// What begins anew with each TCP connection.
+#[derive(Debug, Default)]
+struct Wire {
+    phase: Phase,
+    params: Params,
+    /// The largest MaxRecvDataSegmentLength that PDUs still in flight may have been cut to.
+    max_segment: u32,
+    /// The length of the outgoing stream so far.
+    position: u64,
+    statuses: status::Statuses,
+    liveness: liveness::Liveness,
+    incoming: Option<receive::Incoming>,
+    outbox: transmit::Outbox,
+    timers: timers::Timers,
+}
+
+/// What outlasts a TCP connection.
+#[derive(Debug, Default)]
+struct Books {
+    /// The hardware queue whose tags these are.
+    queue: u8,
+    now: Instant,
+    keepalive: Keepalive,
+    closing_since: Option<Instant>,
+    /// Until then, writes are copied before their digest is computed.
+    copy_until: Instant,
+    submissions: u64,
+    /// Tasks that have been sent and are not finished.
+    outstanding: u16,
+    writes_awaiting_r2ts: u32,
+    management: manage::Management,
+    needs_attention: bool,
+    stats: Stats,
+}
+
+/// A connection's memory, apart from its tables.
+#[derive(Debug, Default)]
+pub struct State {
+    wire: Wire,
+    books: Books,
+    ends: Ends,
+    free: FreeRuns,
+}
+
+impl State {
+    /// The counters.
+    pub fn stats(&mut self) -> &mut Stats {
+        &mut self.books.stats
+    }
+
+    /// The ExpStatSN that the next PDU would carry.
+    pub fn exp_stat_sn(&self) -> StatSn {
+        self.wire.statuses.acknowledgement()
+    }
+
+    /// Sets when to ping.
+    pub fn set_keepalive(&mut self, keepalive: Keepalive) {
+        self.books.keepalive = keepalive;
+    }
+
+    /// Why the connection must be torn down, if it must.
+    pub fn failure(&self) -> Option<Failure> {
+        match self.wire.phase {
+            Phase::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
+/// The command's slot is out of range or in use, or the connection takes no commands.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Busy;
+
+/// The state machine of one connection.
+pub struct Connection<'a> {
+    wire: &'a mut Wire,
+    books: &'a mut Books,
+    window: &'a mut Window,
+    table: Table<'a>,
+    pool: Pool<'a>,
+}
+
+impl<'a> Connection<'a> {
+    /// Joins the parts, which must be the same ones each time.
+    #[inline]
+    pub fn new(
+        state: &'a mut State,
+        window: &'a mut Window,
+        slots: &'a mut [Slot],
+        runs: &'a mut [Run],
+    ) -> Self {
+        Self {
+            wire: &mut state.wire,
+            books: &mut state.books,
+            window,
+            table: Table {
+                slots,
+                ends: &mut state.ends,
+            },
+            pool: Pool {
+                nodes: runs,
+                free: &mut state.free,
+            },
+        }
+    }
+}
+
+impl<'pool> Connection<'pool> {
+    /// A new TCP connection is ready for a login. The last one must have been quiesced.
+    pub fn handle_bind(&mut self, now: Instant) {
+        *self.wire = Wire {
+            phase: Phase::Login,
+            ..Wire::default()
+        };
+        *self.window = Window::closed_at(self.window.current());
+        self.books.now = now;
+    }
+
+    /// Enters the full feature phase. Returns false unless a login has just succeeded.
+    ///
+    /// `params` must have passed [`Params::check`].
+    pub fn handle_start(&mut self, now: Instant, params: Params) -> bool {
+        if self.wire.phase != Phase::Starting {
+            return false;
+        }
+        self.wire.phase = Phase::FullFeature;
+        self.wire.params = params;
+        self.wire.max_segment = params.max_recv_segment;
+        self.wire.liveness.handle_traffic(now);
+        true
+    }
+
+    /// A Text Request has declared a new MaxRecvDataSegmentLength, which must be in range.
+    pub fn handle_segment_length(&mut self, length: u32) {
+        self.wire.params.max_recv_segment = length;
+        self.wire.max_segment = self.wire.max_segment.max(length);
+    }
+
+    /// Takes a command. It is sent when the window allows.
+    pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
+        if self.wire.phase != Phase::FullFeature {
+            return Err(Busy);
+        }
+        let task = self.table.claim(command.id.slot).ok_or(Busy)?;
+        self.books.submissions = self.books.submissions.wrapping_add(1);
+        self.books.now = now;
+        *task = Task::new(command, self.books.submissions, now);
+        if command.direction == Direction::None {
+            task.command.length = 0;
+        }
+        self.table.push(Queue::Parked, command.id.slot);
+        Ok(())
+    }
+
+    /// Gives the connection up. The first reason stands. After a logout, nothing is a failure.
+    #[cold]
+    pub fn handle_failure(&mut self, failure: Failure) {
+        if !matches!(
+            self.wire.phase,
+            Phase::Login | Phase::Starting | Phase::FullFeature
+        ) {
+            return;
+        }
+        match failure {
+            Failure::HeaderDigest => self.books.stats.header_digest_errors.bump(),
+            Failure::PingTimeout | Failure::ManagementTimeout => self.books.stats.timeouts.bump(),
+            _ => {}
+        }
+        self.wire.phase = Phase::Failed(failure);
+        self.books.needs_attention = true;
+    }
+
+    /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
+    pub fn handle_quiesced(&mut self) {
+        // A target at level 0 reports a bad data digest by closing the connection.
+        if self
+            .table
+            .tasks()
+            .any(|task| task.is_write() && task.stage != Stage::Parked)
+        {
+            self.distrust_buffers();
+        }
+        while let Some(slot) = self.table.first(Queue::Draining) {
+            self.table.remove(Queue::Draining, slot);
+            self.table.push(Queue::Done, slot);
+            if let Some(task) = self.table.get_mut(slot) {
+                task.stage = Stage::Finished(Outcome::Disrupted);
+            }
+        }
+        *self.wire = Wire::default();
+        for slot in 0..self.table.capacity() {
+            if let Some(task) = self.table.get_mut(slot) {
+                task.sent_to = 0;
+            }
+            self.conclude(slot, Outcome::Disrupted);
+        }
+        self.end_management();
+    }
+
+    /// Whether [`Self::poll_completion`] has something.
+    #[inline]
+    pub fn has_completion(&self) -> bool {
+        self.table.first(Queue::Done).is_some()
+    }
+
+    /// The next command that has ended.
+    pub fn poll_completion(&mut self) -> Option<Completion> {
+        let slot = self.table.first(Queue::Done)?;
+        self.table.remove(Queue::Done, slot);
+        let task = self.table.get(slot)?;
+        let Stage::Finished(outcome) = task.stage else {
+            return None;
+        };
+        let completion = Completion {
+            id: task.command.id,
+            outcome,
+            is_flush: task.command.cdb.is_flush(),
+        };
+        self.table.release(slot);
+        Some(completion)
+    }
+
+    /// Whether, since the last call, the connection has failed, [`Self::poll_timeout`] has moved
+    /// closer or task management has advanced.
+    #[inline]
+    pub fn poll_attention(&mut self) -> bool {
+        core::mem::take(&mut self.books.needs_attention)
+    }
+
+    /// How to read what arrives, or nothing while reading must pause.
+    pub fn framing(&self) -> Option<Framing> {
+        match self.wire.phase {
+            Phase::Login => Some(Framing::LOGIN),
+            Phase::FullFeature => Some(Framing {
+                digests: self.wire.params.digests,
+                max_segment: self.wire.max_segment,
+            }),
+            _ => None,
+        }
+    }
+
+    /// Turns an error into the connection's failure.
+    fn guard<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T, Failure>) -> Option<T> {
+        action(self)
+            .map_err(|failure| self.handle_failure(failure))
+            .ok()
+    }
+
+    #[inline]
+    fn task(&mut self, slot: u16) -> Option<(&mut Task, Context<'_, 'pool>)> {
+        let task = self.table.get_mut(slot)?;
+        let cx = Context {
+            pool: &mut self.pool,
+            params: &self.wire.params,
+            stats: &mut self.books.stats,
+            itt: Itt::of_task(self.books.queue, task.command.id),
+            now: self.books.now,
+        };
+        Some((task, cx))
+    }
+
+    /// Puts a sent task on the queues that its state calls for.
+    fn requeue(&mut self, slot: u16) {
+        let Some(task) = self.table.get(slot) else {
+            return;
+        };
+        let (urgent, data) = (task.has_repair(), task.has_data_out());
+        let repairing = task.is_repairing() || task.held.is_some();
+        self.table.set_queued(Queue::Urgent, slot, urgent);
+        self.table.set_queued(Queue::Data, slot, data);
+        self.table.set_queued(Queue::Repairing, slot, repairing);
+    }
+
+    /// Ends a task, if the slot has one that is not finished. One that was never sent ends as
+    /// [`Outcome::Unsent`] whatever `outcome` is.
+    fn conclude(&mut self, slot: u16, outcome: Outcome) {
+        let Some(task) = self.table.get_mut(slot) else {
+            return;
+        };
+        let outcome = match task.stage {
+            Stage::Finished(_) => return,
+            Stage::Parked => Outcome::Unsent,
+            Stage::Sent(_) => {
+                self.books.outstanding = self.books.outstanding.saturating_sub(1);
+                outcome
+            }
+        };
+        task.finish(&mut self.pool, outcome);
+        self.books.writes_awaiting_r2ts = self
+            .books
+            .writes_awaiting_r2ts
+            .saturating_sub(task.awaits_r2ts.into());
+        // A target can answer early, and TCP would then send whatever the pages hold later.
+        let must_drain = task.is_write() && task.sent_to > self.wire.liveness.acked();
+        let held = task.held.take();
+        for queue in [Queue::Parked, Queue::Urgent, Queue::Data, Queue::Repairing] {
+            self.table.remove(queue, slot);
+        }
+        self.table.push(
+            if must_drain {
+                Queue::Draining
+            } else {
+                Queue::Done
+            },
+            slot,
+        );
+        self.books.needs_attention |= must_drain;
+        if held.is_some() && held == self.wire.statuses.held {
+            self.recount_holds();
+        }
+    }
+
+    #[cold]
+    fn recount_holds(&mut self) {
+        self.wire.statuses.held = None;
+        let table = &self.table;
+        core::iter::successors(table.first(Queue::Repairing), |&slot| {
+            table.after(Queue::Repairing, slot)
+        })
+        .filter_map(|slot| table.get(slot)?.held)
+        .for_each(|held| self.wire.statuses.hold(held));
+    }
+
+    /// Visits each task on a queue. `visit` may take the task that it is given off the queue.
+    fn for_each(&mut self, queue: Queue, mut visit: impl FnMut(&mut Self, u16)) {
+        let mut next = self.table.first(queue);
+        while let Some(slot) = next {
+            next = self.table.after(queue, slot);
+            visit(self, slot);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tells a busy link from a dead one.
+
+use crate::{
+    failure::Failure,
+    params::Keepalive,
+    serial::CmdSn,
+    time::{Instant, Millis},
+};
+
+/// Progress counts as recent for between one and two of these.
+const EPOCH: Millis = Millis(2500);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Ping {
+    #[default]
+    None,
+    Due,
+    /// In the outgoing stream, up to the position `end`, after all commands before `cmd_sn`.
+    Sent {
+        end: u64,
+        cmd_sn: CmdSn,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Liveness {
+    heard_at: Instant,
+    /// How much of the outgoing stream the peer's TCP has acknowledged, and when that last grew.
+    acked: u64,
+    acked_at: Instant,
+    ping: Ping,
+    ping_generation: u16,
+    /// When the wait for any sign of life began.
+    suspect_since: Option<Instant>,
+    epoch_began: Instant,
+    /// The oldest task that made progress in this epoch and in the one before.
+    oldest_moving: [Option<u64>; 2],
+}
+
+impl Liveness {
+    pub(super) fn acked(&self) -> u64 {
+        self.acked
+    }
+
+    pub(super) fn handle_traffic(&mut self, now: Instant) {
+        self.heard_at = now;
+        self.suspect_since = None;
+    }
+
+    pub(super) fn handle_clock(&mut self, now: Instant, acked: u64) {
+        if acked > self.acked {
+            // The link works, and the ping is waiting its turn behind our own data.
+            if self.ping == Ping::Due
+                || matches!(self.ping, Ping::Sent { end, .. } if self.acked < end)
+            {
+                self.suspect_since = self.suspect_since.and(Some(now));
+            }
+            (self.acked, self.acked_at) = (acked, now);
+        }
+        let age = now.since(self.epoch_began);
+        if age >= EPOCH {
+            let [current, _] = self.oldest_moving;
+            self.oldest_moving = [None, current.filter(|_| age.0 < EPOCH.0.saturating_mul(2))];
+            self.epoch_began = now;
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, order: u64) {
+        let [current, _] = &mut self.oldest_moving;
+        *current = Some(current.map_or(order, |oldest| oldest.min(order)));
+    }
+
+    /// Whether the task with this order, or one ahead of it, made progress recently.
+    pub(super) fn is_moving(&self, order: u64) -> bool {
+        self.oldest_moving
+            .iter()
+            .flatten()
+            .any(|&oldest| oldest <= order)
+    }
+
+    pub(super) fn is_draining(&self, now: Instant) -> bool {
+        now.since(self.acked_at) < EPOCH
+    }
+
+    pub(super) fn handle_timeout(
+        &mut self,
+        now: Instant,
+        keepalive: Keepalive,
+    ) -> Result<(), Failure> {
+        if keepalive.interval == Millis(0) || keepalive.timeout == Millis(0) {
+            return Ok(());
+        }
+        match self.suspect_since {
+            Some(since) if now.since(since) >= keepalive.timeout => {
+                return Err(Failure::PingTimeout)
+            }
+            None if now.since(self.heard_at) >= keepalive.interval => {
+                self.suspect_since = Some(now);
+                self.ping = Ping::Due;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Pings unless a ping is on its way out, to learn the target's sequence numbers.
+    pub(super) fn probe(&mut self) {
+        if !matches!(self.ping, Ping::Sent { end, .. } if self.acked < end) {
+            self.ping = Ping::Due;
+        }
+    }
+
+    pub(super) fn is_ping_due(&self) -> bool {
+        self.ping == Ping::Due
+    }
+
+    pub(super) fn ping_generation(&self) -> u16 {
+        self.ping_generation
+    }
+
+    pub(super) fn start_ping(&mut self) -> u16 {
+        self.ping_generation = self.ping_generation.wrapping_add(1);
+        self.ping_generation
+    }
+
+    pub(super) fn note_ping_sent(&mut self, end: u64, cmd_sn: CmdSn) {
+        self.ping = Ping::Sent { end, cmd_sn };
+    }
+
+    /// Takes the reply to the latest ping, and returns the CmdSN that the ping carried.
+    pub(super) fn finish_ping(&mut self) -> Option<CmdSn> {
+        let Ping::Sent { cmd_sn, .. } = self.ping else {
+            return None;
+        };
+        self.ping = Ping::None;
+        Some(cmd_sn)
+    }
+}

@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Task management (RFC 7143, sections 4.2.3, 11.5 and 11.6), one function at a time.
+//!
+//! A request is immediate, so it passes a closed window. Each command in its scope has one fate:
+//! its own response if that comes first; otherwise, once the target confirms, `Aborted` or `Reset`
+//! if it was sent and `Unsent` if it was not. Without an answer the connection ends, because the
+//! target could still act on the request at any later time.
+
+use super::{table::Queue, Connection, Phase};
+use crate::{
+    command::{Lun, Outcome, TaskId},
+    failure::Failure,
+    itt::{Control, Itt},
+    pdu::Outbound,
+    task::{Stage, Task},
+    time::{Instant, Millis},
+};
+
+const FUNCTION_COMPLETE: u8 = 0;
+
+/// A task management function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Function {
+    /// ABORT TASK.
+    Abort(TaskId),
+    /// LOGICAL UNIT RESET.
+    ResetUnit(Lun),
+    /// TARGET WARM RESET.
+    #[default]
+    ResetTarget,
+}
+
+impl Function {
+    fn affects(self, task: &Task) -> bool {
+        match self {
+            Self::Abort(id) => task.command.id == id,
+            Self::ResetUnit(lun) => task.command.lun == lun,
+            Self::ResetTarget => true,
+        }
+    }
+}
+
+/// How a function ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Managed {
+    /// Every command in its scope has ended, at the target too.
+    Done,
+    /// The next coarser step is needed.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Progress {
+    #[default]
+    Idle,
+    Queued,
+    Sent,
+    /// The commands have ended, but TCP may still need their pages.
+    Draining,
+    Over(Managed),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Management {
+    function: Function,
+    progress: Progress,
+    generation: u16,
+    deadline: Instant,
+}
+
+impl Management {
+    pub(super) fn is_queued(&self) -> bool {
+        self.progress == Progress::Queued
+    }
+
+    fn is_unanswered(&self) -> bool {
+        matches!(self.progress, Progress::Queued | Progress::Sent)
+    }
+
+    /// No command starts during a reset, which might or might not catch it (section 11.5.1).
+    pub(super) fn is_resetting(&self) -> bool {
+        self.is_unanswered() && !matches!(self.function, Function::Abort(_))
+    }
+
+    /// Brings the deadline forward, if it is later.
+    pub(super) fn hurry(&mut self, deadline: Instant) {
+        self.deadline = self.deadline.min(deadline);
+    }
+
+    pub(super) fn check_deadline(&self, now: Instant) -> Result<(), Failure> {
+        match self.is_unanswered() && now >= self.deadline {
+            true => Err(Failure::ManagementTimeout),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Connection<'_> {
+    /// Starts a function. The last one must have been collected with [`Self::poll_managed`].
+    pub fn handle_management(&mut self, now: Instant, function: Function, timeout: Millis) {
+        let progress = match function {
+            Function::Abort(id) => {
+                self.books.stats.aborts.bump();
+                match self
+                    .table
+                    .get(id.slot)
+                    .filter(|task| function.affects(task))
+                    .map(|task| task.stage)
+                {
+                    Some(Stage::Sent(_)) => Progress::Queued,
+                    Some(_) => {
+                        self.conclude(id.slot, Outcome::Aborted);
+                        Progress::Draining
+                    }
+                    None => Progress::Over(Managed::Done),
+                }
+            }
+            _ if self.wire.phase == Phase::FullFeature => Progress::Queued,
+            _ => Progress::Over(Managed::Failed),
+        };
+        let generation = self.books.management.generation.wrapping_add(1);
+        self.books.management = Management {
+            function,
+            progress,
+            generation,
+            deadline: now.after(timeout),
+        };
+        // A closing session has no time for the error handler's ladder.
+        if progress == Progress::Queued && self.books.closing_since.is_some() {
+            self.handle_failure(Failure::Withheld);
+        }
+    }
+
+    /// The result of the function, once.
+    pub fn poll_managed(&mut self) -> Option<Managed> {
+        let result = match self.books.management.progress {
+            Progress::Draining if self.table.first(Queue::Draining).is_none() => Managed::Done,
+            Progress::Over(result) => result,
+            _ => return None,
+        };
+        self.books.management.progress = Progress::Idle;
+        Some(result)
+    }
+
+    fn management_itt(&self) -> Itt {
+        Itt::of_control(
+            self.books.queue,
+            Control::Management,
+            self.books.management.generation,
+        )
+    }
+
+    /// The task that an abort names, while the target still has it.
+    fn abort_target(&self, id: TaskId) -> Option<&Task> {
+        self.table
+            .get(id.slot)
+            .filter(|task| task.command.id == id && matches!(task.stage, Stage::Sent(_)))
+    }
+
+    pub(super) fn poll_management(&mut self) -> Option<Outbound> {
+        if !self.books.management.is_queued() {
+            return None;
+        }
+        let (code, lun, referenced) = match self.books.management.function {
+            Function::Abort(id) => match self
+                .abort_target(id)
+                .map(|task| (task.command.lun, task.stage))
+            {
+                Some((lun, Stage::Sent(cmd_sn))) => {
+                    (1, lun, Some((Itt::of_task(self.books.queue, id), cmd_sn)))
+                }
+                _ => {
+                    self.advance_management(Progress::Draining);
+                    return None;
+                }
+            },
+            Function::ResetUnit(lun) => (5, lun, None),
+            Function::ResetTarget => (6, Lun::default(), None),
+        };
+        self.books.management.progress = Progress::Sent;
+        Some(Outbound::management(
+            code,
+            lun,
+            self.management_itt(),
+            referenced,
+            self.window.current(),
+        ))
+    }
+
+    /// Takes a response, and says whether it was awaited.
+    pub(super) fn handle_management_response(&mut self, itt: Itt, response: u8) -> bool {
+        if self.books.management.progress != Progress::Sent || itt != self.management_itt() {
+            return false;
+        }
+        let function = self.books.management.function;
+        let progress = match function {
+            Function::Abort(id) if response == FUNCTION_COMPLETE => {
+                if self.abort_target(id).is_some() {
+                    self.conclude(id.slot, Outcome::Aborted);
+                }
+                Progress::Draining
+            }
+            // "Task does not exist" is believed only of a task that has been answered. tgt says
+            // it of a write that still waits for data, and would execute that later.
+            Function::Abort(id) if self.abort_target(id).is_none() => Progress::Draining,
+            _ if response == FUNCTION_COMPLETE => {
+                for slot in 0..self.table.capacity() {
+                    if self
+                        .table
+                        .get(slot)
+                        .is_some_and(|task| function.affects(task))
+                    {
+                        self.conclude(slot, Outcome::Reset);
+                    }
+                }
+                Progress::Draining
+            }
+            _ => Progress::Over(Managed::Failed),
+        };
+        self.advance_management(progress);
+        true
+    }
+
+    /// The connection has ended, and with it every task. That is as good as an abort.
+    pub(super) fn end_management(&mut self) {
+        if self.books.management.is_unanswered() {
+            let is_reset = self.books.management.is_resetting();
+            self.advance_management(Progress::Over(if is_reset {
+                Managed::Failed
+            } else {
+                Managed::Done
+            }));
+        }
+    }
+
+    fn advance_management(&mut self, progress: Progress) {
+        self.books.management.progress = progress;
+        self.books.needs_attention = true;
+    }
+}

@@ -1,0 +1,477 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection does with the PDUs that arrive.
+
+use super::{status::Statuses, table::Queue, Clock, Connection, Phase};
+use crate::{
+    command::TaskId,
+    failure::Failure,
+    itt::{Control, Itt},
+    params::DEFAULT_SEGMENT_LENGTH,
+    pdu::{
+        inbound::{Body, DataIn, Inbound, Status},
+        opcode, Bhs,
+    },
+    serial::{CmdSn, StatSn},
+    stats::Step,
+    task::Stage,
+    usize_from,
+    window::Window,
+};
+
+/// How much of a data segment [`Sink::Control`] keeps. The rest is dropped.
+pub const MAX_CONTROL_DATA: usize = usize_from(DEFAULT_SEGMENT_LENGTH);
+
+const REJECT_DATA_DIGEST: u8 = 0x02;
+const REJECT_TOO_MANY_IMMEDIATE: u8 = 0x06;
+
+/// Where a data segment goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    /// Into a command's buffer.
+    Task {
+        /// The command.
+        id: TaskId,
+        /// Where in the buffer it starts.
+        offset: u32,
+    },
+    /// Into a buffer of the caller's, for [`Connection::handle_pdu`].
+    Control {
+        /// A command whose sense data this is. The caller stores that first, if it is intact.
+        sense_for: Option<TaskId>,
+    },
+    /// Nowhere.
+    Discard,
+}
+
+/// What is left for the caller to do with a PDU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// Nothing.
+    #[default]
+    Consumed,
+    /// Hand it to whoever logs the session in and out.
+    PassUp,
+    /// Tell the user that the target rejected a PDU. The connection goes on.
+    Rejected {
+        /// The rejected PDU's opcode.
+        opcode: u8,
+        /// The reason code.
+        reason: u8,
+    },
+}
+
+/// A PDU whose header has been taken and whose data is on its way.
+#[derive(Debug)]
+pub(super) struct Incoming {
+    pdu: Inbound,
+    /// The live task that it belongs to.
+    slot: Option<u16>,
+    is_kept: bool,
+}
+
+impl Connection<'_> {
+    /// Bytes have arrived. Call this before passing any of them on.
+    pub fn handle_traffic(&mut self, clock: Clock) {
+        self.handle_clock(clock);
+        self.wire.liveness.handle_traffic(clock.now);
+        if let Some(Incoming {
+            slot: Some(slot),
+            is_kept: true,
+            ..
+        }) = self.wire.incoming
+        {
+            self.note_progress(slot);
+        }
+    }
+
+    /// Takes a header, and says where its data segment goes.
+    pub fn handle_header(&mut self, bhs: &Bhs) -> Sink {
+        self.wire.incoming = None;
+        if self.framing().is_none() {
+            return Sink::Discard;
+        }
+        self.guard(|this| this.begin(bhs)).unwrap_or(Sink::Discard)
+    }
+
+    /// Ends the PDU that [`Self::handle_header`] began. `control` is what [`Sink::Control`] kept.
+    pub fn handle_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
+        match (self.wire.incoming.take(), self.framing()) {
+            (Some(incoming), Some(_)) => self
+                .guard(|this| this.end(&incoming, bhs, control, is_intact))
+                .unwrap_or_default(),
+            _ => Delivery::Consumed,
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, slot: u16) {
+        if let Some(task) = self.table.get(slot) {
+            self.wire.liveness.note_progress(task.order);
+        }
+    }
+
+    /// The only way from a tag to a task. A tag that was valid once may be late, and is no error.
+    fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
+        let slot = itt.slot();
+        if itt.queue() != self.books.queue || slot >= self.table.capacity() {
+            return Err(bhs.malformed("Initiator Task Tag", itt.0));
+        }
+        let is_live = self.table.get(slot).is_some_and(|task| {
+            matches!(task.stage, Stage::Sent(_))
+                && Itt::of_task(self.books.queue, task.command.id) == itt
+        });
+        Ok(is_live.then_some(slot))
+    }
+
+    fn begin(&mut self, bhs: &Bhs) -> Result<Sink, Failure> {
+        let pdu = Inbound::parse(bhs)?;
+        self.books.stats.count_pdu(bhs);
+        self.books
+            .stats
+            .bytes_received
+            .add(bhs.wire_length(self.wire.params.digests));
+        if (self.wire.phase == Phase::Login) != matches!(pdu.body, Body::LoginResponse { .. }) {
+            return Err(bhs.malformed("Opcode", bhs.opcode().into()));
+        }
+        let slot = match pdu.body {
+            // LIO answers any status SNACK with a SCSI Response.
+            Body::ScsiResponse(_)
+                if pdu.itt.is(Control::Ping) && self.wire.params.retransmits() =>
+            {
+                None
+            }
+            Body::DataIn(_) | Body::ScsiResponse(_) | Body::R2t(_) => self.look_up(bhs, pdu.itt)?,
+            Body::TextResponse if usize_from(bhs.data_length()) > MAX_CONTROL_DATA => {
+                return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
+            }
+            _ => None,
+        };
+        let sink = match (&pdu.body, slot.and_then(|slot| self.task(slot))) {
+            (Body::DataIn(data), Some((task, mut cx))) => {
+                match task.begin_data(&mut cx, bhs, data)? {
+                    true => Sink::Task {
+                        id: task.command.id,
+                        offset: data.offset,
+                    },
+                    false => Sink::Discard,
+                }
+            }
+            (Body::DataIn(_) | Body::TargetNop(_) | Body::PingReply, _) => Sink::Discard,
+            (_, task) => Sink::Control {
+                sense_for: task.map(|(task, _)| task.command.id),
+            },
+        };
+        self.wire.incoming = Some(Incoming {
+            pdu,
+            slot,
+            is_kept: matches!(sink, Sink::Task { .. }),
+        });
+        Ok(sink)
+    }
+
+    fn end(
+        &mut self,
+        incoming: &Incoming,
+        bhs: &Bhs,
+        control: &[u8],
+        is_intact: bool,
+    ) -> Result<Delivery, Failure> {
+        let pdu = &incoming.pdu;
+        if let Body::LoginResponse { succeeded, is_last } = pdu.body {
+            return self.end_login_response(pdu, bhs, succeeded, is_last);
+        }
+        self.update_window(pdu, bhs)?;
+        if !is_intact && !self.handle_damage(pdu, bhs)? {
+            return Ok(Delivery::Consumed);
+        }
+        // The task may have been given up since the header came.
+        let slot = incoming
+            .slot
+            .filter(|_| self.look_up(bhs, pdu.itt) == Ok(incoming.slot));
+        match pdu.body {
+            Body::DataIn(ref data) => {
+                self.end_data_in(pdu, bhs, data, slot, incoming.is_kept.then_some(is_intact))?
+            }
+            Body::ScsiResponse(status) => {
+                self.take_status(pdu, bhs, slot, status.with_sense(bhs, control)?)?;
+                self.settle(bhs, slot)?;
+            }
+            Body::R2t(ref r2t) => {
+                self.take_next_stat_sn(bhs, pdu.stat_sn)?;
+                if let Some((task, mut cx)) = slot.and_then(|slot| self.task(slot)) {
+                    task.handle_r2t(&mut cx, bhs, r2t)?;
+                }
+                self.settle(bhs, slot)?;
+            }
+            Body::TargetNop(echo) => {
+                self.take_next_stat_sn(bhs, pdu.stat_sn)?;
+                self.wire.outbox.owe_reply(echo);
+            }
+            _ if self.take_stat_sn(bhs, pdu.stat_sn)? => {
+                return self.end_control(pdu, bhs, control)
+            }
+            _ => self
+                .books
+                .stats
+                .record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
+        }
+        Ok(Delivery::Consumed)
+    }
+
+    fn update_window(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
+        self.window
+            .update(pdu.exp_cmd_sn, pdu.max_cmd_sn)
+            .map_err(|_| bhs.malformed("ExpCmdSN", pdu.exp_cmd_sn.0))
+    }
+
+    fn end_login_response(
+        &mut self,
+        pdu: &Inbound,
+        bhs: &Bhs,
+        succeeded: bool,
+        is_last: bool,
+    ) -> Result<Delivery, Failure> {
+        self.take_reply(pdu, bhs)?;
+        // Section 11.13.4: the numbers mean nothing in a refusal or a redirect.
+        if !succeeded {
+            self.wire.phase = Phase::Over;
+            return Ok(Delivery::PassUp);
+        }
+        self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
+        if is_last {
+            *self.window = Window::closed_at(pdu.exp_cmd_sn);
+            self.update_window(pdu, bhs)?;
+            self.wire.phase = Phase::Starting;
+        }
+        Ok(Delivery::PassUp)
+    }
+
+    /// Deals with a bad data digest, and says whether the PDU's header is still of use.
+    #[cold]
+    fn handle_damage(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<bool, Failure> {
+        self.books
+            .stats
+            .record(Step::DataDigestError, pdu.itt, bhs.word::<36>());
+        match pdu.body {
+            _ if !self.wire.params.retransmits() => Err(Failure::DataDigest),
+            Body::DataIn(_) => Ok(true),
+            Body::TargetNop(_) => Ok(false),
+            _ => {
+                self.take_next_stat_sn(bhs, pdu.stat_sn.next())?;
+                self.wire.statuses.ask_again(pdu.stat_sn).map(|()| false)
+            }
+        }
+    }
+
+    /// Takes the StatSN of a numbered response, and says whether it is new.
+    fn take_stat_sn(&mut self, bhs: &Bhs, number: StatSn) -> Result<bool, Failure> {
+        if self.wire.statuses.next().precedes(number) && !self.wire.params.retransmits() {
+            return Err(bhs.malformed("StatSN", number.0));
+        }
+        self.take_next_stat_sn(bhs, number)?;
+        Ok(self.wire.statuses.receive(number, self.books.now))
+    }
+
+    /// Learns from a PDU which StatSN comes next. Level 0 could do nothing about a gap.
+    fn take_next_stat_sn(&mut self, bhs: &Bhs, next: StatSn) -> Result<(), Failure> {
+        if !self.wire.params.retransmits() {
+            return Ok(());
+        }
+        self.wire
+            .statuses
+            .expect(next, self.books.now)
+            .ok_or_else(|| bhs.malformed("StatSN", next.0))
+    }
+
+    /// `kept` says whether data went into the buffer, and if so whether it was intact.
+    fn end_data_in(
+        &mut self,
+        pdu: &Inbound,
+        bhs: &Bhs,
+        data: &DataIn,
+        slot: Option<u16>,
+        kept: Option<bool>,
+    ) -> Result<(), Failure> {
+        if let (Some((task, mut cx)), Some(is_intact)) =
+            (slot.and_then(|slot| self.task(slot)), kept)
+        {
+            task.end_data(&mut cx, data, is_intact)?;
+        }
+        if let Some(status) = data.status {
+            self.take_status(pdu, bhs, slot, status)?;
+            if data.acknowledge.is_some() && self.wire.params.retransmits() {
+                self.acknowledge_soon();
+            }
+        }
+        self.settle(bhs, slot)
+    }
+
+    fn take_status(
+        &mut self,
+        pdu: &Inbound,
+        bhs: &Bhs,
+        slot: Option<u16>,
+        status: Status,
+    ) -> Result<(), Failure> {
+        let is_new = self.take_stat_sn(bhs, pdu.stat_sn)?;
+        let Some(task) = slot.and_then(|slot| self.table.get_mut(slot)) else {
+            return Ok(());
+        };
+        if !is_new && !task.expects_repeated_status() {
+            return Err(bhs.malformed("StatSN", pdu.stat_sn.0));
+        }
+        // A target forgets a command once its status is acknowledged (section 7.9).
+        if is_new && task.held.is_none_or(|held| pdu.stat_sn.precedes(held)) {
+            task.held = Some(pdu.stat_sn);
+        }
+        task.handle_status(bhs, status)
+    }
+
+    /// Ends a task if it can end, and otherwise queues what it has to send.
+    fn settle(&mut self, bhs: &Bhs, slot: Option<u16>) -> Result<(), Failure> {
+        let Some((slot, (task, mut cx))) = slot.and_then(|slot| Some((slot, self.task(slot)?)))
+        else {
+            return Ok(());
+        };
+        let (outcome, order, held) = (task.poll_outcome(&mut cx, bhs)?, task.order, task.held);
+        self.wire.liveness.note_progress(order);
+        match outcome {
+            Some(outcome) => {
+                self.wire.timers.note_completion();
+                self.conclude(slot, outcome);
+            }
+            None => {
+                held.into_iter()
+                    .for_each(|held| self.wire.statuses.hold(held));
+                self.requeue(slot);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_reply(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
+        if pdu.itt != self.request_itt() {
+            return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0));
+        }
+        match self.wire.outbox.take_reply(bhs.opcode()) {
+            true => Ok(()),
+            false => Err(bhs.malformed("Opcode", bhs.opcode().into())),
+        }
+    }
+
+    /// Handles a numbered response that belongs to no command.
+    fn end_control(
+        &mut self,
+        pdu: &Inbound,
+        bhs: &Bhs,
+        control: &[u8],
+    ) -> Result<Delivery, Failure> {
+        match pdu.body {
+            Body::PingReply if pdu.itt.is(Control::Ping) => self.handle_ping_reply(pdu.itt)?,
+            Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
+            }
+            Body::TextResponse => return self.take_reply(pdu, bhs).map(|()| Delivery::PassUp),
+            Body::LogoutResponse => {
+                self.take_reply(pdu, bhs)?;
+                if bhs.byte::<2>() == 0 {
+                    self.wire.phase = Phase::Over;
+                }
+                return Ok(Delivery::PassUp);
+            }
+            Body::Async { event } if self.wire.timers.admit_async(event) => {
+                return Ok(Delivery::PassUp)
+            }
+            Body::Async { .. } => {}
+            Body::Reject { reason } => {
+                let rejected = Bhs(control.first_chunk().copied().unwrap_or(Bhs::default().0));
+                return self.handle_reject(pdu.stat_sn, &rejected, reason);
+            }
+            _ => return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0)),
+        }
+        Ok(Delivery::Consumed)
+    }
+
+    /// A command that went out before the ping, and is still not acknowledged, was lost.
+    fn handle_ping_reply(&mut self, itt: Itt) -> Result<(), Failure> {
+        if itt
+            != Itt::of_control(
+                self.books.queue,
+                Control::Ping,
+                self.wire.liveness.ping_generation(),
+            )
+        {
+            return Ok(());
+        }
+        let hole = self.window.expected();
+        let is_lost = |cmd_sn: CmdSn| hole.precedes(cmd_sn) && self.wire.params.retransmits();
+        if !self.wire.liveness.finish_ping().is_some_and(is_lost) {
+            return Ok(());
+        }
+        // Only the command at the hole: LIO would execute a second copy of a later one.
+        let lost = self
+            .table
+            .tasks()
+            .find(|task| task.stage == Stage::Sent(hole));
+        match lost.map(|task| task.command.id.slot) {
+            Some(slot) => {
+                self.wire.liveness.probe();
+                self.resend_command(slot)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {
+        if let Some(task) = self.table.get_mut(slot) {
+            task.handle_command_loss()?;
+        }
+        self.requeue(slot);
+        Ok(())
+    }
+
+    #[cold]
+    fn handle_reject(
+        &mut self,
+        stat_sn: StatSn,
+        rejected: &Bhs,
+        reason: u8,
+    ) -> Result<Delivery, Failure> {
+        let (opcode, itt) = (rejected.opcode(), Itt(rejected.word::<16>()));
+        let slot = self.look_up(rejected, itt).ok().flatten();
+        let can_repair = reason == REJECT_DATA_DIGEST && self.wire.params.retransmits();
+        if reason == REJECT_DATA_DIGEST {
+            self.distrust_buffers();
+        }
+        match (opcode, slot) {
+            (opcode::SCSI_COMMAND, Some(slot)) if can_repair => {
+                // If its number has been counted, the target will ask for the data with an R2T.
+                let is_counted = |stage| matches!(stage, Stage::Sent(cmd_sn) if self.window.is_acknowledged(cmd_sn));
+                if !self
+                    .table
+                    .get(slot)
+                    .is_some_and(|task| is_counted(task.stage))
+                {
+                    self.resend_command(slot)?;
+                }
+                return Ok(Delivery::Consumed);
+            }
+            // Only a recovery R2T makes us send data again (section 11.17.1). LIO drops the
+            // write if this Reject is acknowledged before that R2T is answered.
+            (opcode::DATA_OUT, Some(slot)) if can_repair => {
+                if let Some(task) = self.table.get_mut(slot) {
+                    self.wire.statuses.hold(*task.held.get_or_insert(stat_sn));
+                    self.table.push(Queue::Repairing, slot);
+                }
+                return Ok(Delivery::Consumed);
+            }
+            // Section 7.3: the target still owes the task a response.
+            (opcode::DATA_OUT, _) => {}
+            (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
+            (opcode::TMF_REQUEST, _) if self.handle_management_response(itt, u8::MAX) => {}
+            // The SNACK was late: its task has ended since, and needs nothing.
+            (opcode::SNACK, None) if itt != Itt::NONE => {}
+            _ => return Err(Failure::Rejected { opcode, reason }),
+        }
+        Ok(Delivery::Rejected { opcode, reason })
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which responses have arrived, and how far they may be acknowledged (RFC 7143, section 4.2.2.2).
+
+use crate::{
+    failure::Failure, pdu::outbound::Snack, retry::Retries, serial::StatSn, time::Instant,
+};
+
+/// With more responses missing than this, the connection is not worth repairing.
+const MAX_MISSING: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Missing {
+    number: StatSn,
+    is_asked_for: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Statuses {
+    /// One more than the highest number known to be in use.
+    next: StatSn,
+    /// In ascending order.
+    missing: [Missing; MAX_MISSING],
+    count: usize,
+    retries: Retries,
+    /// The lowest number that a task holds back.
+    pub(super) held: Option<StatSn>,
+}
+
+impl Statuses {
+    pub(super) fn starting_at(next: StatSn) -> Self {
+        Self {
+            next,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn next(&self) -> StatSn {
+        self.next
+    }
+
+    fn missing(&self) -> &[Missing] {
+        self.missing.get(..self.count).unwrap_or_default()
+    }
+
+    fn missing_mut(&mut self) -> &mut [Missing] {
+        self.missing.get_mut(..self.count).unwrap_or_default()
+    }
+
+    /// The ExpStatSN to send.
+    pub(super) fn acknowledgement(&self) -> StatSn {
+        let first_missing = self
+            .missing()
+            .first()
+            .map_or(self.next, |missing| missing.number);
+        self.held
+            .filter(|held| held.precedes(first_missing))
+            .unwrap_or(first_missing)
+    }
+
+    pub(super) fn hold(&mut self, number: StatSn) {
+        if self.held.is_none_or(|held| number.precedes(held)) {
+            self.held = Some(number);
+        }
+    }
+
+    /// Notes that every number before `next` has been used. Fails if too many are then missing.
+    pub(super) fn expect(&mut self, next: StatSn, now: Instant) -> Option<()> {
+        while self.next.precedes(next) {
+            *self.missing.get_mut(self.count)? = Missing {
+                number: self.next,
+                is_asked_for: false,
+            };
+            self.count = self.count.saturating_add(1);
+            self.next = self.next.next();
+            self.retries.wait_from(now);
+        }
+        Some(())
+    }
+
+    /// Takes a number that is not ahead of [`Self::next`], and says whether it is new.
+    pub(super) fn receive(&mut self, number: StatSn, now: Instant) -> bool {
+        if number == self.next {
+            self.next = number.next();
+            return true;
+        }
+        let Some(found) = self
+            .missing()
+            .iter()
+            .position(|missing| missing.number == number)
+        else {
+            return false;
+        };
+        let mut carried = Missing::default();
+        for missing in self
+            .missing_mut()
+            .get_mut(found..)
+            .unwrap_or_default()
+            .iter_mut()
+            .rev()
+        {
+            core::mem::swap(missing, &mut carried);
+        }
+        self.count = self.count.saturating_sub(1);
+        self.retries.succeed(now);
+        true
+    }
+
+    /// A missing response arrived damaged.
+    pub(super) fn ask_again(&mut self, number: StatSn) -> Result<(), Failure> {
+        match self
+            .missing_mut()
+            .iter_mut()
+            .find(|missing| missing.number == number)
+        {
+            Some(missing) => missing.is_asked_for = false,
+            None => return Ok(()),
+        }
+        self.retries.suffer_setback()
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) -> Result<(), Failure> {
+        if self.count > 0 && self.retries.is_due(now)? {
+            self.missing_mut()
+                .iter_mut()
+                .for_each(|missing| missing.is_asked_for = false);
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_snack(&self) -> bool {
+        self.missing().iter().any(|missing| !missing.is_asked_for)
+    }
+
+    pub(super) fn poll_snack(&mut self) -> Option<Snack> {
+        let first = self
+            .missing()
+            .iter()
+            .find(|missing| !missing.is_asked_for)?
+            .number;
+        let mut next = first;
+        for missing in self.missing_mut() {
+            if missing.number == next && !missing.is_asked_for {
+                missing.is_asked_for = true;
+                next = next.next();
+            }
+        }
+        Some(Snack::Status {
+            first,
+            count: next.since(first),
+        })
+    }
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of tasks, and the queues that run through it.
+
+use crate::task::Task;
+
+/// The queues that a task can be on, several at a time.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Queue {
+    /// Waiting for the command window.
+    Parked,
+    /// Has a SNACK or a command to send again.
+    Urgent,
+    /// Has Data-Out to send.
+    Data,
+    /// Waits for a retransmission, or holds back a StatSN.
+    Repairing,
+    /// Finished, but TCP may still need its pages.
+    Draining,
+    /// Finished, for the caller to collect.
+    Done,
+}
+
+const QUEUES: usize = 6;
+const NONE: u16 = u16::MAX;
+
+#[derive(Clone, Copy, Debug)]
+struct Links {
+    before: u16,
+    after: u16,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self {
+            before: NONE,
+            after: NONE,
+        }
+    }
+}
+
+/// The room for one task.
+#[derive(Clone, Debug, Default)]
+pub struct Slot {
+    task: Task,
+    is_used: bool,
+    /// One bit for each queue that it is on.
+    queued: u8,
+    links: [Links; QUEUES],
+}
+
+/// For each queue, `after` is its first slot and `before` its last.
+#[derive(Debug, Default)]
+pub(super) struct Ends([Links; QUEUES]);
+
+pub(super) struct Table<'a> {
+    pub(super) slots: &'a mut [Slot],
+    pub(super) ends: &'a mut Ends,
+}
+
+impl Queue {
+    fn bit(self) -> u8 {
+        1u8.wrapping_shl(self as u32)
+    }
+}
+
+impl Table<'_> {
+    pub(super) fn capacity(&self) -> u16 {
+        u16::try_from(self.slots.len()).unwrap_or(NONE)
+    }
+
+    pub(super) fn get(&self, slot: u16) -> Option<&Task> {
+        self.slots
+            .get(usize::from(slot))
+            .filter(|slot| slot.is_used)
+            .map(|slot| &slot.task)
+    }
+
+    pub(super) fn get_mut(&mut self, slot: u16) -> Option<&mut Task> {
+        self.slots
+            .get_mut(usize::from(slot))
+            .filter(|slot| slot.is_used)
+            .map(|slot| &mut slot.task)
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.slots
+            .iter()
+            .filter(|slot| slot.is_used)
+            .map(|slot| &slot.task)
+    }
+
+    /// Claims a free slot, whose task the caller then sets.
+    pub(super) fn claim(&mut self, slot: u16) -> Option<&mut Task> {
+        let slot = self
+            .slots
+            .get_mut(usize::from(slot))
+            .filter(|slot| !slot.is_used)?;
+        slot.is_used = true;
+        Some(&mut slot.task)
+    }
+
+    /// Frees a slot that is on no queue.
+    pub(super) fn release(&mut self, slot: u16) {
+        if let Some(slot) = self.slots.get_mut(usize::from(slot)) {
+            slot.is_used = false;
+        }
+    }
+
+    #[inline]
+    pub(super) fn first(&self, queue: Queue) -> Option<u16> {
+        self.ends
+            .0
+            .get(queue as usize)
+            .map(|ends| ends.after)
+            .filter(|&slot| slot != NONE)
+    }
+
+    pub(super) fn after(&self, queue: Queue, slot: u16) -> Option<u16> {
+        let links = self
+            .slots
+            .get(usize::from(slot))?
+            .links
+            .get(queue as usize)?;
+        Some(links.after).filter(|&slot| slot != NONE)
+    }
+
+    /// The links of a slot, or with [`NONE`] those of the queue itself, which closes the ring.
+    #[inline]
+    fn edit(&mut self, queue: Queue, slot: u16, change: impl FnOnce(&mut Links)) {
+        let all = self
+            .slots
+            .get_mut(usize::from(slot))
+            .map_or(&mut self.ends.0, |slot| &mut slot.links);
+        all.get_mut(queue as usize).map(change);
+    }
+
+    /// Sets whether a slot is marked as queued, and says whether that changed anything.
+    #[inline]
+    fn mark(&mut self, queue: Queue, slot: u16, is_queued: bool) -> bool {
+        match self.slots.get_mut(usize::from(slot)) {
+            Some(slot) if (slot.queued & queue.bit() != 0) != is_queued => {
+                slot.queued ^= queue.bit();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Appends a slot, unless it is on the queue already.
+    #[inline]
+    pub(super) fn push(&mut self, queue: Queue, slot: u16) {
+        if self.mark(queue, slot, true) {
+            let mut last = NONE;
+            self.edit(queue, NONE, |ends| {
+                last = core::mem::replace(&mut ends.before, slot)
+            });
+            self.edit(queue, last, |links| links.after = slot);
+            self.edit(queue, slot, |links| {
+                *links = Links {
+                    before: last,
+                    after: NONE,
+                }
+            });
+        }
+    }
+
+    /// Takes a slot off a queue, if it is on it.
+    #[inline]
+    pub(super) fn remove(&mut self, queue: Queue, slot: u16) {
+        if self.mark(queue, slot, false) {
+            let mut own = Links::default();
+            self.edit(queue, slot, |links| own = *links);
+            self.edit(queue, own.before, |links| links.after = own.after);
+            self.edit(queue, own.after, |links| links.before = own.before);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_queued(&mut self, queue: Queue, slot: u16, is_queued: bool) {
+        match is_queued {
+            true => self.push(queue, slot),
+            false => self.remove(queue, slot),
+        }
+    }
+}

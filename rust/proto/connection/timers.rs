@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection does as time passes.
+//!
+//! It is looked at on a slow tick, so no timer is set or cancelled for a command.
+
+use super::{table::Queue, Clock, Connection, Phase};
+use crate::{
+    command::TaskId,
+    failure::Failure,
+    params::Keepalive,
+    task::{Stage, Task},
+    time::{Instant, Millis},
+};
+
+const TICK: Millis = Millis(500);
+
+/// The tick while TCP's acknowledgement is awaited, or ours is owed.
+const QUICK_TICK: Millis = Millis(10);
+
+/// How long a target that has answered a write may leave its data untaken.
+const DRAIN_LIMIT: Millis = Millis::from_secs(10);
+
+/// How long without a completion before level 1 looks for a lost command or response.
+const PROBE_AFTER: Millis = Millis::from_secs(1);
+
+/// How often a busy link can extend one command's SCSI timeout.
+const MAX_EXTENSIONS: u8 = 16;
+
+/// How many asynchronous messages of each kind, SCSI or iSCSI, are passed up in a tick.
+const ASYNC_PER_TICK: u8 = 8;
+
+/// The limits of a closing session. A reply and then the Logout Response fit in 20 seconds.
+const CLOSING_REPLY: Millis = Millis::from_secs(10);
+const CLOSING_LOGOUT: Millis = Millis::from_secs(5);
+const CLOSING_KEEPALIVE: Keepalive = Keepalive {
+    interval: Millis::from_secs(3),
+    timeout: Millis::from_secs(7),
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Timers {
+    last_tick: Instant,
+    async_counts: [u8; 2],
+    has_completed: bool,
+    stalled_since: Option<Instant>,
+    /// When the oldest draining task began to wait, and how much had been acknowledged then.
+    draining_since: Option<(Instant, u64)>,
+    acknowledge_by: Option<Instant>,
+}
+
+impl Timers {
+    pub(super) fn note_completion(&mut self) {
+        self.has_completed = true;
+    }
+
+    /// Each message wakes the daemon, and may start a scan.
+    pub(super) fn admit_async(&mut self, event: u8) -> bool {
+        let [scsi, iscsi] = &mut self.async_counts;
+        let count = if event == 0 { scsi } else { iscsi };
+        *count = count.saturating_add(1);
+        *count <= ASYNC_PER_TICK
+    }
+}
+
+impl Connection<'_> {
+    /// When to call [`Self::handle_timeout`] next.
+    pub fn poll_timeout(&self, now: Instant) -> Instant {
+        let is_hurried = self.table.first(Queue::Draining).is_some()
+            || self.wire.timers.acknowledge_by.is_some();
+        now.after(if is_hurried { QUICK_TICK } else { TICK })
+    }
+
+    /// Lets time pass. Calling this early or often does no harm.
+    pub fn handle_timeout(&mut self, clock: Clock) {
+        self.handle_clock(clock);
+        if self.wire.phase == Phase::FullFeature {
+            self.guard(|this| this.check_timers(clock.now));
+        }
+    }
+
+    /// The session is being logged out or shut down, which must end in bounded time.
+    pub fn handle_closing(&mut self, now: Instant) {
+        self.books.closing_since.get_or_insert(now);
+        self.books.management.hurry(now.after(CLOSING_REPLY));
+    }
+
+    /// A command's SCSI timeout has expired. Says whether to give it another period, because it
+    /// is only waiting its turn on a link that works.
+    pub fn handle_overdue(&mut self, clock: Clock, id: TaskId) -> bool {
+        self.handle_clock(clock);
+        let is_waiting = |task: &Task| {
+            task.command.id == id && task.extensions < MAX_EXTENSIONS && self.is_moving(task)
+        };
+        if self.wire.phase != Phase::FullFeature || !self.table.get(id.slot).is_some_and(is_waiting)
+        {
+            return false;
+        }
+        if let Some(task) = self.table.get_mut(id.slot) {
+            task.extensions = task.extensions.saturating_add(1);
+        }
+        true
+    }
+
+    fn is_moving(&self, task: &Task) -> bool {
+        let liveness = &self.wire.liveness;
+        let is_in_the_pipe = task.sent_to > liveness.acked()
+            || task.has_data_out()
+            || (task.stage == Stage::Parked && self.window.is_open());
+        liveness.is_moving(task.order) || (is_in_the_pipe && liveness.is_draining(self.books.now))
+    }
+
+    pub(super) fn handle_clock(&mut self, clock: Clock) {
+        self.books.now = clock.now;
+        self.wire.liveness.handle_clock(clock.now, clock.acked);
+        self.for_each(Queue::Draining, |this, slot| {
+            if this
+                .table
+                .get(slot)
+                .is_some_and(|task| task.sent_to <= clock.acked)
+            {
+                this.table.remove(Queue::Draining, slot);
+                this.table.push(Queue::Done, slot);
+            }
+        });
+    }
+
+    /// The target asked for an acknowledgement. The next command usually carries it for free.
+    pub(super) fn acknowledge_soon(&mut self) {
+        if self.wire.timers.acknowledge_by.is_none() {
+            self.wire.timers.acknowledge_by = Some(self.books.now.after(QUICK_TICK));
+            self.books.needs_attention = true;
+        }
+    }
+
+    fn check_timers(&mut self, now: Instant) -> Result<(), Failure> {
+        let is_tick = now.since(self.wire.timers.last_tick) >= TICK;
+        let is_ack_due = self
+            .wire
+            .timers
+            .acknowledge_by
+            .take_if(|by| *by <= now)
+            .is_some();
+        // A target that can retransmit keeps each command until its status is acknowledged.
+        if is_ack_due || (is_tick && self.wire.params.retransmits()) {
+            self.wire.outbox.owes_acknowledgement = self
+                .wire
+                .outbox
+                .acknowledged
+                .precedes(self.wire.statuses.acknowledgement());
+        }
+        if !is_tick {
+            return Ok(());
+        }
+        self.wire.timers.last_tick = now;
+        self.wire.timers.async_counts = [0; 2];
+        self.books.management.check_deadline(now)?;
+        self.check_draining(now)?;
+        if self.wire.params.retransmits() {
+            self.check_repairs(now)?;
+        }
+        match self.books.closing_since {
+            Some(since) => self.check_closing(now, since),
+            None => self.wire.liveness.handle_timeout(now, self.books.keepalive),
+        }
+    }
+
+    fn check_draining(&mut self, now: Instant) -> Result<(), Failure> {
+        let acked = self.wire.liveness.acked();
+        let waiting = self
+            .wire
+            .timers
+            .draining_since
+            .filter(|&(_, then)| then == acked)
+            .unwrap_or((now, acked));
+        self.wire.timers.draining_since = self.table.first(Queue::Draining).map(|_| waiting);
+        match self.wire.timers.draining_since {
+            Some((since, _)) if now.since(since) >= DRAIN_LIMIT => Err(Failure::DataNotTaken),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_repairs(&mut self, now: Instant) -> Result<(), Failure> {
+        let timers = &mut self.wire.timers;
+        if core::mem::take(&mut timers.has_completed) || self.books.outstanding == 0 {
+            timers.stalled_since = None;
+        } else if now.since(*timers.stalled_since.get_or_insert(now)) >= PROBE_AFTER {
+            timers.stalled_since = Some(now);
+            self.wire.liveness.probe();
+        }
+        self.for_each(Queue::Repairing, |this, slot| {
+            this.guard(|this| match this.task(slot) {
+                Some((task, mut cx)) if task.is_repairing() => task.handle_timeout(&mut cx),
+                _ => Ok(()),
+            });
+            this.requeue(slot);
+        });
+        self.wire.statuses.handle_timeout(now)
+    }
+
+    fn check_closing(&mut self, now: Instant, since: Instant) -> Result<(), Failure> {
+        self.wire.liveness.handle_timeout(now, CLOSING_KEEPALIVE)?;
+        // A cache flush on a live connection gets its SCSI timeout, and so does what is behind it.
+        if self.table.tasks().any(|task| task.command.cdb.is_flush()) {
+            self.books.closing_since = Some(now);
+            return Ok(());
+        }
+        let is_withheld = |task: &Task| {
+            now.since(since.max(task.submitted)) >= CLOSING_REPLY && !self.is_moving(task)
+        };
+        let is_logout_withheld = self
+            .wire
+            .outbox
+            .logout_since
+            .is_some_and(|sent| now.since(sent) >= CLOSING_LOGOUT);
+        match is_logout_withheld || self.table.tasks().any(is_withheld) {
+            true => Err(Failure::Withheld),
+            false => Ok(()),
+        }
+    }
+}

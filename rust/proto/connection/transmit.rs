@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection sends, and in which order.
+
+use super::{table::Queue, Connection, Phase};
+use crate::{
+    failure::Failure,
+    itt::{Control, Itt},
+    pdu::{inbound::Echo, opcode, Bhs, Outbound, Payload},
+    serial::StatSn,
+    stats::Step,
+    time::{Instant, Millis},
+    u32_from,
+};
+
+/// A target has one ping outstanding. Those past this many get no reply.
+const MAX_OWED_REPLIES: usize = 16;
+
+/// How long writes are copied after a sign that an application changes its buffers.
+const DISTRUST: Millis = Millis::from_secs(600);
+
+/// The distance from a request's opcode to that of its response.
+const RESPONSE: u8 = 0x20;
+
+/// Why a request was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestError {
+    /// It is not a Login, Text or Logout Request, or has an additional header segment.
+    Unsupported,
+    /// The connection is not in the phase for it.
+    WrongPhase,
+    /// The last request has not been answered.
+    Busy,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Request {
+    #[default]
+    None,
+    Queued(Bhs),
+    Sent {
+        opcode: u8,
+    },
+}
+
+/// What waits to be sent that belongs to no task.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    request: Request,
+    /// When a Logout Request was taken. No command starts after it.
+    pub(super) logout_since: Option<Instant>,
+    replies: [Echo; MAX_OWED_REPLIES],
+    reply_count: usize,
+    /// The latest ExpStatSN that was sent.
+    pub(super) acknowledged: StatSn,
+    pub(super) owes_acknowledgement: bool,
+    /// A task whose unsolicited data must follow its command before another command starts.
+    unsolicited: Option<u16>,
+    /// Commands and solicited data take turns.
+    is_datas_turn: bool,
+}
+
+impl Outbox {
+    pub(super) fn owe_reply(&mut self, echo: Option<Echo>) {
+        if let (Some(echo), Some(room)) = (echo, self.replies.get_mut(self.reply_count)) {
+            *room = echo;
+            self.reply_count = self.reply_count.saturating_add(1);
+        }
+    }
+
+    fn poll_reply(&mut self) -> Option<Echo> {
+        self.reply_count = self.reply_count.checked_sub(1)?;
+        let rest = self.replies.iter_mut().rev();
+        Some(rest.fold(Echo::default(), |carried, echo| {
+            core::mem::replace(echo, carried)
+        }))
+    }
+
+    /// Ends the request that a response with this opcode answers, if there is one.
+    pub(super) fn take_reply(&mut self, response: u8) -> bool {
+        let is_awaited =
+            matches!(self.request, Request::Sent { opcode } if opcode | RESPONSE == response);
+        if is_awaited {
+            self.request = Request::None;
+        }
+        is_awaited
+    }
+}
+
+impl Connection<'_> {
+    /// Whether [`Self::handle_request`] would take this request.
+    pub fn check_request(&self, bhs: &Bhs) -> Result<(), RequestError> {
+        let phase = match (bhs.opcode(), bhs.byte::<4>()) {
+            (opcode::LOGIN_REQUEST, 0) => Phase::Login,
+            (opcode::TEXT_REQUEST | opcode::LOGOUT_REQUEST, 0) => Phase::FullFeature,
+            _ => return Err(RequestError::Unsupported),
+        };
+        match self.wire.outbox.request {
+            _ if self.wire.phase != phase => Err(RequestError::WrongPhase),
+            Request::None => Ok(()),
+            _ => Err(RequestError::Busy),
+        }
+    }
+
+    /// Takes a Login, Text or Logout Request, and will fill in its tag and its numbers.
+    ///
+    /// The caller keeps its text for [`Payload::Request`] until the response is passed up.
+    pub fn handle_request(&mut self, now: Instant, bhs: &Bhs) -> Result<(), RequestError> {
+        self.check_request(bhs)?;
+        self.wire.outbox.request = Request::Queued(*bhs);
+        if bhs.opcode() == opcode::LOGOUT_REQUEST {
+            self.wire.outbox.logout_since = Some(now);
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::poll_transmit`] has anything to do.
+    pub fn wants_transmit(&self) -> bool {
+        match self.wire.phase {
+            Phase::Login => self.queued_request().is_some(),
+            Phase::FullFeature => {
+                self.has_control()
+                    || self.table.first(Queue::Urgent).is_some()
+                    || self.table.first(Queue::Data).is_some()
+                    || self.startable_command().is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// The next PDU to send. The caller must send each one whole and in order, or fail the
+    /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
+    pub fn poll_transmit(&mut self) -> Option<Outbound> {
+        let (mut pdu, slot) = match self.wire.phase {
+            Phase::Login => (self.poll_request()?, None),
+            Phase::FullFeature => self.guard(Self::choose).flatten()?,
+            _ => return None,
+        };
+        let acknowledgement = self.wire.statuses.acknowledgement();
+        pdu.seal(acknowledgement, self.wire.params.digests);
+        let length = pdu.bhs.wire_length(pdu.digests);
+        self.wire.outbox.acknowledged = acknowledgement;
+        self.wire.outbox.owes_acknowledgement = false;
+        self.wire.position = self.wire.position.wrapping_add(length.into());
+        self.books.stats.count_pdu(&pdu.bhs);
+        self.books.stats.bytes_sent.add(length);
+        if let Payload::Task { copy, .. } = &mut pdu.payload {
+            *copy = pdu.digests.data && (*copy || self.books.now < self.books.copy_until);
+        }
+        if let Some(task) = slot.and_then(|slot| self.table.get_mut(slot)) {
+            task.sent_to = self.wire.position;
+        } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
+            self.wire
+                .liveness
+                .note_ping_sent(self.wire.position, self.window.current());
+        }
+        Some(pdu)
+    }
+
+    pub(super) fn request_itt(&self) -> Itt {
+        Itt::of_control(self.books.queue, Control::Request, 0)
+    }
+
+    /// One buffer that changes under a write is seldom the last, and each would cost a retry.
+    pub(super) fn distrust_buffers(&mut self) {
+        self.books.copy_until = self.books.now.after(DISTRUST);
+    }
+
+    fn choose(&mut self) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
+        if self.has_control() {
+            if let Some(pdu) = self.poll_control() {
+                return Ok(Some((pdu, None)));
+            }
+        }
+        let unsolicited = self.wire.outbox.unsolicited.take();
+        if let Some(slot) =
+            unsolicited.filter(|&slot| self.table.get(slot).is_some_and(|task| task.has_data_out()))
+        {
+            return self.poll_data_out(slot);
+        }
+        while let Some(slot) = self.table.first(Queue::Urgent) {
+            if let Some(pdu) = self.poll_repair(slot) {
+                return Ok(Some((pdu, Some(slot))));
+            }
+        }
+        match (self.startable_command(), self.table.first(Queue::Data)) {
+            (None, Some(slot)) => self.poll_data_out(slot),
+            (Some(_), Some(slot)) if self.wire.outbox.is_datas_turn => self.poll_data_out(slot),
+            (Some(slot), _) => Ok(self.start_command(slot).map(|pdu| (pdu, Some(slot)))),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn has_control(&self) -> bool {
+        self.wire.outbox.reply_count > 0
+            || self.wire.outbox.owes_acknowledgement
+            || self.wire.statuses.has_snack()
+            || self.wire.liveness.is_ping_due()
+            || self.books.management.is_queued()
+            || self.queued_request().is_some()
+    }
+
+    /// All of these are immediate, or wait for the window without holding up the others.
+    #[cold]
+    fn poll_control(&mut self) -> Option<Outbound> {
+        let cmd_sn = self.window.current();
+        if let Some(echo) = self.wire.outbox.poll_reply() {
+            return Some(Outbound::nop_out(Itt::NONE, Some(echo), cmd_sn));
+        }
+        if let Some(snack) = self.wire.statuses.poll_snack() {
+            let pdu = Outbound::snack(snack, Default::default(), Itt::NONE);
+            self.books
+                .stats
+                .record(Step::StatusSnack, Itt::NONE, pdu.bhs.word::<40>());
+            return Some(pdu);
+        }
+        // A ping tells which commands were lost only if those to be sent again are ahead of it.
+        if self.wire.liveness.is_ping_due() && self.table.first(Queue::Urgent).is_none() {
+            let itt = Itt::of_control(
+                self.books.queue,
+                Control::Ping,
+                self.wire.liveness.start_ping(),
+            );
+            return Some(Outbound::nop_out(itt, None, cmd_sn));
+        }
+        self.poll_management()
+            .or_else(|| self.poll_request())
+            .or_else(|| {
+                self.wire
+                    .outbox
+                    .owes_acknowledgement
+                    .then(|| Outbound::nop_out(Itt::NONE, None, cmd_sn))
+            })
+    }
+
+    fn queued_request(&self) -> Option<&Bhs> {
+        match &self.wire.outbox.request {
+            Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
+            _ => None,
+        }
+    }
+
+    fn poll_request(&mut self) -> Option<Outbound> {
+        let bhs = *self.queued_request()?;
+        let cmd_sn = if bhs.is_immediate() {
+            self.window.current()
+        } else {
+            self.window.take()?
+        };
+        self.wire.outbox.request = Request::Sent {
+            opcode: bhs.opcode(),
+        };
+        Some(Outbound::request(bhs, self.request_itt(), cmd_sn))
+    }
+
+    fn poll_repair(&mut self, slot: u16) -> Option<Outbound> {
+        self.table.remove(Queue::Urgent, slot);
+        let (task, mut cx) = self.task(slot)?;
+        let pdu = task.poll_repair(&mut cx);
+        match task.poll_abandoned() {
+            Some(outcome) => self.conclude(slot, outcome),
+            None => self.requeue(slot),
+        }
+        pdu.inspect(|pdu| self.note_unsolicited(slot, pdu))
+    }
+
+    fn startable_command(&self) -> Option<u16> {
+        let slot = self.table.first(Queue::Parked)?;
+        if !self.window.is_open()
+            || self.wire.outbox.logout_since.is_some()
+            || self.books.management.is_resetting()
+        {
+            return None;
+        }
+        // A target may use every R2T that was negotiated, so half of the pool is promised to them.
+        let promised = self
+            .books
+            .writes_awaiting_r2ts
+            .saturating_mul(self.wire.params.max_outstanding_r2t);
+        let has_room = promised < u32_from(self.pool.nodes.len()) >> 1;
+        (has_room || !self.table.get(slot)?.needs_r2ts(&self.wire.params)).then_some(slot)
+    }
+
+    fn start_command(&mut self, slot: u16) -> Option<Outbound> {
+        let cmd_sn = self.window.take()?;
+        self.table.remove(Queue::Parked, slot);
+        let (task, mut cx) = self.task(slot)?;
+        let pdu = task.send_command(&mut cx, cmd_sn);
+        let awaits_r2ts = task.needs_r2ts(cx.params);
+        task.awaits_r2ts = awaits_r2ts;
+        self.books.writes_awaiting_r2ts = self
+            .books
+            .writes_awaiting_r2ts
+            .saturating_add(awaits_r2ts.into());
+        self.books.outstanding = self.books.outstanding.saturating_add(1);
+        self.wire.outbox.is_datas_turn = true;
+        self.note_unsolicited(slot, &pdu);
+        Some(pdu)
+    }
+
+    fn note_unsolicited(&mut self, slot: u16, pdu: &Outbound) {
+        if pdu.is_followed_by_unsolicited_data() {
+            self.wire.outbox.unsolicited = Some(slot);
+            self.table.push(Queue::Data, slot);
+        }
+    }
+
+    fn poll_data_out(&mut self, slot: u16) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
+        let pdu = match self.task(slot) {
+            Some((task, mut cx)) => task.poll_data_out(&mut cx)?,
+            None => None,
+        };
+        self.wire.outbox.is_datas_turn = false;
+        self.note_progress(slot);
+        self.requeue(slot);
+        Ok(pdu
+            .inspect(|pdu| self.note_unsolicited(slot, pdu))
+            .map(|pdu| (pdu, Some(slot))))
+    }
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection ends.
+
+use crate::pdu::opcode;
+use core::fmt;
+
+/// The reason for giving up a connection. What follows is session recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// A field of a PDU holds a value that the protocol or the task's state rules out.
+    Malformed {
+        /// The PDU's opcode.
+        opcode: u8,
+        /// The field's name in RFC 7143.
+        field: &'static str,
+        /// What it held.
+        value: u32,
+    },
+    /// A header digest did not match, so PDU boundaries are lost.
+    HeaderDigest,
+    /// A data digest did not match, and the PDU cannot be asked for again.
+    DataDigest,
+    /// The target rejected a PDU that the session cannot do without.
+    Rejected {
+        /// The rejected PDU's opcode.
+        opcode: u8,
+        /// The reason code of section 11.17.1.
+        reason: u8,
+    },
+    /// Retransmission was tried as often as is allowed.
+    RetriesExhausted,
+    /// The target left more gaps, or sent more R2Ts, than can be recorded.
+    TooFragmented,
+    /// The target fell silent and did not answer a ping.
+    PingTimeout,
+    /// A task management request got no answer in time.
+    ManagementTimeout,
+    /// The target answered a write, but does not take the data that is queued for it.
+    DataNotTaken,
+    /// The target withheld a reply while the session was closing.
+    Withheld,
+    /// The SCSI error handler asked for a new session.
+    SessionReset,
+    /// The SCSI layer took a command back while its data was being sent.
+    BufferRevoked,
+    /// The target closed the connection.
+    Closed,
+    /// The socket failed with this errno.
+    Socket(i32),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::Malformed {
+                opcode,
+                field,
+                value,
+            } => {
+                let pdu = opcode::name(opcode);
+                return write!(f, "malformed {pdu}: bad {field} ({value:#x})");
+            }
+            Self::Rejected { opcode, reason } => {
+                let pdu = opcode::name(opcode);
+                return write!(f, "the target rejected our {pdu} with Reason {reason:#04x}");
+            }
+            Self::Socket(errno) => return write!(f, "socket error {errno}"),
+            Self::HeaderDigest => "bad HeaderDigest",
+            Self::DataDigest => "bad DataDigest",
+            Self::RetriesExhausted => "retransmission did not help",
+            Self::TooFragmented => "too many gaps or outstanding R2Ts",
+            Self::PingTimeout => "no answer to a ping",
+            Self::ManagementTimeout => "no answer to a task management request",
+            Self::DataNotTaken => "the target answered a write without taking its data",
+            Self::Withheld => "the target withheld a reply during logout",
+            Self::SessionReset => "session reset by the SCSI error handler",
+            Self::BufferRevoked => "a command was taken back in the middle of a PDU",
+            Self::Closed => "closed by the target",
+        })
+    }
+}

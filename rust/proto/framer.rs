@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the PDUs in a byte stream, however TCP has cut it, and checks their digests.
+//!
+//! The caller asks what the framer [wants](Framer::want), moves that many bytes or fewer, and
+//! reports it. Headers, padding and digests go into the framer; data segments go wherever the
+//! caller puts them, and only their CRC comes back.
+
+use crate::{
+    failure::Failure,
+    params::{Digests, DEFAULT_SEGMENT_LENGTH},
+    pdu::{padding, Bhs, BHS_LEN},
+    u32_from, usize_from,
+};
+
+/// The state of a CRC32C before its first byte. A digest is the inverse of the last state.
+pub const CRC_START: u32 = u32::MAX;
+
+/// Advances the state of a CRC32C, with no inversion before or after.
+pub type Crc32c = fn(u32, &[u8]) -> u32;
+
+/// The bytes of the digest that a CRC state stands for.
+#[inline]
+pub fn digest(state: u32) -> [u8; 4] {
+    (!state).to_le_bytes()
+}
+
+/// What the framer must know of the negotiation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Framing {
+    /// The digests that PDUs carry.
+    pub digests: Digests,
+    /// The longest data segment to accept.
+    pub max_segment: u32,
+}
+
+impl Framing {
+    /// The framing of the login phase.
+    pub const LOGIN: Self = Self {
+        digests: Digests {
+            header: false,
+            data: false,
+        },
+        max_segment: DEFAULT_SEGMENT_LENGTH,
+    };
+}
+
+/// What comes next in the stream.
+#[derive(Debug)]
+pub enum Want<'a> {
+    /// Fill this, which is never empty, and call [`Framer::handle_bytes`].
+    Bytes(&'a mut [u8]),
+    /// Move part of the data segment, and call [`Framer::handle_data`].
+    Data {
+        /// How much of the segment has passed.
+        position: u32,
+        /// How much is left; never zero.
+        remaining: u32,
+        /// The CRC state to continue, if there is a data digest.
+        crc: Option<u32>,
+    },
+}
+
+/// A boundary that has been reached. The header is in [`Framer::header`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// The header is complete and its digest is good.
+    Header {
+        /// There is no data segment, so no [`Frame::End`] follows.
+        is_whole: bool,
+    },
+    /// The data segment is complete.
+    End {
+        /// Its digest is good, or there is none.
+        is_intact: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Part {
+    Header,
+    HeaderDigest,
+    Data,
+    /// The padding and the data digest.
+    Trailer,
+}
+
+/// The receiving side of one TCP connection.
+#[derive(Debug)]
+pub struct Framer {
+    crc32c: Crc32c,
+    framing: Framing,
+    part: Part,
+    /// The length of the current part, and how much of it has arrived.
+    length: u32,
+    filled: u32,
+    bhs: Bhs,
+    small: [u8; 8],
+    crc: u32,
+}
+
+impl Framer {
+    /// A framer at the start of a login.
+    pub fn new(crc32c: Crc32c) -> Self {
+        Self {
+            crc32c,
+            framing: Framing::LOGIN,
+            part: Part::Header,
+            length: u32_from(BHS_LEN),
+            filled: 0,
+            bhs: Bhs::default(),
+            small: [0; 8],
+            crc: CRC_START,
+        }
+    }
+
+    /// Changes the framing. The digests may only change between PDUs.
+    #[inline]
+    pub fn set_framing(&mut self, framing: Framing) {
+        self.framing = framing;
+    }
+
+    /// The current PDU's header, from its [`Frame::Header`] until bytes of the next one arrive.
+    #[inline]
+    pub fn header(&self) -> &Bhs {
+        &self.bhs
+    }
+
+    /// What comes next.
+    #[inline]
+    pub fn want(&mut self) -> Want<'_> {
+        let buffer: &mut [u8] = match self.part {
+            Part::Header => &mut self.bhs.0,
+            Part::HeaderDigest | Part::Trailer => &mut self.small,
+            Part::Data => {
+                return Want::Data {
+                    position: self.filled,
+                    remaining: self.length.saturating_sub(self.filled),
+                    crc: self.framing.digests.data.then_some(self.crc),
+                };
+            }
+        };
+        let missing = usize_from(self.filled)..usize_from(self.length);
+        Want::Bytes(buffer.get_mut(missing).unwrap_or_default())
+    }
+
+    /// Reports that `count` bytes of a [`Want::Bytes`] were filled in.
+    pub fn handle_bytes(&mut self, count: u32) -> Result<Option<Frame>, Failure> {
+        if !self.advance(count) {
+            return Ok(None);
+        }
+        match self.part {
+            Part::Header => self.finish_bhs(),
+            Part::HeaderDigest => {
+                let expected = digest((self.crc32c)(CRC_START, &self.bhs.0));
+                if self.small.first_chunk() != Some(&expected) {
+                    return Err(Failure::HeaderDigest);
+                }
+                self.finish_header().map(Some)
+            }
+            Part::Data | Part::Trailer => Ok(Some(self.finish_trailer())),
+        }
+    }
+
+    /// Reports that `count` bytes of a [`Want::Data`] were moved, and the CRC state after them.
+    pub fn handle_data(&mut self, count: u32, crc: Option<u32>) -> Option<Frame> {
+        self.crc = crc.unwrap_or(self.crc);
+        if !self.advance(count) {
+            return None;
+        }
+        let digest_length = if self.framing.digests.data { 4 } else { 0 };
+        self.start(
+            Part::Trailer,
+            padding(self.length).wrapping_add(digest_length),
+        );
+        (self.length == 0).then(|| self.finish_trailer())
+    }
+
+    fn advance(&mut self, count: u32) -> bool {
+        self.filled = self.filled.saturating_add(count);
+        self.filled >= self.length
+    }
+
+    fn start(&mut self, part: Part, length: u32) {
+        (self.part, self.length, self.filled) = (part, length, 0);
+    }
+
+    fn finish_bhs(&mut self) -> Result<Option<Frame>, Failure> {
+        if self.framing.digests.header {
+            self.start(Part::HeaderDigest, 4);
+            return Ok(None);
+        }
+        self.finish_header().map(Some)
+    }
+
+    fn finish_header(&mut self) -> Result<Frame, Failure> {
+        // No additional header segment is defined for PDUs from a target.
+        if let words @ 1.. = self.bhs.byte::<4>() {
+            return Err(self.bhs.malformed("TotalAHSLength", words.into()));
+        }
+        let length = self.bhs.data_length();
+        if length > self.framing.max_segment {
+            return Err(self.bhs.malformed("DataSegmentLength", length));
+        }
+        self.crc = CRC_START;
+        match length {
+            0 => self.start(Part::Header, u32_from(BHS_LEN)),
+            _ => self.start(Part::Data, length),
+        }
+        Ok(Frame::Header {
+            is_whole: length == 0,
+        })
+    }
+
+    fn finish_trailer(&mut self) -> Frame {
+        let trailer = self
+            .small
+            .get(..usize_from(self.length))
+            .unwrap_or_default();
+        let is_intact = !self.framing.digests.data
+            || trailer
+                .split_last_chunk()
+                .is_some_and(|(pad, sent)| *sent == digest((self.crc32c)(self.crc, pad)));
+        self.start(Part::Header, u32_from(BHS_LEN));
+        Frame::End { is_intact }
+    }
+}

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The login phase.
+
+mod upgrade;
+
+pub use upgrade::Upgrade;

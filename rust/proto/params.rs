@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The settings of a connection in the full feature phase.
+
+use crate::time::Millis;
+use core::{fmt, ops::RangeInclusive};
+
+/// The longest data segment during login, and the default afterwards (section 13.12).
+pub const DEFAULT_SEGMENT_LENGTH: u32 = 8192;
+
+const LENGTHS: RangeInclusive<u32> = 512..=0xff_ffff;
+
+/// Which digests a PDU carries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digests {
+    /// A CRC32C follows the header.
+    pub header: bool,
+    /// A CRC32C follows a data segment that is not empty.
+    pub data: bool,
+}
+
+/// The outcome of negotiation (RFC 7143, section 13).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Params {
+    /// HeaderDigest and DataDigest.
+    pub digests: Digests,
+    /// The MaxRecvDataSegmentLength that we declared.
+    pub max_recv_segment: u32,
+    /// The MaxRecvDataSegmentLength that the target declared.
+    pub max_send_segment: u32,
+    /// InitialR2T.
+    pub initial_r2t: bool,
+    /// ImmediateData.
+    pub immediate_data: bool,
+    /// FirstBurstLength.
+    pub first_burst: u32,
+    /// MaxBurstLength.
+    pub max_burst: u32,
+    /// MaxOutstandingR2T.
+    pub max_outstanding_r2t: u32,
+    /// DataPDUInOrder.
+    pub pdus_in_order: bool,
+    /// DataSequenceInOrder.
+    pub sequences_in_order: bool,
+    /// ErrorRecoveryLevel.
+    pub recovery_level: u8,
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            digests: Digests::default(),
+            max_recv_segment: DEFAULT_SEGMENT_LENGTH,
+            max_send_segment: DEFAULT_SEGMENT_LENGTH,
+            initial_r2t: true,
+            immediate_data: true,
+            first_burst: 65536,
+            max_burst: 262144,
+            max_outstanding_r2t: 1,
+            pdus_in_order: true,
+            sequences_in_order: true,
+            recovery_level: 0,
+        }
+    }
+}
+
+/// A negotiated value that lies outside its range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfRange {
+    /// The key's name.
+    pub key: &'static str,
+    /// Its value.
+    pub value: u32,
+}
+
+impl fmt::Display for OutOfRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={} is out of range", self.key, self.value)
+    }
+}
+
+impl Params {
+    /// Checks the numbers, which iscsid takes from the target unseen.
+    pub fn check(&self) -> Result<(), OutOfRange> {
+        let within = |key, value, range: RangeInclusive<u32>| {
+            range
+                .contains(&value)
+                .then_some(())
+                .ok_or(OutOfRange { key, value })
+        };
+        within("MaxRecvDataSegmentLength", self.max_recv_segment, LENGTHS)?;
+        within("MaxRecvDataSegmentLength", self.max_send_segment, LENGTHS)?;
+        within("MaxBurstLength", self.max_burst, LENGTHS)?;
+        if self.immediate_data || !self.initial_r2t {
+            within("FirstBurstLength", self.first_burst, LENGTHS)?;
+        }
+        within("MaxOutstandingR2T", self.max_outstanding_r2t, 1..=65535)
+    }
+
+    /// The longest read of which any PDU can be asked for again, if there is a limit.
+    ///
+    /// With DataSequenceInOrder=Yes only the last sequence can (section 13.19).
+    pub fn recoverable_read_length(&self) -> Option<u32> {
+        (self.retransmits() && self.sequences_in_order).then_some(self.max_burst)
+    }
+
+    pub(crate) fn retransmits(&self) -> bool {
+        self.recovery_level > 0
+    }
+
+    /// The longest data segment to send: whole words, as section 11.7.7 asks.
+    pub(crate) fn send_segment(&self) -> u32 {
+        self.max_send_segment & !3
+    }
+
+    /// How much of a write goes in the command PDU, and how much goes without an R2T in all.
+    pub(crate) fn unsolicited(&self, length: u32) -> (u32, u32) {
+        let burst = length.min(self.first_burst).min(self.max_burst);
+        let immediate = if self.immediate_data {
+            burst.min(self.send_segment())
+        } else {
+            0
+        };
+        (immediate, if self.initial_r2t { immediate } else { burst })
+    }
+}
+
+/// When to ping a silent target, and when to give up on it. Zero in either turns pings off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Keepalive {
+    /// The silence after which a ping is sent.
+    pub interval: Millis,
+    /// The further silence after which the connection counts as dead.
+    pub timeout: Millis,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zero_segment_length_is_named() {
+        let params = Params {
+            max_send_segment: 0,
+            ..Params::default()
+        };
+        let message = params.check().unwrap_err().to_string();
+        assert_eq!(message, "MaxRecvDataSegmentLength=0 is out of range");
+    }
+
+    #[test]
+    fn an_irrelevant_first_burst_is_not_checked() {
+        let params = Params {
+            first_burst: 0,
+            ..Params::default()
+        };
+        assert!(params.check().is_err());
+        assert!(Params {
+            immediate_data: false,
+            ..params
+        }
+        .check()
+        .is_ok());
+    }
+
+    #[test]
+    fn unsolicited_data_follows_both_keys() {
+        let split = |immediate_data, initial_r2t| {
+            Params {
+                immediate_data,
+                initial_r2t,
+                ..Params::default()
+            }
+            .unsolicited(1 << 20)
+        };
+        assert_eq!(split(true, true), (8192, 8192));
+        assert_eq!(split(true, false), (8192, 65536));
+        assert_eq!(split(false, true), (0, 0));
+        assert_eq!(split(false, false), (0, 65536));
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters of traffic and recovery.
+
+use crate::pdu::{opcode, Bhs};
+
+/// A count that wraps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counter(pub u64);
+
+impl Counter {
+    /// Counts one.
+    #[inline]
+    pub fn bump(&mut self) {
+        self.add(1);
+    }
+
+    /// Counts `amount`.
+    #[inline]
+    pub fn add(&mut self, amount: u32) {
+        self.0 = self.0.wrapping_add(amount.into());
+    }
+}
+
+/// Something that went wrong or was done about it. Each is counted and can be traced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// A data segment arrived with a bad digest.
+    DataDigestError,
+    /// A Data-In or R2T was skipped.
+    SequenceGap,
+    /// A PDU arrived a second time and was discarded.
+    Duplicate,
+    /// Data-In PDUs were asked for again.
+    DataSnack,
+    /// R2Ts were asked for again.
+    R2tSnack,
+    /// Responses were asked for again.
+    StatusSnack,
+    /// A read's data was asked for again, in segments of a new length.
+    ResegmentSnack,
+    /// Data-In PDUs were acknowledged.
+    DataAck,
+    /// The target asked for write data a second time.
+    RecoveryR2t,
+    /// A command was sent again.
+    CommandRetry,
+    /// A read had a gap in an older sequence, and went back to the SCSI layer.
+    ReadAbandoned,
+}
+
+impl Step {
+    /// Every step, in the order of their discriminants.
+    pub const ALL: [Self; 11] = [
+        Self::DataDigestError,
+        Self::SequenceGap,
+        Self::Duplicate,
+        Self::DataSnack,
+        Self::R2tSnack,
+        Self::StatusSnack,
+        Self::ResegmentSnack,
+        Self::DataAck,
+        Self::RecoveryR2t,
+        Self::CommandRetry,
+        Self::ReadAbandoned,
+    ];
+
+    /// The name of its counter.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DataDigestError => "data_digest_errors",
+            Self::SequenceGap => "sequence_gaps",
+            Self::Duplicate => "duplicates_discarded",
+            Self::DataSnack => "data_snacks",
+            Self::R2tSnack => "r2t_snacks",
+            Self::StatusSnack => "status_snacks",
+            Self::ResegmentSnack => "rdata_snacks",
+            Self::DataAck => "data_acks",
+            Self::RecoveryR2t => "recovery_r2ts",
+            Self::CommandRetry => "command_retries",
+            Self::ReadAbandoned => "reads_abandoned",
+        }
+    }
+}
+
+/// A session's counters. They run on across logins.
+#[derive(Clone, Debug)]
+pub struct Stats {
+    /// Bytes sent, with headers and digests.
+    pub bytes_sent: Counter,
+    /// Bytes received, with headers and digests.
+    pub bytes_received: Counter,
+    /// Header digests that did not match.
+    pub header_digest_errors: Counter,
+    /// Pings and task management requests that got no answer.
+    pub timeouts: Counter,
+    /// Commands that the SCSI error handler asked to abort.
+    pub aborts: Counter,
+    pdus: [Counter; 64],
+    steps: [Counter; Step::ALL.len()],
+    /// Called for each step with the task's tag and the sequence number or offset concerned.
+    trace: Option<(Tracer, u32)>,
+}
+
+/// Receives the caller's name for the session, a step, a task tag and a number.
+pub type Tracer = fn(u32, Step, u32, u32);
+
+impl Default for Stats {
+    fn default() -> Self {
+        let zero = Counter(0);
+        Self {
+            bytes_sent: zero,
+            bytes_received: zero,
+            header_digest_errors: zero,
+            timeouts: zero,
+            aborts: zero,
+            pdus: [zero; 64],
+            steps: [zero; Step::ALL.len()],
+            trace: None,
+        }
+    }
+}
+
+impl Stats {
+    /// Has every step reported to `tracer`, which must not block.
+    pub fn trace_with(&mut self, tracer: Tracer, session: u32) {
+        self.trace = Some((tracer, session));
+    }
+
+    /// How many PDUs with this opcode have passed, in either direction.
+    pub fn pdus(&self, opcode: u8) -> u64 {
+        self.pdus
+            .get(usize::from(opcode))
+            .map_or(0, |count| count.0)
+    }
+
+    /// How often this step was taken.
+    pub fn steps(&self, step: Step) -> u64 {
+        self.steps.get(step as usize).map_or(0, |count| count.0)
+    }
+
+    pub(crate) fn count_pdu(&mut self, bhs: &Bhs) {
+        self.pdus
+            .get_mut(usize::from(bhs.opcode()))
+            .map(Counter::bump);
+        // The stock driver counts a status in a Data-In as a response too.
+        if bhs.opcode() == opcode::DATA_IN && bhs.flags() & 1 != 0 {
+            self.pdus
+                .get_mut(usize::from(opcode::SCSI_RESPONSE))
+                .map(Counter::bump);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn record(&mut self, step: Step, itt: crate::itt::Itt, number: u32) {
+        self.steps.get_mut(step as usize).map(Counter::bump);
+        if let Some((tracer, session)) = self.trace {
+            tracer(session, step, itt.0, number);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One command, from its submission to its outcome.
+//!
+//! The submodules hold the data sequencing of iSCSI over TCP, which a data mover with RDMA has no
+//! use for.
+
+mod read;
+mod repair;
+mod write;
+
+use crate::{
+    command::{Command, Direction, Outcome},
+    failure::Failure,
+    itt::Itt,
+    params::Params,
+    pdu::{
+        inbound::{Status, CHECK_CONDITION},
+        Bhs,
+    },
+    runs::{Pool, RunSet},
+    serial::{CmdSn, StatSn},
+    stats::{Stats, Step},
+    time::Instant,
+};
+
+/// What a task needs of its connection.
+pub(crate) struct Context<'a, 'pool> {
+    pub(crate) pool: &'a mut Pool<'pool>,
+    pub(crate) params: &'a Params,
+    pub(crate) stats: &'a mut Stats,
+    pub(crate) itt: Itt,
+    pub(crate) now: Instant,
+}
+
+impl Context<'_, '_> {
+    fn record(&mut self, step: Step, number: u32) {
+        self.stats.record(step, self.itt, number);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Waiting for a number.
+    #[default]
+    Parked,
+    Sent(CmdSn),
+    Finished(Outcome),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Task {
+    pub(crate) command: Command,
+    pub(crate) stage: Stage,
+    /// Counts the connection's submissions.
+    pub(crate) order: u64,
+    pub(crate) submitted: Instant,
+    /// The position in the outgoing stream just past this task's latest PDU.
+    pub(crate) sent_to: u64,
+    /// How often its SCSI timeout was extended.
+    pub(crate) extensions: u8,
+    /// A response that must not be acknowledged while this task lives.
+    pub(crate) held: Option<StatSn>,
+    /// Whether it counts against the connection's allowance for R2Ts.
+    pub(crate) awaits_r2ts: bool,
+    /// The bytes that were received and verified, or sent.
+    bytes: RunSet,
+    /// The DataSNs or R2TSNs that were received intact.
+    numbers: RunSet,
+    /// One more than the highest of those numbers seen, intact or not.
+    next_number: u32,
+    status: Option<Status>,
+    bursts: write::Bursts,
+    repair: repair::Repair,
+}
+
+impl Task {
+    pub(crate) fn new(command: &Command, order: u64, now: Instant) -> Self {
+        Self {
+            command: *command,
+            order,
+            submitted: now,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        self.command.direction == Direction::Write
+    }
+
+    /// Whether a response with a StatSN that was seen before can be news to this task.
+    pub(crate) fn expects_repeated_status(&self) -> bool {
+        self.status.is_some() || self.repair.is_resegmenting()
+    }
+
+    pub(crate) fn handle_status(&mut self, bhs: &Bhs, status: Status) -> Result<(), Failure> {
+        if status.is_success && status.underflow > self.command.length {
+            return Err(bhs.malformed("Residual Count", status.underflow));
+        }
+        // Section 11.4.4: after an R-Data SNACK, only the response to it counts.
+        if self.repair.accepts(&status) {
+            self.status = Some(status);
+        }
+        self.repair.awaits_successor = false;
+        Ok(())
+    }
+
+    /// The task's outcome, if its status has come and agrees with the data that moved.
+    pub(crate) fn poll_outcome(
+        &mut self,
+        cx: &mut Context<'_, '_>,
+        bhs: &Bhs,
+    ) -> Result<Option<Outcome>, Failure> {
+        let Some(status) = self.status else {
+            return Ok(None);
+        };
+        let Some(code) = status.code else {
+            return Ok(Some(Outcome::TargetFailure));
+        };
+        let length = self.command.length;
+        let claimed = length.saturating_sub(status.underflow);
+        let moved = self.bytes.prefix().min(claimed);
+        // Targets often leave the residual out when a command stops before any transfer.
+        let never_began = code == CHECK_CONDITION
+            && (
+                moved,
+                status.underflow,
+                status.exp_data_sn,
+                self.next_number,
+            ) == (0, 0, 0, 0);
+        if status.is_success && moved < claimed && !never_began {
+            return self.handle_shortfall(cx, bhs, claimed);
+        }
+        if status.is_success && moved < self.command.min_length {
+            return Ok(Some(Outcome::TargetFailure));
+        }
+        Ok(Some(Outcome::Status {
+            status: code,
+            residual: length.saturating_sub(moved),
+        }))
+    }
+
+    /// Ends the task and returns its nodes to the pool.
+    pub(crate) fn finish(&mut self, pool: &mut Pool<'_>, outcome: Outcome) {
+        self.stage = Stage::Finished(outcome);
+        self.bytes.reset(pool, 0);
+        self.numbers.reset(pool, 0);
+        self.bursts.clear(pool);
+        self.repair.wanted.clear(pool);
+    }
+
+    /// Places a DataSN or R2TSN in its sequence, and says whether it is new.
+    fn admit_number(
+        &mut self,
+        cx: &mut Context<'_, '_>,
+        bhs: &Bhs,
+        field: &'static str,
+        number: u32,
+    ) -> Result<bool, Failure> {
+        let next = number
+            .checked_add(1)
+            .ok_or_else(|| bhs.malformed(field, number))?;
+        if number < self.next_number && self.numbers.covers(cx.pool, number..next) {
+            cx.record(Step::Duplicate, number);
+            return Ok(false);
+        }
+        if number > self.next_number {
+            if !cx.params.retransmits() {
+                return Err(bhs.malformed(field, number));
+            }
+            cx.record(Step::SequenceGap, self.next_number);
+            self.repair.want(cx, self.next_number..number)?;
+        }
+        self.next_number = self.next_number.max(next);
+        self.repair.awaits_successor = false;
+        Ok(true)
+    }
+
+    /// Notes that the PDU with this number arrived intact.
+    fn accept_number(&mut self, cx: &mut Context<'_, '_>, number: u32) -> Result<(), Failure> {
+        self.repair.retries.succeed(cx.now);
+        self.numbers
+            .insert(cx.pool, number..number.saturating_add(1))
+    }
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command PDU and Data-Out (RFC 7143, sections 11.3, 11.7 and 11.8).
+//!
+//! A PDU is only a range of the command's buffer, so any of it can be built again at any time.
+
+use super::{Context, Stage, Task};
+use crate::{
+    failure::Failure,
+    params::Params,
+    pdu::{inbound::R2t, outbound::DataOut, Bhs, Outbound, Payload, NO_TTT},
+    runs::{Pool, RunQueue},
+    serial::CmdSn,
+    stats::Step,
+};
+
+/// How many times over a target may ask for a write's data.
+const MAX_SOLICITATIONS: u64 = 9;
+
+/// A sequence of Data-Out PDUs that has been started.
+#[derive(Clone, Debug, Default)]
+struct Burst {
+    ttt: u32,
+    offset: u32,
+    end: u32,
+    data_sn: u32,
+}
+
+/// The data that a write still has to send.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Bursts {
+    /// Over when its offset has reached its end.
+    current: Burst,
+    /// R2Ts, to be served in the order of their arrival.
+    solicited: RunQueue,
+    solicited_bytes: u64,
+}
+
+impl Bursts {
+    pub(super) fn clear(&mut self, pool: &mut Pool<'_>) {
+        self.current = Burst::default();
+        self.solicited.clear(pool);
+    }
+}
+
+impl Task {
+    /// Whether the target will have to ask for some of this task's data.
+    pub(crate) fn needs_r2ts(&self, params: &Params) -> bool {
+        self.is_write() && params.unsolicited(self.command.length).1 < self.command.length
+    }
+
+    pub(crate) fn has_data_out(&self) -> bool {
+        self.bursts.current.offset < self.bursts.current.end || !self.bursts.solicited.is_empty()
+    }
+
+    /// Builds the command PDU, for the first time or again, and queues the unsolicited data.
+    pub(crate) fn send_command(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn) -> Outbound {
+        let is_repeat = self.stage != Stage::Parked;
+        self.stage = Stage::Sent(cmd_sn);
+        self.repair.segment_length = cx.params.max_recv_segment;
+        let (immediate, unsolicited) = match self.is_write() {
+            true => cx.params.unsolicited(self.command.length),
+            false => (0, 0),
+        };
+        self.bursts.current = Burst {
+            ttt: NO_TTT,
+            offset: immediate,
+            end: unsolicited,
+            data_sn: 0,
+        };
+        self.bytes.reset(cx.pool, immediate);
+        self.command.is_retry |= is_repeat;
+        let mut pdu = Outbound::command(
+            &self.command,
+            cx.itt,
+            cmd_sn,
+            immediate,
+            immediate < unsolicited,
+        );
+        if immediate > 0 {
+            pdu.payload = self.payload(0);
+        }
+        pdu.is_recovery = is_repeat;
+        pdu
+    }
+
+    pub(crate) fn handle_r2t(
+        &mut self,
+        cx: &mut Context<'_, '_>,
+        bhs: &Bhs,
+        r2t: &R2t,
+    ) -> Result<(), Failure> {
+        if !self.is_write() {
+            return Err(bhs.malformed("Initiator Task Tag", cx.itt.0));
+        }
+        let Some(room) = self.command.length.checked_sub(r2t.offset) else {
+            return Err(bhs.malformed("Buffer Offset", r2t.offset));
+        };
+        if r2t.length > room {
+            return Err(bhs.malformed("Desired Data Transfer Length", r2t.length));
+        }
+        if !self.admit_number(cx, bhs, "R2TSN", r2t.r2t_sn)? {
+            return Ok(());
+        }
+        self.accept_number(cx, r2t.r2t_sn)?;
+        self.bursts.solicited_bytes = self
+            .bursts
+            .solicited_bytes
+            .saturating_add(r2t.length.into());
+        if self.bursts.solicited_bytes
+            > MAX_SOLICITATIONS.saturating_mul(self.command.length.into())
+        {
+            return Err(Failure::RetriesExhausted);
+        }
+        if self.was_sent(cx.pool, r2t.offset) {
+            cx.record(Step::RecoveryR2t, r2t.offset);
+            self.command.is_retry = true;
+        }
+        self.bursts.solicited.push(
+            cx.pool,
+            r2t.offset..r2t.offset.saturating_add(r2t.length),
+            r2t.ttt,
+        )
+    }
+
+    pub(crate) fn poll_data_out(
+        &mut self,
+        cx: &mut Context<'_, '_>,
+    ) -> Result<Option<Outbound>, Failure> {
+        let burst = &mut self.bursts.current;
+        if burst.offset >= burst.end {
+            let Some(r2t) = self.bursts.solicited.pop(cx.pool) else {
+                return Ok(None);
+            };
+            *burst = Burst {
+                ttt: r2t.tag,
+                offset: r2t.start,
+                end: r2t.end,
+                data_sn: 0,
+            };
+        }
+        let Burst {
+            ttt,
+            offset,
+            data_sn,
+            ..
+        } = *burst;
+        let end = offset
+            .saturating_add(cx.params.send_segment())
+            .min(burst.end);
+        let data = DataOut {
+            ttt,
+            data_sn,
+            offset,
+            length: end.saturating_sub(offset),
+            is_last: end == burst.end,
+        };
+        (burst.offset, burst.data_sn) = (end, data_sn.wrapping_add(1));
+
+        let mut pdu = Outbound::data_out(self.command.lun, cx.itt, &data);
+        pdu.payload = self.payload(offset);
+        pdu.is_recovery = self.was_sent(cx.pool, offset);
+        self.bytes.insert(cx.pool, offset..end)?;
+        Ok(Some(pdu))
+    }
+
+    fn was_sent(&self, pool: &Pool<'_>, offset: u32) -> bool {
+        self.bytes.covers(pool, offset..offset.saturating_add(1))
+    }
+
+    /// A first attempt may have failed because the application changes the buffer.
+    fn payload(&self, offset: u32) -> Payload {
+        Payload::Task {
+            id: self.command.id,
+            offset,
+            copy: self.command.is_retry,
+        }
+    }
+}
