@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+# Where the objects and the module go.
+O ?= build
+out := $(abspath $(O))
+
+.PHONY: modules clean demo test test-debug bench
+
+modules:
+	@mkdir -p $(out)
+	+@release=$$(scripts/check-kernel $(KDIR)) && \
+		$(MAKE) --no-print-directory -C $(KDIR) M=$(CURDIR) MO=$(out) KERNELRELEASE=$$release modules
+	@scripts/check-panics $(out)/rust/proto/proto.o $(out)/rust/driver/driver.o
+
+# Kbuild must not take the variable for its own.
+MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
+unexport O
+
+clean:
+	rm -rf build
+
+demo test test-debug bench:
+	@scripts/lab $@

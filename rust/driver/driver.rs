@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsi_tcp_rs`: an iSCSI initiator over TCP.
+//!
+//! This crate joins [`proto`], which decides, to [`sys`], which acts. It holds no rule of the
+//! protocol and no `unsafe` code. `Documentation/design.rst` describes its contexts and locks.
+
+#![forbid(unsafe_code)]
+// A panic is a BUG(), and much of this runs in softirq context.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod host;
+mod link;
+mod log;
+mod parameters;
+mod receive;
+mod session;
+mod settings;
+mod transmit;
+mod transport;
+
+use kernel::prelude::*;
+use session::{Queues, Session};
+use sys::iscsi::Registration;
+
+module! {
+    type: Driver,
+    name: "iscsi_tcp_rs",
+    authors: ["The iscsi-rs contributors"],
+    description: "iSCSI initiator over TCP",
+    license: "GPL",
+}
+
+struct Driver {
+    _transport: Registration<Session>,
+}
+
+impl kernel::Module for Driver {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        parameters::check()?;
+        if sys::module::is_present(module, c"iscsi_tcp") {
+            pr_err!("the stock iscsi_tcp driver is loaded: log its sessions out, run `modprobe -r iscsi_tcp`, and try again\n");
+            return Err(EBUSY);
+        }
+        let transport = Registration::new(module, Queues::new()?)
+            .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
+        Ok(Self {
+            _transport: transport,
+        })
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A session's lines in the kernel log, of which a target can cause only so many.
+
+use crate::{parameters, session::now};
+use core::fmt::Arguments;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+const PERIOD_MS: u64 = 5000;
+const LINES_PER_PERIOD: u32 = 10;
+
+pub(crate) struct Log {
+    period: Atomic<u64>,
+    lines: Atomic<u32>,
+}
+
+impl Log {
+    pub(crate) fn new() -> Self {
+        Self {
+            period: Atomic::new(0),
+            lines: Atomic::new(0),
+        }
+    }
+
+    /// Any context.
+    #[cold]
+    pub(crate) fn warn(&self, session: u32, message: Arguments<'_>) {
+        let period = now().0 / PERIOD_MS;
+        if self.period.xchg(period, Relaxed) != period {
+            self.lines.store(0, Relaxed);
+        }
+        if self.lines.fetch_add(1, Relaxed) < LINES_PER_PERIOD {
+            pr_warn!("session{}: {}\n", session, message);
+        }
+    }
+
+    pub(crate) fn state(&self, session: u32, state: &str) {
+        sys::trace::state(session, state);
+        if parameters::DEBUG.get() != 0 {
+            pr_info!("session{}: {}\n", session, state);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Module parameters. The first three are those of `iscsi_tcp`.
+
+use crate::Driver;
+use kernel::prelude::*;
+use proto::command::MAX_SLOTS;
+use sys::parameter;
+
+parameter!(Driver, pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
+    "Scan only LUNs below this number");
+parameter!(Driver, pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_q", "bool", 0o644,
+    "Receive in a worker thread instead of softirq context");
+parameter!(Driver, pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
+    "Log each change of a session's state if not 0");
+parameter!(Driver, pub(crate) MAX_ERL: u32 = 1, "max_erl", "uint", 0o644,
+    "The highest ErrorRecoveryLevel to offer at a login; 0 leaves iscsid's text untouched");
+parameter!(Driver, pub(crate) CAN_QUEUE: u32 = 0, "can_queue", "uint", 0o644,
+    "Commands per new session, up to 10240; 0 follows node.session.cmds_max");
+
+/// Refuses values that cannot be honoured.
+pub(crate) fn check() -> Result {
+    if MAX_LUN.get() == 0 {
+        pr_err!("max_lun must be at least 1\n");
+        return Err(EINVAL);
+    }
+    can_queue().map(|_| ())
+}
+
+/// The number of commands that overrides iscsid's, if there is one.
+pub(crate) fn can_queue() -> Result<Option<u16>> {
+    match u16::try_from(CAN_QUEUE.get()) {
+        Ok(0) => Ok(None),
+        Ok(count @ ..=MAX_SLOTS) => Ok(Some(count)),
+        _ => {
+            pr_err!("can_queue must be at most {}\n", MAX_SLOTS);
+            Err(EINVAL)
+        }
+    }
+}
+
+pub(crate) fn max_recovery_level() -> u8 {
+    u8::try_from(MAX_ERL.get()).unwrap_or(u8::MAX)
+}

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving: bytes go from the socket's queue straight to where the protocol says.
+
+use crate::{
+    parameters,
+    session::{now, ticket, Locked, Session},
+};
+use kernel::prelude::*;
+use proto::{
+    connection::{Clock, Delivery, Sink, MAX_CONTROL_DATA},
+    failure::Failure,
+    framer::{Frame, Framer, Want},
+    pdu::{opcode, sense_in},
+    u32_from, usize_from,
+};
+use sys::{
+    memory::{crc32c, Shared},
+    net::{Handler, Reader},
+    scsi::Lease,
+};
+
+/// What one call may do before the worker takes over. Nothing else bounds a softirq handler.
+const BYTES_PER_PASS: usize = 256 * 1024;
+const PDUS_PER_PASS: u32 = 64;
+
+/// What lasts from one call to the next. The socket's lock guards it.
+pub(crate) struct Receiver {
+    framer: Framer,
+    sink: Sink,
+    control: KVec<u8>,
+}
+
+impl Receiver {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            framer: Framer::new(crc32c),
+            sink: Sink::Discard,
+            control: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    /// No byte has been seen yet.
+    Idle,
+    Running,
+    /// The protocol wants no more for now, or for good.
+    Paused,
+}
+
+/// One call's walk along the receive queue.
+struct Pass<'a> {
+    session: &'a Session,
+    receiver: &'a mut Receiver,
+    acked: u64,
+    flow: Flow,
+    bytes_left: usize,
+    pdus_left: u32,
+    /// On the command of the current data segment.
+    lease: Option<Lease<'a>>,
+}
+
+impl<'a> Pass<'a> {
+    fn is_spent(&self) -> bool {
+        self.bytes_left == 0 || self.pdus_left == 0
+    }
+
+    #[inline]
+    fn consume(&mut self, bytes: &mut Shared<'_>) {
+        if self.flow == Flow::Idle {
+            let mut core = self.session.core.lock();
+            core.connection().handle_traffic(Clock {
+                now: now(),
+                acked: self.acked,
+            });
+            self.follow_framing(&mut core);
+            self.session.settle_without_sending(core);
+        }
+        while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
+            let frame = match self.receiver.framer.want() {
+                Want::Bytes(buffer) => {
+                    let count = u32_from(bytes.read(buffer));
+                    self.receiver.framer.handle_bytes(count)
+                }
+                Want::Data {
+                    position,
+                    remaining,
+                    crc,
+                } => {
+                    let data = bytes.take(usize_from(remaining));
+                    self.bytes_left = self.bytes_left.saturating_sub(data.len());
+                    // The digest is of the packet, because the application can change the buffer.
+                    self.store(position, data).map(|()| {
+                        self.receiver
+                            .framer
+                            .handle_data(u32_from(data.len()), crc.map(|state| data.crc32c(state)))
+                    })
+                }
+            };
+            match frame {
+                Ok(None) => {}
+                Ok(Some(Frame::Header { is_whole })) => self.begin_pdu(is_whole),
+                Ok(Some(Frame::End { is_intact })) => self.end_data(is_intact),
+                Err(failure) => {
+                    self.flow = Flow::Paused;
+                    self.session.fail(failure);
+                }
+            }
+        }
+    }
+
+    fn follow_framing(&mut self, core: &mut Locked<'_>) {
+        self.flow = match core.connection().framing() {
+            Some(framing) => {
+                self.receiver.framer.set_framing(framing);
+                Flow::Running
+            }
+            None => Flow::Paused,
+        };
+    }
+
+    #[inline]
+    fn store(&mut self, position: u32, mut data: Shared<'_>) -> Result<(), Failure> {
+        match self.receiver.sink {
+            Sink::Task { id, offset } => {
+                if self.lease.is_none() {
+                    self.lease = self.session.commands.lease(ticket(id));
+                }
+                // Without a lease the command has ended, and its data is of no use to anybody.
+                if self
+                    .lease
+                    .as_mut()
+                    .is_some_and(|lease| !lease.fill(offset.saturating_add(position), data))
+                {
+                    return Err(Failure::BufferRevoked);
+                }
+            }
+            Sink::Control { .. } => {
+                data.read(
+                    self.receiver
+                        .control
+                        .get_mut(usize_from(position)..)
+                        .unwrap_or_default(),
+                );
+            }
+            Sink::Discard => {}
+        }
+        Ok(())
+    }
+
+    fn begin_pdu(&mut self, is_whole: bool) {
+        let bhs = self.receiver.framer.header();
+        sys::trace::pdu(self.session.class.id(), false, &bhs.0);
+        let mut core = self.session.core.lock();
+        self.receiver.sink = core.connection().handle_header(bhs);
+        if is_whole || core.state.failure().is_some() {
+            self.end_pdu(core, 0, true);
+        }
+    }
+
+    fn end_data(&mut self, is_intact: bool) {
+        self.lease = None;
+        let bhs = self.receiver.framer.header();
+        let mut kept = 0;
+        if let Sink::Control { sense_for } = self.receiver.sink {
+            kept = usize_from(bhs.data_length()).min(MAX_CONTROL_DATA);
+            if let Some(lease) = sense_for
+                .filter(|_| is_intact)
+                .and_then(|id| self.session.commands.lease(ticket(id)))
+            {
+                lease.set_sense(sense_in(
+                    bhs,
+                    self.receiver.control.get(..kept).unwrap_or_default(),
+                ));
+            }
+        }
+        self.end_pdu(self.session.core.lock(), kept, is_intact);
+    }
+
+    /// `kept` is the length of what is in the control buffer.
+    fn end_pdu(&mut self, mut core: Locked<'a>, kept: usize, is_intact: bool) {
+        self.pdus_left = self.pdus_left.saturating_sub(1);
+        let control = self.receiver.control.get(..kept).unwrap_or_default();
+        let delivery =
+            core.connection()
+                .handle_pdu(self.receiver.framer.header(), control, is_intact);
+        self.follow_framing(&mut core);
+        let (bhs, control) = (
+            self.receiver.framer.header(),
+            self.receiver.control.get_mut(..kept).unwrap_or_default(),
+        );
+        if delivery == Delivery::PassUp && bhs.opcode() == opcode::LOGIN_RESPONSE {
+            core.upgrade.handle_response(control);
+        }
+        self.session.settle(core);
+        match delivery {
+            Delivery::Consumed => {}
+            // Without iscsid nobody is waiting for it, and I/O can go on.
+            Delivery::PassUp => drop(self.session.class.pass_up(&bhs.0, control)),
+            Delivery::Rejected { opcode, reason } => {
+                self.session
+                    .warn(format_args!("{}", Failure::Rejected { opcode, reason }));
+            }
+        }
+    }
+}
+
+impl Handler for Session {
+    type Reading = Receiver;
+
+    fn readable(&self, receiver: &mut Receiver, reader: &mut Reader<'_>, is_polled: bool) {
+        if !is_polled && parameters::RECEIVE_IN_WORKER.get() {
+            return self.works.receive.schedule_in(0);
+        }
+        let mut pass = Pass {
+            session: self,
+            receiver,
+            acked: reader.acked(),
+            flow: Flow::Idle,
+            bytes_left: BYTES_PER_PASS,
+            pdus_left: PDUS_PER_PASS,
+            lease: None,
+        };
+        if reader.read(|bytes| pass.consume(bytes)) {
+            // What was sent before a close is read first: it may be the reason.
+            match reader.end() {
+                Some(0) => self.fail(Failure::Closed),
+                Some(errno) => self.fail(Failure::Socket(errno.wrapping_neg())),
+                None => {}
+            }
+        } else if pass.flow == Flow::Running {
+            self.works.receive.schedule_in(0);
+        }
+    }
+
+    fn writable(&self) {
+        self.resume_transmit();
+    }
+
+    fn state_changed(&self) {
+        self.works.receive.schedule_in(0);
+    }
+}
+
+impl Session {
+    pub(crate) fn receive_in_worker(&self) {
+        let stream = self.core.lock().stream.clone();
+        if let Some(stream) = stream {
+            stream.poll();
+        }
+    }
+}

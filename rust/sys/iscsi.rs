@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The iSCSI transport class, through which iscsid and sysfs reach a driver.
+//!
+//! Each session is a SCSI host with one target, and has the one class connection `N:0`.
+//!
+//! C header: [`include/scsi/scsi_transport_iscsi.h`](srctree/include/scsi/scsi_transport_iscsi.h)
+
+mod attribute;
+mod callbacks;
+mod class;
+mod registration;
+
+pub use attribute::Attribute;
+pub use class::{Class, ConnectionError};
+pub use registration::{Registration, Storage, StorageRef};
+
+use crate::{
+    net::TcpSocket,
+    scsi::{self, Commands, HostLimits},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// What iscsid asks for in a new session.
+pub struct SessionRequest {
+    /// `node.session.cmds_max`.
+    pub cmds_max: u16,
+    /// `node.session.queue_depth`.
+    pub queue_depth: u16,
+    /// The first CmdSN.
+    pub initial_cmd_sn: u32,
+}
+
+/// The counters of `iscsiadm -m session -s`. PDU counts wrap at 32 bits on the way out.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct Statistics {
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    /// NOP-Out, SCSI Command, TMF Request, Login, Text, Data-Out, Logout and SNACK.
+    pub pdus_sent: [u64; 8],
+    /// NOP-In, SCSI Response, TMF Response, Text, Data-In, Logout, R2T, Async and Reject.
+    pub pdus_received: [u64; 9],
+    pub digest_errors: u64,
+    pub timeouts: u64,
+}
+
+/// A session of a transport over TCP sockets that iscsid connects.
+///
+/// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
+/// all sessions of all transports share, so they must not wait for the network.
+pub trait Transport: scsi::Driver {
+    /// The name under `/sys/class/iscsi_transport`.
+    const NAME: &'static CStr;
+    /// The hosts' `proc_name`, by which iscsid finds a session's transport.
+    const PROC_NAME: &'static CStr;
+    /// The hosts' description.
+    const DESCRIPTION: &'static CStr;
+    /// Where the registration lives.
+    const STORAGE: StorageRef<Self>;
+
+    /// What all sessions share.
+    type Shared: Send + Sync;
+
+    /// The size of a new session's host.
+    fn host_limits(request: &SessionRequest) -> Result<HostLimits>;
+
+    /// Makes a session. [`Self::destroy`] is called for each one that is returned.
+    fn create(
+        shared: &Self::Shared,
+        request: &SessionRequest,
+        limits: &HostLimits,
+        commands: Arc<Commands>,
+        class: Arc<Class>,
+    ) -> Result<Arc<Self>>;
+
+    /// The session is going away. From now on it must fail every command.
+    fn destroy(&self);
+
+    /// Takes a connected socket, on which a login follows.
+    fn bind(this: &Arc<Self>, socket: TcpSocket) -> Result;
+
+    /// The login has succeeded, and its results have been set.
+    fn start(&self) -> Result;
+
+    /// Ends the connection, if there is one.
+    fn stop(&self, expect_login: bool);
+
+    /// The recovery timeout has expired. This must not call [`Class::unblock`].
+    fn recovery_timed_out(&self);
+
+    /// Sends a PDU for iscsid. `data` may include padding.
+    fn send_pdu(&self, header: &[u8; 48], data: &[u8]) -> Result;
+
+    /// Sets an attribute from its text.
+    fn set(&self, attribute: Attribute, value: &[u8]) -> Result;
+
+    /// Writes the text of an attribute into `page`, and returns its length.
+    fn show(&self, attribute: Attribute, page: &mut [u8]) -> Result<usize>;
+
+    /// The standard counters. Others are reported to `custom`, which keeps the first 32.
+    fn statistics(&self, custom: &mut dyn FnMut(&str, u64)) -> Statistics;
+}

@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A socket whose callbacks go to a handler.
+
+use super::{Batch, Reader, TcpSocket};
+use crate::{bindings, reclaim::without_reclaim};
+use core::{cell::UnsafeCell, marker::PhantomData, ptr};
+use kernel::{prelude::*, sync::Arc};
+
+/// Receives a socket's events. Every method runs with the socket locked, often in softirq context,
+/// and possibly in the middle of a send on the same thread. None may sleep or send.
+pub trait Handler: Send + Sync + Sized + 'static {
+    /// What the handler keeps for reading one socket. The socket's lock guards it.
+    type Reading: Send;
+
+    /// There may be data. `is_polled` says that [`Stream::poll`] is calling, and not the stack.
+    /// Data that is left queued raises no new call.
+    fn readable(&self, reading: &mut Self::Reading, reader: &mut Reader<'_>, is_polled: bool);
+
+    /// There may be room to send.
+    fn writable(&self);
+
+    /// The TCP state has changed.
+    fn state_changed(&self);
+}
+
+/// How far a send got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sent {
+    /// The batch is empty.
+    All,
+    /// The socket is full. [`Handler::writable`] will be called.
+    UntilFull,
+    /// Memory is short. Nothing may tell when it is worth trying again.
+    UntilNoMemory,
+    /// Nothing was sent, because a task has the socket locked.
+    Contended,
+}
+
+type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
+
+/// What the socket's lock guards.
+struct Locked<R> {
+    reading: R,
+    /// Whether `reading` may be lent out: the stream is attached, and it is not lent out already.
+    is_available: bool,
+}
+
+/// A socket with its handler.
+///
+/// # Invariants
+///
+/// `locked` is accessed only with the socket locked. While an [`Attached`] exists, the socket's
+/// user data points to this value and its callbacks are ours.
+pub struct Stream<H: Handler> {
+    socket: TcpSocket,
+    handler: Arc<H>,
+    locked: UnsafeCell<Locked<H::Reading>>,
+    /// The socket's own `sk_data_ready`, `sk_write_space` and `sk_state_change`.
+    original: [Callback; 3],
+    /// What `bytes_acked` will be once everything from before the attachment is acknowledged.
+    origin: u64,
+}
+
+// SAFETY: `locked` is only accessed under the socket's lock, and its contents are `Send`.
+unsafe impl<H: Handler> Sync for Stream<H> {}
+
+impl<H: Handler> Stream<H> {
+    /// How many of the bytes sent since the socket was attached the peer has acknowledged.
+    #[inline]
+    pub fn acked(&self) -> u64 {
+        let tcp = self.socket.sk().cast::<bindings::tcp_sock>();
+        // SAFETY: The socket is TCP's. The counter is an aligned word, so this is `READ_ONCE`.
+        unsafe { (&raw const (*tcp).bytes_acked).read_volatile() }.saturating_sub(self.origin)
+    }
+
+    /// Calls [`Handler::readable`], unless the stream has been detached. May sleep.
+    pub fn poll(&self) {
+        // SAFETY: The socket is locked.
+        with_lock(&self.socket, || unsafe { self.read(true) });
+    }
+
+    /// Sends as much of `batch` as the socket takes without waiting for room. May sleep.
+    ///
+    /// `more` holds back a last partial segment, and promises another send.
+    pub fn send(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
+        // SAFETY: The socket is locked.
+        with_lock(&self.socket, || {
+            without_reclaim(|| unsafe { self.send_locked(batch, more) })
+        })
+    }
+
+    /// Like [`Self::send`], but never sleeps.
+    pub fn send_atomic(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
+        let sk = self.socket.sk();
+        // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
+        unsafe {
+            if !bindings::rs_bh_lock_unowned_sock(sk) {
+                return Ok(Sent::Contended);
+            }
+            let sent = self.send_locked(batch, more);
+            bindings::rs_bh_unlock_sock(sk);
+            sent
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The socket must be locked.
+    unsafe fn send_locked(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
+        let sk = self.socket.sk();
+        let flags = bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL | bindings::MSG_SPLICE_PAGES;
+        let mut message = bindings::msghdr {
+            msg_flags: flags | if more { bindings::MSG_MORE } else { 0 },
+            ..Default::default()
+        };
+        let length = batch.unsent(&mut message.msg_iter);
+        // SAFETY: The socket is locked, and the message describes pages that are fit for splicing.
+        // With `MSG_DONTWAIT` and an atomic `sk_allocation`, the call does not sleep.
+        let result = unsafe { bindings::tcp_sendmsg_locked(sk, &mut message, length) };
+        match u32::try_from(result) {
+            Ok(count) => batch.advance(count),
+            Err(_) if result == EAGAIN.to_errno() => {}
+            Err(_) => return Err(Error::from_errno(result)),
+        }
+        Ok(if batch.is_empty() {
+            Sent::All
+        // SAFETY: The socket is live.
+        } else if unsafe { bindings::rs_sk_stream_memory_free(sk) } {
+            Sent::UntilNoMemory
+        } else {
+            Sent::UntilFull
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The socket must be locked.
+    #[inline]
+    unsafe fn read(&self, is_polled: bool) {
+        let locked = self.locked.get();
+        // SAFETY: The socket is locked, and the flag keeps a nested call from a second `&mut`.
+        unsafe {
+            if !(&raw mut (*locked).is_available).replace(false) {
+                return;
+            }
+            // INVARIANT: The socket stays locked until the reader is gone.
+            let mut reader = Reader {
+                sk: self.socket.sk(),
+                acked: self.acked(),
+                _lock: PhantomData,
+            };
+            self.handler
+                .readable(&mut (*locked).reading, &mut reader, is_polled);
+            (*locked).is_available = true;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `sk` must be locked for `'a`, and have the callbacks of a `Stream<H>`.
+    #[inline]
+    unsafe fn of<'a>(sk: *mut bindings::sock) -> &'a Self {
+        // SAFETY: The user data and the callbacks change together, with the socket locked.
+        unsafe { &*(*sk).sk_user_data.cast() }
+    }
+
+    /// # Safety
+    ///
+    /// For TCP only, which calls it with the socket locked.
+    unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { Self::of(sk).read(false) }
+    }
+
+    /// # Safety
+    ///
+    /// For TCP only, which calls it with the socket locked.
+    unsafe extern "C" fn write_space(sk: *mut bindings::sock) {
+        // SAFETY: By the caller's guarantee.
+        let this = unsafe { Self::of(sk) };
+        if let [_, Some(original), _] = this.original {
+            // SAFETY: It is the socket's own callback, in its usual context.
+            unsafe { original(sk) };
+        }
+        this.handler.writable();
+    }
+
+    /// # Safety
+    ///
+    /// For TCP only, which calls it with the socket locked.
+    unsafe extern "C" fn state_change(sk: *mut bindings::sock) {
+        // SAFETY: By the caller's guarantee.
+        let this = unsafe { Self::of(sk) };
+        if let [_, _, Some(original)] = this.original {
+            // SAFETY: It is the socket's own callback, in its usual context.
+            unsafe { original(sk) };
+        }
+        this.handler.state_changed();
+    }
+}
+
+#[inline]
+fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R {
+    // SAFETY: The socket is live.
+    unsafe { bindings::rs_lock_sock(socket.sk()) };
+    let result = action();
+    // SAFETY: It was locked above.
+    unsafe { bindings::release_sock(socket.sk()) };
+    result
+}
+
+/// # Safety
+///
+/// The socket must be locked, and `user_data` must be what the callbacks expect.
+unsafe fn set_callbacks(sk: *mut bindings::sock, user_data: *mut c_void, callbacks: [Callback; 3]) {
+    // SAFETY: By the caller's guarantee. Other users of these fields take the callback lock.
+    unsafe {
+        bindings::rs_lock_callbacks(sk);
+        (*sk).sk_user_data = user_data;
+        [
+            (*sk).sk_data_ready,
+            (*sk).sk_write_space,
+            (*sk).sk_state_change,
+        ] = callbacks;
+        bindings::rs_unlock_callbacks(sk);
+    }
+}
+
+/// Keeps a [`Stream`] attached to its socket.
+///
+/// Dropping it resets the connection, which discards what TCP has queued, and waits until the
+/// handler is not running and never will again. That may sleep.
+pub struct Attached<H: Handler>(Arc<Stream<H>>);
+
+impl<H: Handler> Attached<H> {
+    /// Takes a connected socket over, unless something else has. May sleep.
+    ///
+    /// Data that is already queued raises no call: use [`Stream::poll`].
+    pub fn new(socket: TcpSocket, handler: Arc<H>, reading: H::Reading) -> Result<Self> {
+        let sk = socket.sk();
+        let locked = UnsafeCell::new(Locked {
+            reading,
+            is_available: true,
+        });
+        let stream = Stream {
+            socket,
+            handler,
+            locked,
+            original: [None; 3],
+            origin: 0,
+        };
+        let mut stream = kernel::sync::UniqueArc::new(stream, GFP_KERNEL)?;
+        // SAFETY: The socket is TCP's and live, and is locked while its fields are used. The stream
+        // is not changed once the callbacks can see it, and the result keeps it alive until they
+        // are restored.
+        let attached = unsafe {
+            bindings::rs_lock_sock(sk);
+            let is_unconnected = u32::from((*sk).__sk_common.skc_state) == bindings::TCP_LISTEN;
+            if !(*sk).sk_user_data.is_null() || !bindings::rs_sk_is_plain_tcp(sk) || is_unconnected
+            {
+                bindings::release_sock(sk);
+                return Err(EBUSY);
+            }
+            let tcp = sk.cast::<bindings::tcp_sock>();
+            stream.origin = (*tcp)
+                .bytes_acked
+                .wrapping_add((*tcp).write_seq.wrapping_sub((*tcp).snd_una).into());
+            stream.original = [
+                (*sk).sk_data_ready,
+                (*sk).sk_write_space,
+                (*sk).sk_state_change,
+            ];
+            let stream = Arc::from(stream);
+
+            // Sending must work in softirq context, and on behalf of memory reclaim.
+            (*sk).sk_allocation = bindings::RS_GFP_SOCKET;
+            (*sk).sk_use_task_frag = false;
+            bindings::sk_set_memalloc(sk);
+
+            let ours: [Callback; 3] = [
+                Some(Stream::<H>::data_ready),
+                Some(Stream::<H>::write_space),
+                Some(Stream::<H>::state_change),
+            ];
+            set_callbacks(sk, Arc::as_ptr(&stream).cast_mut().cast(), ours);
+            bindings::release_sock(sk);
+            Self(stream)
+        };
+        Ok(attached)
+    }
+
+    /// The stream, which stays safe to use after it is detached.
+    pub fn stream(&self) -> &Arc<Stream<H>> {
+        &self.0
+    }
+}
+
+impl<H: Handler> Drop for Attached<H> {
+    fn drop(&mut self) {
+        let (stream, sk) = (&self.0, self.0.socket.sk());
+        // SAFETY: The socket is locked, so no callback is running, and the originals need no data.
+        with_lock(&stream.socket, || unsafe {
+            set_callbacks(sk, ptr::null_mut(), stream.original);
+            (*stream.locked.get()).is_available = false;
+        });
+        // SAFETY: The socket is TCP's, and is not locked.
+        unsafe { bindings::tcp_abort(sk, bindings::ECONNABORTED as c_int) };
+    }
+}

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SCSI hosts and their commands.
+//!
+//! C header: [`include/scsi/scsi_host.h`](srctree/include/scsi/scsi_host.h)
+
+mod commands;
+mod host;
+mod lease;
+
+pub use commands::{Commands, Direction, Outcome, Request, Ticket};
+pub use host::{Busy, DeviceLimits, Driver, HostLimits, Reset};
+pub use lease::Lease;
+
+pub(crate) use host::{driver_of, template, Host};

@@ -1,0 +1,379 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands that a host has been given, by block tag.
+//!
+//! The midlayer can take a command back: after a timeout it finishes or reuses the command whatever
+//! the driver says. So a driver never owns one. It holds a [`Ticket`], which gives no access to
+//! memory, and trades it for a [`Lease`] for the length of one copy. A slot is
+//!
+//! - *free*: not open, and without leases;
+//! - *open*: dispatched, and leases can be taken;
+//! - *closing*: completed or revoked. The last lease to go calls `scsi_done`.
+//!
+//! The error handler waits until a slot is free before it lets the midlayer have the command, so a
+//! lease that is leaked causes a hang, and not a use after free.
+
+use super::lease::{Cursor, Lease};
+use crate::{bindings, time::sleep_ms};
+use core::{cell::UnsafeCell, ptr};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        Arc,
+    },
+};
+
+// The fields of a slot's state.
+const GENERATION: u64 = 0xffff;
+const OPEN: u64 = 1 << 16;
+/// A reset that is under way will revoke the command.
+const DOOMED: u64 = 1 << 17;
+const LEASE: u64 = 1 << 20;
+const LEASES: u64 = 0xf_ffff * LEASE;
+/// Counts completions whose `scsi_done` has not returned. The tag can be dispatched again
+/// before it does, so this count is kept across dispatches.
+const FINISHER: u64 = 1 << 40;
+const FINISHERS: u64 = 0xff_ffff * FINISHER;
+
+/// Names one dispatch of a command. It may be stale or made up: that only makes calls fail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ticket {
+    /// The block tag.
+    pub tag: u16,
+    /// Changes with each dispatch of the tag.
+    pub generation: u16,
+}
+
+/// Which way a command's data goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// There is no data.
+    None,
+    /// From the device.
+    Read,
+    /// To the device.
+    Write,
+}
+
+/// What a command asks for.
+pub struct Request {
+    /// The command's name from here on.
+    pub ticket: Ticket,
+    /// The logical unit, in Linux's form.
+    pub lun: u64,
+    /// The command descriptor block. Bytes past `cdb_len` mean nothing.
+    pub cdb: [u8; 32],
+    /// The length of the command descriptor block.
+    pub cdb_len: u16,
+    /// Which way the data goes.
+    pub direction: Direction,
+    /// The size of the buffer.
+    pub length: u32,
+    /// A transfer of fewer bytes is an error.
+    pub min_length: u32,
+    /// Whether an earlier attempt failed.
+    pub is_retry: bool,
+    /// Whether it ends a batch. If not, another command or a commit follows.
+    pub is_last: bool,
+}
+
+/// How a command ends.
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    /// The device answered.
+    Status {
+        /// The SCSI status byte.
+        status: u8,
+        /// How many bytes at the end of the buffer were not transferred.
+        residual: u32,
+    },
+    /// `DID_ERROR`.
+    Error,
+    /// `DID_PARITY`.
+    Parity,
+    /// `DID_ABORT`.
+    Aborted,
+    /// `DID_RESET`.
+    Reset,
+    /// `DID_REQUEUE`.
+    Requeue,
+    /// `DID_TRANSPORT_DISRUPTED`.
+    Disrupted,
+    /// `DID_TRANSPORT_FAILFAST`.
+    FailFast,
+}
+
+/// What is noted of a command at dispatch. The error handler edits the command itself.
+pub(super) struct Dispatch {
+    pub(super) command: *mut bindings::scsi_cmnd,
+    pub(super) list: *mut bindings::scatterlist,
+    pub(super) length: u32,
+    pub(super) direction: Direction,
+}
+
+/// # Invariants
+///
+/// While the slot is open or has leases, `dispatch` does not change, and describes a command that
+/// the midlayer has not taken back. `cursor` belongs to the lease that took the count from zero to
+/// one, and points into that command's list.
+pub(super) struct Slot {
+    state: Atomic<u64>,
+    pub(super) dispatch: UnsafeCell<Dispatch>,
+    pub(super) cursor: UnsafeCell<Cursor>,
+}
+
+impl Slot {
+    /// Changes the state of an open slot, and returns the old state.
+    #[inline]
+    fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> u64) -> Option<u64> {
+        let mut state = self.state.load(Relaxed);
+        while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
+            match self.state.cmpxchg(state, change(state), Full) {
+                Ok(old) => return Some(old),
+                Err(current) => state = current,
+            }
+        }
+        None
+    }
+
+    /// # Safety
+    ///
+    /// The caller must own one count of [`LEASES`], which this gives up.
+    #[inline]
+    pub(super) unsafe fn release(&self) {
+        // SAFETY: The slot still has our lease.
+        let command = unsafe { (*self.dispatch.get()).command };
+        if self.state.fetch_sub(LEASE, Full) & (OPEN | LEASES) == LEASE {
+            // SAFETY: The slot was closed, which `complete` does once for each dispatch, and this
+            // was its last lease. The error handler waits for `FINISHERS`, so the command is live.
+            unsafe { bindings::scsi_done(command) };
+            self.state.fetch_sub(FINISHER, Release);
+        }
+    }
+
+    /// Waits for every completion that has begun.
+    fn wait_until_returned(&self) {
+        while self.state.load(Acquire) & FINISHERS != 0 {
+            sleep_ms(1);
+        }
+    }
+}
+
+/// The table of a host's commands. Its methods can be called in task or softirq context.
+pub struct Commands {
+    slots: KVVec<Slot>,
+}
+
+// SAFETY: Commands are not tied to a thread, and `Slot::state` orders all access to them.
+unsafe impl Send for Commands {}
+// SAFETY: As above.
+unsafe impl Sync for Commands {}
+
+impl Commands {
+    /// How many bytes each tag costs here.
+    pub const SLOT_SIZE: usize = size_of::<Slot>();
+
+    pub(crate) fn new(tags: u16) -> Result<Arc<Self>> {
+        let mut slots = KVVec::with_capacity(tags.into(), GFP_KERNEL)?;
+        for _ in 0..tags {
+            let dispatch = Dispatch {
+                command: ptr::null_mut(),
+                list: ptr::null_mut(),
+                length: 0,
+                direction: Direction::None,
+            };
+            let cursor = UnsafeCell::new(Cursor::at_start(&dispatch));
+            // INVARIANT: The slot is free.
+            slots.push_within_capacity(Slot {
+                state: Atomic::new(0),
+                dispatch: UnsafeCell::new(dispatch),
+                cursor,
+            })?;
+        }
+        Ok(Arc::new(Self { slots }, GFP_KERNEL)?)
+    }
+
+    /// Gives access to a command's buffer, unless it has been completed or revoked.
+    ///
+    /// Dropping the lease can complete the command, so no lock should be held then.
+    #[inline]
+    pub fn lease(&self, ticket: Ticket) -> Option<Lease<'_>> {
+        let slot = self.slots.get(usize::from(ticket.tag))?;
+        // One count is always left for `complete`.
+        let has_room = |state: u64| state & LEASES < LEASES - LEASE;
+        let old = slot.change_if_open(ticket.generation, |state| {
+            state.wrapping_add(if has_room(state) { LEASE } else { 0 })
+        })?;
+        // SAFETY: A count was added for this lease, and the second argument says if it was the first.
+        has_room(old).then(|| unsafe { Lease::new(slot, old & LEASES == 0) })
+    }
+
+    /// Ends a command, unless that has happened already. No lock should be held.
+    pub fn complete(&self, ticket: Ticket, outcome: Outcome) {
+        let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
+            return;
+        };
+        let close = |state: u64| (state & !OPEN).wrapping_add(LEASE | FINISHER);
+        if slot.change_if_open(ticket.generation, close).is_none() {
+            return;
+        }
+        // SAFETY: We hold a count of `LEASES`, so the command is live. Only one caller closes the
+        // slot, so nobody else writes the result. The count is given up at the end.
+        unsafe {
+            record(&*slot.dispatch.get(), outcome);
+            slot.release();
+        }
+    }
+
+    /// Opens the slot of a command, unless it is in use.
+    ///
+    /// # Safety
+    ///
+    /// `command` must have been passed to the `queuecommand` of this table's host, in this call.
+    /// It must stay valid until it is completed, or [`Self::revoke`] has returned for it.
+    #[inline]
+    pub(super) unsafe fn begin(&self, command: *mut bindings::scsi_cmnd) -> Option<Request> {
+        // SAFETY: `command` is valid, and ours to read during `queuecommand`.
+        let (tag, raw) = unsafe { (bindings::rs_scsi_cmd_tag(command), &*command) };
+        let tag = u16::try_from(tag).ok()?;
+        let slot = self.slots.get(usize::from(tag))?;
+        let state = slot.state.load(Acquire);
+        if state & (OPEN | LEASES) != 0 {
+            return None;
+        }
+        let (direction, length) = match (raw.sc_data_direction, raw.sdb.length) {
+            (bindings::DMA_FROM_DEVICE, length @ 1..) => (Direction::Read, length),
+            (bindings::DMA_TO_DEVICE, length @ 1..) => (Direction::Write, length),
+            _ => (Direction::None, 0),
+        };
+        let generation = (state as u16).wrapping_add(1);
+        let request = Request {
+            ticket: Ticket { tag, generation },
+            // SAFETY: A command's device outlives it.
+            lun: unsafe { (*raw.device).lun },
+            cdb: raw.cmnd,
+            cdb_len: raw.cmd_len,
+            direction,
+            length,
+            min_length: raw.underflow.min(length),
+            is_retry: raw.retries > 0,
+            is_last: raw.flags & bindings::SCMD_LAST as c_int != 0
+                || raw.submitter != bindings::SUBMITTED_BY_BLOCK_LAYER,
+        };
+        let dispatch = Dispatch {
+            command,
+            list: raw.sdb.table.sgl,
+            length,
+            direction,
+        };
+        // SAFETY: The slot is free, so nobody reads these, and a tag has one dispatcher at a time.
+        unsafe {
+            *slot.cursor.get() = Cursor::at_start(&dispatch);
+            *slot.dispatch.get() = dispatch;
+        }
+        // INVARIANT: The slot opens after it is filled. In a free slot only `FINISHERS` changes,
+        // so adding the difference of the other fields sets them.
+        slot.state.fetch_add(
+            (OPEN | u64::from(generation)).wrapping_sub(state & !FINISHERS),
+            Release,
+        );
+        Some(request)
+    }
+
+    /// Frees the slot of a command that the driver has refused, and says whether it could. If
+    /// not, the driver has used the ticket, and the command ends through `scsi_done`.
+    pub(super) fn withdraw(&self, ticket: Ticket) -> bool {
+        let close_if_unused = |state: u64| {
+            if state & LEASES == 0 {
+                state & !OPEN
+            } else {
+                state
+            }
+        };
+        let slot = self.slots.get(usize::from(ticket.tag));
+        let old = slot.and_then(|slot| slot.change_if_open(ticket.generation, close_if_unused));
+        let is_withdrawn = old.is_some_and(|old| old & LEASES == 0);
+        if !is_withdrawn {
+            self.complete(ticket, Outcome::Requeue);
+        }
+        is_withdrawn
+    }
+
+    /// The latest dispatch of a tag, whether or not it is over.
+    pub(super) fn ticket(&self, tag: u16) -> Option<Ticket> {
+        let state = self.slots.get(usize::from(tag))?.state.load(Acquire);
+        Some(Ticket {
+            tag,
+            generation: state as u16,
+        })
+    }
+
+    /// Completes a command if the driver has not, and waits until nothing refers to it. Sleeps.
+    pub(super) fn revoke(&self, ticket: Ticket, outcome: Outcome) {
+        self.complete(ticket, outcome);
+        if let Some(slot) = self.slots.get(usize::from(ticket.tag)) {
+            slot.wait_until_returned();
+        }
+    }
+
+    /// Runs `reset`. If that returns true, then revokes the commands that were there before it
+    /// began: those of `device`, or all if that is null. Sleeps.
+    pub(super) fn revoke_after(
+        &self,
+        device: *mut bindings::scsi_device,
+        reset: impl FnOnce() -> bool,
+    ) {
+        let tickets = || {
+            (0..=u16::MAX)
+                .map_while(|tag| self.ticket(tag))
+                .zip(self.slots.iter())
+        };
+        for (ticket, slot) in tickets() {
+            if self
+                .lease(ticket)
+                .is_some_and(|lease| device.is_null() || lease.device() == device)
+            {
+                slot.change_if_open(ticket.generation, |state| state | DOOMED);
+            }
+        }
+        let must_revoke = reset();
+        for (ticket, slot) in tickets() {
+            let old = slot.change_if_open(ticket.generation, |state| state & !DOOMED);
+            if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
+                self.revoke(ticket, Outcome::Reset);
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The command of `dispatch` must be live, and nobody else may be writing its result.
+#[inline]
+unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
+    let (host, status, residual) = match outcome {
+        Outcome::Status { status, residual } => {
+            (bindings::DID_OK, status, residual.min(dispatch.length))
+        }
+        Outcome::Error => (bindings::DID_ERROR, 0, dispatch.length),
+        Outcome::Parity => (bindings::DID_PARITY, 0, dispatch.length),
+        Outcome::Aborted => (bindings::DID_ABORT, 0, dispatch.length),
+        Outcome::Reset => (bindings::DID_RESET, 0, dispatch.length),
+        Outcome::Requeue => (bindings::DID_REQUEUE, 0, dispatch.length),
+        Outcome::Disrupted => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
+        Outcome::FailFast => (bindings::DID_TRANSPORT_FAILFAST, 0, dispatch.length),
+    };
+    let command = dispatch.command;
+    // SAFETY: By the caller's guarantee. The sense buffer has `SCSI_SENSE_BUFFERSIZE` bytes.
+    unsafe {
+        (*command).result = ((host << 16) | u32::from(status)) as c_int;
+        (*command).resid_len = residual;
+        if host != bindings::DID_OK {
+            // The midlayer would believe sense data of a response that did not count.
+            (*command)
+                .sense_buffer
+                .write_bytes(0, bindings::SCSI_SENSE_BUFFERSIZE as usize);
+        }
+    }
+}

@@ -1,0 +1,400 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A SCSI host, and the callbacks of its template.
+
+use super::{Commands, Outcome, Request, Ticket};
+use crate::bindings;
+use core::{
+    marker::PhantomData,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Release},
+        rcu, Arc, ArcBorrow,
+    },
+};
+
+/// The driver cannot take a command now. The midlayer will offer it again.
+pub struct Busy;
+
+/// The result of a reset.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    /// The commands in its scope have ended, and the devices can be used.
+    Done,
+    /// The commands have ended, but the transport is down for now.
+    Unreachable,
+    /// The next coarser reset is needed.
+    Failed,
+}
+
+/// What a driver needs of a new device's queue.
+#[derive(Default)]
+pub struct DeviceLimits {
+    /// Pages must not change while they are being written.
+    pub stable_writes: bool,
+    /// The longest request by default, in bytes. The user can raise it.
+    pub preferred_max_length: Option<u32>,
+}
+
+/// The size of a host.
+pub struct HostLimits {
+    /// How many commands it takes at once.
+    pub can_queue: u16,
+    /// How many of those one device may have.
+    pub per_device: u16,
+    /// One more than the highest LUN to scan.
+    pub max_lun: u64,
+}
+
+/// A SCSI low-level driver. All methods but [`Self::timed_out`] may sleep.
+///
+/// The wrapper revokes what an abort or a reset leaves of the commands in its scope.
+pub trait Driver: Send + Sync + Sized + 'static {
+    /// Takes a command, to end it later with [`Commands::complete`].
+    fn queue(&self, request: &Request) -> Result<(), Busy>;
+
+    /// A batch has ended without a command that was marked as its last.
+    fn commit(&self);
+
+    /// Describes the queue of a device that was just found.
+    fn device_limits(&self) -> DeviceLimits;
+
+    /// A command has timed out. Returns true to give it another period.
+    fn timed_out(&self, ticket: Ticket) -> bool;
+
+    /// Ends a command, which may have ended already. Returns false if that takes a reset.
+    fn abort(&self, ticket: Ticket) -> bool;
+
+    /// Resets a logical unit.
+    fn reset_device(&self, lun: u64) -> Reset;
+
+    /// Resets the target.
+    fn reset_target(&self) -> Reset;
+
+    /// The last resort. Every command is revoked afterwards, whatever the result.
+    fn reset_host(&self) -> Reset;
+}
+
+/// What a host's private data points to.
+pub(crate) struct Bound<T> {
+    pub(crate) driver: Arc<T>,
+    commands: Arc<Commands>,
+}
+
+/// # Safety
+///
+/// `host` must be live for `'a`, and have been made by [`Host::new`].
+#[inline]
+unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void> {
+    // SAFETY: The private data is one aligned pointer, which is only accessed atomically.
+    unsafe { Atomic::from_ptr((&raw mut (*host).hostdata).cast()) }
+}
+
+/// The driver of a host that has requests in flight.
+///
+/// # Safety
+///
+/// `host` must come from [`Host::<T>::new`], and `scsi_remove_host` must not return during `'a`.
+#[inline]
+unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
+    // SAFETY: The pointer is set before the host is added, and cleared after it is removed.
+    unsafe { &*private(host).load(Acquire).cast() }
+}
+
+/// The driver of a host, for callers such as ioctls that can race with its removal.
+///
+/// # Safety
+///
+/// `host` must be live, and come from [`Host::<T>::new`].
+pub(crate) unsafe fn driver_of<T>(host: *mut bindings::Scsi_Host) -> Option<Arc<Bound<T>>> {
+    let _guard = rcu::read_lock();
+    // SAFETY: The pointer is null or came from `Arc::into_raw`, and that reference is dropped
+    // only a grace period after the pointer is cleared.
+    unsafe {
+        let bound = private(host).load(Acquire);
+        (!bound.is_null()).then(|| ArcBorrow::from_raw(bound.cast::<Bound<T>>()).into())
+    }
+}
+
+/// A host that has been added. Dropping it removes the host, and sleeps.
+///
+/// # Invariants
+///
+/// It owns a reference to the host, whose private data holds an `Arc<Bound<T>>`.
+pub(crate) struct Host<T> {
+    raw: NonNull<bindings::Scsi_Host>,
+    is_added: bool,
+    _driver: PhantomData<T>,
+}
+
+impl<T: Driver> Host<T> {
+    /// # Safety
+    ///
+    /// `template` must come from [`template::<T>`], and it and `transport` must outlive the host.
+    /// `commands` must not serve any other host.
+    pub(crate) unsafe fn new(
+        template: *const bindings::scsi_host_template,
+        transport: *mut bindings::scsi_transport_template,
+        limits: &HostLimits,
+        driver: Arc<T>,
+        commands: Arc<Commands>,
+    ) -> Result<Self> {
+        let bound = Arc::new(Bound { driver, commands }, GFP_KERNEL)?;
+        // SAFETY: The template is valid.
+        let raw = NonNull::new(unsafe {
+            bindings::scsi_host_alloc(template, size_of::<*mut c_void>() as c_int)
+        })
+        .ok_or(ENOMEM)?;
+        let host = raw.as_ptr();
+        // SAFETY: The host is new and ours alone.
+        unsafe {
+            private(host).store(Arc::into_raw(bound).cast_mut().cast(), Release);
+            (*host).transportt = transport;
+            (*host).can_queue = limits.can_queue.into();
+            (*host).cmd_per_lun = i16::try_from(limits.per_device).unwrap_or(i16::MAX);
+            (*host).max_lun = limits.max_lun;
+            (*host).max_id = 0;
+            (*host).max_channel = 0;
+            (*host).max_cmd_len = 32;
+            (*host).dma_alignment = 0;
+        }
+        // INVARIANT: The private data was set above.
+        let mut this = Self {
+            raw,
+            is_added: false,
+            _driver: PhantomData,
+        };
+        // SAFETY: The host is set up. With no parent it becomes a platform device.
+        to_result(unsafe {
+            bindings::scsi_add_host_with_dma(host, ptr::null_mut(), ptr::null_mut())
+        })?;
+        this.is_added = true;
+        Ok(this)
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut bindings::Scsi_Host {
+        self.raw.as_ptr()
+    }
+}
+
+impl<T> Drop for Host<T> {
+    fn drop(&mut self) {
+        let host = self.raw.as_ptr();
+        // SAFETY: By the invariant, the host and the `Arc` are ours. No request outlives
+        // `scsi_remove_host`, and no call of `driver_of` outlives the grace period.
+        unsafe {
+            if self.is_added {
+                bindings::scsi_remove_host(host);
+            }
+            let bound = private(host).xchg(ptr::null_mut(), Release);
+            bindings::synchronize_rcu();
+            drop(Arc::<Bound<T>>::from_raw(bound.cast_const().cast()));
+            bindings::scsi_host_put(host);
+        }
+    }
+}
+
+/// The template for hosts of driver `T`, which moves data with the CPU.
+pub(crate) fn template<T: Driver>(
+    module: &'static ThisModule,
+    name: &'static CStr,
+    proc_name: &'static CStr,
+) -> bindings::scsi_host_template {
+    let mut template = bindings::scsi_host_template {
+        module: module.as_ptr().cast(),
+        name: name.as_char_ptr(),
+        proc_name: proc_name.as_char_ptr(),
+        queuecommand: Some(queue::<T>),
+        commit_rqs: Some(commit::<T>),
+        sdev_configure: Some(configure::<T>),
+        change_queue_depth: Some(bindings::scsi_change_queue_depth),
+        eh_timed_out: Some(timed_out::<T>),
+        eh_abort_handler: Some(abort::<T>),
+        eh_device_reset_handler: Some(reset_device::<T>),
+        eh_target_reset_handler: Some(reset_target::<T>),
+        eh_host_reset_handler: Some(reset_host::<T>),
+        this_id: -1,
+        sg_tablesize: 4096,
+        max_sectors: 0xffff,
+        max_segment_size: 0xffff << 9,
+        dma_boundary: usize::MAX,
+        ..Default::default()
+    };
+    template.set_track_queue_depth(1);
+    template.set_skip_settle_delay(1);
+    template.set_queuecommand_may_block(1);
+    template
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn queue<T: Driver>(
+    host: *mut bindings::Scsi_Host,
+    command: *mut bindings::scsi_cmnd,
+) -> bindings::scsi_qc_status {
+    // SAFETY: A request is in flight. The midlayer keeps the command until it is completed or one
+    // of the handlers below succeeds, and those revoke it first.
+    let (bound, request) = unsafe {
+        let bound = running::<T>(host);
+        (bound, bound.commands.begin(command))
+    };
+    match request {
+        Some(request)
+            if bound.driver.queue(&request).is_ok() || !bound.commands.withdraw(request.ticket) =>
+        {
+            0
+        }
+        _ => bindings::SCSI_MLQUEUE_TARGET_BUSY,
+    }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, _queue: u16) {
+    // SAFETY: The caller is dispatching on one of the host's queues, which removal waits for.
+    unsafe { running::<T>(host) }.driver.commit();
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn configure<T: Driver>(
+    device: *mut bindings::scsi_device,
+    limits: *mut bindings::queue_limits,
+) -> c_int {
+    // SAFETY: A scan is under way, which removal waits for. `limits` is ours during the call.
+    let (wanted, limits) = unsafe {
+        (
+            running::<T>((*device).host).driver.device_limits(),
+            &mut *limits,
+        )
+    };
+    if wanted.stable_writes {
+        limits.features |= bindings::RS_BLK_FEAT_STABLE_WRITES;
+    }
+    // The block layer refuses a limit below one page.
+    if let Some(length) = wanted
+        .preferred_max_length
+        .filter(|&length| length < 4 << 20)
+    {
+        limits.max_user_sectors = length.max(kernel::page::PAGE_SIZE as u32) >> 9;
+    }
+    0
+}
+
+/// # Safety
+///
+/// `command` must be a request in flight on a host of `T`, and stay so for `'a`.
+unsafe fn in_flight<'a, T>(command: *mut bindings::scsi_cmnd) -> (&'a Bound<T>, Option<Ticket>) {
+    // SAFETY: By the caller's guarantee.
+    let (bound, tag) = unsafe {
+        (
+            running::<T>((*(*command).device).host),
+            bindings::rs_scsi_cmd_tag(command),
+        )
+    };
+    (
+        bound,
+        u16::try_from(tag)
+            .ok()
+            .and_then(|tag| bound.commands.ticket(tag)),
+    )
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn timed_out<T: Driver>(
+    command: *mut bindings::scsi_cmnd,
+) -> bindings::scsi_timeout_action {
+    // SAFETY: The block layer's timeout handler holds the request's queue.
+    match unsafe { in_flight::<T>(command) } {
+        (bound, Some(ticket)) if bound.driver.timed_out(ticket) => bindings::SCSI_EH_RESET_TIMER,
+        _ => bindings::SCSI_EH_NOT_HANDLED,
+    }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn abort<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+    // SAFETY: The error handler owns the request until this returns.
+    let (bound, ticket) = unsafe { in_flight::<T>(command) };
+    if let Some(ticket) = ticket {
+        if !bound.driver.abort(ticket) {
+            return bindings::FAILED as c_int;
+        }
+        bound.commands.revoke(ticket, Outcome::Aborted);
+    }
+    bindings::SUCCESS as c_int
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Device,
+    Target,
+    Host,
+}
+
+/// # Safety
+///
+/// The device of `command` must be live and on a host of `T`. The rest of it may be a fake.
+unsafe fn reset<T: Driver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c_int {
+    // SAFETY: By the caller's guarantee. A device keeps its host alive.
+    let (device, lun, bound) = unsafe {
+        let device = (*command).device;
+        (device, (*device).lun, driver_of::<T>((*device).host))
+    };
+    let mut result = Reset::Failed;
+    if let Some(bound) = bound {
+        // A host has one target.
+        let device = if scope == Scope::Device {
+            device
+        } else {
+            ptr::null_mut()
+        };
+        bound.commands.revoke_after(device, || {
+            result = match scope {
+                Scope::Device => bound.driver.reset_device(lun),
+                Scope::Target => bound.driver.reset_target(),
+                Scope::Host => bound.driver.reset_host(),
+            };
+            result != Reset::Failed || scope == Scope::Host
+        });
+    }
+    (match result {
+        Reset::Done => bindings::SUCCESS,
+        Reset::Unreachable => bindings::FAST_IO_FAIL,
+        Reset::Failed => bindings::FAILED,
+    }) as c_int
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn reset_device<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+    // SAFETY: The midlayer holds the device during the call.
+    unsafe { reset::<T>(command, Scope::Device) }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn reset_target<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+    // SAFETY: The midlayer holds the device during the call.
+    unsafe { reset::<T>(command, Scope::Target) }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn reset_host<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+    // SAFETY: The midlayer holds the device during the call.
+    unsafe { reset::<T>(command, Scope::Host) }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Access to a command's memory.
+
+use super::commands::{Direction, Dispatch, Slot};
+use crate::{
+    bindings,
+    memory::{Pages, Shared},
+};
+use core::marker::PhantomData;
+
+/// An entry of a scatterlist, or null, and the offset in the buffer at which it starts.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    entry: *mut bindings::scatterlist,
+    start: u32,
+}
+
+impl Cursor {
+    #[inline]
+    pub(super) fn at_start(dispatch: &Dispatch) -> Self {
+        Self {
+            entry: dispatch.list,
+            start: 0,
+        }
+    }
+}
+
+/// Keeps a command from ending. It is for one bounded copy, and is not to be kept across a wait.
+///
+/// # Invariants
+///
+/// It owns one count of the slot's leases, and `cursor` points into the list of its command.
+pub struct Lease<'a> {
+    slot: &'a Slot,
+    cursor: Cursor,
+    /// Whether it may use the slot's cursor, which saves the next lease a walk from the start.
+    is_first: bool,
+}
+
+impl<'a> Lease<'a> {
+    /// # Safety
+    ///
+    /// The caller must hand over one count of the slot's leases. `is_first` may be true only if
+    /// there was no other when it was taken.
+    #[inline]
+    pub(super) unsafe fn new(slot: &'a Slot, is_first: bool) -> Self {
+        // SAFETY: By the slot's invariant, `dispatch` is stable, and `cursor` is the first lease's.
+        let cursor = unsafe {
+            if is_first {
+                *slot.cursor.get()
+            } else {
+                Cursor::at_start(&*slot.dispatch.get())
+            }
+        };
+        Self {
+            slot,
+            cursor,
+            is_first,
+        }
+    }
+
+    #[inline]
+    fn dispatch(&self) -> &Dispatch {
+        // SAFETY: It does not change while the slot has a lease.
+        unsafe { &*self.slot.dispatch.get() }
+    }
+
+    pub(super) fn device(&self) -> *mut bindings::scsi_device {
+        // SAFETY: The command is live, and its device never changes.
+        unsafe { (*self.dispatch().command).device }
+    }
+
+    /// Up to `limit` contiguous bytes at `offset`, if the buffer is for this direction.
+    #[inline]
+    fn seek(&mut self, direction: Direction, offset: u32, limit: u32) -> Option<Pages<'_>> {
+        if self.dispatch().direction != direction || offset >= self.dispatch().length {
+            return None;
+        }
+        if offset < self.cursor.start {
+            self.cursor = Cursor::at_start(self.dispatch());
+        }
+        while !self.cursor.entry.is_null() {
+            let Cursor { entry, start } = self.cursor;
+            // SAFETY: The entry is in the list of a live command, which nobody changes.
+            let (length, first) = unsafe { ((*entry).length, (*entry).offset) };
+            let skip = offset.wrapping_sub(start);
+            if skip < length {
+                // INVARIANT: The range lies within one entry, whose pages the lease keeps alive.
+                return Some(Pages {
+                    // SAFETY: As above.
+                    page: unsafe { bindings::rs_sg_page(entry) },
+                    offset: first.checked_add(skip)?,
+                    len: length.wrapping_sub(skip).min(limit),
+                    _buffer: PhantomData,
+                });
+            }
+            // SAFETY: As above. The result is the next entry, or null after the last.
+            self.cursor = Cursor {
+                entry: unsafe { bindings::rs_sg_next(entry) },
+                start: start.wrapping_add(length),
+            };
+        }
+        None
+    }
+
+    /// Up to `limit` contiguous bytes at `offset` of a write's buffer.
+    #[inline]
+    pub fn source(&mut self, offset: u32, limit: u32) -> Option<Pages<'_>> {
+        self.seek(Direction::Write, offset, limit)
+    }
+
+    /// Copies `bytes` to `offset` of a read's buffer, and says whether all of them fitted.
+    #[must_use]
+    pub fn fill(&mut self, mut offset: u32, mut bytes: Shared<'_>) -> bool {
+        while !bytes.is_empty() {
+            let Some(pages) = self.seek(Direction::Read, offset, u32::MAX) else {
+                return false;
+            };
+            // SAFETY: The pages are the device's to write, and have room for what is taken.
+            unsafe { bytes.take(pages.len as usize).copy_to(pages.address()) };
+            offset = offset.saturating_add(pages.len);
+        }
+        true
+    }
+
+    /// Stores sense data, as much as the midlayer has room for.
+    pub fn set_sense(&self, sense: &[u8]) {
+        let sense = Shared::from(sense).take(bindings::SCSI_SENSE_BUFFERSIZE as usize);
+        // SAFETY: The command is live, and its sense buffer has that size.
+        unsafe { sense.copy_to((*self.dispatch().command).sense_buffer) }
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: The slot's cursor is the first lease's, and the count is ours to give up.
+        unsafe {
+            if self.is_first {
+                *self.slot.cursor.get() = self.cursor;
+            }
+            self.slot.release();
+        }
+    }
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for what the `kernel` crate lacks.
+//!
+//! All of the module's `unsafe` code is here, and it is meant to be sound for any safe caller. It
+//! knows nothing of the iSCSI protocol. As everywhere in kernel Rust, the types do not stop a
+//! caller from sleeping in atomic context, so each function that may sleep says so.
+
+mod bindings;
+pub mod iscsi;
+pub mod lock;
+pub mod memory;
+pub mod module;
+pub mod net;
+pub mod reclaim;
+pub mod scsi;
+pub mod time;
+pub mod trace;
+pub mod work;
+
+#[cfg(CONFIG_HIGHMEM)]
+compile_error!("kernels with CONFIG_HIGHMEM are not supported: every page must have an address");
+
+const __LOG_PREFIX: &[u8] = b"iscsi_tcp_rs\0";

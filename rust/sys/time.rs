@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A cheap, coarse clock.
+
+use crate::bindings;
+
+const HZ: u64 = bindings::RS_HZ as u64;
+
+/// Monotonic milliseconds, in steps of one jiffy.
+#[inline]
+pub fn now_ms() -> u64 {
+    // SAFETY: Reading the jiffies has no requirements.
+    unsafe { bindings::rs_get_jiffies_64() }.wrapping_mul(1000) / HZ
+}
+
+/// Sleeps for at least `milliseconds`.
+pub fn sleep_ms(milliseconds: u32) {
+    // SAFETY: `msleep` takes any value.
+    unsafe { bindings::msleep(milliseconds) }
+}
+
+pub(crate) fn jiffies_from_ms(milliseconds: u32) -> usize {
+    usize::try_from(u64::from(milliseconds).saturating_mul(HZ).div_ceil(1000)).unwrap_or(usize::MAX)
+}

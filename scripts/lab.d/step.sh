@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Set-up steps that show progress and run only once. The caller sets STATE to a folder.
+
+die() {
+	echo "lab: $*" >&2
+	exit 1
+}
+
+# step NAME TITLE RECIPE COMMAND...: runs COMMAND unless it has already succeeded for RECIPE.
+step() {
+	local name=$1 title=$2 recipe=$3 started=$SECONDS job ticks=0
+	local stamp=$STATE/$name.done log=$STATE/$name.log
+	shift 3
+	if [[ -e $stamp && $(<"$stamp") == "$recipe" ]]; then
+		return
+	fi
+	mkdir -p "$STATE"
+	rm -f "$stamp"
+	printf 'lab: %s ' "$title" >&2
+	"$@" >"$log" 2>&1 </dev/null &
+	job=$!
+	while kill -0 "$job" 2>/dev/null; do
+		sleep 0.5
+		if ((++ticks % 10 == 0)); then
+			printf . >&2
+		fi
+	done
+	if ! wait "$job"; then
+		echo " failed" >&2
+		tail -n 30 "$log" >&2
+		die "could not finish: $title"
+	fi
+	echo " $((SECONDS - started)) s" >&2
+	echo "$recipe" >"$stamp"
+}
