@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Any login text: parsing, writing and the raising of the recovery level.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use proto::{
+    login::Upgrade,
+    params::Params,
+    pdu::Bhs,
+    text::{number, pairs, Writer},
+};
+
+fuzz_target!(|texts: (u8, &[u8], Vec<u8>)| {
+    let (max_level, request, mut response) = texts;
+
+    let parsed: Vec<_> = pairs(request).flatten().collect();
+    let mut buffer = vec![0; request.len() + 1];
+    let mut writer = Writer::new(&mut buffer);
+    for pair in &parsed {
+        writer.pair(pair.key, pair.value).unwrap();
+        if pair.value.iter().all(u8::is_ascii_digit) {
+            assert_eq!(
+                number(pair.value),
+                String::from_utf8_lossy(pair.value).parse().ok()
+            );
+        }
+    }
+    assert_eq!(pairs(&buffer).collect::<Result<Vec<_>, _>>(), Ok(parsed));
+
+    let (mut upgrade, mut params) = (Upgrade::new(max_level), Params::default());
+    let (mut bhs, mut sent, answer) = (Bhs::default(), [0; 256], response.clone());
+    let is_sent = upgrade.handle_request(&mut bhs, request, &mut sent).is_ok();
+    upgrade.handle_response(&mut response);
+    if max_level == 0 {
+        assert!(!is_sent || sent[..bhs.data_length() as usize] == *request);
+        assert_eq!(response, answer);
+    }
+    let _ = upgrade.handle_request(&mut bhs, &[], &mut sent);
+    upgrade.correct(&mut params);
+    assert!(params.recovery_level <= max_level.min(1));
+    assert_eq!(params.check(), Ok(()));
+});

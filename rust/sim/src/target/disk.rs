@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Just enough of a SCSI disk for Linux, kept in memory.
+
+use super::Options;
+use std::collections::HashMap;
+
+pub const BLOCK: usize = 512;
+
+/// Data for the initiator, or a sense key with an additional sense code.
+pub type Reply = Result<Vec<u8>, (u8, u8)>;
+
+const ILLEGAL_REQUEST: u8 = 5;
+
+#[derive(Default)]
+pub struct Disks(HashMap<(u16, u64), Box<[u8; BLOCK]>>);
+
+fn big_endian(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(0, |total, &byte| (total << 8) | u64::from(byte))
+}
+
+/// Whether a READ or WRITE writes, its first block and its length in blocks.
+fn transfer(cdb: &[u8]) -> Option<(bool, u64, u64)> {
+    let (is_write, first, count) = match cdb[0] {
+        0x28 | 0x2a => (cdb[0] == 0x2a, &cdb[2..6], &cdb[7..9]),
+        0x88 | 0x8a => (cdb[0] == 0x8a, &cdb[2..10], &cdb[10..14]),
+        0x7f if cdb.len() == 32 && matches!(cdb[9], 0x09 | 0x0b) => {
+            (cdb[9] == 0x0b, &cdb[12..20], &cdb[28..32])
+        }
+        _ => return None,
+    };
+    Some((is_write, big_endian(first), big_endian(count)))
+}
+
+fn inquiry(cdb: &[u8], lun: u16, exists: bool) -> Reply {
+    let mut data = match (cdb[1] & 1, cdb[2]) {
+        (0, _) => [
+            &[0, 0, 5, 2, 31, 0, 0, 2][..],
+            b"iscsi-rsmodel disk      0001",
+        ]
+        .concat(),
+        (_, 0x00) => vec![0, 0x00, 0, 2, 0x00, 0x83],
+        (_, 0x83) => [
+            &[0, 0x83, 0, 12, 1, 3, 0, 8, 0x30, 0, 0, 0, 0, 1][..],
+            &lun.to_be_bytes(),
+        ]
+        .concat(),
+        _ => return Err((ILLEGAL_REQUEST, 0x24)),
+    };
+    data[0] = if exists { 0 } else { 0x7f };
+    data.truncate(big_endian(&cdb[3..5]) as usize);
+    Ok(data)
+}
+
+fn report_luns(cdb: &[u8], luns: u16) -> Vec<u8> {
+    let mut data = (u64::from(luns) << 35).to_be_bytes().to_vec();
+    // Flat space addressing from 256 on.
+    data.extend(
+        (0..u64::from(luns))
+            .flat_map(|lun| (if lun < 256 { lun } else { lun | 0x4000 } << 48).to_be_bytes()),
+    );
+    data.truncate(big_endian(&cdb[6..10]) as usize);
+    data
+}
+
+impl Disks {
+    pub fn read(&self, lun: u16, first: u64, count: u64) -> Vec<u8> {
+        let mut data = Vec::with_capacity(count as usize * BLOCK);
+        for block in first..first + count {
+            data.extend_from_slice(
+                self.0
+                    .get(&(lun, block))
+                    .map_or(&[0; BLOCK][..], |block| &block[..]),
+            );
+        }
+        data
+    }
+
+    pub fn execute(
+        &mut self,
+        options: &Options,
+        lun: [u8; 8],
+        cdb: &[u8],
+        written: &[u8],
+    ) -> Reply {
+        let lun = u16::from_be_bytes([lun[0] & 0x3f, lun[1]]);
+        let last = options.blocks - 1;
+        match (cdb[0], transfer(cdb)) {
+            (0x12, _) => inquiry(cdb, lun, lun < options.luns),
+            (0xa0, _) => Ok(report_luns(cdb, options.luns)),
+            _ if lun >= options.luns => Err((ILLEGAL_REQUEST, 0x25)),
+            (_, Some((_, first, count))) if first.saturating_add(count) > options.blocks => {
+                Err((ILLEGAL_REQUEST, 0x21))
+            }
+            (_, Some((false, first, count))) => Ok(self.read(lun, first, count)),
+            (_, Some((true, first, count))) => {
+                for (block, data) in (first..first + count).zip(written.chunks_exact(BLOCK)) {
+                    self.0
+                        .insert((lun, block), Box::new(data.try_into().unwrap()));
+                }
+                Ok(Vec::new())
+            }
+            // TEST UNIT READY and SYNCHRONIZE CACHE.
+            (0x00 | 0x35 | 0x91, _) => Ok(Vec::new()),
+            (0x25, _) => Ok([(last as u32).to_be_bytes(), (BLOCK as u32).to_be_bytes()].concat()),
+            (0x9e, _) if cdb[1] == 0x10 => Ok([
+                &last.to_be_bytes()[..],
+                &(BLOCK as u32).to_be_bytes(),
+                &[0; 20],
+            ]
+            .concat()),
+            // MODE SENSE: a write cache, so that Linux flushes it.
+            (0x1a, _) => Ok([&[23, 0, 0, 0, 0x08, 18, 0x04][..], &[0; 17]]
+                .concat()
+                .into_iter()
+                .take(cdb[4].into())
+                .collect()),
+            _ => Err((ILLEGAL_REQUEST, 0x20)),
+        }
+    }
+}

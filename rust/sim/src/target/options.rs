@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the model target behaves.
+
+use serde::{Deserialize, Serialize};
+
+/// What to do with a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    #[default]
+    Serve,
+    Refuse,
+    Ignore,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    pub luns: u16,
+    pub blocks: u64,
+
+    // The target's side of the negotiation.
+    pub max_recv_segment: u32,
+    pub max_burst: u32,
+    pub first_burst: u32,
+    pub initial_r2t: bool,
+    pub immediate_data: bool,
+    pub max_r2t: u32,
+    pub recovery_level: u32,
+    pub time_to_wait: u32,
+    /// If false, the target answers No to both order keys, whatever was offered, and shuffles.
+    pub in_order: bool,
+    /// A one-way CHAP secret, and the length of the challenge in bytes.
+    pub chap: Option<(String, usize)>,
+
+    pub window: u32,
+    pub first_stat_sn: u32,
+    /// The ExpCmdSN to announce at login, in place of the initiator's own number.
+    pub first_cmd_sn: Option<u32>,
+    pub status_in_data: bool,
+    pub asks_for_acks: bool,
+    /// The length of R2Ts, in place of MaxBurstLength.
+    pub r2t_length: Option<u32>,
+    /// Each command takes a random time of up to this many milliseconds.
+    pub latency_ms: u64,
+    /// How long a Data-Out sequence may stall at level 1 before it is asked for again.
+    pub sequence_timeout_ms: u64,
+    pub ping_interval_ms: Option<u64>,
+
+    /// Commands with these SCSI opcodes are not executed while they are listed.
+    pub held: Vec<u8>,
+    pub abort: Policy,
+    pub unit_reset: Policy,
+    pub target_reset: Policy,
+    pub snack: Policy,
+    pub ping: Policy,
+    pub logout: Policy,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            luns: 1,
+            blocks: 131072,
+            max_recv_segment: 65536,
+            max_burst: 262144,
+            first_burst: 65536,
+            initial_r2t: false,
+            immediate_data: true,
+            max_r2t: 16,
+            recovery_level: 1,
+            time_to_wait: 0,
+            in_order: true,
+            chap: None,
+            window: 128,
+            first_stat_sn: 1,
+            first_cmd_sn: None,
+            status_in_data: true,
+            asks_for_acks: false,
+            r2t_length: None,
+            latency_ms: 0,
+            sequence_timeout_ms: 3000,
+            ping_interval_ms: None,
+            held: Vec::new(),
+            abort: Policy::Serve,
+            unit_reset: Policy::Serve,
+            target_reset: Policy::Serve,
+            snack: Policy::Serve,
+            ping: Policy::Serve,
+            logout: Policy::Serve,
+        }
+    }
+}
