@@ -11,7 +11,8 @@ modules:
 	@mkdir -p $(out)
 	+@release=$$(scripts/check-kernel $(KDIR)) && \
 		$(MAKE) --no-print-directory -C $(KDIR) M=$(CURDIR) MO=$(out) KERNELRELEASE=$$release modules
-	@scripts/check-panics $(out)/rust/proto/proto.o $(out)/rust/driver/driver.o
+	@grep -q ^CONFIG_RUST_DEBUG_ASSERTIONS=y $(KDIR)/.config || \
+		scripts/check-panics $(out)/rust/proto/proto.o $(out)/rust/driver/driver.o
 
 # Kbuild must not take the variable for its own.
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))

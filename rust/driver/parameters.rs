@@ -8,7 +8,7 @@ use proto::command::MAX_SLOTS;
 use sys::parameter;
 
 parameter!(Driver, pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
-    "Scan only LUNs below this number");
+    "The highest LUN to scan");
 parameter!(Driver, pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_q", "bool", 0o644,
     "Receive in a worker thread instead of softirq context");
 parameter!(Driver, pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,

@@ -58,8 +58,8 @@ enum Phase {
     /// The login has succeeded, but its results are not known here yet.
     Starting,
     FullFeature,
-    /// Logged out, or the login was refused. The target is expected to close.
-    Over,
+    /// Logged out, or refused a login, at this time. The target is expected to close.
+    Over(Instant),
     Failed(Failure),
 }
 

@@ -114,6 +114,11 @@ impl RunSet {
                 .any(|run| run.start <= range.start && range.end <= run.end)
     }
 
+    pub(crate) fn overlaps(&self, pool: &Pool<'_>, range: Range<u32>) -> bool {
+        let shares = |start: u32, end: u32| start.max(range.start) < end.min(range.end);
+        shares(0, self.prefix) || pool.walk(self.head).any(|run| shares(run.start, run.end))
+    }
+
     pub(crate) fn insert(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
         if range.is_empty() {
             return Ok(());
@@ -256,6 +261,8 @@ mod tests {
                 for (at, width) in (0..75).flat_map(|at| [(at, 1), (at, 4)]) {
                     let expected = !model[at as usize..][..width as usize].contains(&false);
                     prop_assert_eq!(set.covers(&pool, at..at + width), expected);
+                    let expected = model[at as usize..][..width as usize].contains(&true);
+                    prop_assert_eq!(set.overlaps(&pool, at..at + width), expected);
                 }
             }
             set.reset(&mut pool, 0);

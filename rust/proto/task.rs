@@ -122,12 +122,7 @@ impl Task {
         let moved = self.bytes.prefix().min(claimed);
         // Targets often leave the residual out when a command stops before any transfer.
         let never_began = code == CHECK_CONDITION
-            && (
-                moved,
-                status.underflow,
-                status.exp_data_sn,
-                self.next_number,
-            ) == (0, 0, 0, 0);
+            && (status.underflow, status.exp_data_sn, self.next_number) == (0, 0, 0);
         if status.is_success && moved < claimed && !never_began {
             return self.handle_shortfall(cx, bhs, claimed);
         }

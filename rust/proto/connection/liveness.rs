@@ -120,7 +120,7 @@ impl Liveness {
         self.ping_generation
     }
 
-    pub(super) fn start_ping(&mut self) -> u16 {
+    pub(super) fn next_ping_generation(&mut self) -> u16 {
         self.ping_generation = self.ping_generation.wrapping_add(1);
         self.ping_generation
     }

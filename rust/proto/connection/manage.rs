@@ -159,7 +159,7 @@ impl Connection<'_> {
     }
 
     pub(super) fn poll_management(&mut self) -> Option<Outbound> {
-        if !self.books.management.is_queued() {
+        if !self.books.management.is_queued() || !self.may_start() {
             return None;
         }
         let (code, lun, referenced) = match self.books.management.function {

@@ -234,7 +234,7 @@ impl Connection<'_> {
         self.take_reply(pdu, bhs)?;
         // Section 11.13.4: the numbers mean nothing in a refusal or a redirect.
         if !succeeded {
-            self.wire.phase = Phase::Over;
+            self.wire.phase = Phase::Over(self.books.now);
             return Ok(Delivery::PassUp);
         }
         self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
@@ -322,7 +322,9 @@ impl Connection<'_> {
         }
         // A target forgets a command once its status is acknowledged (section 7.9).
         if is_new && task.held.is_none_or(|held| pdu.stat_sn.precedes(held)) {
-            task.held = Some(pdu.stat_sn);
+            if task.held.replace(pdu.stat_sn).is_some() {
+                self.wire.statuses.hold(pdu.stat_sn);
+            }
         }
         task.handle_status(bhs, status)
     }
@@ -373,8 +375,9 @@ impl Connection<'_> {
             Body::TextResponse => return self.take_reply(pdu, bhs).map(|()| Delivery::PassUp),
             Body::LogoutResponse => {
                 self.take_reply(pdu, bhs)?;
+                self.wire.outbox.logout_since = None;
                 if bhs.byte::<2>() == 0 {
-                    self.wire.phase = Phase::Over;
+                    self.wire.phase = Phase::Over(self.books.now);
                 }
                 return Ok(Delivery::PassUp);
             }
@@ -412,13 +415,8 @@ impl Connection<'_> {
             .table
             .tasks()
             .find(|task| task.stage == Stage::Sent(hole));
-        match lost.map(|task| task.command.id.slot) {
-            Some(slot) => {
-                self.wire.liveness.probe();
-                self.resend_command(slot)
-            }
-            None => Ok(()),
-        }
+        lost.map(|task| task.command.id.slot)
+            .map_or(Ok(()), |slot| self.resend_command(slot))
     }
 
     fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {
@@ -444,15 +442,7 @@ impl Connection<'_> {
         }
         match (opcode, slot) {
             (opcode::SCSI_COMMAND, Some(slot)) if can_repair => {
-                // If its number has been counted, the target will ask for the data with an R2T.
-                let is_counted = |stage| matches!(stage, Stage::Sent(cmd_sn) if self.window.is_acknowledged(cmd_sn));
-                if !self
-                    .table
-                    .get(slot)
-                    .is_some_and(|task| is_counted(task.stage))
-                {
-                    self.resend_command(slot)?;
-                }
+                self.resend_command(slot)?;
                 return Ok(Delivery::Consumed);
             }
             // Only a recovery R2T makes us send data again (section 11.17.1). LIO drops the

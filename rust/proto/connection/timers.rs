@@ -21,13 +21,19 @@ const QUICK_TICK: Millis = Millis(10);
 /// How long a target that has answered a write may leave its data untaken.
 const DRAIN_LIMIT: Millis = Millis::from_secs(10);
 
+/// How long a Logout Request may go unanswered in a session that is not closing.
+const LOGOUT_LIMIT: Millis = Millis::from_secs(15);
+
+/// How long iscsid gets to stop a connection that is over. It may be dead.
+const STOP_LIMIT: Millis = Millis::from_secs(5);
+
 /// How long without a completion before level 1 looks for a lost command or response.
 const PROBE_AFTER: Millis = Millis::from_secs(1);
 
 /// How often a busy link can extend one command's SCSI timeout.
 const MAX_EXTENSIONS: u8 = 16;
 
-/// How many asynchronous messages of each kind, SCSI or iSCSI, are passed up in a tick.
+/// How many asynchronous messages of each kind are passed up in a tick.
 const ASYNC_PER_TICK: u8 = 8;
 
 /// The limits of a closing session. A reply and then the Logout Response fit in 20 seconds.
@@ -41,7 +47,7 @@ const CLOSING_KEEPALIVE: Keepalive = Keepalive {
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     last_tick: Instant,
-    async_counts: [u8; 2],
+    async_counts: [u8; 3],
     has_completed: bool,
     stalled_since: Option<Instant>,
     /// When the oldest draining task began to wait, and how much had been acknowledged then.
@@ -56,8 +62,12 @@ impl Timers {
 
     /// Each message wakes the daemon, and may start a scan.
     pub(super) fn admit_async(&mut self, event: u8) -> bool {
-        let [scsi, iscsi] = &mut self.async_counts;
-        let count = if event == 0 { scsi } else { iscsi };
+        let [scsi, connection, other] = &mut self.async_counts;
+        let count = match event {
+            0 => scsi,
+            1..=4 => connection,
+            _ => other,
+        };
         *count = count.saturating_add(1);
         *count <= ASYNC_PER_TICK
     }
@@ -74,8 +84,12 @@ impl Connection<'_> {
     /// Lets time pass. Calling this early or often does no harm.
     pub fn handle_timeout(&mut self, clock: Clock) {
         self.handle_clock(clock);
-        if self.wire.phase == Phase::FullFeature {
-            self.guard(|this| this.check_timers(clock.now));
+        match self.wire.phase {
+            Phase::FullFeature => drop(self.guard(|this| this.check_timers(clock.now))),
+            Phase::Over(since) if clock.now.since(since) >= STOP_LIMIT => {
+                self.wire.phase = Phase::Failed(Failure::Closed)
+            }
+            _ => {}
         }
     }
 
@@ -153,15 +167,23 @@ impl Connection<'_> {
             return Ok(());
         }
         self.wire.timers.last_tick = now;
-        self.wire.timers.async_counts = [0; 2];
+        self.wire.timers.async_counts = [0; 3];
         self.books.management.check_deadline(now)?;
         self.check_draining(now)?;
         if self.wire.params.retransmits() {
             self.check_repairs(now)?;
         }
-        match self.books.closing_since {
-            Some(since) => self.check_closing(now, since),
-            None => self.wire.liveness.handle_timeout(now, self.books.keepalive),
+        let (logout_limit, keepalive) = match self.books.closing_since {
+            Some(since) => {
+                self.check_closing(now, since)?;
+                (CLOSING_LOGOUT, CLOSING_KEEPALIVE)
+            }
+            None => (LOGOUT_LIMIT, self.books.keepalive),
+        };
+        match self.wire.outbox.logout_since {
+            Some(since) if now.since(since) >= logout_limit => Err(Failure::Withheld),
+            Some(_) => Ok(()),
+            None => self.wire.liveness.handle_timeout(now, keepalive),
         }
     }
 
@@ -199,7 +221,6 @@ impl Connection<'_> {
     }
 
     fn check_closing(&mut self, now: Instant, since: Instant) -> Result<(), Failure> {
-        self.wire.liveness.handle_timeout(now, CLOSING_KEEPALIVE)?;
         // A cache flush on a live connection gets its SCSI timeout, and so does what is behind it.
         if self.table.tasks().any(|task| task.command.cdb.is_flush()) {
             self.books.closing_since = Some(now);
@@ -208,12 +229,7 @@ impl Connection<'_> {
         let is_withheld = |task: &Task| {
             now.since(since.max(task.submitted)) >= CLOSING_REPLY && !self.is_moving(task)
         };
-        let is_logout_withheld = self
-            .wire
-            .outbox
-            .logout_since
-            .is_some_and(|sent| now.since(sent) >= CLOSING_LOGOUT);
-        match is_logout_withheld || self.table.tasks().any(is_withheld) {
+        match self.table.tasks().any(is_withheld) {
             true => Err(Failure::Withheld),
             false => Ok(()),
         }

@@ -47,7 +47,7 @@ enum Request {
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     request: Request,
-    /// When a Logout Request was taken. No command starts after it.
+    /// When a Logout Request was taken.
     pub(super) logout_since: Option<Instant>,
     replies: [Echo; MAX_OWED_REPLIES],
     reply_count: usize,
@@ -191,12 +191,17 @@ impl Connection<'_> {
         }
     }
 
+    /// Section 11.14: no new request follows a Logout Request.
+    pub(super) fn may_start(&self) -> bool {
+        self.wire.outbox.logout_since.is_none()
+    }
+
     fn has_control(&self) -> bool {
         self.wire.outbox.reply_count > 0
             || self.wire.outbox.owes_acknowledgement
             || self.wire.statuses.has_snack()
-            || self.wire.liveness.is_ping_due()
-            || self.books.management.is_queued()
+            || ((self.wire.liveness.is_ping_due() || self.books.management.is_queued())
+                && self.may_start())
             || self.queued_request().is_some()
     }
 
@@ -214,12 +219,11 @@ impl Connection<'_> {
                 .record(Step::StatusSnack, Itt::NONE, pdu.bhs.word::<40>());
             return Some(pdu);
         }
-        // A ping tells which commands were lost only if those to be sent again are ahead of it.
-        if self.wire.liveness.is_ping_due() && self.table.first(Queue::Urgent).is_none() {
+        if self.wire.liveness.is_ping_due() && self.may_start() {
             let itt = Itt::of_control(
                 self.books.queue,
                 Control::Ping,
-                self.wire.liveness.start_ping(),
+                self.wire.liveness.next_ping_generation(),
             );
             return Some(Outbound::nop_out(itt, None, cmd_sn));
         }
@@ -255,21 +259,23 @@ impl Connection<'_> {
 
     fn poll_repair(&mut self, slot: u16) -> Option<Outbound> {
         self.table.remove(Queue::Urgent, slot);
+        self.table.get_mut(slot)?.review_command_loss(self.window);
         let (task, mut cx) = self.task(slot)?;
         let pdu = task.poll_repair(&mut cx);
         match task.poll_abandoned() {
             Some(outcome) => self.conclude(slot, outcome),
             None => self.requeue(slot),
         }
+        // The reply to a ping that went before the retry would report the same loss again.
+        if pdu.is_some_and(|pdu| pdu.bhs.opcode() == opcode::SCSI_COMMAND) {
+            self.wire.liveness.next_ping_generation();
+        }
         pdu.inspect(|pdu| self.note_unsolicited(slot, pdu))
     }
 
     fn startable_command(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
-        if !self.window.is_open()
-            || self.wire.outbox.logout_since.is_some()
-            || self.books.management.is_resetting()
-        {
+        if !self.window.is_open() || !self.may_start() || self.books.management.is_resetting() {
             return None;
         }
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.

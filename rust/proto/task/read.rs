@@ -35,7 +35,13 @@ impl Task {
             if cx.params.retransmits() && pdu.data_sn >= self.next_number {
                 self.repair.sequence.enter(cx.params, self.next_number, pdu);
             }
-            self.admit_number(cx, bhs, "DataSN", pdu.data_sn)?
+            let is_late = pdu.data_sn < self.next_number;
+            let is_new = self.admit_number(cx, bhs, "DataSN", pdu.data_sn)?;
+            // A retransmission must not undo what a later PDU has laid over its range.
+            if is_new && is_late && self.bytes.overlaps(cx.pool, range.clone()) {
+                return Err(bhs.malformed("Buffer Offset", pdu.offset));
+            }
+            is_new
         };
         if is_new {
             // The data lands before its digest is known, so what it overwrites no longer counts.

@@ -16,6 +16,7 @@ use crate::{
     retry::Retries,
     runs::RunQueue,
     stats::Step,
+    window::Window,
 };
 use core::ops::Range;
 
@@ -117,20 +118,27 @@ impl Task {
             || self.due_ack().is_some()
     }
 
-    /// A DataACK waits until the holes before it are filled.
+    /// A DataACK waits until the holes before it are filled. Those of an abandoned read never are,
+    /// and the target may be waiting for the DataACK before it goes on to the status.
     fn due_ack(&self) -> Option<(u32, u32)> {
         self.repair
             .owed_ack
-            .filter(|&(_, next)| next <= self.numbers.prefix())
+            .filter(|&(_, next)| next <= self.numbers.prefix() || self.repair.is_abandoned)
     }
 
     /// The target has not received the command PDU.
     pub(crate) fn handle_command_loss(&mut self) -> Result<(), Failure> {
-        if self.next_number == 0 && self.status.is_none() {
-            self.repair.must_resend_command = true;
-            self.repair.retries.suffer_setback()?;
+        self.repair.must_resend_command = true;
+        self.repair.retries.suffer_setback()
+    }
+
+    /// Drops a retry that has not left yet, if the target turns out to have the command.
+    pub(crate) fn review_command_loss(&mut self, window: &Window) {
+        let is_counted =
+            matches!(self.stage, Stage::Sent(cmd_sn) if window.is_acknowledged(cmd_sn));
+        if is_counted || self.next_number > 0 || self.status.is_some() {
+            self.repair.must_resend_command = false;
         }
-        Ok(())
     }
 
     pub(crate) fn handle_timeout(&mut self, cx: &mut Context<'_, '_>) -> Result<(), Failure> {

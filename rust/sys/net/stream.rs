@@ -37,6 +37,8 @@ pub enum Sent {
     Contended,
 }
 
+const NOT_INHERITED: usize = bindings::SK_USER_DATA_NOCOPY as usize;
+
 type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
 
 /// What the socket's lock guards.
@@ -156,13 +158,22 @@ impl<H: Handler> Stream<H> {
         }
     }
 
+    /// The stream of a socket. A child of a socket that its owner has turned into a listener has
+    /// our callbacks, but no stream.
+    ///
     /// # Safety
     ///
     /// `sk` must be locked for `'a`, and have the callbacks of a `Stream<H>`.
     #[inline]
-    unsafe fn of<'a>(sk: *mut bindings::sock) -> &'a Self {
+    unsafe fn of<'a>(sk: *mut bindings::sock) -> Option<&'a Self> {
         // SAFETY: The user data and the callbacks change together, with the socket locked.
-        unsafe { &*(*sk).sk_user_data.cast() }
+        unsafe {
+            (*sk)
+                .sk_user_data
+                .map_addr(|address| address & !NOT_INHERITED)
+                .cast::<Self>()
+                .as_ref()
+        }
     }
 
     /// # Safety
@@ -170,7 +181,7 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        unsafe { Self::of(sk).read(false) }
+        unsafe { Self::of(sk).inspect(|this| this.read(false)) };
     }
 
     /// # Safety
@@ -178,12 +189,17 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn write_space(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        let this = unsafe { Self::of(sk) };
-        if let [_, Some(original), _] = this.original {
+        if let Some(
+            this @ Self {
+                original: [_, Some(original), _],
+                ..
+            },
+        ) = unsafe { Self::of(sk) }
+        {
             // SAFETY: It is the socket's own callback, in its usual context.
             unsafe { original(sk) };
+            this.handler.writable();
         }
-        this.handler.writable();
     }
 
     /// # Safety
@@ -191,12 +207,17 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn state_change(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        let this = unsafe { Self::of(sk) };
-        if let [_, _, Some(original)] = this.original {
+        if let Some(
+            this @ Self {
+                original: [_, _, Some(original)],
+                ..
+            },
+        ) = unsafe { Self::of(sk) }
+        {
             // SAFETY: It is the socket's own callback, in its usual context.
             unsafe { original(sk) };
+            this.handler.state_changed();
         }
-        this.handler.state_changed();
     }
 }
 
@@ -283,7 +304,8 @@ impl<H: Handler> Attached<H> {
                 Some(Stream::<H>::write_space),
                 Some(Stream::<H>::state_change),
             ];
-            set_callbacks(sk, Arc::as_ptr(&stream).cast_mut().cast(), ours);
+            let user_data = Arc::as_ptr(&stream).map_addr(|address| address | NOT_INHERITED);
+            set_callbacks(sk, user_data.cast_mut().cast(), ours);
             bindings::release_sock(sk);
             Self(stream)
         };

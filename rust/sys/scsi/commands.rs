@@ -36,6 +36,8 @@ const LEASES: u64 = 0xf_ffff * LEASE;
 const FINISHER: u64 = 1 << 40;
 const FINISHERS: u64 = 0xff_ffff * FINISHER;
 
+const START_STOP_UNIT: u8 = 0x1b;
+
 /// Names one dispatch of a command. It may be stale or made up: that only makes calls fail.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket {
@@ -242,6 +244,13 @@ impl Commands {
         if state & (OPEN | LEASES) != 0 {
             return None;
         }
+        // If this succeeds, the error handler takes back all of the device's commands without
+        // asking the driver. If it fails, a device reset follows.
+        let is_restart = raw.submitter == bindings::SUBMITTED_BY_SCSI_ERROR_HANDLER
+            && matches!(raw.cmnd, [START_STOP_UNIT, ..]);
+        if is_restart && self.has_commands_of(raw.device) {
+            return None;
+        }
         let (direction, length) = match (raw.sc_data_direction, raw.sdb.length) {
             (bindings::DMA_FROM_DEVICE, length @ 1..) => (Direction::Read, length),
             (bindings::DMA_TO_DEVICE, length @ 1..) => (Direction::Write, length),
@@ -309,6 +318,22 @@ impl Commands {
         })
     }
 
+    fn tickets(&self) -> impl Iterator<Item = (Ticket, &Slot)> {
+        (0..=u16::MAX)
+            .map_while(|tag| self.ticket(tag))
+            .zip(self.slots.iter())
+    }
+
+    /// Whether a command of `device` is open, or any command is closing.
+    #[cold]
+    fn has_commands_of(&self, device: *mut bindings::scsi_device) -> bool {
+        self.tickets().any(|(ticket, slot)| {
+            self.lease(ticket)
+                .is_some_and(|lease| lease.device() == device)
+                || slot.state.load(Acquire) & FINISHERS != 0
+        })
+    }
+
     /// Completes a command if the driver has not, and waits until nothing refers to it. Sleeps.
     pub(super) fn revoke(&self, ticket: Ticket, outcome: Outcome) {
         self.complete(ticket, outcome);
@@ -318,18 +343,13 @@ impl Commands {
     }
 
     /// Runs `reset`. If that returns true, then revokes the commands that were there before it
-    /// began: those of `device`, or all if that is null. Sleeps.
+    /// began: those of `device`, or all if that is null. Sleeps. One call at a time.
     pub(super) fn revoke_after(
         &self,
         device: *mut bindings::scsi_device,
         reset: impl FnOnce() -> bool,
     ) {
-        let tickets = || {
-            (0..=u16::MAX)
-                .map_while(|tag| self.ticket(tag))
-                .zip(self.slots.iter())
-        };
-        for (ticket, slot) in tickets() {
+        for (ticket, slot) in self.tickets() {
             if self
                 .lease(ticket)
                 .is_some_and(|lease| device.is_null() || lease.device() == device)
@@ -338,7 +358,7 @@ impl Commands {
             }
         }
         let must_revoke = reset();
-        for (ticket, slot) in tickets() {
+        for (ticket, slot) in self.tickets() {
             let old = slot.change_if_open(ticket.generation, |state| state & !DOOMED);
             if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
                 self.revoke(ticket, Outcome::Reset);

@@ -10,10 +10,11 @@ use core::{
 };
 use kernel::{
     error::to_result,
+    new_mutex,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Release},
-        rcu, Arc, ArcBorrow,
+        rcu, Arc, ArcBorrow, Mutex,
     },
 };
 
@@ -46,7 +47,7 @@ pub struct HostLimits {
     pub can_queue: u16,
     /// How many of those one device may have.
     pub per_device: u16,
-    /// One more than the highest LUN to scan.
+    /// The highest LUN to scan.
     pub max_lun: u64,
 }
 
@@ -80,9 +81,13 @@ pub trait Driver: Send + Sync + Sized + 'static {
 }
 
 /// What a host's private data points to.
+#[pin_data]
 pub(crate) struct Bound<T> {
     pub(crate) driver: Arc<T>,
     commands: Arc<Commands>,
+    /// Held for a reset, which marks commands. The midlayer lets ioctls run resets side by side.
+    #[pin]
+    resetting: Mutex<()>,
 }
 
 /// # Safety
@@ -143,7 +148,10 @@ impl<T: Driver> Host<T> {
         driver: Arc<T>,
         commands: Arc<Commands>,
     ) -> Result<Self> {
-        let bound = Arc::new(Bound { driver, commands }, GFP_KERNEL)?;
+        let bound = Arc::pin_init(
+            pin_init!(Bound::<T> { driver, commands, resetting <- new_mutex!(()) }),
+            GFP_KERNEL,
+        )?;
         // SAFETY: The template is valid.
         let raw = NonNull::new(unsafe {
             bindings::scsi_host_alloc(template, size_of::<*mut c_void>() as c_int)
@@ -238,7 +246,8 @@ unsafe extern "C" fn queue<T: Driver>(
     command: *mut bindings::scsi_cmnd,
 ) -> bindings::scsi_qc_status {
     // SAFETY: A request is in flight. The midlayer keeps the command until it is completed or one
-    // of the handlers below succeeds, and those revoke it first.
+    // of the handlers below succeeds, and those revoke it first. Its one other way, through
+    // START STOP UNIT, is barred by `begin`.
     let (bound, request) = unsafe {
         let bound = running::<T>(host);
         (bound, bound.commands.begin(command))
@@ -353,6 +362,7 @@ unsafe fn reset<T: Driver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c
     };
     let mut result = Reset::Failed;
     if let Some(bound) = bound {
+        let _turn = bound.resetting.lock();
         // A host has one target.
         let device = if scope == Scope::Device {
             device

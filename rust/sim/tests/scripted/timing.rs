@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pings, timeouts and logouts.
+
+use super::*;
+use proto::{failure::Failure, params::Keepalive, time::Millis};
+
+fn with_pings() -> Script {
+    let mut script = Script::new(Params {
+        first_burst: 65536,
+        ..params(0)
+    });
+    script.initiator.state.set_keepalive(Keepalive {
+        interval: Millis(1000),
+        timeout: Millis(2000),
+    });
+    script
+}
+
+fn log_out(script: &mut Script) -> Pdu {
+    script
+        .initiator
+        .request(&Pdu::new(0x40 | opcode::LOGOUT_REQUEST, FINAL, 0));
+    script.transmit().remove(0)
+}
+
+#[test]
+fn a_ping_behind_our_own_data_waits_as_long_as_that_moves() {
+    let mut script = with_pings();
+    script.try_submit(0, Direction::Write, 65536);
+    for _ in 0..20 {
+        script.transmit_unacknowledged();
+        script.initiator.acked += 1000;
+        script.wait(500);
+    }
+    assert_eq!(script.failure(), None);
+    script.wait(2500);
+    assert_eq!(script.failure(), Some(Failure::PingTimeout));
+}
+
+#[test]
+fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
+    let mut script = Script::new(params(0));
+    let ids = [0, 1, 2].map(|slot| {
+        script
+            .try_submit(slot, Direction::Read, 2 * SEGMENT)
+            .unwrap()
+    });
+    let reads = script.transmit();
+    script.wait(30_000);
+    script.reply(data_in(&reads[1], 0, 0));
+    let clock = script.initiator.clock();
+    assert_eq!(
+        ids.map(|id| script.initiator.connection().handle_overdue(clock, id)),
+        [false, true, true]
+    );
+    let extensions =
+        (0..100).take_while(|_| script.initiator.connection().handle_overdue(clock, ids[2]));
+    assert_eq!(extensions.count(), 15);
+}
+
+#[test]
+fn a_closing_session_waits_ten_seconds_for_a_reply() {
+    let mut script = Script::new(params(0));
+    start(&mut script, 0, Direction::Read, 1);
+    let now = script.initiator.now;
+    script.initiator.connection().handle_closing(now);
+    for _ in 0..10 {
+        assert_eq!(script.failure(), None);
+        script.reply(nop_in(NO_TAG));
+        script.wait(1000);
+    }
+    assert_eq!(script.failure(), Some(Failure::Withheld));
+}
+
+#[test]
+fn nothing_follows_a_logout_request_unless_it_is_refused() {
+    let mut script = with_pings();
+    let logout = log_out(&mut script);
+    script.try_submit(0, Direction::Read, SEGMENT);
+    script.wait(5000);
+    assert_eq!(script.transmit(), []);
+    script.reply(Pdu::new(opcode::LOGOUT_RESPONSE, FINAL, logout.itt()).with_bytes(2, &[3]));
+    assert_eq!(opcodes(&script.transmit()), [opcode::SCSI_COMMAND]);
+}
+
+#[test]
+fn a_logout_ends_the_connection_even_if_iscsid_has_died() {
+    for is_answered in [true, false] {
+        let mut script = Script::new(params(0));
+        let logout = log_out(&mut script);
+        if is_answered {
+            script.reply(Pdu::new(opcode::LOGOUT_RESPONSE, FINAL, logout.itt()));
+        }
+        script.wait(16_000);
+        assert_eq!(
+            script.failure(),
+            Some(if is_answered {
+                Failure::Closed
+            } else {
+                Failure::Withheld
+            })
+        );
+    }
+}

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: GPL-2.0
+
+# The kernel source, for lib.mk.
+KSRC ?= /lib/modules/$(shell uname -r)/source
+
+TEST_PROGS := login.py compat.py data.py outage.py error_handler.py recovery.py hostile.py memory.py
+# It powers the machine off, so it is not run with the others.
+TEST_PROGS_EXTENDED := power_off.py
+TEST_FILES := rig settings
+
+include $(KSRC)/tools/testing/selftests/lib.mk

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Commands, files and waiting."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# What a kernel prints when something is wrong with it.
+COMPLAINT = re.compile(
+    r"WARNING:|BUG:|Oops|Call Trace|general protection|blocked for more than|rust_kernel: panicked"
+)
+
+
+def run(*command: Any, check: bool = True, timeout: float = 180) -> str:
+    """Runs a command and returns its output. A missing tool is an error."""
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout
+    )
+    if check and result.returncode != 0:
+        raise RuntimeError(f"{words[0]} exited with {result.returncode}: {result.stdout[-2000:]}")
+    return result.stdout
+
+
+def read(path: Path | str) -> str:
+    return Path(path).read_text().strip()
+
+
+def write(path: Path | str, value: object) -> None:
+    Path(path).write_text(str(value))
+
+
+def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 40) -> T:
+    """Polls until `probe` returns something true."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.05)
+    return result
+
+
+def load_modules(*names: str) -> None:
+    if missing := [name for name in names if not Path("/sys/module", name).exists()]:
+        run("modprobe", "-a", *missing)
+
+
+def mount_once(kind: str, path: str) -> None:
+    if not os.path.ismount(path):
+        run("mount", "-t", kind, kind, path)
+
+
+def meminfo(key: str) -> int:
+    """A line of /proc/meminfo, in bytes."""
+    lines = dict(line.split(":") for line in read("/proc/meminfo").splitlines())
+    return int(lines[key].split()[0]) * 1024
+
+
+class KernelLog:
+    """The lines that the kernel logs from now on."""
+
+    def __init__(self) -> None:
+        self._fd = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        os.lseek(self._fd, 0, os.SEEK_END)
+        self._lines: list[str] = []
+
+    def __del__(self) -> None:
+        os.close(self._fd)
+
+    def lines(self, containing: str = "") -> list[str]:
+        while True:
+            try:
+                record = os.read(self._fd, 8192).decode(errors="replace")
+            except BlockingIOError:
+                return [line for line in self._lines if containing in line]
+            except BrokenPipeError:
+                self._lines.append("WARNING: the kernel log overflowed")
+            else:
+                self._lines.append(record.split(";", 1)[1].split("\n", 1)[0])
+
+    def complaints(self) -> list[str]:
+        return [line for line in self.lines() if COMPLAINT.search(line)]

@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Other people's targets: LIO and tgt, with their disks in files."""
+
+import itertools
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from .driver import INITIATOR
+from .system import load_modules, mount_once, run, wait_for, write
+
+MIB = 1 << 20
+
+# What both are set to accept, so that the initiator's offer decides.
+GENEROUS = {
+    "InitialR2T": "No",
+    "MaxBurstLength": 1048576,
+    "FirstBurstLength": 262144,
+    "MaxOutstandingR2T": 8,
+    "DefaultTime2Wait": 0,
+}
+
+_numbers = itertools.count(os.getpid() % 200 * 100)
+
+
+class _Target:
+    first_lun = 0
+
+    def __init__(self, kind: str, size: int, address: str, luns: int) -> None:
+        self.number = next(_numbers)
+        self.name = f"iqn.2026-01.test.iscsi-rs:{kind}{self.number}"
+        self.address, self.port = address, 10000 + self.number
+        self._undo = ExitStack()
+        directory = Path(self._undo.enter_context(tempfile.TemporaryDirectory(dir="/run")))
+        self.files = [directory / f"lun{lun}" for lun in range(luns)]
+        for file in self.files:
+            file.touch()
+            os.truncate(file, size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+
+class Lio(_Target):
+    """LIO, through configfs. `params` are its iSCSI keys."""
+
+    def __init__(
+        self,
+        size: int = 16 * MIB,
+        address: str = "127.0.0.1",
+        luns: int = 1,
+        recovery_level: int = 0,
+        **params: object,
+    ) -> None:
+        super().__init__("lio", size, address, luns)
+        load_modules("target_core_mod", "target_core_file", "iscsi_target_mod")
+        mount_once("configfs", "/sys/kernel/config")
+        root = Path("/sys/kernel/config/target")
+        (root / "iscsi").mkdir(exist_ok=True)
+        self.group = self._make(self._make(root / "iscsi" / self.name) / "tpgt_1")
+        write(self.group / "attrib/authentication", 0)
+        write(self.group / "attrib/default_erl", recovery_level)
+        for key, value in (GENEROUS | {"AuthMethod": "CHAP,None"} | params).items():
+            write(self.group / "param" / key, value)
+        self.acl = self._make(self.group / "acls" / INITIATOR)
+        backend = self._make(root / f"core/fileio_{self.number}")
+        for lun, file in enumerate(self.files):
+            store = self._make(backend / file.name)
+            write(store / "control", f"fd_dev_name={file},fd_dev_size={size},fd_buffered_io=1")
+            write(store / "wwn/vpd_unit_serial", f"{self.number:08x}{lun:08x}")
+            write(store / "enable", 1)
+            exported = self._link(self.group / f"lun/lun_{lun}", store)
+            self._link(self.acl / f"lun_{lun}", exported)
+        host = "[::]" if ":" in address else address
+        self._make(self.group / "np" / f"{host}:{self.port}")
+        write(self.group / "enable", 1)
+        self._undo.callback(write, self.group / "enable", 0)
+
+    def _make(self, directory: Path) -> Path:
+        directory.mkdir()
+        self._undo.callback(directory.rmdir)
+        return directory
+
+    def _link(self, directory: Path, to: Path) -> Path:
+        link = self._make(directory) / "link"
+        link.symlink_to(to)
+        self._undo.callback(link.unlink)
+        return directory
+
+    def require_chap(self, **secrets: str) -> None:
+        """The keys are the files of an ACL's auth folder."""
+        write(self.group / "attrib/authentication", 1)
+        for key, value in secrets.items():
+            write(self.acl / "auth" / key, value)
+
+
+class Tgt(_Target):
+    """A tgtd of its own, with a disk or a tape as LUN 1. `params` are its iSCSI keys."""
+
+    first_lun = 1
+
+    def __init__(self, size: int = 16 * MIB, is_tape: bool = False, **params: object) -> None:
+        super().__init__("tgt", size, "127.0.0.1", 1)
+        self.is_tape, self._params = is_tape, params
+        if is_tape:
+            self.files[0].unlink()
+            image = ["--barcode=1", f"--size={size // MIB}", "--type=data", "--file", self.files[0]]
+            run("tgtimg", "--op=new", "--device-type=tape", *image)
+        self._undo.callback(self.kill)
+        self.start()
+
+    def admin(self, mode: str, operation: str, *arguments: object) -> str:
+        common = ["-C", self.number, "--lld", "iscsi", "--mode", mode, "--op", operation]
+        return run("tgtadm", *common, *arguments)
+
+    def set(self, **params: object) -> None:
+        for key, value in params.items():
+            self.admin("target", "update", "--tid=1", "-n", key, "-v", value)
+
+    def start(self) -> None:
+        socket = Path(f"/run/tgtd/socket.{self.number}")
+        socket.unlink(missing_ok=True)
+        # The portal comes last, so that nobody logs in to a target that is half set up.
+        self._process = subprocess.Popen(
+            ["tgtd", "-f", "-t", "2", "-C", str(self.number), "--iscsi", "portal="],
+            stderr=subprocess.DEVNULL,
+        )
+        wait_for("tgtd", socket.exists)
+        self.admin("target", "new", "--tid=1", "-T", self.name)
+        kind = ["--device-type=tape", "--bstype=ssc"] if self.is_tape else []
+        self.admin("logicalunit", "new", "--tid=1", "--lun=1", "-b", self.files[0], *kind)
+        self.set(**self._params)
+        self.admin("target", "bind", "--tid=1", "-I", "ALL")
+        self.admin("portal", "new", "--param", f"portal={self.address}:{self.port}")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Outside:
+    """The tgt that scripts/lab.d/outside runs beside the guest: a disk as LUN 1, and a null disk."""
+
+    name = "iqn.2026-01.test.iscsi-rs:outside"
+    address = "192.0.2.1"
+    port = 3260
+    first_lun = 1
+
+    @staticmethod
+    def is_there() -> bool:
+        return "ISCSI_RS_OUTSIDE" in os.environ
+
+    def __init__(self) -> None:
+        load_modules("virtio_net")
+        (device,) = Path("/sys/bus/virtio/drivers/virtio_net").glob("virtio*/net/*")
+        run("ip", "address", "replace", "192.0.2.2/24", "dev", device.name)
+        run("ip", "link", "set", device.name, "up")
