@@ -84,7 +84,7 @@ def load_login_logout_unload(stack):
 
 @contextmanager
 def failing_allocation(number):
-    """Fails this thread's allocation with that number. Yields a list that tells if it came to it."""
+    """Fails this thread's allocation with that number. The list tells if it came to that."""
     control, has_failed = os.open("/proc/thread-self/fail-nth", os.O_RDWR), []
     os.write(control, b"%d" % number)
     try:

@@ -148,8 +148,9 @@ def target_dies(timeout, stack):
         assert not reader.done()
         target.kill()
         wait_for("the outage", lambda: session["state"] == "FAILED")
+        log = KernelLog()
         session.logout()
-        assert isinstance(reader.exception(10), OSError)
+        assert isinstance(reader.exception(10), OSError) and log.lines("abandoned a cache flush")
 
 
 def multipath(stack, paths):

@@ -46,11 +46,12 @@ FAULTS = {
     "lost_command": (rule(COMMAND, "drop", commands=READS), "command_retries"),
     "lost_data_out": (rule(DATA_OUT, "drop", skip=10), "recovery_r2ts"),
 }
-# LIO warns or loses the write on these.
+# Only a second outstanding R2T shows that one is missing.
+R2T_FAULTS = {"lost_r2t": (rule(R2T, "drop"), "r2t_snacks")}
+# LIO turns a command with a bad digest into the Reject, and then warns or loses the write.
 MODEL_FAULTS = {
     "damaged_data_out": (rule(DATA_OUT, "corrupt_data", skip=10), "recovery_r2ts"),
     "damaged_immediate_data": (rule(COMMAND, "corrupt_data", with_data=True), "command_retries"),
-    "lost_r2t": (rule(R2T, "drop"), "r2t_snacks"),
 }
 
 
@@ -91,7 +92,7 @@ def each_repair_with_the_model(stack):
     target = stack.enter_context(Model(**options))
     relay = stack.enter_context(Relay(target))
     session = stack.enter_context(Session(relay, max_r2t=4, **SMALL_SEGMENTS))
-    repair_each(FAULTS | MODEL_FAULTS, relay, session)
+    repair_each(FAULTS | R2T_FAULTS | MODEL_FAULTS, relay, session)
     assert target.report()["data_acks"] == session.stats()["data_acks"] > 0
 
 
@@ -130,9 +131,21 @@ def each_repair_with_lio(stack):
         *(f"-e{field}" for field in fields),
     )
     rows = [line.split("\t") for line in output.splitlines() if line.count("\t") == 3]
+    note(str([row for row in rows if row[2]]))
     rows = [row for row in rows if float(row[0]) >= started]
     assert len(rows) > 100 and {kind for row in rows for kind in row[1].split(",")} >= {"0", "1"}
     assert not (malformed := [row for row in rows if row[2]]), malformed
+
+
+@case
+def data_acks_and_r2t_snacks_with_lio(stack):
+    params = {"MaxXmitDataSegmentLength": 8192, "FirstBurstLength": 8192, "MaxBurstLength": 65536}
+    target = stack.enter_context(Lio(recovery_level=1, DataSequenceInOrder="No", **params))
+    relay = stack.enter_context(Relay(target))
+    session = stack.enter_context(Session(relay, max_r2t=4, **SMALL_SEGMENTS))
+    assert (session["max_outstanding_r2t"], session["data_seq_in_order"]) == ("4", "0")
+    repair_each(R2T_FAULTS, relay, session)
+    assert session.stats()["data_acks"] > 0
 
 
 @case
@@ -184,7 +197,8 @@ def one_segment_in_100(stack):
             relay.rules()
             session.wait_for_login()
         note(
-            f"{name}: {totals.ios} I/Os, {totals.errors} errors, worst {totals.worst_latency:.2f} s, "
+            f"{name}: {totals.ios} I/Os, {totals.errors} errors, "
+            f"worst {totals.worst_latency:.2f} s, "
             f"{logins - 1} relogins, {sum(report['hits'])} segments damaged"
         )
         return totals.errors, logins, report["live_hits"]

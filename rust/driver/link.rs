@@ -57,8 +57,8 @@ impl Session {
 
     pub(crate) fn shut_down(&self) {
         let mut control = self.control.lock();
-        // The class lets go of blocked disks itself when it removes the session.
-        self.core.lock().life.handle_closing();
+        let disks = self.core.lock().life.handle_closing();
+        self.apply(disks);
         self.disconnect(&mut control, false);
         let works = control.works.take();
         // The supervisor takes the mutex, and is waited for below.
@@ -152,7 +152,11 @@ impl Session {
     fn apply(&self, disks: Option<Disks>) {
         match disks {
             Some(Disks::Block) => self.class.block(),
-            Some(Disks::Fail) => self.class.fail_disks(),
+            Some(Disks::Fail) => {
+                // The disk driver passes over the flush of a disk that is offline, and says nothing.
+                self.warn_of_abandoned_flush();
+                self.class.fail_disks();
+            }
             None => {}
         }
     }

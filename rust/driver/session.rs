@@ -12,7 +12,10 @@ use core::fmt::Arguments;
 use kernel::{
     new_condvar, new_mutex,
     prelude::*,
-    sync::{Arc, CondVar, Mutex},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc, CondVar, Mutex,
+    },
 };
 use proto::{
     command::{Completion, Outcome, TaskId},
@@ -33,7 +36,7 @@ use sys::{
 };
 
 // What Documentation/usage.rst states as the cost of a slot.
-static_assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE <= 384);
+const _: () = assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE <= 384);
 
 #[inline]
 pub(crate) fn now() -> Instant {
@@ -155,6 +158,7 @@ pub(crate) struct Session {
     pub(crate) class: Arc<Class>,
     pub(crate) works: Works,
     log: Log,
+    has_abandoned_flush: AtomicFlag,
 }
 
 impl Session {
@@ -185,6 +189,7 @@ impl Session {
             class,
             works,
             log: Log::new(),
+            has_abandoned_flush: AtomicFlag::new(false),
         });
         Arc::pin_init(session, GFP_KERNEL)
     }
@@ -242,10 +247,13 @@ impl Session {
         self.settle_without_sending(core);
     }
 
+    /// Once, because the disk driver tries each flush many times.
     pub(crate) fn warn_of_abandoned_flush(&self) {
-        self.warn(format_args!(
-            "abandoned a cache flush: the target may not have stored all writes"
-        ));
+        if !self.has_abandoned_flush.xchg(true, Relaxed) {
+            self.warn(format_args!(
+                "abandoned a cache flush: the target may not have stored all writes"
+            ));
+        }
     }
 
     pub(crate) fn warn(&self, message: Arguments<'_>) {

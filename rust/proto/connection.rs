@@ -10,6 +10,7 @@
 mod liveness;
 mod manage;
 mod receive;
+mod replies;
 mod status;
 mod table;
 mod timers;

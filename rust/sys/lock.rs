@@ -56,7 +56,7 @@ unsafe impl Backend for SpinLockBhBackend {
     }
 
     #[inline]
-    unsafe fn unlock(ptr: *mut Self::State, _: &()) {
+    unsafe fn unlock(ptr: *mut Self::State, (): &()) {
         // SAFETY: The caller owns the lock, which `lock` or `try_lock` took.
         unsafe { bindings::rs_spin_unlock_bh(ptr.cast()) }
     }

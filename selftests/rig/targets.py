@@ -145,7 +145,7 @@ class Tgt(_Target):
 
 
 class Outside:
-    """The tgt that scripts/lab.d/outside runs beside the guest: a disk as LUN 1, and a null disk."""
+    """The tgt that scripts/lab.d/outside runs beside the guest. LUN 2 is a null disk."""
 
     name = "iqn.2026-01.test.iscsi-rs:outside"
     address = "192.0.2.1"

@@ -171,7 +171,9 @@ fuzz_target!(|input: ([bool; 4], Vec<Event>)| {
             }
             Event::Manage(_) => {}
             Event::Overdue => {
-                drop(oldest.map(|id| script.initiator.connection().handle_overdue(clock, id)))
+                if let Some(id) = oldest {
+                    script.initiator.connection().handle_overdue(clock, id);
+                }
             }
             Event::Resegment => script.initiator.connection().handle_segment_length(4096),
             Event::Close => script.initiator.connection().handle_closing(clock.now),

@@ -2,7 +2,7 @@
 
 //! What a connection does with the PDUs that arrive.
 
-use super::{status::Statuses, table::Queue, Clock, Connection, Phase};
+use super::{Clock, Connection, Phase};
 use crate::{
     command::TaskId,
     failure::Failure,
@@ -10,20 +10,16 @@ use crate::{
     params::DEFAULT_SEGMENT_LENGTH,
     pdu::{
         inbound::{Body, DataIn, Inbound, Status},
-        opcode, Bhs,
+        Bhs,
     },
-    serial::{CmdSn, StatSn},
+    serial::StatSn,
     stats::Step,
     task::Stage,
     usize_from,
-    window::Window,
 };
 
 /// How much of a data segment [`Sink::Control`] keeps. The rest is dropped.
 pub const MAX_CONTROL_DATA: usize = usize_from(DEFAULT_SEGMENT_LENGTH);
-
-const REJECT_DATA_DIGEST: u8 = 0x02;
-const REJECT_TOO_MANY_IMMEDIATE: u8 = 0x06;
 
 /// Where a data segment goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +107,7 @@ impl Connection<'_> {
     }
 
     /// The only way from a tag to a task. A tag that was valid once may be late, and is no error.
-    fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
+    pub(super) fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
         let slot = itt.slot();
         if itt.queue() != self.books.queue || slot >= self.table.capacity() {
             return Err(bhs.malformed("Initiator Task Tag", itt.0));
@@ -218,32 +214,10 @@ impl Connection<'_> {
         Ok(Delivery::Consumed)
     }
 
-    fn update_window(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
+    pub(super) fn update_window(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
         self.window
             .update(pdu.exp_cmd_sn, pdu.max_cmd_sn)
             .map_err(|_| bhs.malformed("ExpCmdSN", pdu.exp_cmd_sn.0))
-    }
-
-    fn end_login_response(
-        &mut self,
-        pdu: &Inbound,
-        bhs: &Bhs,
-        succeeded: bool,
-        is_last: bool,
-    ) -> Result<Delivery, Failure> {
-        self.take_reply(pdu, bhs)?;
-        // Section 11.13.4: the numbers mean nothing in a refusal or a redirect.
-        if !succeeded {
-            self.wire.phase = Phase::Over(self.books.now);
-            return Ok(Delivery::PassUp);
-        }
-        self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
-        if is_last {
-            *self.window = Window::closed_at(pdu.exp_cmd_sn);
-            self.update_window(pdu, bhs)?;
-            self.wire.phase = Phase::Starting;
-        }
-        Ok(Delivery::PassUp)
     }
 
     /// Deals with a bad data digest, and says whether the PDU's header is still of use.
@@ -322,7 +296,8 @@ impl Connection<'_> {
         }
         // A target forgets a command once its status is acknowledged (section 7.9).
         if is_new && task.held.is_none_or(|held| pdu.stat_sn.precedes(held)) {
-            if task.held.replace(pdu.stat_sn).is_some() {
+            let was_holding = task.held.replace(pdu.stat_sn).is_some();
+            if was_holding {
                 self.wire.statuses.hold(pdu.stat_sn);
             }
         }
@@ -349,119 +324,5 @@ impl Connection<'_> {
             }
         }
         Ok(())
-    }
-
-    fn take_reply(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
-        if pdu.itt != self.request_itt() {
-            return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0));
-        }
-        match self.wire.outbox.take_reply(bhs.opcode()) {
-            true => Ok(()),
-            false => Err(bhs.malformed("Opcode", bhs.opcode().into())),
-        }
-    }
-
-    /// Handles a numbered response that belongs to no command.
-    fn end_control(
-        &mut self,
-        pdu: &Inbound,
-        bhs: &Bhs,
-        control: &[u8],
-    ) -> Result<Delivery, Failure> {
-        match pdu.body {
-            Body::PingReply if pdu.itt.is(Control::Ping) => self.handle_ping_reply(pdu.itt)?,
-            Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
-            }
-            Body::TextResponse => return self.take_reply(pdu, bhs).map(|()| Delivery::PassUp),
-            Body::LogoutResponse => {
-                self.take_reply(pdu, bhs)?;
-                self.wire.outbox.logout_since = None;
-                if bhs.byte::<2>() == 0 {
-                    self.wire.phase = Phase::Over(self.books.now);
-                }
-                return Ok(Delivery::PassUp);
-            }
-            Body::Async { event } if self.wire.timers.admit_async(event) => {
-                return Ok(Delivery::PassUp)
-            }
-            Body::Async { .. } => {}
-            Body::Reject { reason } => {
-                let rejected = Bhs(control.first_chunk().copied().unwrap_or(Bhs::default().0));
-                return self.handle_reject(pdu.stat_sn, &rejected, reason);
-            }
-            _ => return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0)),
-        }
-        Ok(Delivery::Consumed)
-    }
-
-    /// A command that went out before the ping, and is still not acknowledged, was lost.
-    fn handle_ping_reply(&mut self, itt: Itt) -> Result<(), Failure> {
-        if itt
-            != Itt::of_control(
-                self.books.queue,
-                Control::Ping,
-                self.wire.liveness.ping_generation(),
-            )
-        {
-            return Ok(());
-        }
-        let hole = self.window.expected();
-        let is_lost = |cmd_sn: CmdSn| hole.precedes(cmd_sn) && self.wire.params.retransmits();
-        if !self.wire.liveness.finish_ping().is_some_and(is_lost) {
-            return Ok(());
-        }
-        // Only the command at the hole: LIO would execute a second copy of a later one.
-        let lost = self
-            .table
-            .tasks()
-            .find(|task| task.stage == Stage::Sent(hole));
-        lost.map(|task| task.command.id.slot)
-            .map_or(Ok(()), |slot| self.resend_command(slot))
-    }
-
-    fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {
-        if let Some(task) = self.table.get_mut(slot) {
-            task.handle_command_loss()?;
-        }
-        self.requeue(slot);
-        Ok(())
-    }
-
-    #[cold]
-    fn handle_reject(
-        &mut self,
-        stat_sn: StatSn,
-        rejected: &Bhs,
-        reason: u8,
-    ) -> Result<Delivery, Failure> {
-        let (opcode, itt) = (rejected.opcode(), Itt(rejected.word::<16>()));
-        let slot = self.look_up(rejected, itt).ok().flatten();
-        let can_repair = reason == REJECT_DATA_DIGEST && self.wire.params.retransmits();
-        if reason == REJECT_DATA_DIGEST {
-            self.distrust_buffers();
-        }
-        match (opcode, slot) {
-            (opcode::SCSI_COMMAND, Some(slot)) if can_repair => {
-                self.resend_command(slot)?;
-                return Ok(Delivery::Consumed);
-            }
-            // Only a recovery R2T makes us send data again (section 11.17.1). LIO drops the
-            // write if this Reject is acknowledged before that R2T is answered.
-            (opcode::DATA_OUT, Some(slot)) if can_repair => {
-                if let Some(task) = self.table.get_mut(slot) {
-                    self.wire.statuses.hold(*task.held.get_or_insert(stat_sn));
-                    self.table.push(Queue::Repairing, slot);
-                }
-                return Ok(Delivery::Consumed);
-            }
-            // Section 7.3: the target still owes the task a response.
-            (opcode::DATA_OUT, _) => {}
-            (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
-            (opcode::TMF_REQUEST, _) if self.handle_management_response(itt, u8::MAX) => {}
-            // The SNACK was late: its task has ended since, and needs nothing.
-            (opcode::SNACK, None) if itt != Itt::NONE => {}
-            _ => return Err(Failure::Rejected { opcode, reason }),
-        }
-        Ok(Delivery::Rejected { opcode, reason })
     }
 }

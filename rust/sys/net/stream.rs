@@ -86,8 +86,8 @@ impl<H: Handler> Stream<H> {
     ///
     /// `more` holds back a last partial segment, and promises another send.
     pub fn send(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
-        // SAFETY: The socket is locked.
         with_lock(&self.socket, || {
+            // SAFETY: The socket is locked.
             without_reclaim(|| unsafe { self.send_locked(batch, more) })
         })
     }
@@ -189,13 +189,8 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn write_space(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        if let Some(
-            this @ Self {
-                original: [_, Some(original), _],
-                ..
-            },
-        ) = unsafe { Self::of(sk) }
-        {
+        let this = unsafe { Self::of(sk) };
+        if let Some((this, [_, Some(original), _])) = this.map(|this| (this, this.original)) {
             // SAFETY: It is the socket's own callback, in its usual context.
             unsafe { original(sk) };
             this.handler.writable();
@@ -207,13 +202,8 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn state_change(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        if let Some(
-            this @ Self {
-                original: [_, _, Some(original)],
-                ..
-            },
-        ) = unsafe { Self::of(sk) }
-        {
+        let this = unsafe { Self::of(sk) };
+        if let Some((this, [_, _, Some(original)])) = this.map(|this| (this, this.original)) {
             // SAFETY: It is the socket's own callback, in its usual context.
             unsafe { original(sk) };
             this.handler.state_changed();

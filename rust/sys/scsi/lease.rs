@@ -96,8 +96,9 @@ impl<'a> Lease<'a> {
                 });
             }
             // SAFETY: As above. The result is the next entry, or null after the last.
+            let entry = unsafe { bindings::rs_sg_next(entry) };
             self.cursor = Cursor {
-                entry: unsafe { bindings::rs_sg_next(entry) },
+                entry,
                 start: start.wrapping_add(length),
             };
         }
