@@ -8,4 +8,7 @@ TEST_PROGS := login.py compat.py data.py outage.py error_handler.py recovery.py 
 TEST_PROGS_EXTENDED := power_off.py
 TEST_FILES := rig settings
 
+# The runner finds the settings file only inside the kernel's tree.
+export kselftest_override_timeout ?= $(patsubst timeout=%,%,$(file <settings))
+
 include $(KSRC)/tools/testing/selftests/lib.mk

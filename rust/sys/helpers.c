@@ -58,9 +58,13 @@ struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags
 	return alloc_workqueue("%s", flags, 0, name);
 }
 
-void rs_init_delayed_work(struct delayed_work *work, work_func_t run)
+void rs_init_delayed_work(struct delayed_work *work, work_func_t run, bool in_softirq)
 {
-	INIT_DELAYED_WORK(work, run);
+	/* Each use of the macro is a lockdep class, and a class belongs to one context. */
+	if (in_softirq)
+		INIT_DELAYED_WORK(work, run);
+	else
+		INIT_DELAYED_WORK(work, run);
 }
 
 void rs_get_page(struct page *page)

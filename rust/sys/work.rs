@@ -19,8 +19,11 @@ const ANY_CPU: c_int = bindings::WORK_CPU_UNBOUND as c_int;
 ///
 /// # Invariants
 ///
-/// The pointer is to a live queue that this value owns.
-pub struct Queue(NonNull<bindings::workqueue_struct>);
+/// `raw` points to a live queue that this value owns.
+pub struct Queue {
+    raw: NonNull<bindings::workqueue_struct>,
+    is_in_softirq: bool,
+}
 
 // SAFETY: A work queue can be used and destroyed from any thread.
 unsafe impl Send for Queue {}
@@ -45,17 +48,18 @@ impl Queue {
         // SAFETY: `name` is a C string, which the call copies.
         let queue = unsafe { bindings::rs_alloc_workqueue(name.as_char_ptr(), flags) };
         // INVARIANT: The queue was just made.
-        Ok(Arc::new(
-            Self(NonNull::new(queue).ok_or(ENOMEM)?),
-            GFP_KERNEL,
-        )?)
+        let queue = Self {
+            raw: NonNull::new(queue).ok_or(ENOMEM)?,
+            is_in_softirq: flags & bindings::WQ_BH != 0,
+        };
+        Ok(Arc::new(queue, GFP_KERNEL)?)
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: The queue is ours, and is empty because each `Work` holds a reference to it.
-        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) }
+        unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) }
     }
 }
 
@@ -84,10 +88,11 @@ unsafe impl<T: Sync> Sync for Work<T> {}
 impl<T: Send + Sync + 'static> Work<T> {
     /// Makes a disabled work item. May sleep.
     pub fn new(queue: &Arc<Queue>, run: fn(&T)) -> Result<Arc<Self>> {
-        let work = Opaque::ffi_init(|work| {
+        let is_in_softirq = queue.is_in_softirq;
+        let work = Opaque::ffi_init(move |work| {
             // SAFETY: `work` is valid for writes and pinned, and is initialised by the first call.
             unsafe {
-                bindings::rs_init_delayed_work(work, Some(Self::trampoline));
+                bindings::rs_init_delayed_work(work, Some(Self::trampoline), is_in_softirq);
                 bindings::disable_delayed_work(work);
             }
         });
@@ -120,7 +125,12 @@ impl<T: Send + Sync + 'static> Work<T> {
         let delay = jiffies_from_ms(milliseconds);
         // SAFETY: The queue and the item are live, and the item is queued only if it is enabled.
         unsafe {
-            bindings::queue_delayed_work_on(ANY_CPU, self.queue.0.as_ptr(), self.work.get(), delay)
+            bindings::queue_delayed_work_on(
+                ANY_CPU,
+                self.queue.raw.as_ptr(),
+                self.work.get(),
+                delay,
+            )
         };
     }
 
@@ -128,7 +138,7 @@ impl<T: Send + Sync + 'static> Work<T> {
     pub fn hasten(&self) {
         // SAFETY: As in `schedule_in`.
         unsafe {
-            bindings::mod_delayed_work_on(ANY_CPU, self.queue.0.as_ptr(), self.work.get(), 0)
+            bindings::mod_delayed_work_on(ANY_CPU, self.queue.raw.as_ptr(), self.work.get(), 0)
         };
     }
 

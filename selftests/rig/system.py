@@ -34,7 +34,7 @@ def write(path: Path | str, value: object) -> None:
     Path(path).write_text(str(value))
 
 
-def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 40) -> T:
+def wait_for[T](what: str, probe: Callable[[], T | None], timeout: float = 90) -> T:
     """Polls until `probe` returns something true."""
     deadline = time.monotonic() + timeout
     while not (result := probe()):

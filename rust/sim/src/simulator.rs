@@ -253,8 +253,8 @@ impl World {
         };
         // iscsid does not send a Text Request again.
         let is_spared = pdu.opcode() == opcode::TEXT_REQUEST;
-        pdu.is_data_intact =
-            !(strikes(Weather::Noisy, 25) && digests.data && !pdu.data.is_empty() && !is_spared);
+        let can_be_damaged = digests.data && !pdu.data.is_empty() && !is_spared;
+        pdu.is_data_intact = !(strikes(Weather::Noisy, 25) && can_be_damaged);
         pdu.is_header_intact = !(strikes(Weather::Storm, 500) && digests.header);
         let is_lost = strikes(Weather::Lossy, 50) && !is_spared;
         if strikes(Weather::Storm, 700) {

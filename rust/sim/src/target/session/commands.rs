@@ -135,7 +135,8 @@ impl Session {
                 itt,
             ));
         }
-        for r2t in task.sent[first_new..].to_vec() {
+        let r2ts = task.sent[first_new..].to_vec();
+        for r2t in r2ts {
             self.send(target, r2t);
         }
     }
