@@ -3,7 +3,7 @@
 # The kernel source, for lib.mk.
 KSRC ?= /lib/modules/$(shell uname -r)/source
 
-TEST_PROGS := login.py compat.py data.py outage.py error_handler.py recovery.py hostile.py memory.py
+TEST_PROGS := memory.py recovery.py hostile.py error_handler.py outage.py data.py compat.py login.py
 # It powers the machine off, so it is not run with the others.
 TEST_PROGS_EXTENDED := power_off.py
 TEST_FILES := rig settings

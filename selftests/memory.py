@@ -16,7 +16,7 @@ from rig import driver, netlink
 from rig.disk import in_background, round_trip
 from rig.ktap import Skip, case, main, note
 from rig.model import Model
-from rig.session import DIGESTS, SESSIONS, Session
+from rig.session import DIGESTS, Session
 from rig.system import meminfo, mount_once, read, run, wait_for, write
 from rig.targets import MIB, Outside
 
@@ -134,8 +134,10 @@ def allocations_fail_during_login_and_scan(stack):
 
     def destroy_strays():
         drain()
-        for path in set(SESSIONS.iterdir()) - {bystander.path}:
-            door.destroy_session(int(path.name.removeprefix("session")))
+        # A session can exist although its entry under /sys/class could not be made.
+        for path in list(Path("/sys/devices/platform").glob("host*/session*")):
+            if path.name != bystander.path.name:
+                door.destroy_session(int(path.name.removeprefix("session")))
 
     create = door.message(netlink.CREATE_SESSION, struct.pack("IHH", 1, 4, 4))
     sweep("creating a session", lambda: door.send(create), destroy_strays)
@@ -156,12 +158,11 @@ def allocations_fail_during_login_and_scan(stack):
     )
     door.destroy_session(sid)
 
-    session = stack.enter_context(Session(target, scan="manual"))
+    # Only of a LUN that is known: with any driver, Linux 7.3 frees a new device's budget map
+    # twice when an allocation fails in scsi_alloc_sdev().
+    session = stack.enter_context(Session(target))
     with open(f"/sys/class/scsi_host/{session.host.name}/scan", "wb", 0) as scan:
-        # A LUN that is not there: the commands are the same, and no disk is added.
-        sweep("scanning", lambda: scan.write(b"0 0 7"), lambda: None)
-        scan.write(b"0 0 0")
-    wait_for("the disk", session.link().exists)
+        sweep("scanning", lambda: scan.write(b"- - -"), lambda: None)
     round_trip(session.disk)
     going.clear()
     reconnecting.result(60)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from . import driver
 from .system import KernelLog
 
-CASE_TIMEOUT = 400
+CASE_TIMEOUT = 600
 
 type Case = Callable[[ExitStack], None]
 

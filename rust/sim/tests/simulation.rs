@@ -47,15 +47,18 @@ fn a_seed_replays() {
     }
 }
 
+/// Header fields, data, and whether that is intact.
+type Parts = ([u8; 32], Vec<u8>, bool);
+
 #[test]
 fn the_framer_finds_every_pdu_however_the_stream_is_cut() {
     let pdus = vec(
         (any::<[u8; 32]>(), vec(any::<u8>(), 0..70), any::<bool>()),
         1..8,
     );
-    let check = |(pdus, header, data, cut): (Vec<([u8; 32], Vec<u8>, bool)>, bool, bool, usize)| {
+    let check = |(pdus, header, data, cut): (Vec<Parts>, bool, bool, usize)| {
         let digests = Digests { header, data };
-        let encode = |(fields, data, is_data_intact): &([u8; 32], Vec<u8>, bool)| {
+        let encode = |(fields, data, is_data_intact): &Parts| {
             let pdu = Pdu::new(0x25, 0, 0)
                 .with_bytes(16, fields)
                 .with_data(data.clone());
