@@ -118,7 +118,7 @@ def each_repair_with_lio(stack):
     dumpcap.terminate()
     dumpcap.wait()
 
-    # tshark takes the scan's INQUIRY data, which is cut to the length asked for, for malformed.
+    # tshark takes the scan's replies, which are cut to the length asked for, for malformed.
     fields = ("frame.time_epoch", "iscsi.snack.type", "_ws.malformed", "_ws.col.info")
     output = run(
         "tshark",
@@ -131,7 +131,6 @@ def each_repair_with_lio(stack):
         *(f"-e{field}" for field in fields),
     )
     rows = [line.split("\t") for line in output.splitlines() if line.count("\t") == 3]
-    note(str([row for row in rows if row[2]]))
     rows = [row for row in rows if float(row[0]) >= started]
     assert len(rows) > 100 and {kind for row in rows for kind in row[1].split(",")} >= {"0", "1"}
     assert not (malformed := [row for row in rows if row[2]]), malformed

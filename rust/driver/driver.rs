@@ -15,19 +15,27 @@
     clippy::unwrap_used
 )]
 
+#[path = "../abi/abi.rs"]
+mod abi;
+mod history;
 mod host;
 mod link;
 mod log;
+mod login;
+mod netlink;
 mod parameters;
 mod receive;
+mod registry;
 mod session;
 mod settings;
+mod supervisor;
 mod transmit;
 mod transport;
 
 use kernel::prelude::*;
-use session::{Queues, Session};
-use sys::iscsi::Registration;
+use netlink::Door;
+use registry::Registry;
+use sys::{iscsi::Registration, netlink::Family, work::Enabled};
 
 module! {
     type: Driver,
@@ -38,7 +46,9 @@ module! {
 }
 
 struct Driver {
-    _transport: Registration<Session>,
+    /// It holds the registration of the transport too.
+    _family: Family<Door>,
+    _reaper: Enabled<Registry>,
 }
 
 impl kernel::Module for Driver {
@@ -48,10 +58,13 @@ impl kernel::Module for Driver {
             pr_err!("the stock iscsi_tcp driver is loaded: log its sessions out, run `modprobe -r iscsi_tcp`, and try again\n");
             return Err(EBUSY);
         }
-        let transport = Registration::new(module, Queues::new()?)
+        let registry = Registry::new()?;
+        let reaper = registry.reaper.enable(registry.clone())?;
+        let transport = Registration::new(module, registry.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
         Ok(Self {
-            _transport: transport,
+            _family: Door::open(module, transport, registry)?,
+            _reaper: reaper,
         })
     }
 }

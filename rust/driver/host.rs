@@ -36,7 +36,11 @@ fn command_of(request: &Request) -> Command {
 impl scsi::Driver for Session {
     fn queue(&self, request: &Request) -> Result<(), Busy> {
         let (command, time) = (command_of(request), now());
+        let microseconds = sys::time::now_us();
         let mut core = self.core.lock();
+        if let Some(taken_at) = core.taken_at.get_mut(usize::from(command.id.slot)) {
+            *taken_at = microseconds;
+        }
         match core.life.admission() {
             Admission::Accept => core
                 .connection()

@@ -1,39 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of a session's TCP connections: binding, starting, supervising and tearing down.
+//! The life of a session's TCP connections, whoever logs them in: attaching, starting and tearing
+//! down.
 
 use crate::{
-    parameters,
     receive::Receiver,
     session::{now, Session},
-    transmit::{Path, Sender},
+    settings::Terms,
+    transmit::Sender,
 };
 use kernel::{prelude::*, sync::Arc};
-use proto::{failure::Failure, login::Upgrade, session::Disks, stats::Step};
+use proto::{
+    failure::Failure,
+    login::{Login, SCRATCH_LENGTH},
+    session::Disks,
+    stats::Step,
+    time::Millis,
+};
 use sys::{
-    iscsi::ConnectionError,
     net::{Attached, TcpSocket},
-    reclaim::without_io,
     work::Enabled,
 };
 
-/// What the control mutex guards. Both fields hold references to the session, which
+/// What the control mutex guards. The first three fields hold references to the session, which
 /// [`Session::shut_down`] drops.
 #[derive(Default)]
 pub(crate) struct Control {
     link: Option<Attached<Session>>,
     works: Option<[Enabled<Session>; 4]>,
+    /// Set while the session may take connections.
+    this: Option<Arc<Session>>,
+    /// A socket of our own that has yet to connect.
+    pub(crate) connecting: Option<TcpSocket>,
+    /// A login of our own.
+    pub(crate) login: Option<Login>,
+    /// Allocated with the session, because a login may have to come before any memory is freed.
+    pub(crate) scratch: KVVec<u8>,
 }
 
-fn error_for_iscsid(failure: Failure) -> ConnectionError {
-    match failure {
-        Failure::Malformed { .. } | Failure::Rejected { .. } => ConnectionError::Protocol,
-        Failure::HeaderDigest => ConnectionError::HeaderDigest,
-        Failure::DataDigest => ConnectionError::DataDigest,
-        Failure::PingTimeout => ConnectionError::PingTimeout,
-        Failure::SessionReset | Failure::ManagementTimeout => ConnectionError::SessionReset,
-        Failure::Closed | Failure::Socket(_) => ConnectionError::Closed,
-        _ => ConnectionError::Failed,
+impl Control {
+    pub(crate) fn is_running(&self) -> bool {
+        self.this.is_some()
     }
 }
 
@@ -44,15 +51,24 @@ fn trace_step(session: u32, step: Step, itt: u32, number: u32) {
 impl Session {
     pub(crate) fn power_up(self: &Arc<Self>) -> Result {
         let works = &self.works;
+        let scratch = KVVec::zeroed(SCRATCH_LENGTH, GFP_KERNEL)?;
         let enabled = [
             works.softirq_send.enable(self.clone())?,
             works.send.enable(self.clone())?,
             works.receive.enable(self.clone())?,
             works.supervise.enable(self.clone())?,
         ];
-        self.control.lock().works = Some(enabled);
-        works.supervise.schedule_in(0);
+        self.registry.add(self.clone())?;
+        let mut control = self.control.lock();
+        (control.works, control.scratch) = (Some(enabled), scratch);
         Ok(())
+    }
+
+    /// Sets the supervisor to work, unless the session has been destroyed already.
+    pub(crate) fn launch(self: &Arc<Self>) {
+        let mut control = self.control.lock();
+        control.this = control.works.as_ref().map(|_| self.clone());
+        self.works.supervise.hasten();
     }
 
     pub(crate) fn shut_down(&self) {
@@ -60,26 +76,28 @@ impl Session {
         let disks = self.core.lock().life.handle_closing();
         self.apply(disks);
         self.disconnect(&mut control, false);
-        let works = control.works.take();
+        let references = (control.works.take(), control.this.take());
         // The supervisor takes the mutex, and is waited for below.
         drop(control);
-        drop(works);
+        drop(references);
         self.supervised.notify_all();
         self.note_state("destroyed");
     }
 
-    pub(crate) fn attach(self: &Arc<Self>, socket: TcpSocket) -> Result {
+    /// Takes a connected socket, for a login. The last connection must have been ended.
+    pub(crate) fn attach(&self, control: &mut Control, socket: TcpSocket) -> Result {
         let addresses = (socket.local_address()?, socket.peer_address()?);
-        let mut control = self.control.lock();
-        // iscsid can bind again without having stopped the last connection.
-        self.disconnect(&mut control, true);
-        let link = Attached::new(socket, self.clone(), Receiver::new()?)?;
+        let link = Attached::new(
+            socket,
+            control.this.clone().ok_or(ENODEV)?,
+            Receiver::new()?,
+        )?;
         let sender = Sender::new(link.stream().clone())?;
 
         let mut core = self.core.lock();
         core.state.stats().trace_with(trace_step, self.class.id());
-        core.upgrade = Upgrade::new(parameters::max_recovery_level());
         core.connection().handle_bind(now());
+        core.login_response = None;
         core.stream = Some(link.stream().clone());
         core.transmit.install(sender);
         drop(core);
@@ -91,22 +109,24 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn enter_full_feature_phase(&self) -> Result {
-        let _control = self.control.lock();
+    /// Puts the settings' `params` into force, after a login that has ended with `terms`.
+    pub(crate) fn enter_full_feature_phase(&self, _control: &Control, terms: Terms) -> Result {
         let mut settings = self.settings.lock();
-        let mut core = self.core.lock();
-        core.upgrade.correct(&mut settings.params);
         if let Err(error) = settings.params.check() {
-            drop(core);
             self.warn(format_args!("refusing the login: {error}"));
             return Err(EINVAL);
         }
+        let mut core = self.core.lock();
+        core.state.set_keepalive(settings.keepalive());
         if !core.connection().handle_start(now(), settings.params) {
             return Err(ENOTCONN);
         }
         core.life.handle_login();
+        core.keeper
+            .handle_login(Millis::from_secs(terms.time_to_wait));
         drop(core);
-        settings.is_negotiated = true;
+        settings.terms = Some(terms);
+        settings.history.handle_login();
         drop(settings);
 
         // Reading has paused since the last Login Response.
@@ -117,9 +137,10 @@ impl Session {
         Ok(())
     }
 
-    /// Ends the connection, if there is one, and then every command. Sleeps, but never waits for
-    /// the target.
+    /// Ends the connection or the attempt, if there is one, and then every command. Sleeps, but
+    /// never waits for the target.
     pub(crate) fn disconnect(&self, control: &mut Control, expect_login: bool) {
+        (control.connecting, control.login) = (None, None);
         let Some(link) = control.link.take() else {
             return;
         };
@@ -149,7 +170,7 @@ impl Session {
         self.note_state("disconnected");
     }
 
-    fn apply(&self, disks: Option<Disks>) {
+    pub(crate) fn apply(&self, disks: Option<Disks>) {
         match disks {
             Some(Disks::Block) => self.class.block(),
             Some(Disks::Fail) => {
@@ -158,48 +179,6 @@ impl Session {
                 self.class.fail_disks();
             }
             None => {}
-        }
-    }
-
-    pub(crate) fn supervise(&self) {
-        without_io(|| {
-            let mut control = self.control.lock();
-            self.notice_closing();
-            let mut core = self.core.lock();
-            let clock = core.clock();
-            core.connection().handle_timeout(clock);
-            let failure = core.state.failure();
-            drop(core);
-            if let Some(failure) = failure {
-                self.warn(format_args!("connection lost: {failure}"));
-                self.disconnect(&mut control, true);
-                // Under the mutex, so that the event cannot be taken for the next connection's.
-                self.class.report(error_for_iscsid(failure));
-            }
-        });
-        let mut core = self.core.lock();
-        let time = now();
-        let delay = core.connection().poll_timeout(time).since(time);
-        self.transmit(core, Path::Worker);
-        self.supervised.notify_all();
-        self.works
-            .supervise
-            .schedule_in(u32::try_from(delay.0).unwrap_or(u32::MAX));
-    }
-
-    /// Neither a logout nor a shutdown is announced before it waits for the disks' I/O.
-    fn notice_closing(&self) {
-        if !self.class.is_unbinding() && !sys::module::is_system_going_down() {
-            return;
-        }
-        let mut core = self.core.lock();
-        let is_news = !core.life.is_closing();
-        let disks = core.life.handle_closing();
-        core.connection().handle_closing(now());
-        drop(core);
-        self.apply(disks);
-        if is_news {
-            self.note_state("closing");
         }
     }
 }

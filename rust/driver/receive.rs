@@ -11,7 +11,8 @@ use proto::{
     connection::{Clock, Delivery, Sink, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
-    pdu::{opcode, sense_in},
+    pdu::{opcode, sense_in, Bhs},
+    text::Writer,
     u32_from, usize_from,
 };
 use sys::{
@@ -191,15 +192,11 @@ impl<'a> Pass<'a> {
             self.receiver.framer.header(),
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
-        if delivery == Delivery::PassUp && bhs.opcode() == opcode::LOGIN_RESPONSE {
-            core.upgrade.handle_response(control);
-        }
-        self.session.settle(core);
         match delivery {
-            Delivery::Consumed => {}
-            // Without iscsid nobody is waiting for it, and I/O can go on.
-            Delivery::PassUp => drop(self.session.class.pass_up(&bhs.0, control)),
+            Delivery::Consumed => self.session.settle(core),
+            Delivery::PassUp => self.session.pass_up(core, bhs, control),
             Delivery::Rejected { opcode, reason } => {
+                self.session.settle(core);
                 self.session
                     .warn(format_args!("{}", Failure::Rejected { opcode, reason }));
             }
@@ -245,6 +242,30 @@ impl Handler for Session {
 }
 
 impl Session {
+    /// Hands a PDU to whoever logs the session in and out, and releases the lock.
+    #[cold]
+    fn pass_up<'a>(&'a self, mut core: Locked<'a>, bhs: &Bhs, data: &mut [u8]) {
+        let is_ours = core.keeper.handle_pdu(now(), bhs, data);
+        if bhs.opcode() == opcode::LOGIN_RESPONSE && is_ours {
+            // Both buffers have the same length.
+            core.login_response = Writer::new(&mut core.request_text)
+                .raw(data)
+                .ok()
+                .map(|()| *bhs);
+        } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
+            core.witness.handle_response(bhs, data);
+            core.upgrade.handle_response(data);
+        }
+        self.settle(core);
+        if !is_ours {
+            if self.class.pass_up(&bhs.0, data).is_ok() {
+                return;
+            }
+            self.core.lock().keeper.handle_unclaimed(bhs, data);
+        }
+        self.works.supervise.hasten();
+    }
+
     pub(crate) fn receive_in_worker(&self) {
         let stream = self.core.lock().stream.clone();
         if let Some(stream) = stream {

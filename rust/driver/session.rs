@@ -5,6 +5,7 @@
 use crate::{
     link::Control,
     log::Log,
+    registry::Registry,
     settings::Settings,
     transmit::{Path, Transmit},
 };
@@ -21,7 +22,10 @@ use proto::{
     command::{Completion, Outcome, TaskId},
     connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
     failure::Failure,
-    login::Upgrade,
+    keeper::{Keeper, Owner},
+    latency::Histogram,
+    login::{Upgrade, Witness},
+    pdu::Bhs,
     serial::CmdSn,
     time::Instant,
     window::Window,
@@ -29,14 +33,16 @@ use proto::{
 use sys::{
     iscsi::Class,
     lock::{SpinLockBh, SpinLockBhGuard},
-    net::Stream,
+    net::{Namespace, Stream},
     new_spinlock_bh,
     scsi::{self, Commands, Ticket},
-    work::{Queue, Work},
+    work::Work,
 };
 
 // What Documentation/usage.rst states as the cost of a slot.
-const _: () = assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE <= 384);
+const _: () = assert!(
+    size_of::<Slot>() + size_of::<u32>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE <= 384
+);
 
 #[inline]
 pub(crate) fn now() -> Instant {
@@ -59,19 +65,12 @@ pub(crate) fn task_id(ticket: Ticket) -> TaskId {
     }
 }
 
-/// The work queues that all sessions share.
-pub(crate) struct Queues {
-    worker: Arc<Queue>,
-    softirq: Arc<Queue>,
-}
-
-impl Queues {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self {
-            worker: Queue::for_reclaim(c"iscsi_rs")?,
-            softirq: Queue::in_softirq(c"iscsi_rs_bh")?,
-        })
-    }
+/// What differs between a session of iscsid's and one of our own.
+pub(crate) struct Blueprint {
+    pub(crate) namespace: Namespace,
+    pub(crate) first_cmd_sn: CmdSn,
+    pub(crate) keeper: KBox<Keeper>,
+    pub(crate) settings: Settings,
 }
 
 /// What the connection's lock guards.
@@ -81,22 +80,40 @@ pub(crate) struct Core {
     window: Window,
     slots: KVVec<Slot>,
     runs: KVVec<Run>,
+    /// When each slot's command was taken, in microseconds.
+    pub(crate) taken_at: KVVec<u32>,
+    pub(crate) latency: KBox<Histogram>,
+    pub(crate) keeper: KBox<Keeper>,
+    pub(crate) is_scanning: bool,
+    /// When the reaper is to destroy the session.
+    pub(crate) destroy_at: Option<Instant>,
+    /// These two follow a login of iscsid's.
     pub(crate) upgrade: Upgrade,
-    /// The data segment of the current Login or Text Request.
+    pub(crate) witness: Witness,
+    /// The data segment of the current Login or Text Request, and then of `login_response`.
     pub(crate) request_text: KVec<u8>,
+    /// The answer to a Login Request of our own, until the supervisor takes it.
+    pub(crate) login_response: Option<Bhs>,
     pub(crate) stream: Option<Arc<Stream<Session>>>,
     pub(crate) transmit: Transmit,
 }
 
 impl Core {
-    fn new(slots: u16, first: CmdSn) -> Result<Self> {
+    fn new(slots: u16, first: CmdSn, keeper: KBox<Keeper>) -> Result<Self> {
         Ok(Self {
             life: Default::default(),
             state: State::default(),
             window: Window::closed_at(first),
             slots: KVVec::from_elem(Slot::default(), slots.into(), GFP_KERNEL)?,
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
+            taken_at: KVVec::from_elem(0, slots.into(), GFP_KERNEL)?,
+            latency: KBox::new(Histogram::default(), GFP_KERNEL)?,
+            keeper,
+            is_scanning: false,
+            destroy_at: None,
             upgrade: Upgrade::default(),
+            witness: Witness::default(),
+            login_response: None,
             request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
             stream: None,
             transmit: Transmit::default(),
@@ -111,6 +128,14 @@ impl Core {
             &mut self.slots,
             &mut self.runs,
         )
+    }
+
+    #[inline]
+    fn note_latency(&mut self, id: TaskId) {
+        if let Some(&taken_at) = self.taken_at.get(usize::from(id.slot)) {
+            self.latency
+                .record(sys::time::now_us().wrapping_sub(taken_at));
+        }
     }
 
     pub(crate) fn clock(&self) -> Clock {
@@ -131,7 +156,7 @@ pub(crate) struct Works {
     pub(crate) send: Arc<Work<Session>>,
     /// Reads what softirq context left.
     pub(crate) receive: Arc<Work<Session>>,
-    /// Runs the timers, and tears a failed connection down.
+    /// Runs the timers, tears a failed connection down, and logs in.
     pub(crate) supervise: Arc<Work<Session>>,
 }
 
@@ -148,7 +173,7 @@ pub(crate) struct Session {
     /// Serialises binding, starting and tearing down. Task context.
     #[pin]
     pub(crate) control: Mutex<Control>,
-    /// What iscsid has set, and what sysfs shows. Task context.
+    /// What has been set, and what sysfs shows. Task context.
     #[pin]
     pub(crate) settings: Mutex<Settings>,
     /// Held by the error handler for the length of a task management function.
@@ -157,41 +182,58 @@ pub(crate) struct Session {
     pub(crate) commands: Arc<Commands>,
     pub(crate) class: Arc<Class>,
     pub(crate) works: Works,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) owner: Owner,
+    /// Where the netlink family shows the session.
+    pub(crate) namespace: Namespace,
     log: Log,
     has_abandoned_flush: AtomicFlag,
 }
 
 impl Session {
+    /// The session does nothing until it is launched, and must be shut down.
     pub(crate) fn new(
-        queues: &Queues,
+        registry: &Arc<Registry>,
+        blueprint: Blueprint,
         slots: u16,
-        first: CmdSn,
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self>> {
         let works = Works {
-            softirq_send: Work::new(&queues.softirq, |this: &Self| {
+            softirq_send: Work::new(&registry.softirq, |this: &Self| {
                 this.transmit(this.core.lock(), Path::Softirq)
             })?,
-            send: Work::new(&queues.worker, |this: &Self| {
+            send: Work::new(&registry.worker, |this: &Self| {
                 this.transmit(this.core.lock(), Path::Worker)
             })?,
-            receive: Work::new(&queues.worker, Self::receive_in_worker)?,
-            supervise: Work::new(&queues.worker, Self::supervise)?,
+            receive: Work::new(&registry.worker, Self::receive_in_worker)?,
+            supervise: Work::new(&registry.worker, Self::supervise)?,
         };
+        let Blueprint {
+            namespace,
+            first_cmd_sn,
+            keeper,
+            settings,
+        } = blueprint;
+        let (owner, registry) = (keeper.owner(), registry.clone());
         let session = try_pin_init!(Self {
-            core <- new_spinlock_bh!(Core::new(slots, first)?),
+            core <- new_spinlock_bh!(Core::new(slots, first_cmd_sn, keeper)?),
             supervised <- new_condvar!(),
             control <- new_mutex!(Control::default()),
-            settings <- new_mutex!(Settings::default()),
+            settings <- new_mutex!(settings),
             management <- new_mutex!(()),
             commands,
             class,
             works,
+            registry,
+            owner,
+            namespace,
             log: Log::new(),
             has_abandoned_flush: AtomicFlag::new(false),
         });
-        Arc::pin_init(session, GFP_KERNEL)
+        let session = Arc::pin_init(session, GFP_KERNEL)?;
+        session.power_up()?;
+        Ok(session)
     }
 
     /// Releases the lock, and carries out what the protocol has decided under it. Any context.
@@ -209,6 +251,14 @@ impl Session {
         }
         while core.connection().has_completion() {
             let completion = core.connection().poll_completion();
+            if let Some(Completion {
+                id,
+                outcome: Outcome::Status { .. },
+                ..
+            }) = completion
+            {
+                core.note_latency(id);
+            }
             let (has_more, is_closing) =
                 (core.connection().has_completion(), core.life.is_closing());
             drop(core);

@@ -1,24 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What iscsid tells a session, and the text that sysfs shows for it.
+//! What a session is told, and the text that sysfs shows for it.
 
+use crate::history::History;
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,
 };
 use kernel::prelude::*;
 use proto::{
+    keeper::Owner,
+    login::{Algorithm, Precedent},
     params::{Keepalive, Params},
     text::{self, Writer},
     time::Millis,
 };
-use sys::iscsi::Attribute;
+use sys::{iscsi::Attribute, net::Origin};
 
 /// The longest names, secrets and host names that open-iscsi has room for.
 const MAX_NAME: usize = 256;
 const MAX_HOST_NAME: usize = 1024;
 
-/// The attributes that are kept as they come, and only shown again.
+/// The attributes that are kept as they come.
 const TEXTS: [Attribute; 11] = [
     Attribute::TargetName,
     Attribute::InitiatorName,
@@ -63,41 +66,34 @@ impl Display for Refusal {
     }
 }
 
+/// What a login has settled, apart from its [`Params`].
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) time_to_wait: u32,
+    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) by: Owner,
+}
+
 pub(crate) struct Settings {
     texts: [Option<Text>; TEXTS.len()],
     pub(crate) params: Params,
-    /// Whether `params` are in force.
-    pub(crate) is_negotiated: bool,
+    /// Set while `params` are in force.
+    pub(crate) terms: Option<Terms>,
+    /// How a login of our own is to go, and where its connection starts.
+    pub(crate) precedent: Precedent,
+    pub(crate) origin: Origin,
+    pub(crate) history: History,
     /// The local and the remote end, while there is a connection.
     pub(crate) addresses: Option<(SocketAddr, SocketAddr)>,
-    portal_group: i64,
-    persistent_port: u32,
+    pub(crate) portal_group: i64,
+    pub(crate) persistent_port: u32,
     /// Only shown. RFC 7143 does not let us stop answering R2Ts during an abort.
     fast_abort: bool,
     pub(crate) abort_timeout: u32,
     pub(crate) unit_reset_timeout: u32,
     pub(crate) target_reset_timeout: u32,
-    ping_interval: u32,
-    ping_timeout: u32,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            texts: Default::default(),
-            params: Params::default(),
-            is_negotiated: false,
-            addresses: None,
-            portal_group: 0,
-            persistent_port: 0,
-            fast_abort: true,
-            abort_timeout: 15,
-            unit_reset_timeout: 30,
-            target_reset_timeout: 30,
-            ping_interval: 0,
-            ping_timeout: 0,
-        }
-    }
+    pub(crate) ping_interval: u32,
+    pub(crate) ping_timeout: u32,
 }
 
 fn text_index(attribute: Attribute) -> Option<usize> {
@@ -113,6 +109,26 @@ fn signed(value: &[u8]) -> Option<i64> {
 }
 
 impl Settings {
+    pub(crate) fn new(origin: Origin) -> Self {
+        Self {
+            texts: Default::default(),
+            params: Params::default(),
+            terms: None,
+            precedent: Precedent::default(),
+            origin,
+            history: History::default(),
+            addresses: None,
+            portal_group: 0,
+            persistent_port: 0,
+            fast_abort: true,
+            abort_timeout: 15,
+            unit_reset_timeout: 30,
+            target_reset_timeout: 30,
+            ping_interval: 0,
+            ping_timeout: 0,
+        }
+    }
+
     pub(crate) fn keepalive(&self) -> Keepalive {
         Keepalive {
             interval: Millis::from_secs(self.ping_interval),
@@ -121,11 +137,25 @@ impl Settings {
     }
 
     pub(crate) fn forget_connection(&mut self) {
-        (self.addresses, self.is_negotiated) = (None, false);
+        (self.addresses, self.terms) = (None, None);
+    }
+
+    pub(crate) fn text(&self, attribute: Attribute) -> Option<&[u8]> {
+        Some(&self.texts.get(text_index(attribute)?)?.as_ref()?.0)
+    }
+
+    pub(crate) fn set_text(&mut self, attribute: Attribute, value: &[u8]) -> Result {
+        let place = text_index(attribute)
+            .and_then(|index| self.texts.get_mut(index))
+            .ok_or(EINVAL)?;
+        let mut copy = KVec::new();
+        copy.extend_from_slice(value, GFP_KERNEL)?;
+        *place = Some(Text(copy));
+        Ok(())
     }
 
     pub(crate) fn set(&mut self, attribute: Attribute, value: &[u8]) -> Result<(), Refusal> {
-        if let Some(text) = text_index(attribute).and_then(|index| self.texts.get_mut(index)) {
+        if text_index(attribute).is_some() {
             let limit = if attribute == Attribute::PersistentAddress {
                 MAX_HOST_NAME
             } else {
@@ -134,11 +164,9 @@ impl Settings {
             if value.len() > limit {
                 return Err(Refusal::TooLong { limit });
             }
-            let mut copy = KVec::new();
-            copy.extend_from_slice(value, GFP_KERNEL)
-                .map_err(|_| Refusal::NoMemory)?;
-            *text = Some(Text(copy));
-            return Ok(());
+            return self
+                .set_text(attribute, value)
+                .map_err(|_| Refusal::NoMemory);
         }
         let signed = signed(value).ok_or(Refusal::NotANumber)?;
         let number = u32::try_from(signed).unwrap_or(0);
@@ -175,7 +203,8 @@ impl Settings {
             _ => return Err(Refusal::Unknown),
         }
         // A Text Request can declare our segment length anew. The others hold until a login.
-        if self.is_negotiated && (attribute != Attribute::MaxRecvSegment || params.check().is_err())
+        if self.terms.is_some()
+            && (attribute != Attribute::MaxRecvSegment || params.check().is_err())
         {
             return Err(Refusal::Negotiated);
         }
@@ -184,11 +213,13 @@ impl Settings {
     }
 
     /// Writes an attribute's value the way that `iscsi_tcp` does.
-    pub(crate) fn show(&self, attribute: Attribute, out: &mut Writer<'_>) -> Result {
-        if let Some(text) = text_index(attribute).and_then(|index| self.texts.get(index)) {
-            return out
-                .raw(text.as_ref().map_or(b"(null)", |text| &text.0))
-                .map_err(|_| EINVAL);
+    pub(crate) fn show(&self, owner: Owner, attribute: Attribute, out: &mut Writer<'_>) -> Result {
+        if text_index(attribute).is_some() {
+            // iscsid reads its secrets back when it restarts. Nobody needs those of our sessions.
+            let is_hidden = owner == Owner::Kernel
+                && matches!(attribute, Attribute::Password | Attribute::PasswordIn);
+            let text = self.text(attribute).filter(|_| !is_hidden);
+            return out.raw(text.unwrap_or(b"(null)")).map_err(|_| EINVAL);
         }
         let (params, addresses) = (&self.params, self.addresses.ok_or(ENOTCONN));
         let number = match attribute {

@@ -3,24 +3,30 @@
 //! The session as iscsid sees it: the transport "tcp".
 
 use crate::{
+    abi::Event,
+    link::Control,
     parameters,
-    session::{now, Core, Queues, Session},
-    settings::{self, Refusal},
+    registry::Registry,
+    session::{now, Blueprint, Core, Session},
+    settings::{self, Refusal, Settings, Terms},
     transmit::Path,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     command::MAX_SLOTS,
     connection::RequestError,
+    keeper::{Keeper, Owner, Trouble},
+    login::{LoginError, Upgrade},
     pdu::{opcode, Bhs},
     serial::CmdSn,
+    session::Admission,
     stats::Step,
     text::Writer,
     usize_from,
 };
 use sys::{
     iscsi::{Attribute, Class, SessionRequest, Statistics, Storage, StorageRef, Transport},
-    net::TcpSocket,
+    net::{Namespace, Origin, TcpSocket},
     scsi::{Commands, HostLimits},
 };
 
@@ -36,7 +42,7 @@ impl Transport for Session {
     const DESCRIPTION: &'static CStr = c"iSCSI Initiator over TCP/IP";
     const STORAGE: StorageRef<Self> = STORAGE.by_ref();
 
-    type Shared = Queues;
+    type Shared = Arc<Registry>;
 
     fn host_limits(request: &SessionRequest) -> Result<HostLimits> {
         let or_default = |value, default| if value == 0 { default } else { value };
@@ -49,20 +55,26 @@ impl Transport for Session {
     }
 
     fn create(
-        queues: &Queues,
+        registry: &Arc<Registry>,
         request: &SessionRequest,
         limits: &HostLimits,
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self>> {
-        let session = Self::new(
-            queues,
-            limits.can_queue,
-            CmdSn(request.initial_cmd_sn),
-            commands,
-            class,
-        )?;
-        session.power_up()?;
+        // The class's netlink socket exists in this namespace alone.
+        let namespace = Namespace::initial();
+        let blueprint = Blueprint {
+            settings: Settings::new(Origin {
+                namespace: namespace.clone(),
+                interface: None,
+                source: None,
+            }),
+            namespace,
+            first_cmd_sn: CmdSn(request.initial_cmd_sn),
+            keeper: KBox::new(Keeper::for_daemon(now()), GFP_KERNEL)?,
+        };
+        let session = Self::new(registry, blueprint, limits.can_queue, commands, class)?;
+        session.launch();
         Ok(session)
     }
 
@@ -70,22 +82,62 @@ impl Transport for Session {
         self.shut_down();
     }
 
-    fn bind(this: &Arc<Self>, socket: TcpSocket) -> Result {
-        this.attach(socket)
+    fn destroyed(&self) {
+        self.registry.remove(self);
+        if self.class.id() != 0 {
+            self.announce(Event::Removed);
+        }
+    }
+
+    fn bind(&self, socket: TcpSocket) -> Result {
+        let (peer, origin) = (socket.peer_address()?, socket.origin()?);
+        let mut control = self.control.lock();
+        if !self.core.lock().keeper.admits_daemon() {
+            return Err(EPERM);
+        }
+        // iscsid can bind again without having stopped the last connection, which may be ours.
+        self.stop_for_daemon(&mut control, true);
+        self.attach(&mut control, socket)?;
+        self.settings.lock().origin = origin;
+        let mut core = self.core.lock();
+        core.upgrade = Upgrade::new(parameters::max_recovery_level());
+        core.keeper.handle_daemon_bind(now(), peer);
+        Ok(())
     }
 
     fn start(&self) -> Result {
-        self.enter_full_feature_phase()
+        let control = self.control.lock();
+        let mut settings = self.settings.lock();
+        let core = self.core.lock();
+        if !core.keeper.is_lent() {
+            return Err(ENOTCONN);
+        }
+        core.upgrade.correct(&mut settings.params);
+        let (precedent, algorithm) = (
+            core.witness.precedent(settings.params),
+            core.witness.algorithm(),
+        );
+        drop((core, settings));
+        let terms = Terms {
+            time_to_wait: precedent.offer.time_to_wait,
+            algorithm,
+            by: Owner::Daemon,
+        };
+        self.enter_full_feature_phase(&control, terms)?;
+        self.settings.lock().precedent = precedent;
+        self.announce(Event::LoggedIn);
+        Ok(())
     }
 
     fn stop(&self, expect_login: bool) {
-        self.disconnect(&mut self.control.lock(), expect_login);
+        self.stop_for_daemon(&mut self.control.lock(), expect_login);
     }
 
     fn recovery_timed_out(&self) {
         self.core.lock().life.handle_recovery_timeout();
         self.supervised.notify_all();
         self.note_state("recovery timed out");
+        self.announce(Event::RecoveryTimedOut);
     }
 
     fn send_pdu(&self, header: &[u8; 48], data: &[u8]) -> Result {
@@ -98,13 +150,20 @@ impl Transport for Session {
         };
         let mut core = self.core.lock();
         core.connection().check_request(&bhs).map_err(refusal)?;
+        if !core.keeper.handle_daemon_request(now(), &bhs) {
+            return Err(ENOTCONN);
+        }
         let Core {
             upgrade,
+            witness,
             request_text,
             ..
         } = &mut *core;
         let stored = match bhs.opcode() {
-            opcode::LOGIN_REQUEST => upgrade.handle_request(&mut bhs, text, request_text),
+            opcode::LOGIN_REQUEST => {
+                witness.handle_request(&bhs, text);
+                upgrade.handle_request(&mut bhs, text, request_text)
+            }
             _ => Writer::new(request_text).raw(text),
         };
         if let Err(error) = stored {
@@ -123,6 +182,9 @@ impl Transport for Session {
     }
 
     fn set(&self, attribute: Attribute, value: &[u8]) -> Result {
+        if self.owner == Owner::Kernel {
+            return Err(EPERM);
+        }
         let mut settings = self.settings.lock();
         let name = attribute.name();
         match settings.set(attribute, value) {
@@ -136,7 +198,7 @@ impl Transport for Session {
         }
         let mut core = self.core.lock();
         core.state.set_keepalive(settings.keepalive());
-        if settings.is_negotiated {
+        if settings.terms.is_some() {
             core.connection()
                 .handle_segment_length(settings.params.max_recv_segment);
         }
@@ -149,7 +211,7 @@ impl Transport for Session {
             let number = self.core.lock().state.exp_stat_sn();
             settings::show(number.0, &mut out)?;
         } else {
-            self.settings.lock().show(attribute, &mut out)?;
+            self.settings.lock().show(self.owner, attribute, &mut out)?;
         }
         settings::show('\n', &mut out)?;
         Ok(out.length())
@@ -201,5 +263,23 @@ impl Transport for Session {
                 .wrapping_add(stats.steps(Step::DataDigestError)),
             timeouts: stats.timeouts.0,
         }
+    }
+}
+
+impl Session {
+    fn stop_for_daemon(&self, control: &mut Control, expect_login: bool) {
+        let was_online = self.core.lock().life.admission() == Admission::Accept;
+        self.disconnect(control, expect_login);
+        let mut core = self.core.lock();
+        core.keeper.handle_daemon_stop(now(), expect_login);
+        let refusal = core::mem::take(&mut core.witness).refusal();
+        drop(core);
+        if let Some(status) = refusal {
+            self.settings
+                .lock()
+                .history
+                .record(Trouble::Login(LoginError::Refused(status)), false);
+        }
+        self.announce_loss(was_online, refusal.is_some());
     }
 }

@@ -73,6 +73,8 @@ struct Wire {
     max_segment: u32,
     /// The length of the outgoing stream so far.
     position: u64,
+    /// A logout is coming, so no more commands start.
+    is_draining: bool,
     statuses: status::Statuses,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
@@ -88,6 +90,8 @@ struct Books {
     now: Instant,
     keepalive: Keepalive,
     closing_since: Option<Instant>,
+    /// Whether the last connection to reach the full feature phase died young.
+    is_flapping: bool,
     /// Until then, writes are copied before their digest is computed.
     copy_until: Instant,
     submissions: u64,
@@ -117,6 +121,11 @@ impl State {
     /// The ExpStatSN that the next PDU would carry.
     pub fn exp_stat_sn(&self) -> StatSn {
         self.wire.statuses.acknowledgement()
+    }
+
+    /// How many commands are at the target.
+    pub fn outstanding(&self) -> u16 {
+        self.books.outstanding
     }
 
     /// Sets when to ping.
@@ -193,6 +202,7 @@ impl<'pool> Connection<'pool> {
         self.wire.params = params;
         self.wire.max_segment = params.max_recv_segment;
         self.wire.liveness.handle_traffic(now);
+        self.begin_probation(now);
         true
     }
 
@@ -202,14 +212,19 @@ impl<'pool> Connection<'pool> {
         self.wire.max_segment = self.wire.max_segment.max(length);
     }
 
+    /// Starts no more commands on this TCP connection, so that a logout cuts none short.
+    pub fn handle_drain(&mut self) {
+        self.wire.is_draining = true;
+    }
+
     /// Takes a command. It is sent when the window allows.
     pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
         if self.wire.phase != Phase::FullFeature {
             return Err(Busy);
         }
+        self.advance(now);
         let task = self.table.claim(command.id.slot).ok_or(Busy)?;
         self.books.submissions = self.books.submissions.wrapping_add(1);
-        self.books.now = now;
         *task = Task::new(command, self.books.submissions, now);
         if command.direction == Direction::None {
             task.command.length = 0;
@@ -238,6 +253,7 @@ impl<'pool> Connection<'pool> {
 
     /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
     pub fn handle_quiesced(&mut self) {
+        self.note_early_death();
         // A target at level 0 reports a bad data digest by closing the connection.
         if self
             .table

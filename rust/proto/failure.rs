@@ -46,7 +46,7 @@ pub enum Failure {
     BufferRevoked,
     /// The target closed the connection.
     Closed,
-    /// The socket failed with this errno.
+    /// The socket failed with this errno, negated.
     Socket(i32),
 }
 

@@ -19,6 +19,9 @@ pub(crate) const NO_TTT: u32 = u32::MAX;
 /// The F bit of byte 1, which is the T bit in login PDUs.
 pub(crate) const FINAL: u8 = 0x80;
 
+/// The C bit of byte 1 in Login and Text PDUs.
+pub(crate) const CONTINUE: u8 = 0x40;
+
 /// The I bit of byte 0.
 pub(crate) const IMMEDIATE: u8 = 0x40;
 

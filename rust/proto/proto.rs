@@ -21,11 +21,15 @@
     )
 )]
 
+pub mod address;
 pub mod command;
 pub mod connection;
+pub mod discovery;
 pub mod failure;
 pub mod framer;
 mod itt;
+pub mod keeper;
+pub mod latency;
 pub mod login;
 pub mod params;
 pub mod pdu;

@@ -96,6 +96,12 @@ pub struct Stats {
     pub timeouts: Counter,
     /// Commands that the SCSI error handler asked to abort.
     pub aborts: Counter,
+    /// Milliseconds with commands to do.
+    pub busy_time: Counter,
+    /// Of those, with commands held back by a closed CmdSN window.
+    pub window_closed_time: Counter,
+    /// Of those, in the middle of an arriving PDU or with much data unacknowledged by TCP.
+    pub network_time: Counter,
     pdus: [Counter; 64],
     steps: [Counter; Step::ALL.len()],
     /// Called for each step with the task's tag and the sequence number or offset concerned.
@@ -114,6 +120,9 @@ impl Default for Stats {
             header_digest_errors: zero,
             timeouts: zero,
             aborts: zero,
+            busy_time: zero,
+            window_closed_time: zero,
+            network_time: zero,
             pdus: [zero; 64],
             steps: [zero; Step::ALL.len()],
             trace: None,
@@ -137,6 +146,20 @@ impl Stats {
     /// How often this step was taken.
     pub fn steps(&self, step: Step) -> u64 {
         self.steps.get(step as usize).map_or(0, |count| count.0)
+    }
+
+    /// The counters of errors and of recovery, by name.
+    pub fn recovery(&self) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+        let others = [
+            ("header_digest_errors", self.header_digest_errors.0),
+            ("timeouts", self.timeouts.0),
+            ("aborts", self.aborts.0),
+        ];
+        others.into_iter().chain(
+            Step::ALL
+                .into_iter()
+                .map(|step| (step.name(), self.steps(step))),
+        )
     }
 
     pub(crate) fn count_pdu(&mut self, bhs: &Bhs) {

@@ -94,6 +94,48 @@ pub(crate) fn hex_digit(digit: u8) -> Option<u8> {
     }
 }
 
+fn base64_digit(digit: u8) -> Option<u8> {
+    Some(match digit {
+        b'A'..=b'Z' => digit.wrapping_sub(b'A'),
+        b'a'..=b'z' => digit.wrapping_sub(b'a').wrapping_add(26),
+        b'0'..=b'9' => digit.wrapping_sub(b'0').wrapping_add(52),
+        b'+' => 62,
+        b'/' => 63,
+        _ => return None,
+    })
+}
+
+/// Reads a hexadecimal or base64 constant into `buffer`, unless it is empty or does not fit.
+pub fn binary<'a>(value: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    // An odd number of hexadecimal digits begins with half a byte.
+    let (digits, is_hex, mut pending) = match value {
+        [b'0', b'x' | b'X', digits @ ..] => {
+            (digits, true, (crate::u32_from(digits.len()) & 1) << 2)
+        }
+        [b'0', b'b' | b'B', digits @ .., b'=', b'=']
+        | [b'0', b'b' | b'B', digits @ .., b'=']
+        | [b'0', b'b' | b'B', digits @ ..] => (digits, false, 0),
+        _ => return None,
+    };
+    let (mut out, mut bits) = (Writer::new(buffer), 0u32);
+    for &digit in digits {
+        let (digit, width) = if is_hex {
+            (hex_digit(digit)?, 4)
+        } else {
+            (base64_digit(digit)?, 6)
+        };
+        bits = bits.wrapping_shl(width) | u32::from(digit);
+        pending = pending.wrapping_add(width);
+        if let Some(rest) = pending.checked_sub(8) {
+            let [.., byte] = bits.wrapping_shr(rest).to_be_bytes();
+            out.raw(&[byte]).ok()?;
+            pending = rest;
+        }
+    }
+    let length = out.length();
+    buffer.get(..length).filter(|bytes| !bytes.is_empty())
+}
+
 /// Builds a text in the caller's buffer.
 #[derive(Debug)]
 pub struct Writer<'a> {
@@ -110,6 +152,11 @@ impl<'a> Writer<'a> {
     /// How many bytes have been written.
     pub fn length(&self) -> usize {
         self.length
+    }
+
+    /// What has been written.
+    pub fn text(&self) -> &[u8] {
+        self.buffer.get(..self.length).unwrap_or_default()
     }
 
     /// Appends bytes as they are.
@@ -131,6 +178,17 @@ impl<'a> Writer<'a> {
         [key, b"=", value, b"\0"]
             .into_iter()
             .try_for_each(|part| self.raw(part))
+    }
+
+    /// Appends a pair with a binary value, in hexadecimal.
+    pub fn binary(&mut self, key: &[u8], value: &[u8]) -> Result<(), TextError> {
+        self.raw(key)?;
+        self.raw(b"=0x")?;
+        for byte in value {
+            fmt::Write::write_fmt(self, format_args!("{byte:02x}"))
+                .map_err(|_| TextError::TooLong)?;
+        }
+        self.raw(b"\0")
     }
 
     /// Appends a pair with a decimal value.
@@ -186,6 +244,18 @@ mod tests {
             Writer::new(&mut [0; 3]).pair(b"A", b"1"),
             Err(TextError::TooLong)
         );
+    }
+
+    #[test]
+    fn binary_values_are_hexadecimal_or_base64_and_fit() {
+        let read = |value: &str| binary(value.as_bytes(), &mut [0; 4]).map(<[u8]>::to_vec);
+        assert_eq!(read("0x00fF"), Some(vec![0, 255]));
+        assert_eq!(read("0X123"), Some(vec![1, 0x23]));
+        assert_eq!(read("0bZm9vYg=="), Some(b"foob".to_vec()));
+        assert_eq!(read("0B+/8="), Some(vec![0xfb, 0xff]));
+        for bad in ["", "0x", "0b", "12", "0xg", "0x0102030405", "0bZ=9v"] {
+            assert_eq!(read(bad), None, "{bad:?}");
+        }
     }
 
     #[test]

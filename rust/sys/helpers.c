@@ -148,6 +148,132 @@ void rs_unlock_callbacks(struct sock *sk)
 	write_unlock_bh(&sk->sk_callback_lock);
 }
 
+bool rs_sk_has_bound_address(const struct sock *sk)
+{
+	return sk->sk_userlocks & SOCK_BINDADDR_LOCK;
+}
+
+void rs_sk_bound_device(const struct sock *sk, char *name)
+{
+	struct net_device *device;
+
+	rcu_read_lock();
+	device = dev_get_by_index_rcu(sock_net(sk), READ_ONCE(sk->sk_bound_dev_if));
+	if (device)
+		strscpy(name, device->name, IFNAMSIZ);
+	rcu_read_unlock();
+}
+
+int rs_sock_bind_to_device(struct socket *socket, const char *name)
+{
+	return sock_setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, KERNEL_SOCKPTR((void *)name),
+			       strlen(name));
+}
+
+struct net *rs_sock_net(const struct sock *sk)
+{
+	return sock_net(sk);
+}
+
+struct net *rs_get_net(struct net *net)
+{
+	return get_net(net);
+}
+
+void rs_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+bool rs_net_is_active(struct net *net)
+{
+	return __ns_ref_active_read(&net->ns);
+}
+
+struct sk_buff *rs_genlmsg_new(size_t length, bool may_reclaim)
+{
+	return genlmsg_new(length, may_reclaim ? GFP_KERNEL : GFP_NOWAIT);
+}
+
+void rs_genlmsg_finish(struct sk_buff *skb, void *header, bool keep)
+{
+	if (keep)
+		genlmsg_end(skb, header);
+	else
+		genlmsg_cancel(skb, header);
+}
+
+int rs_genlmsg_reply(struct sk_buff *skb, struct genl_info *info)
+{
+	return genlmsg_reply(skb, info);
+}
+
+void rs_genlmsg_multicast(const struct genl_family *family, struct net *net, struct sk_buff *skb)
+{
+	genlmsg_multicast_netns(family, net, skb, 0, 0, GFP_NOWAIT);
+}
+
+bool rs_genl_has_listeners(const struct genl_family *family, struct net *net)
+{
+	return genl_has_listeners(family, net, 0) > 0;
+}
+
+struct net *rs_genl_info_net(const struct genl_info *info)
+{
+	return genl_info_net(info);
+}
+
+const struct genl_info *rs_genl_info_dump(struct netlink_callback *callback)
+{
+	return genl_info_dump(callback);
+}
+
+int rs_nla_nest_end(struct sk_buff *skb, struct nlattr *start)
+{
+	if (skb_tail_pointer(skb) - (unsigned char *)start > U16_MAX)
+		return -EMSGSIZE;
+	return nla_nest_end(skb, start);
+}
+
+unsigned int rs_shash_digestsize(struct crypto_shash *hash)
+{
+	return crypto_shash_digestsize(hash);
+}
+
+int rs_shash_digest(struct crypto_shash *hash, const struct kvec *parts, size_t count, u8 *out)
+{
+	SHASH_DESC_ON_STACK(state, hash);
+	int error;
+
+	state->tfm = hash;
+	error = crypto_shash_init(state);
+	for (; !error && count; parts++, count--)
+		error = crypto_shash_update(state, parts->iov_base, parts->iov_len);
+	error = error ?: crypto_shash_final(state, out);
+	shash_desc_zero(state);
+	return error;
+}
+
+void rs_free_shash(struct crypto_shash *hash)
+{
+	crypto_free_shash(hash);
+}
+
+bool rs_module_is_live(struct module *module)
+{
+	return !module || module_is_live(module);
+}
+
+void rs_mutex_lock(struct mutex *lock)
+{
+	mutex_lock(lock);
+}
+
+struct Scsi_Host *rs_iscsi_session_to_shost(struct iscsi_cls_session *session)
+{
+	return iscsi_session_to_shost(session);
+}
+
 void rs_trace_pdu(u32 sid, bool outbound, const u8 *header)
 {
 	trace_iscsi_rs_pdu(sid, outbound, header);

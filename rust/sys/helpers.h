@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* The input of bindgen: kernel headers, and callable forms of their macros and inline functions. */
 
+#include <crypto/hash.h>
 #include <linux/blkdev.h>
 #include <linux/crc32.h>
 #include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/in6.h>
 #include <linux/module.h>
+#include <linux/random.h>
 #include <linux/sched/mm.h>
 #include <linux/workqueue.h>
+#include <net/genetlink.h>
 #include <net/tcp.h>
 #include <scsi/scsi_cmnd.h>
 #include <scsi/scsi_device.h>
@@ -51,6 +54,30 @@ bool rs_bh_lock_unowned_sock(struct sock *sk);
 void rs_bh_unlock_sock(struct sock *sk);
 void rs_lock_callbacks(struct sock *sk);
 void rs_unlock_callbacks(struct sock *sk);
+bool rs_sk_has_bound_address(const struct sock *sk);
+void rs_sk_bound_device(const struct sock *sk, char *name);
+int rs_sock_bind_to_device(struct socket *socket, const char *name);
+struct net *rs_sock_net(const struct sock *sk);
+struct net *rs_get_net(struct net *net);
+void rs_put_net(struct net *net);
+bool rs_net_is_active(struct net *net);
+
+struct sk_buff *rs_genlmsg_new(size_t length, bool may_reclaim);
+void rs_genlmsg_finish(struct sk_buff *skb, void *header, bool keep);
+int rs_genlmsg_reply(struct sk_buff *skb, struct genl_info *info);
+void rs_genlmsg_multicast(const struct genl_family *family, struct net *net, struct sk_buff *skb);
+bool rs_genl_has_listeners(const struct genl_family *family, struct net *net);
+struct net *rs_genl_info_net(const struct genl_info *info);
+const struct genl_info *rs_genl_info_dump(struct netlink_callback *callback);
+int rs_nla_nest_end(struct sk_buff *skb, struct nlattr *start);
+
+unsigned int rs_shash_digestsize(struct crypto_shash *hash);
+int rs_shash_digest(struct crypto_shash *hash, const struct kvec *parts, size_t count, u8 *out);
+void rs_free_shash(struct crypto_shash *hash);
+
+bool rs_module_is_live(struct module *module);
+void rs_mutex_lock(struct mutex *lock);
+struct Scsi_Host *rs_iscsi_session_to_shost(struct iscsi_cls_session *session);
 
 void rs_trace_pdu(u32 sid, bool outbound, const u8 *header);
 void rs_trace_recovery(u32 sid, const u8 *step, size_t length, u32 itt, u32 number);

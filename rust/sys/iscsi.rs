@@ -9,6 +9,7 @@
 mod attribute;
 mod callbacks;
 mod class;
+mod destroy;
 mod registration;
 
 pub use attribute::Attribute;
@@ -21,7 +22,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// What iscsid asks for in a new session.
+/// What is asked for in a new session.
 pub struct SessionRequest {
     /// `node.session.cmds_max`.
     pub cmds_max: u16,
@@ -45,7 +46,7 @@ pub struct Statistics {
     pub timeouts: u64,
 }
 
-/// A session of a transport over TCP sockets that iscsid connects.
+/// A session of a transport over TCP sockets.
 ///
 /// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
 /// all sessions of all transports share, so they must not wait for the network.
@@ -65,7 +66,7 @@ pub trait Transport: scsi::Driver {
     /// The size of a new session's host.
     fn host_limits(request: &SessionRequest) -> Result<HostLimits>;
 
-    /// Makes a session. [`Self::destroy`] is called for each one that is returned.
+    /// Makes a session for iscsid. [`Self::destroy`] is called for each one that is returned.
     fn create(
         shared: &Self::Shared,
         request: &SessionRequest,
@@ -77,8 +78,11 @@ pub trait Transport: scsi::Driver {
     /// The session is going away. From now on it must fail every command.
     fn destroy(&self);
 
+    /// The session and its host are gone. This follows each call of [`Self::destroy`].
+    fn destroyed(&self);
+
     /// Takes a connected socket, on which a login follows.
-    fn bind(this: &Arc<Self>, socket: TcpSocket) -> Result;
+    fn bind(&self, socket: TcpSocket) -> Result;
 
     /// The login has succeeded, and its results have been set.
     fn start(&self) -> Result;

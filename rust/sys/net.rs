@@ -2,12 +2,17 @@
 
 //! TCP sockets that are read in softirq context and written without blocking.
 
+mod address;
 mod batch;
+mod connect;
+mod namespace;
 mod reader;
 mod socket;
 mod stream;
 
 pub use batch::{Batch, NoRoom};
+pub use connect::{Interface, Origin};
+pub use namespace::Namespace;
 pub use reader::Reader;
-pub use socket::TcpSocket;
+pub use socket::{TcpInfo, TcpSocket};
 pub use stream::{Attached, Handler, Sent, Stream};

@@ -15,7 +15,7 @@ pub fn without_io<R>(action: impl FnOnce() -> R) -> R {
 }
 
 /// Runs `action` such that its allocations reclaim nothing, and may use the reserves.
-pub(crate) fn without_reclaim<R>(action: impl FnOnce() -> R) -> R {
+pub fn without_reclaim<R>(action: impl FnOnce() -> R) -> R {
     // SAFETY: This only sets a flag of the current task.
     let flags = unsafe { bindings::rs_memalloc_noreclaim_save() };
     let result = action();

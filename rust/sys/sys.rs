@@ -7,11 +7,13 @@
 //! caller from sleeping in atomic context, so each function that may sleep says so.
 
 mod bindings;
+pub mod crypto;
 pub mod iscsi;
 pub mod lock;
 pub mod memory;
 pub mod module;
 pub mod net;
+pub mod netlink;
 pub mod reclaim;
 pub mod scsi;
 pub mod time;

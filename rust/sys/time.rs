@@ -1,16 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A cheap, coarse clock.
+//! Clocks.
 
 use crate::bindings;
 
 const HZ: u64 = bindings::RS_HZ as u64;
 
-/// Monotonic milliseconds, in steps of one jiffy.
+/// Monotonic milliseconds, cheaply and in steps of one jiffy.
 #[inline]
 pub fn now_ms() -> u64 {
     // SAFETY: Reading the jiffies has no requirements.
     unsafe { bindings::rs_get_jiffies_64() }.wrapping_mul(1000) / HZ
+}
+
+/// Monotonic microseconds, wrapping.
+#[inline]
+pub fn now_us() -> u32 {
+    // SAFETY: Reading the clock has no requirements.
+    (unsafe { bindings::ktime_get() } as u64 / 1000) as u32
+}
+
+/// Seconds since 1970.
+pub fn wall_clock() -> u64 {
+    // SAFETY: Reading the clock has no requirements.
+    unsafe { bindings::ktime_get_real_seconds() }
+        .try_into()
+        .unwrap_or(0)
 }
 
 /// Sleeps for at least `milliseconds`.

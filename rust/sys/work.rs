@@ -13,7 +13,7 @@ use kernel::{
     types::Opaque,
 };
 
-const ANY_CPU: c_int = bindings::WORK_CPU_UNBOUND as c_int;
+pub(crate) const ANY_CPU: c_int = bindings::WORK_CPU_UNBOUND as c_int;
 
 /// A work queue. Dropping it may sleep.
 ///
@@ -37,6 +37,11 @@ impl Queue {
             name,
             bindings::WQ_MEM_RECLAIM | bindings::WQ_HIGHPRI | bindings::WQ_PERCPU,
         )
+    }
+
+    /// A queue whose items may wait for I/O.
+    pub fn for_waiting(name: &CStr) -> Result<Arc<Self>> {
+        Self::new(name, bindings::WQ_UNBOUND)
     }
 
     /// A queue whose items run in softirq context, on the CPU that scheduled them.

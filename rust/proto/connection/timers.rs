@@ -18,6 +18,10 @@ const TICK: Millis = Millis(500);
 /// The tick while TCP's acknowledgement is awaited, or ours is owed.
 const QUICK_TICK: Millis = Millis(10);
 
+/// Each connection that dies costs the commands on it one of their few retries. So after one that
+/// lasted less than this, the next has to last this long before it gets any.
+const PROBATION: Millis = Millis(200);
+
 /// How long a target that has answered a write may leave its data untaken.
 const DRAIN_LIMIT: Millis = Millis::from_secs(10);
 
@@ -36,6 +40,9 @@ const MAX_EXTENSIONS: u8 = 16;
 /// How many asynchronous messages of each kind are passed up in a tick.
 const ASYNC_PER_TICK: u8 = 8;
 
+/// With more unacknowledged bytes than this, TCP counts as what the commands wait for.
+const BACKLOG: u64 = 64 << 10;
+
 /// The limits of a closing session. A reply and then the Logout Response fit in 20 seconds.
 const CLOSING_REPLY: Millis = Millis::from_secs(10);
 const CLOSING_LOGOUT: Millis = Millis::from_secs(5);
@@ -53,6 +60,8 @@ pub(super) struct Timers {
     /// When the oldest draining task began to wait, and how much had been acknowledged then.
     draining_since: Option<(Instant, u64)>,
     acknowledge_by: Option<Instant>,
+    young_until: Option<Instant>,
+    pub(super) is_on_probation: bool,
 }
 
 impl Timers {
@@ -77,7 +86,8 @@ impl Connection<'_> {
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let is_hurried = self.table.first(Queue::Draining).is_some()
-            || self.wire.timers.acknowledge_by.is_some();
+            || self.wire.timers.acknowledge_by.is_some()
+            || self.wire.timers.is_on_probation;
         now.after(if is_hurried { QUICK_TICK } else { TICK })
     }
 
@@ -124,9 +134,34 @@ impl Connection<'_> {
         liveness.is_moving(task.order) || (is_in_the_pipe && liveness.is_draining(self.books.now))
     }
 
+    /// Sets the time, and books what has passed to whatever the connection was waiting for.
+    #[inline]
+    pub(super) fn advance(&mut self, now: Instant) {
+        let elapsed = now.since(core::mem::replace(&mut self.books.now, now));
+        if elapsed == Millis(0) {
+            return;
+        }
+        let is_parked = self.table.first(Queue::Parked).is_some();
+        if self.books.outstanding == 0 && !is_parked {
+            return;
+        }
+        let (stats, elapsed) = (&mut self.books.stats, u32::try_from(elapsed.0).unwrap_or(0));
+        stats.busy_time.add(elapsed);
+        if is_parked && !self.window.is_open() {
+            stats.window_closed_time.add(elapsed);
+        }
+        let unacknowledged = self
+            .wire
+            .position
+            .saturating_sub(self.wire.liveness.acked());
+        if self.wire.incoming.is_some() || unacknowledged > BACKLOG {
+            stats.network_time.add(elapsed);
+        }
+    }
+
     pub(super) fn handle_clock(&mut self, clock: Clock) {
-        self.books.now = clock.now;
         self.wire.liveness.handle_clock(clock.now, clock.acked);
+        self.advance(clock.now);
         self.for_each(Queue::Draining, |this, slot| {
             if this
                 .table
@@ -139,6 +174,23 @@ impl Connection<'_> {
         });
     }
 
+    pub(super) fn begin_probation(&mut self, now: Instant) {
+        self.wire.timers.young_until = Some(now.after(PROBATION));
+        self.wire.timers.is_on_probation = core::mem::take(&mut self.books.is_flapping);
+        self.books.needs_attention |= self.wire.timers.is_on_probation;
+    }
+
+    /// The connection is ending.
+    pub(super) fn note_early_death(&mut self) {
+        let is_young = self
+            .wire
+            .timers
+            .young_until
+            .is_some_and(|until| self.books.now < until);
+        self.books.is_flapping |=
+            is_young && (self.books.outstanding > 0 || self.wire.timers.is_on_probation);
+    }
+
     /// The target asked for an acknowledgement. The next command usually carries it for free.
     pub(super) fn acknowledge_soon(&mut self) {
         if self.wire.timers.acknowledge_by.is_none() {
@@ -148,6 +200,11 @@ impl Connection<'_> {
     }
 
     fn check_timers(&mut self, now: Instant) -> Result<(), Failure> {
+        self.wire.timers.is_on_probation &= self
+            .wire
+            .timers
+            .young_until
+            .is_some_and(|until| now < until);
         let is_tick = now.since(self.wire.timers.last_tick) >= TICK;
         let is_ack_due = self
             .wire

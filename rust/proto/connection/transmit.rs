@@ -275,7 +275,10 @@ impl Connection<'_> {
 
     fn startable_command(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
-        if !self.window.is_open() || !self.may_start() || self.books.management.is_resetting() {
+        let is_held = self.wire.is_draining
+            || self.wire.timers.is_on_probation
+            || self.books.management.is_resetting();
+        if !self.window.is_open() || !self.may_start() || is_held {
             return None;
         }
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.

@@ -7,19 +7,16 @@
 //! once its destruction has been asked for.
 
 use super::{
-    class::Registered,
     registration::{self, Entry},
     Attribute, SessionRequest, Transport,
 };
 use crate::{bindings, net::TcpSocket, reclaim::without_io, scsi::driver_of};
-use core::{
-    ptr::{self, NonNull},
-    slice,
-};
+use core::{ptr, slice};
 use kernel::{
-    error::{from_result, to_result},
+    error::from_result,
     page::PAGE_SIZE,
     prelude::*,
+    sync::atomic::{Acquire, Release},
 };
 
 type Session = *mut bindings::iscsi_cls_session;
@@ -61,7 +58,12 @@ unsafe fn of_session<'a, T: Transport>(session: Session) -> Result<&'a Entry<T>>
         if (*session).transport != T::STORAGE.transport() {
             return Err(EINVAL);
         }
-        Ok(&*(*session).dd_data.cast())
+        let entry = &*(*session).dd_data.cast::<Entry<T>>();
+        entry
+            .is_complete
+            .load(Acquire)
+            .then_some(entry)
+            .ok_or(ENOTCONN)
     }
 }
 
@@ -100,17 +102,32 @@ unsafe extern "C" fn create_session<T: Transport>(
         queue_depth,
         initial_cmd_sn,
     };
-    // SAFETY: This is that callback.
-    unsafe { registration::create_session::<T>(&request) }.unwrap_or(ptr::null_mut())
+    let create = |limits| {
+        let make =
+            |shared: &_, commands, class| T::create(shared, &request, &limits, commands, class);
+        // SAFETY: The class calls only a registered transport. No other netlink callback runs, so
+        // the new session and its entry stay.
+        unsafe {
+            let session = registration::create_session::<T>(&limits, make)?;
+            (*(*session).dd_data.cast::<Entry<T>>())
+                .is_complete
+                .store(true, Release);
+            Ok(session)
+        }
+    };
+    T::host_limits(&request)
+        .and_then(create)
+        .unwrap_or(ptr::null_mut())
 }
 
 /// # Safety
 ///
 /// For the class only.
 unsafe extern "C" fn destroy_session<T: Transport>(session: Session) {
-    // SAFETY: The class passes a registered session, once, after checking that it has no connection.
+    // SAFETY: The class passes a registered session, which nobody else is destroying. Its own check
+    // for a connection may date from before the session was complete.
     unsafe {
-        if of_session::<T>(session).is_ok() {
+        if of_session::<T>(session).is_ok_and(|entry| entry.class.connection.lock().is_none()) {
             registration::destroy_session::<T>(session);
         }
     }
@@ -127,21 +144,8 @@ unsafe extern "C" fn create_connection<T: Transport>(session: Session, id: u32) 
     if id != 0 || entry.class.connection.lock().is_some() {
         return ptr::null_mut();
     }
-    // SAFETY: The session is registered.
-    let Some(connection) = NonNull::new(unsafe { bindings::iscsi_alloc_conn(session, 0, id) })
-    else {
-        return ptr::null_mut();
-    };
-    // SAFETY: The connection is new, and is freed if it cannot be added.
-    unsafe {
-        if to_result(bindings::iscsi_add_conn(connection.as_ptr())).is_err() {
-            bindings::iscsi_put_conn(connection.as_ptr());
-            return ptr::null_mut();
-        }
-    }
-    // INVARIANT: The connection is registered now.
-    *entry.class.connection.lock() = Some(Registered(connection));
-    connection.as_ptr()
+    // SAFETY: By the above.
+    unsafe { registration::add_connection(session, entry) }.unwrap_or(ptr::null_mut())
 }
 
 /// # Safety
@@ -175,7 +179,7 @@ unsafe extern "C" fn bind<T: Transport>(
 ) -> c_int {
     // SAFETY: The connection is registered.
     let entry = unsafe { of_connection::<T>(connection) };
-    from_result(|| without_io(|| T::bind(&entry?.driver, TcpSocket::from_fd(fd)?)).map(|()| 0))
+    from_result(|| without_io(|| entry?.driver.bind(TcpSocket::from_fd(fd)?)).map(|()| 0))
 }
 
 /// # Safety

@@ -2,8 +2,8 @@
 
 //! What a session can tell the class.
 
-use crate::{bindings, lock::SpinLockBh, new_spinlock_bh};
-use core::ptr::NonNull;
+use crate::{bindings, lock::SpinLockBh, new_spinlock_bh, work::ANY_CPU};
+use core::ptr::{self, NonNull};
 use kernel::{
     error::to_result,
     new_mutex,
@@ -32,6 +32,8 @@ pub enum ConnectionError {
     SessionReset = bindings::ISCSI_ERR_SCSI_EH_SESSION_RST,
     /// A ping was not answered.
     PingTimeout = bindings::ISCSI_ERR_NOP_TIMEDOUT,
+    /// The session is going away, and iscsid is to forget it.
+    Removed = bindings::ISCSI_ERR_INVALID_HOST,
 }
 
 pub(super) struct Registered<T>(pub(super) NonNull<T>);
@@ -53,6 +55,16 @@ pub struct Class {
     #[pin]
     pub(super) connection: SpinLockBh<Option<Registered<bindings::iscsi_cls_conn>>>,
     pub(super) id: Atomic<u32>,
+}
+
+/// Queues an item that waits for I/O, and so must not hold up a queue that recovery needs.
+///
+/// # Safety
+///
+/// `work` must be initialised, and be flushed before it is freed.
+unsafe fn run_slowly(work: *mut bindings::work_struct) {
+    // SAFETY: By the caller's guarantee. The queue is set at boot.
+    unsafe { bindings::queue_work_on(ANY_CPU, bindings::system_dfl_long_wq, work) };
 }
 
 impl Class {
@@ -114,6 +126,101 @@ impl Class {
                 )
         };
         self.with_session(check) == Some(true)
+    }
+
+    /// Begins to remove the disks, which flushes their caches. May sleep, but does not wait.
+    pub fn unbind(&self) {
+        // SAFETY: The session is registered, and its removal flushes the item.
+        self.with_session(|session| unsafe { run_slowly(&raw mut (*session).unbind_work) });
+    }
+
+    /// Whether the disks have been removed. May sleep.
+    pub fn is_unbound(&self) -> bool {
+        // SAFETY: The session is registered. The state is an aligned word, so this is `READ_ONCE`.
+        let state = self.with_session(|session| unsafe {
+            (&raw const (*session).target_state).read_volatile()
+        });
+        state.is_some_and(|state| state as u32 == bindings::ISCSI_SESSION_TARGET_UNBOUND)
+    }
+
+    /// Begins to look for LUNs. May sleep, but does not wait.
+    pub fn scan(&self) {
+        // SAFETY: The session is registered, and its removal flushes the item.
+        self.with_session(|session| unsafe { run_slowly(&raw mut (*session).scan_work) });
+    }
+
+    /// Whether a [`Self::scan`] has yet to finish. May sleep.
+    pub fn is_scanning(&self) -> bool {
+        // SAFETY: The session is registered.
+        self.with_session(|session| unsafe { bindings::work_busy(&raw mut (*session).scan_work) })
+            .is_some_and(|state| state != 0)
+    }
+
+    /// Brings back the disks that the error handler has taken offline. May sleep.
+    pub fn revive_disks(&self) {
+        // SAFETY: The session is registered, and holds its host. The iterator holds each device
+        // until the next step, and is run to its end. The state changes under its mutex.
+        self.with_session(|session| unsafe {
+            let (host, mut device) = (
+                bindings::rs_iscsi_session_to_shost(session),
+                ptr::null_mut(),
+            );
+            loop {
+                device = bindings::__scsi_iterate_devices(host, device);
+                if device.is_null() {
+                    break;
+                }
+                bindings::rs_mutex_lock(&raw mut (*device).state_mutex);
+                if (*device).sdev_state == bindings::SDEV_OFFLINE {
+                    bindings::scsi_device_set_state(device, bindings::SDEV_RUNNING);
+                }
+                bindings::mutex_unlock(&raw mut (*device).state_mutex);
+            }
+        });
+    }
+
+    /// Sets how many seconds blocked disks wait for a login, or -1 for no limit. May sleep.
+    pub fn set_recovery_timeout(&self, seconds: i32) {
+        // The class multiplies it by `HZ`.
+        let seconds = seconds.clamp(-1, 1 << 20);
+        // SAFETY: The session is registered. The class takes no lock for this word either.
+        self.with_session(|session| unsafe {
+            (&raw mut (*session).recovery_tmo).write_volatile(seconds)
+        });
+    }
+
+    /// Sets the state that sysfs shows, for a connection that the class has not started itself.
+    pub fn show_connection(&self, is_up: bool) {
+        let state = if is_up {
+            bindings::ISCSI_CONN_UP
+        } else {
+            bindings::ISCSI_CONN_FAILED
+        };
+        if let Some(connection) = &*self.connection.lock() {
+            // SAFETY: The connection is registered. The class uses `WRITE_ONCE` for this too.
+            unsafe { (&raw mut (*connection.0.as_ptr()).state).write_volatile(state) }
+        }
+    }
+
+    /// Whether iscsid has yet to stop the connection since it was told of an error.
+    pub fn is_report_unanswered(&self) -> bool {
+        self.connection.lock().as_ref().is_some_and(|connection| {
+            // SAFETY: The connection is registered. The flags are a word, so this is `READ_ONCE`.
+            let flags = unsafe { (&raw const (*connection.0.as_ptr()).flags).read_volatile() };
+            flags & (1 << bindings::ISCSI_CLS_CONN_BIT_CLEANUP) != 0
+        })
+    }
+
+    /// Has the class destroy the session, as iscsid would. Whether that worked shows in the call
+    /// of [`Transport::destroy`](super::Transport::destroy), which this waits for.
+    ///
+    /// It sleeps, must not be called from a callback of the class, and needs `CAP_SYS_ADMIN`.
+    pub fn destroy(&self) -> Result {
+        // SAFETY: The session is registered.
+        let transport = self.with_session(|session| unsafe { (*session).transport });
+        transport.map_or(Ok(()), |transport| {
+            super::destroy::ask_class(transport.addr() as u64, self.id())
+        })
     }
 
     /// Tells iscsid that the connection has failed. The class then calls `stop` from a worker.

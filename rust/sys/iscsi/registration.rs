@@ -2,10 +2,10 @@
 
 //! The registration of a transport, and the life of its sessions.
 
-use super::{callbacks, class::Registered, Class, SessionRequest, Transport};
+use super::{callbacks, class::Registered, Class, Transport};
 use crate::{
     bindings,
-    scsi::{self, Commands, Host},
+    scsi::{self, Commands, Host, HostLimits},
 };
 use core::{
     cell::UnsafeCell,
@@ -18,7 +18,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Release},
         Arc,
     },
     types::{Opaque, ScopeGuard},
@@ -120,6 +120,26 @@ impl<T: Transport> Registration<T> {
         storage.class_template.store(class_template.cast(), Release);
         Ok(Self(PhantomData))
     }
+
+    /// Makes a session with its connection, which iscsid leaves alone. May sleep.
+    ///
+    /// `make` stands in for [`Transport::create`]. The session ends through [`Class::destroy`],
+    /// also if the inner result says that it has not got its connection.
+    pub fn create_session(
+        &self,
+        limits: &HostLimits,
+        make: impl FnOnce(Arc<Commands>, Arc<Class>) -> Result<Arc<T>>,
+    ) -> Result<(Arc<T>, Result)> {
+        // SAFETY: The transport is registered while `self` lives. The class can find the session,
+        // but our callbacks leave it alone until it is marked as complete, so it stays registered.
+        unsafe {
+            let session = create_session::<T>(limits, |_, commands, class| make(commands, class))?;
+            let entry = &*(*session).dd_data.cast::<Entry<T>>();
+            let (driver, connection) = (entry.driver.clone(), add_connection(session, entry));
+            entry.is_complete.store(true, Release);
+            Ok((driver, connection.map(|_| ())))
+        }
+    }
 }
 
 /// # Safety
@@ -156,12 +176,14 @@ struct ModulePin<T: Transport>(PhantomData<T>);
 impl<T: Transport> ModulePin<T> {
     /// # Safety
     ///
-    /// The transport must be registered, and its module must not be able to go during the call.
-    unsafe fn new() -> Self {
-        T::STORAGE.users.fetch_add(1, Full);
+    /// The transport must be registered during the call.
+    unsafe fn new() -> Result<Self> {
         // SAFETY: By the caller's guarantee. A null module is allowed.
-        unsafe { bindings::__module_get((*T::STORAGE.transport()).owner) };
-        Self(PhantomData)
+        if !unsafe { bindings::try_module_get((*T::STORAGE.transport()).owner) } {
+            return Err(ENODEV);
+        }
+        T::STORAGE.users.fetch_add(1, Full);
+        Ok(Self(PhantomData))
     }
 }
 
@@ -180,35 +202,40 @@ pub(super) struct Entry<T: Transport> {
     host: Host<T>,
     pub(super) driver: Arc<T>,
     pub(super) class: Arc<Class>,
+    /// Until this is set, whoever makes the session is still using it outside the class's mutex.
+    pub(super) is_complete: AtomicFlag,
     pin: ModulePin<T>,
 }
 
-/// Makes a session with its host.
+/// Makes a session with its host. The caller marks it as complete.
 ///
 /// # Safety
 ///
-/// For the `create_session` callback of `T` only.
+/// The transport must be registered during the call.
 pub(super) unsafe fn create_session<T: Transport>(
-    request: &SessionRequest,
+    limits: &HostLimits,
+    make: impl FnOnce(&T::Shared, Arc<Commands>, Arc<Class>) -> Result<Arc<T>>,
 ) -> Result<*mut bindings::iscsi_cls_session> {
     let storage = T::STORAGE;
-    // SAFETY: The class holds the module while it calls us.
-    let pin = unsafe { ModulePin::<T>::new() };
+    // SAFETY: By the caller's guarantee.
+    let pin = unsafe { ModulePin::<T>::new() }?;
     let class_template = NonNull::new(storage.class_template.load(Acquire)).ok_or(ENODEV)?;
     // SAFETY: The storage is filled, and `pin` keeps it so.
     let shared = unsafe { (*storage.shared.get()).assume_init_ref() };
 
-    let limits = T::host_limits(request)?;
     let (commands, class) = (Commands::new(limits.can_queue)?, Class::new()?);
     let room = KBox::<Entry<T>>::new_uninit(GFP_KERNEL)?;
-    let driver = T::create(shared, request, &limits, commands.clone(), class.clone())?;
-    let undo = ScopeGuard::new_with_data(driver.clone(), |driver| driver.destroy());
+    let driver = make(shared, commands.clone(), class.clone())?;
+    let undo = ScopeGuard::new_with_data(driver.clone(), |driver| {
+        driver.destroy();
+        driver.destroyed();
+    });
     // SAFETY: The templates are those of `T`, and `pin` outlives the host. `commands` is new.
     let host = unsafe {
         Host::new(
             storage.host_template(),
             class_template.as_ptr().cast(),
-            &limits,
+            limits,
             driver.clone(),
             commands,
         )
@@ -224,6 +251,7 @@ pub(super) unsafe fn create_session<T: Transport>(
             host,
             driver,
             class: class.clone(),
+            is_complete: AtomicFlag::new(false),
             pin,
         })),
     );
@@ -246,6 +274,29 @@ pub(super) unsafe fn create_session<T: Transport>(
     Ok(raw)
 }
 
+/// Gives a session its connection.
+///
+/// # Safety
+///
+/// `session` must be registered, have no connection and belong to `entry`, and nothing else may
+/// add a connection to it or destroy it during the call.
+pub(super) unsafe fn add_connection<T: Transport>(
+    session: *mut bindings::iscsi_cls_session,
+    entry: &Entry<T>,
+) -> Result<*mut bindings::iscsi_cls_conn> {
+    // SAFETY: The session is registered.
+    let connection =
+        NonNull::new(unsafe { bindings::iscsi_alloc_conn(session, 0, 0) }).ok_or(ENOMEM)?;
+    // SAFETY: The connection is new, and is freed if it cannot be added.
+    unsafe {
+        to_result(bindings::iscsi_add_conn(connection.as_ptr()))
+            .inspect_err(|_| bindings::iscsi_put_conn(connection.as_ptr()))?;
+    }
+    // INVARIANT: The connection is registered now.
+    *entry.class.connection.lock() = Some(Registered(connection));
+    Ok(connection.as_ptr())
+}
+
 /// Removes a session and its host.
 ///
 /// # Safety
@@ -261,6 +312,7 @@ pub(super) unsafe fn destroy_session<T: Transport>(session: *mut bindings::iscsi
         driver,
         class,
         pin,
+        ..
     } = unsafe {
         (*entry).driver.destroy();
         *(*entry).class.session.lock() = None;
@@ -271,6 +323,7 @@ pub(super) unsafe fn destroy_session<T: Transport>(session: *mut bindings::iscsi
     // SAFETY: The session has been removed, and this drops our reference. It still holds the host,
     // whose number goes into the event that tells iscsid.
     unsafe { bindings::iscsi_free_session(session) };
+    driver.destroyed();
     drop((driver, class));
     drop(pin);
 }

@@ -2,14 +2,12 @@
 
 //! A TCP socket.
 
+use super::address::RawAddress;
 use crate::bindings;
-use core::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6},
-    ptr::NonNull,
-};
+use core::{net::SocketAddr, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
 
-/// A TCP socket that userspace has made, and may still hold.
+/// A TCP socket. If userspace has made it, userspace may still hold it.
 ///
 /// # Invariants
 ///
@@ -34,6 +32,18 @@ impl TcpSocket {
             return Err(EINVAL);
         }
         Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// `socket` must be TCP's, and the caller must give up a reference to its file.
+    pub(super) unsafe fn from_raw(socket: NonNull<bindings::socket>) -> Self {
+        // INVARIANT: By the caller's guarantee.
+        Self(socket)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::socket {
+        self.0.as_ptr()
     }
 
     #[inline]
@@ -62,31 +72,47 @@ impl TcpSocket {
         &self,
         get: impl FnOnce(*mut bindings::socket, *mut c_void) -> c_int,
     ) -> Result<SocketAddr> {
-        let mut storage = bindings::__kernel_sockaddr_storage::default();
-        let storage = &raw mut storage;
-        to_result(get(self.0.as_ptr(), storage.cast()))?;
-        // SAFETY: The storage is initialised, is large and aligned enough for both types, and any
-        // bytes are valid for them.
-        let (v4, v6, v6_bytes) = unsafe {
-            let v6 = storage.cast::<bindings::sockaddr_in6>().read();
-            (
-                storage.cast::<bindings::sockaddr_in>().read(),
-                v6,
-                v6.sin6_addr.in6_u.u6_addr8,
-            )
-        };
-        let port = u16::from_be(v4.sin_port);
-        match u32::from(v4.sin_family) {
-            bindings::AF_INET => Ok(SocketAddrV4::new(
-                Ipv4Addr::from(v4.sin_addr.s_addr.to_ne_bytes()),
-                port,
-            )
-            .into()),
-            bindings::AF_INET6 => {
-                Ok(SocketAddrV6::new(Ipv6Addr::from(v6_bytes), port, 0, v6.sin6_scope_id).into())
-            }
-            _ => Err(EINVAL),
+        let mut address = RawAddress::default();
+        to_result(get(self.0.as_ptr(), address.as_mut_ptr()))?;
+        address.parse()
+    }
+
+    /// What TCP knows of the connection. May sleep.
+    pub fn info(&self) -> TcpInfo {
+        let mut info = bindings::tcp_info::default();
+        // SAFETY: The socket is TCP's and is not locked by us, and `info` is valid for writes.
+        unsafe { bindings::tcp_get_info(self.sk(), &mut info) };
+        TcpInfo {
+            round_trip_us: info.tcpi_rtt,
+            min_round_trip_us: info.tcpi_min_rtt,
+            retransmits: info.tcpi_total_retrans,
+            out_of_order: info.tcpi_rcv_ooopack,
+            congestion_window: info.tcpi_snd_cwnd,
         }
+    }
+}
+
+/// A part of `struct tcp_info`.
+#[allow(missing_docs)]
+pub struct TcpInfo {
+    pub round_trip_us: u32,
+    pub min_round_trip_us: u32,
+    pub retransmits: u32,
+    pub out_of_order: u32,
+    pub congestion_window: u32,
+}
+
+/// Lets a socket send in softirq context, and on behalf of memory reclaim.
+///
+/// # Safety
+///
+/// `sk` must be live, and be locked or known to nobody else.
+pub(super) unsafe fn serve_reclaim(sk: *mut bindings::sock) {
+    // SAFETY: By the caller's guarantee.
+    unsafe {
+        (*sk).sk_allocation = bindings::RS_GFP_SOCKET;
+        (*sk).sk_use_task_frag = false;
+        bindings::sk_set_memalloc(sk);
     }
 }
 

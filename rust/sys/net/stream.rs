@@ -76,6 +76,11 @@ impl<H: Handler> Stream<H> {
         unsafe { (&raw const (*tcp).bytes_acked).read_volatile() }.saturating_sub(self.origin)
     }
 
+    /// The socket.
+    pub fn socket(&self) -> &TcpSocket {
+        &self.socket
+    }
+
     /// Calls [`Handler::readable`], unless the stream has been detached. May sleep.
     pub fn poll(&self) {
         // SAFETY: The socket is locked.
@@ -212,7 +217,7 @@ impl<H: Handler> Stream<H> {
 }
 
 #[inline]
-fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R {
+pub(super) fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R {
     // SAFETY: The socket is live.
     unsafe { bindings::rs_lock_sock(socket.sk()) };
     let result = action();
@@ -284,10 +289,7 @@ impl<H: Handler> Attached<H> {
             ];
             let stream = Arc::from(stream);
 
-            // Sending must work in softirq context, and on behalf of memory reclaim.
-            (*sk).sk_allocation = bindings::RS_GFP_SOCKET;
-            (*sk).sk_use_task_frag = false;
-            bindings::sk_set_memalloc(sk);
+            super::socket::serve_reclaim(sk);
 
             let ours: [Callback; 3] = [
                 Some(Stream::<H>::data_ready),

@@ -1,0 +1,570 @@
+# SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
+#
+# Numbers follow from positions, so entries are only ever appended.
+# After a change, run scripts/generate_abi.py.
+---
+name: iscsi_rs
+
+doc: |
+  Makes, removes and watches the iSCSI sessions of the caller's network
+  namespace.
+
+definitions:
+  - name: owner
+    type: enum
+    doc: Who made a session.
+    entries: [iscsid, kernel]
+  - name: state
+    type: enum
+    doc: What a session is doing.
+    entries:
+      - name: waiting
+        doc: It has no connection.
+      - name: connecting
+        doc: TCP is connecting.
+      - name: logging-in
+        doc: A login is under way.
+      - name: scanning
+        doc: It is logged in, and the kernel is looking for its LUNs.
+      - name: logged-in
+        doc: It is in the full feature phase.
+      - name: logging-out
+        doc: It is logging out, in order to log in again.
+      - name: removing
+        doc: It is being removed.
+  - name: io
+    type: enum
+    doc: What happens to new I/O.
+    entries: [running, blocked, failing]
+  - name: digest
+    type: enum
+    doc: How much a digest is wanted.
+    entries:
+      - name: never
+        doc: Offer None.
+      - name: allow
+        doc: Offer None,CRC32C.
+      - name: prefer
+        doc: Offer CRC32C,None.
+      - name: require
+        doc: Offer CRC32C.
+  - name: algorithm
+    type: enum
+    doc: A CHAP algorithm, by its number in CHAP_A.
+    value-start: 5
+    entries: [md5, sha1, sha256, sha3-256]
+  - name: reason
+    type: enum
+    doc: The kind of an error.
+    entries:
+      - name: unreachable
+        doc: No TCP connection came about.
+      - name: refused
+        doc: The target refused the login with login-status.
+      - name: authentication
+        doc: We gave the login up over its authentication.
+      - name: negotiation
+        doc: We gave the login up over a key, a header or a redirect.
+      - name: timeout
+        doc: A login, a ping or a request got no answer.
+      - name: closed
+        doc: The connection was closed or reset.
+      - name: digest
+        doc: A digest error could not be repaired.
+      - name: protocol
+        doc: The target broke the protocol, or rejected a PDU.
+      - name: reset
+        doc: The SCSI error handler ended the connection.
+      - name: requested
+        doc: The target asked for a logout, or announced a drop.
+  - name: event
+    type: enum
+    doc: What has happened to a session.
+    entries:
+      - name: created
+        doc: It exists. This is sent for the kernel's own sessions only.
+      - name: logged-in
+        doc: A login has succeeded.
+      - name: scanned
+        doc: The kernel has finished looking for LUNs.
+      - name: redirected
+        doc: The target has sent a login to peer.
+      - name: login-failed
+        doc: A connect or a login has failed.
+      - name: disconnected
+        doc: A connection in the full feature phase has ended.
+      - name: recovery-timed-out
+        doc: I/O fails from now on, until a login succeeds.
+      - name: removed
+        doc: It is gone.
+
+attribute-sets:
+  - name: endpoint
+    doc: One end of a TCP connection.
+    attributes:
+      - name: address
+        type: binary
+        doc: 4 bytes of IPv4 or 16 of IPv6.
+        display-hint: ipv4-or-v6
+        checks: {min-len: 4, max-len: 16}
+      - name: port
+        type: u32
+        doc: The TCP port. In a request, 3260 by default.
+        checks: {min: 1, max: 65535}
+
+  - name: chap
+    doc: Authentication. It is never sent back.
+    attributes:
+      - name: name
+        type: string
+        doc: The initiator's CHAP name.
+        checks: {max-len: 255}
+      - name: secret
+        type: binary
+        doc: The initiator's secret.
+        checks: {min-len: 1, max-len: 255}
+      - name: target-name
+        type: string
+        doc: The CHAP name that the target must prove.
+        checks: {max-len: 255}
+      - name: target-secret
+        type: binary
+        doc: The target's secret, which must differ from the initiator's.
+        checks: {min-len: 1, max-len: 255}
+      - name: algorithms
+        type: u32
+        enum: algorithm
+        multi-attr: true
+        doc: |
+          The algorithms to accept, in order of preference. By default
+          sha3-256, sha1, md5 and sha256.
+
+  - name: settings
+    doc: What a new session asks for. Times are in seconds.
+    attributes:
+      - name: header-digest
+        type: u32
+        enum: digest
+        doc: HeaderDigest. By default allow.
+      - name: data-digest
+        type: u32
+        enum: digest
+        doc: |
+          DataDigest. By default allow. With prefer or require, recovery
+          level 1 is offered too, unless the module's max_erl is 0.
+      - name: max-recv-segment
+        type: u32
+        doc: Our MaxRecvDataSegmentLength. By default 262144.
+        checks: {min: 512, max: 16777215}
+      - name: first-burst
+        type: u32
+        doc: FirstBurstLength. By default 262144.
+        checks: {min: 512, max: 16777215}
+      - name: max-burst
+        type: u32
+        doc: MaxBurstLength. By default 16776192.
+        checks: {min: 512, max: 16777215}
+      - name: max-r2t
+        type: u32
+        doc: MaxOutstandingR2T. By default 1.
+        checks: {min: 1, max: 65535}
+      - name: initial-r2t
+        type: u32
+        doc: InitialR2T, as 0 or 1. By default 0.
+        checks: {max: 1}
+      - name: immediate-data
+        type: u32
+        doc: ImmediateData, as 0 or 1. By default 1.
+        checks: {max: 1}
+      - name: time-to-wait
+        type: u32
+        doc: DefaultTime2Wait. By default 0.
+        checks: {max: 3600}
+      - name: commands
+        type: u32
+        doc: Commands at once. By default the module's can_queue, or 128.
+        checks: {min: 1, max: 10240}
+      - name: queue-depth
+        type: u32
+        doc: Commands at once for each LUN. By default 128.
+        checks: {min: 1, max: 4096}
+      - name: recovery-timeout
+        type: s32
+        doc: |
+          How long I/O waits for a new login, or -1 for no limit. By
+          default 120.
+        checks: {min: -1, max: 86400}
+      - name: login-timeout
+        type: u32
+        doc: How long one login may take. By default 15.
+        checks: {min: 1, max: 3600}
+      - name: ping-interval
+        type: u32
+        doc: The silence before a ping, or 0 for no pings. By default 5.
+        checks: {max: 3600}
+      - name: ping-timeout
+        type: u32
+        doc: How long a ping may take, or 0 for no pings. By default 5.
+        checks: {max: 3600}
+      - name: abort-timeout
+        type: u32
+        doc: How long ABORT TASK may take. By default 15.
+        checks: {min: 1, max: 3600}
+      - name: lun-reset-timeout
+        type: u32
+        doc: How long LOGICAL UNIT RESET may take. By default 30.
+        checks: {min: 1, max: 3600}
+      - name: target-reset-timeout
+        type: u32
+        doc: How long TARGET WARM RESET may take. By default 30.
+        checks: {min: 1, max: 3600}
+      - name: scan
+        type: u32
+        doc: |
+          Whether to look for LUNs after the first login and when the target
+          reports new ones, as 0 or 1. By default 1.
+        checks: {max: 1}
+
+  - name: negotiated
+    doc: The result of the current login.
+    attributes:
+      - name: header-digest
+        type: flag
+        doc: Headers have digests.
+      - name: data-digest
+        type: flag
+        doc: Data has digests.
+      - name: max-recv-segment
+        type: u32
+        doc: Our MaxRecvDataSegmentLength.
+      - name: max-send-segment
+        type: u32
+        doc: The target's MaxRecvDataSegmentLength.
+      - name: first-burst
+        type: u32
+        doc: FirstBurstLength.
+      - name: max-burst
+        type: u32
+        doc: MaxBurstLength.
+      - name: max-r2t
+        type: u32
+        doc: MaxOutstandingR2T.
+      - name: initial-r2t
+        type: flag
+        doc: InitialR2T is Yes.
+      - name: immediate-data
+        type: flag
+        doc: ImmediateData is Yes.
+      - name: recovery-level
+        type: u32
+        doc: ErrorRecoveryLevel.
+      - name: time-to-wait
+        type: u32
+        doc: DefaultTime2Wait, in seconds.
+      - name: portal-group
+        type: u32
+        doc: TargetPortalGroupTag, if it is known.
+      - name: chap-algorithm
+        type: u32
+        enum: algorithm
+        doc: What CHAP used, if it ran.
+      - name: mutual-chap
+        type: flag
+        doc: The target has proved itself.
+      - name: logged-in-by
+        type: u32
+        enum: owner
+        doc: Who ran this login.
+
+  - name: error
+    doc: What ended a connection, or an attempt to make one.
+    attributes:
+      - name: reason
+        type: u32
+        enum: reason
+        doc: Its kind.
+      - name: message
+        type: string
+        doc: A description in English, which holds no text of the target's.
+      - name: time
+        type: uint
+        doc: When it happened, in seconds since 1970.
+      - name: login-status
+        type: u32
+        doc: Status-Class times 256 plus Status-Detail, for refused.
+      - name: errno
+        type: u32
+        doc: The socket's error, if it had one.
+
+  - name: counter
+    doc: A recovery counter, as in the output of iscsiadm.
+    attributes:
+      - name: name
+        type: string
+        doc: Its name.
+      - name: count
+        type: uint
+        doc: Its value.
+
+  - name: bucket
+    doc: A bucket of a histogram. Empty ones are left out.
+    attributes:
+      - name: limit-us
+        type: u32
+        doc: Its longest duration.
+      - name: count
+        type: uint
+        doc: How many commands fell into it.
+
+  - name: tcp
+    doc: What TCP knows of the current connection.
+    attributes:
+      - name: round-trip-us
+        type: u32
+        doc: The smoothed round-trip time.
+      - name: min-round-trip-us
+        type: u32
+        doc: The shortest recent round trip.
+      - name: retransmits
+        type: u32
+        doc: Segments that we sent again.
+      - name: out-of-order
+        type: u32
+        doc: Packets that arrived behind a gap, which is how loss looks to us.
+      - name: congestion-window
+        type: u32
+        doc: The congestion window, in segments.
+
+  - name: statistics
+    doc: A session's counters, which run on across logins.
+    attributes:
+      - name: logins
+        type: uint
+        doc: Logins that succeeded.
+      - name: failed-logins
+        type: uint
+        doc: Connects and logins that failed.
+      - name: commands
+        type: uint
+        doc: SCSI commands sent.
+      - name: outstanding
+        type: u32
+        doc: Commands that are at the target now.
+      - name: bytes-sent
+        type: uint
+        doc: Bytes sent, with headers and digests.
+      - name: bytes-received
+        type: uint
+        doc: Bytes received, with headers and digests.
+      - name: clock-ms
+        type: uint
+        doc: The age of the session.
+      - name: busy-ms
+        type: uint
+        doc: Time with commands to do.
+      - name: window-closed-ms
+        type: uint
+        doc: Busy time with commands held back by the target's CmdSN window.
+      - name: network-ms
+        type: uint
+        doc: |
+          Busy time in the middle of an arriving PDU, or with more than 64 KiB
+          unacknowledged by TCP.
+      - name: recovery
+        type: nest
+        nested-attributes: counter
+        multi-attr: true
+        doc: Digest errors, aborts, timeouts and the steps of recovery.
+      - name: latency
+        type: nest
+        nested-attributes: bucket
+        multi-attr: true
+        doc: The time from taking a command to its status, shortest first.
+      - name: tcp
+        type: nest
+        nested-attributes: tcp
+        doc: Present while there is a connection.
+
+  - name: session
+    attributes:
+      - name: id
+        type: u32
+        doc: The N of sessionN in sysfs.
+        checks: {min: 1}
+      - name: target
+        type: string
+        doc: The target's iSCSI name.
+        checks: {max-len: 223}
+      - name: initiator
+        type: string
+        doc: The initiator's iSCSI name.
+        checks: {max-len: 223}
+      - name: host
+        type: string
+        doc: |
+          The portal's host as the user wrote it, for sysfs and by-path links.
+          By default the first address.
+        checks: {max-len: 255}
+      - name: portals
+        type: nest
+        nested-attributes: endpoint
+        multi-attr: true
+        doc: |
+          Up to 8 addresses of the portal. They are tried in turn until the
+          first login, and then only that one is kept.
+      - name: isid
+        type: binary
+        display-hint: hex
+        doc: The ISID. In a request it begins with 0x80, and is random by default.
+        checks: {exact-len: 6}
+      - name: interface
+        type: string
+        doc: The network interface to use. A link-local portal needs one.
+        checks: {max-len: 15}
+      - name: source
+        type: binary
+        display-hint: ipv4-or-v6
+        doc: The local address to use.
+        checks: {min-len: 4, max-len: 16}
+      - name: settings
+        type: nest
+        nested-attributes: settings
+        doc: Whatever is to differ from the defaults.
+      - name: chap
+        type: nest
+        nested-attributes: chap
+        doc: With this, no login succeeds without CHAP.
+      - name: first-login-timeout
+        type: u32
+        doc: |
+          The session removes itself if its first login is refused for good, or
+          has not succeeded after this many seconds. By default 15. At 0 it
+          keeps trying, whatever happens.
+        checks: {max: 86400}
+      - name: existed
+        type: flag
+        doc: The session was there already, and has been left as it is.
+      - name: force
+        type: flag
+        doc: End the connection at once, and fail all I/O.
+      - name: owner
+        type: u32
+        enum: owner
+        doc: Who made the session.
+      - name: state
+        type: u32
+        enum: state
+        doc: What it is doing.
+      - name: io
+        type: u32
+        enum: io
+        doc: What happens to new I/O.
+      - name: peer
+        type: nest
+        nested-attributes: endpoint
+        doc: The far end of the current connection.
+      - name: local
+        type: nest
+        nested-attributes: endpoint
+        doc: Its near end.
+      - name: negotiated
+        type: nest
+        nested-attributes: negotiated
+        doc: Present while the session is logged in.
+      - name: error
+        type: nest
+        nested-attributes: error
+        doc: The last error. In an event, its cause.
+      - name: statistics
+        type: nest
+        nested-attributes: statistics
+        doc: The counters.
+      - name: event
+        type: u32
+        enum: event
+        doc: What has happened.
+
+operations:
+  list:
+    - name: session-get
+      doc: Describes one session or all of them, whoever made them.
+      attribute-set: session
+      do:
+        request:
+          attributes: [id]
+        reply: &description
+          attributes:
+            - id
+            - target
+            - initiator
+            - host
+            - portals
+            - isid
+            - interface
+            - source
+            - owner
+            - state
+            - io
+            - peer
+            - local
+            - negotiated
+            - error
+            - statistics
+      dump:
+        reply: *description
+
+    - name: session-new
+      doc: |
+        Makes a session, and returns before it has logged in. It needs target,
+        initiator and portals. If the kernel has a session with the same names,
+        portal, interface and source, and with the same ISID if one is given,
+        that one is returned.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes:
+            - target
+            - initiator
+            - host
+            - portals
+            - isid
+            - interface
+            - source
+            - settings
+            - chap
+            - first-login-timeout
+        reply:
+          attributes: [id, existed]
+
+    - name: session-del
+      doc: |
+        Begins to remove a session: its disks are flushed and removed, and it
+        logs out. Without force, this fails with ENOTCONN if the session has
+        lost its connection. A second request can add force.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id, force]
+
+    - name: session-reconnect
+      doc: |
+        Lets commands finish, logs out and logs in again. If there is no
+        connection, it cuts the back-off short.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id]
+
+    - name: session-event
+      doc: Something has happened to a session.
+      attribute-set: session
+      mcgrp: events
+      event:
+        attributes: [event, id, target, host, portals, owner, state, io, peer, error]
+
+mcast-groups:
+  list:
+    - name: events

@@ -1,0 +1,294 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line. The man page and the completions are made from it.
+
+use crate::{
+    definition::{Algorithm, Chap},
+    error::{Error, Result, EXIT_STATUS},
+    input,
+    names::{ChapName, Interface, IscsiName, Isid},
+    output,
+    settings::Settings,
+    store::check_name,
+};
+use clap::{value_parser, Args, Parser, Subcommand};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+/// Shorter secrets can be guessed from a capture (RFC 7143, section 9.2.1).
+const SAFE_SECRET: usize = 12;
+
+/// Makes and watches the iSCSI sessions of iscsi_tcp_rs
+///
+/// The kernel logs these sessions in and reconnects them, so no daemon has to run. Sessions that
+/// iscsid has made are shown too. A SESSION is a session's number, a URL, a target's name, or the
+/// name of a saved session.
+#[derive(Parser)]
+#[command(name = "iscsictl", version, after_long_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    /// The folder whose `sessions` folder holds the saved sessions
+    #[arg(
+        long,
+        global = true,
+        value_name = "FOLDER",
+        default_value = "/etc/iscsictl",
+        help_heading = "Global options"
+    )]
+    pub config: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the targets of a portal, as URLs
+    Discover(Discover),
+    /// Log in, wait for the disks, and print them
+    Login(Box<Login>),
+    /// Flush and remove a session's disks, and log out
+    Logout(Logout),
+    /// List the sessions of this network namespace
+    List,
+    /// Say what is wrong with sessions, or what limits their speed
+    Status(Watched),
+    /// Log a session out and in again, and keep its disks
+    Reconnect(Reconnect),
+    /// Print events as they happen
+    Monitor(Monitor),
+    /// Show each session's speed, live
+    Top(Top),
+    /// List the saved sessions, and check their files
+    Saved,
+    /// Delete a saved session, without logging it out
+    Forget {
+        /// Its name
+        #[arg(value_parser = check_name)]
+        name: String,
+    },
+    /// Save open-iscsi's node records as sessions
+    Import(Import),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Manual {
+        /// Where to put them
+        folder: PathBuf,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Identity and route")]
+pub struct Origin {
+    /// The initiator's iSCSI name [default: that in /etc/iscsi/initiatorname.iscsi]
+    #[arg(long, value_name = "NAME")]
+    pub initiator: Option<IscsiName>,
+    /// Use only this network interface
+    #[arg(long, value_name = "NAME")]
+    pub interface: Option<Interface>,
+    /// Connect from this local address
+    #[arg(long, value_name = "ADDRESS")]
+    pub source: Option<IpAddr>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Authentication")]
+pub struct Authentication {
+    /// Require CHAP, with this name
+    #[arg(long, value_name = "NAME", requires = "chap_secret_file")]
+    chap_name: Option<ChapName>,
+    /// The file with the secret, or - for standard input
+    #[arg(long, value_name = "FILE", requires = "chap_name")]
+    chap_secret_file: Option<PathBuf>,
+    /// Require the target to prove this name
+    #[arg(long, value_name = "NAME", requires_all = ["chap_name", "chap_target_secret_file"])]
+    chap_target_name: Option<ChapName>,
+    /// The file with the target's secret. If it is the same file, its second line
+    #[arg(long, value_name = "FILE", requires = "chap_target_name")]
+    chap_target_secret_file: Option<PathBuf>,
+    /// The algorithms to accept, best first [default: sha3-256,sha1,md5,sha256]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        requires = "chap_name"
+    )]
+    chap_algorithms: Vec<Algorithm>,
+}
+
+impl Authentication {
+    pub fn read(self) -> Result<Option<Chap>> {
+        let Some((name, file)) = self.chap_name.zip(self.chap_secret_file) else {
+            return Ok(None);
+        };
+        let one = |file| input::secrets(file).map(|[secret]| secret);
+        let (secret, target_secret) = match &self.chap_target_secret_file {
+            Some(same) if *same == file => {
+                input::secrets(&file).map(|[ours, theirs]| (ours, Some(theirs)))?
+            }
+            other => (
+                one(&file)?,
+                other.as_ref().map(|file| one(file)).transpose()?,
+            ),
+        };
+        if target_secret
+            .iter()
+            .chain([&secret])
+            .any(|secret| secret.0.len() < SAFE_SECRET)
+        {
+            output::note(format!(
+                "a CHAP secret of fewer than {SAFE_SECRET} bytes is easy to guess"
+            ));
+        }
+        let chap = Chap {
+            name,
+            secret,
+            target_name: self.chap_target_name,
+            target_secret,
+            algorithms: self.chap_algorithms,
+        };
+        chap.check().map_err(Error::invalid)?;
+        Ok(Some(chap))
+    }
+}
+
+#[derive(Args)]
+pub struct Patience {
+    /// How long to try
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u32).range(1..=86400))]
+    pub timeout: u32,
+}
+
+impl Patience {
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+}
+
+#[derive(Args)]
+pub struct Discover {
+    /// HOST[:PORT], with an IPv6 address in brackets: [fe80::1%eth0]:3260
+    pub portal: String,
+    #[command(flatten)]
+    pub patience: Patience,
+    #[command(flatten)]
+    pub origin: Origin,
+    #[command(flatten)]
+    pub authentication: Authentication,
+}
+
+#[derive(Args)]
+pub struct Login {
+    /// iscsi://HOST[:PORT]/TARGET, or the name of a saved session
+    #[arg(value_name = "URL|NAME", required_unless_present = "saved")]
+    pub sessions: Vec<String>,
+    /// Log in each saved session that is meant for boot
+    #[arg(long, conflicts_with_all = ["sessions", "save", "isid", "Origin", "Authentication", "Settings"])]
+    pub saved: bool,
+    /// Once it has logged in, save the session so that it comes back at boot
+    #[arg(long)]
+    pub save: bool,
+    /// The name to save it under [default: TARGET@HOST_PORT]
+    #[arg(long, requires = "save", value_parser = check_name)]
+    pub name: Option<String>,
+    /// If the login fails, leave the kernel trying
+    #[arg(long)]
+    pub keep_trying: bool,
+    /// The session's ISID. Another one makes a second session to the same portal [default: random]
+    #[arg(long, value_name = "HEX")]
+    pub isid: Option<Isid>,
+    #[command(flatten)]
+    pub patience: Patience,
+    #[command(flatten)]
+    pub origin: Origin,
+    #[command(flatten)]
+    pub authentication: Authentication,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Logout {
+    /// The sessions
+    #[arg(value_name = "SESSION", required_unless_present_any = ["all", "saved"])]
+    pub sessions: Vec<String>,
+    /// Each session that iscsid did not make
+    #[arg(long, conflicts_with_all = ["sessions", "saved"])]
+    pub all: bool,
+    /// Each saved session
+    #[arg(long, conflicts_with = "sessions")]
+    pub saved: bool,
+    /// Even if its disks are in use or the target is gone. Waiting I/O fails
+    #[arg(long)]
+    pub force: bool,
+}
+
+fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.1..=3600.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected seconds from 0.1 to 3600")
+}
+
+#[derive(Args)]
+pub struct Watched {
+    /// The sessions [default: all]
+    #[arg(value_name = "SESSION")]
+    pub sessions: Vec<String>,
+    /// How long to measure
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
+    pub interval: Duration,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub watched: Watched,
+    /// Stop after this many intervals
+    #[arg(long)]
+    pub count: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Reconnect {
+    /// The sessions
+    #[arg(value_name = "SESSION", required = true)]
+    pub sessions: Vec<String>,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Monitor {
+    /// Stop after this many events
+    #[arg(long)]
+    pub count: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// Records, or folders of them [default: /var/lib/iscsi/nodes and /etc/iscsi/nodes]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Only say what would be saved
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Overwrite saved sessions that differ from their records
+    #[arg(long)]
+    pub replace: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl import`.
+
+use super::{saved, Context};
+use crate::{
+    cli::Import,
+    error::{Error, Failures, Result},
+    input,
+    node_record::{self, Omission},
+    output,
+    store::{self, Saved},
+};
+use serde::Serialize;
+use std::{
+    collections::HashMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+const DATABASES: [&str; 2] = ["/var/lib/iscsi/nodes", "/etc/iscsi/nodes"];
+
+/// A database has a folder for each target, and in that one for each portal.
+const DEPTH: u32 = 3;
+
+#[derive(Serialize)]
+struct Imported {
+    record: String,
+    /// `saved`, `unchanged`, or in a dry run `new`.
+    result: &'static str,
+    session: serde_json::Value,
+    omitted: Vec<Omission>,
+}
+
+fn find_records(path: &Path, depth: u32, records: &mut Vec<PathBuf>) -> Result {
+    let failed = |error| Error::io(path.display(), error);
+    let metadata = fs::metadata(path).map_err(failed)?;
+    if metadata.is_file() {
+        records.push(path.to_owned());
+        return Ok(());
+    }
+    if !metadata.is_dir() || depth == 0 {
+        return Err(Error::invalid(format!(
+            "{} is not a node record",
+            path.display()
+        )));
+    }
+    let mut entries = fs::read_dir(path)
+        .and_then(|entries| {
+            entries
+                .map(|entry| Ok(entry?.path()))
+                .collect::<io::Result<Vec<_>>>()
+        })
+        .map_err(failed)?;
+    entries.sort();
+    entries
+        .iter()
+        .try_for_each(|entry| find_records(entry, depth - 1, records))
+}
+
+fn import(
+    context: &Context,
+    arguments: &Import,
+    record: &Path,
+    seen: &mut HashMap<String, PathBuf>,
+) -> Result<Imported> {
+    let (mut definition, omitted) = node_record::parse(record, &input::read(record)?)?;
+    let mut name = store::default_name(&definition);
+    // Ifaces can differ in what a name does not show.
+    if seen.contains_key(&name) {
+        name = store::check_name(&format!(
+            "{name}_{}",
+            record.file_name().unwrap_or_default().to_string_lossy()
+        ))
+        .map_err(|cause| Error::invalid(cause).about(record.display()))?;
+    }
+    if let Some(other) = seen.insert(name.clone(), record.to_owned()) {
+        return Err(Error::invalid(format!(
+            "{} describes the same session as {}",
+            record.display(),
+            other.display()
+        )));
+    }
+    let old = context.store.get(&name).or_else(|error| {
+        if arguments.replace {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })?;
+    definition.isid = old.as_ref().and_then(|old| old.definition.isid);
+    let is_unchanged = old.as_ref().is_some_and(|old| old.definition == definition);
+    if old.is_some() && !is_unchanged && !arguments.replace {
+        return Err(Error::invalid(format!(
+            "{}: {name} is saved already, with other settings",
+            record.display()
+        ))
+        .advise("use --replace to overwrite it"));
+    }
+    let mut saved = Saved { name, definition };
+    saved.definition.isid = Some(saved.isid());
+    let result = match (is_unchanged, arguments.dry_run) {
+        (true, _) => "unchanged",
+        (false, true) => "new",
+        (false, false) => context
+            .store
+            .put(&saved.name, &saved.definition)
+            .map(|()| "saved")?,
+    };
+    if !context.json {
+        output::line(format!("{}: {result}", saved.name))?;
+        for Omission { key, line, reason } in &omitted {
+            output::line(format!(
+                "  not carried over: {key} ({}, line {line}): {reason}",
+                record.display()
+            ))?;
+        }
+    }
+    Ok(Imported {
+        record: record.display().to_string(),
+        result,
+        session: saved::describe(&saved),
+        omitted,
+    })
+}
+
+pub fn run(context: &Context, arguments: &Import) -> Result {
+    let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), HashMap::new());
+    let defaults = DATABASES
+        .iter()
+        .map(PathBuf::from)
+        .filter(|path| arguments.paths.is_empty() && path.try_exists().unwrap_or(true));
+    for path in arguments.paths.iter().cloned().chain(defaults) {
+        failures.check(find_records(&path, DEPTH, &mut records));
+    }
+    let imported: Vec<_> = records
+        .iter()
+        .filter_map(|record| failures.check(import(context, arguments, record, &mut seen)))
+        .collect();
+    if context.json {
+        output::json(&imported)?;
+    }
+    if records.is_empty() {
+        output::note("there are no node records");
+    }
+    if imported
+        .iter()
+        .any(|imported| imported.result == "saved" && imported.session["at_boot"] == true)
+    {
+        output::note("open-iscsi also logs these in at boot, until their node.startup is manual");
+    }
+    failures.finish()
+}

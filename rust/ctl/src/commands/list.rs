@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl list`.
+
+use super::Context;
+use crate::{
+    disks::{self, Disk},
+    error::Result,
+    netlink::Driver,
+    output,
+    session::Session,
+};
+use serde::Serialize;
+
+/// A session as `list`, `login` and `status` print it.
+#[derive(Serialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    pub session: Session,
+    pub url: String,
+    pub disks: Vec<Disk>,
+}
+
+impl Listed {
+    pub fn new(session: Session) -> Self {
+        Self {
+            url: session.url(),
+            disks: disks::of_session(session.id),
+            session,
+        }
+    }
+
+    pub fn disk_names(&self) -> String {
+        let names: Vec<_> = self
+            .disks
+            .iter()
+            .filter_map(|disk| disk.device.file_name()?.to_str())
+            .collect();
+        if names.is_empty() {
+            "-".into()
+        } else {
+            names.join(",")
+        }
+    }
+}
+
+pub fn run(context: &Context) -> Result {
+    let sessions: Vec<_> = Driver::open()?
+        .sessions()?
+        .into_iter()
+        .map(Listed::new)
+        .collect();
+    if context.json {
+        return output::json(&sessions);
+    }
+    let row = |listed: &Listed| {
+        [
+            listed.session.id.to_string(),
+            listed.session.owner.clone(),
+            listed.session.state.clone(),
+            listed.url.clone(),
+            listed.disk_names(),
+        ]
+    };
+    output::table(
+        Some(["ID", "OWNER", "STATE", "URL", "DISKS"]),
+        sessions.iter().map(row),
+    )
+}

@@ -1,0 +1,350 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl login`.
+
+use super::{list::Listed, wait::Waiter, Context};
+use crate::{
+    cli::Login,
+    definition::{Chap, Definition},
+    disks,
+    error::{Error, Exit, Failures, Result},
+    input,
+    names::Isid,
+    netlink::Driver,
+    output,
+    portal::Url,
+    session::{Endpoint, Session},
+    store::{self, Saved},
+};
+use serde_json::json;
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+/// The kernel ends a session that cannot log in. This leaves it the time to say why.
+const MARGIN: Duration = Duration::from_secs(3);
+
+/// How long the disk driver and udev may stand still.
+const DISK_LIMIT: Duration = Duration::from_secs(30);
+
+/// A session to log in.
+struct Plan {
+    definition: Definition,
+    /// The saved session that it comes from.
+    saved: Option<Saved>,
+}
+
+impl Plan {
+    fn isid(&self) -> Option<Isid> {
+        self.definition
+            .isid
+            .or(self.saved.as_ref().map(Saved::isid))
+    }
+}
+
+/// Flags win over what is saved for the same name or route.
+fn plan(
+    context: &Context,
+    arguments: &Login,
+    chap: Option<&Chap>,
+    all_saved: &[Saved],
+    word: &str,
+) -> Result<Plan> {
+    let with_flags = |mut definition: Definition| {
+        let origin = &arguments.origin;
+        definition.initiator = origin.initiator.clone().or(definition.initiator);
+        definition.interface = origin.interface.clone().or(definition.interface);
+        definition.source = origin.source.or(definition.source);
+        definition.isid = arguments.isid.or(definition.isid);
+        definition.chap = chap.cloned().or(definition.chap);
+        definition.settings = arguments.settings.clone().over(definition.settings);
+        definition
+    };
+    let Some(url) = Url::parse(word)? else {
+        let saved = context.store.require(word)?;
+        return Ok(Plan {
+            definition: with_flags(saved.definition.clone()),
+            saved: Some(saved),
+        });
+    };
+    let fresh = with_flags(Definition::new(url));
+    let is_same = |saved: &&Saved| {
+        saved.definition.has_route_of(&fresh) && fresh.isid.is_none_or(|isid| isid == saved.isid())
+    };
+    let saved = all_saved.iter().find(is_same).cloned();
+    Ok(Plan {
+        definition: saved
+            .as_ref()
+            .map_or(fresh, |saved| with_flags(saved.definition.clone())),
+        saved,
+    })
+}
+
+/// Where to save a session. Another session's file is never overwritten.
+fn name_to_save(context: &Context, arguments: &Login, plan: &Plan) -> Result<String> {
+    let known = plan.saved.as_ref().map(|saved| saved.name.clone());
+    let name = arguments
+        .name
+        .clone()
+        .or(known.clone())
+        .unwrap_or_else(|| store::default_name(&plan.definition));
+    match known {
+        Some(known) if known == name => Ok(name),
+        Some(known) => Err(
+            Error::invalid(format!("this session is saved as {known}")).advise(format!(
+                "to rename it, move {}",
+                context.store.path(&known).display()
+            )),
+        ),
+        None if context.store.get(&name)?.is_some() => Err(Error::invalid(format!(
+            "another session is saved as {name}"
+        ))
+        .advise("choose another --name, or `iscsictl forget` that one")),
+        None => Ok(name),
+    }
+}
+
+fn save(context: &Context, name: &str, plan: Plan, session: &Session) -> Result {
+    let mut definition = plan.definition;
+    let isid = session.isid.as_ref().and_then(|isid| isid.parse().ok());
+    // A file that is right already keeps its comments.
+    if plan
+        .saved
+        .is_some_and(|saved| saved.definition == definition && Some(saved.isid()) == isid)
+    {
+        return Ok(());
+    }
+    definition.isid = isid;
+    context.store.put(name, &definition)?;
+    output::note(format!("saved as {name}"));
+    Ok(())
+}
+
+/// Returns the session's number.
+fn start(
+    driver: &Driver,
+    arguments: &Login,
+    plan: &Plan,
+    sessions: &[Session],
+    all_saved: &[Saved],
+) -> Result<u32> {
+    let Definition {
+        portal,
+        target,
+        source,
+        chap,
+        settings,
+        ..
+    } = &plan.definition;
+    let initiator = plan
+        .definition
+        .initiator
+        .clone()
+        .map_or_else(input::default_initiator, Ok)?;
+    let interface = portal
+        .interface(plan.definition.interface.as_ref())?
+        .map(|name| name.0);
+    let (url, addresses) = (plan.definition.url(), portal.resolve(*source)?);
+
+    let mut isid = plan.isid();
+    for session in sessions
+        .iter()
+        .filter(|session| session.leads_to(&url, &addresses))
+    {
+        let is_saved = all_saved
+            .iter()
+            .any(|saved| Some(saved.isid().to_string()) == session.isid);
+        let has_same_route = (&session.interface, &session.source) == (&interface, source)
+            && session.initiator.as_ref() == Some(&initiator.0);
+        if !session.is_kernels() {
+            output::note(format!(
+                "{url}: iscsid has session {} to it too, so its disks appear twice",
+                session.id
+            ));
+        } else if has_same_route && !is_saved && arguments.isid.is_none() {
+            // It was logged in before it was saved, and has another ISID until it logs out.
+            isid = None;
+        }
+    }
+    let portals: Vec<_> = addresses
+        .iter()
+        .map(|address| Endpoint {
+            address: address.ip(),
+            port: address.port(),
+        })
+        .collect();
+    let created = driver.create(&json!({
+        "target": target,
+        "initiator": initiator,
+        "host": portal.host,
+        "portals": portals,
+        "isid": isid.map(|isid| isid.0 .0),
+        "interface": interface,
+        "source": source,
+        "chap": chap,
+        "settings": settings,
+        "first_login_timeout": if arguments.keep_trying { 0 } else { arguments.patience.timeout },
+    }))?;
+    if created.existed {
+        output::note(format!(
+            "{url}: session {} exists, and keeps its settings",
+            created.id
+        ));
+    }
+    Ok(created.id)
+}
+
+fn wait_for_disks(session: u32) {
+    let (mut unready, mut deadline) = (Vec::new(), Instant::now());
+    loop {
+        let luns = disks::unready_luns(session);
+        if luns.is_empty() {
+            return;
+        }
+        if luns != unready {
+            (unready, deadline) = (luns, Instant::now() + DISK_LIMIT);
+        } else if Instant::now() >= deadline {
+            return output::note(format!(
+                "session {session}: no device or no link for LUNs {luns:?}; is sd_mod loaded?"
+            ));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// CHAP that was asked for must not be taken for granted because an older session is there.
+fn check_authentication(plan: &Plan, session: &Session) -> Result {
+    let (Some(chap), Some(got)) = (&plan.definition.chap, &session.negotiated) else {
+        return Ok(());
+    };
+    let is_allowed = |used: &String| {
+        chap.algorithms.is_empty()
+            || chap
+                .algorithms
+                .iter()
+                .any(|algorithm| json!(algorithm) == **used)
+    };
+    match got.chap_algorithm.as_ref().is_some_and(is_allowed)
+        && (got.mutual_chap || chap.target_name.is_none())
+    {
+        true => Ok(()),
+        false => Err(Error::new(
+            Exit::Authentication,
+            format!(
+                "session {} has weaker authentication than was asked for",
+                session.id
+            ),
+        )
+        .advise("log it out first")),
+    }
+}
+
+fn print(context: &Context, sessions: Vec<Session>) -> Result {
+    let listed: Vec<_> = sessions.into_iter().map(Listed::new).collect();
+    if context.json {
+        return output::json(&listed);
+    }
+    for empty in listed.iter().filter(|listed| listed.disks.is_empty()) {
+        output::note(format!(
+            "{}: session {} is logged in, and has no disks",
+            empty.url, empty.session.id
+        ));
+    }
+    let rows = listed.iter().flat_map(|listed| &listed.disks).map(|disk| {
+        let link = disk
+            .by_path
+            .as_ref()
+            .map_or("-".into(), |link| link.display().to_string());
+        [
+            disk.device.display().to_string(),
+            format!("LUN {}", disk.lun),
+            disk.size.map_or("tape".into(), output::bytes),
+            link,
+        ]
+    });
+    output::table(None, rows)
+}
+
+pub fn run(context: &Context, mut arguments: Login) -> Result {
+    if arguments.sessions.len() > 1 && arguments.name.is_some() {
+        return Err(Error::invalid("--name is for one session"));
+    }
+    let (chap, mut failures) = (
+        std::mem::take(&mut arguments.authentication).read()?,
+        Failures::default(),
+    );
+    let (all_saved, plans): (Vec<_>, Vec<_>);
+    if arguments.saved {
+        all_saved = context
+            .store
+            .all()?
+            .into_iter()
+            .filter_map(|saved| failures.check(saved))
+            .collect();
+        let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
+        plans = wanted
+            .map(|saved| Plan {
+                definition: saved.definition.clone(),
+                saved: Some(saved.clone()),
+            })
+            .collect();
+    } else {
+        all_saved = context
+            .store
+            .all()
+            .unwrap_or_default()
+            .into_iter()
+            .flatten()
+            .collect();
+        plans = arguments
+            .sessions
+            .iter()
+            .map(|word| plan(context, &arguments, chap.as_ref(), &all_saved, word))
+            .collect::<Result<_>>()?;
+    }
+    let names: Vec<_> = plans
+        .iter()
+        .map(|plan| {
+            arguments
+                .save
+                .then(|| name_to_save(context, &arguments, plan))
+                .transpose()
+        })
+        .collect::<Result<_>>()?;
+
+    let driver = Driver::open()?;
+    let (mut waiter, existing, mut started) =
+        (Waiter::new(&driver)?, driver.sessions()?, Vec::new());
+    for (plan, name) in plans.into_iter().zip(names) {
+        let id = start(&driver, &arguments, &plan, &existing, &all_saved)
+            .map_err(|error| error.about(plan.definition.url()));
+        if let Some(id) = failures.check(id) {
+            waiter.watch(id)?;
+            started.push((
+                id,
+                plan,
+                name,
+                Instant::now() + arguments.patience.duration() + MARGIN,
+            ));
+        }
+    }
+    let mut sessions = Vec::new();
+    for (id, plan, name, deadline) in started {
+        let session = waiter
+            .until_logged_in(id, 0, deadline)
+            .and_then(|session| check_authentication(&plan, &session).map(|()| session));
+        let Some(session) =
+            failures.check(session.map_err(|error| error.about(plan.definition.url())))
+        else {
+            continue;
+        };
+        if let Some(name) = name {
+            failures.check(save(context, &name, plan, &session));
+        }
+        wait_for_disks(id);
+        sessions.push(session);
+    }
+    print(context, sessions)?;
+    failures.finish()
+}

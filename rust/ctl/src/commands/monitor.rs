@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl monitor`.
+
+use super::Context;
+use crate::{cli::Monitor, error::Result, netlink::Driver, output, session::Event};
+use serde::Serialize;
+use std::{
+    net::SocketAddr,
+    time::{Duration, UNIX_EPOCH},
+};
+
+/// How often to look whether the module is still there. Its group goes without a word.
+const TICK: Duration = Duration::from_secs(2);
+
+#[derive(Serialize)]
+struct Line {
+    time: u64,
+    url: String,
+    #[serde(flatten)]
+    event: Event,
+}
+
+fn print(context: &Context, event: Event) -> Result {
+    let line = Line {
+        time: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        url: event.session.url(),
+        event,
+    };
+    if context.json {
+        return output::json(&line);
+    }
+    let session = &line.event.session;
+    let detail = match (&session.error, session.peer) {
+        (Some(trouble), _) => format!(": {}", trouble.describe()),
+        (None, Some(peer)) => format!(": {}", SocketAddr::from(peer)),
+        (None, None) => String::new(),
+    };
+    output::line(format!(
+        "{} session {} {} {}{detail}",
+        output::time(line.time),
+        session.id,
+        line.url,
+        line.event.event
+    ))
+}
+
+pub fn run(context: &Context, arguments: &Monitor) -> Result {
+    let driver = Driver::open()?;
+    let (mut events, mut count) = (driver.subscribe()?, 0);
+    output::note("listening");
+    while arguments.count != Some(count) {
+        let event = events.next(TICK)?;
+        if std::mem::take(&mut events.have_been_lost) {
+            output::note("some events were lost");
+        }
+        count += u64::from(event.is_some());
+        event.map_or_else(|| driver.check_presence(), |event| print(context, event))?;
+    }
+    Ok(())
+}

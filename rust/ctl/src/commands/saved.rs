@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl saved` and `iscsictl forget`.
+
+use super::Context;
+use crate::{
+    error::{Failures, Result},
+    output,
+    store::Saved,
+};
+use serde_json::{json, Value};
+
+/// Everything but the secrets.
+pub fn describe(saved: &Saved) -> Value {
+    let definition = &saved.definition;
+    let mut settings = json!(definition.settings);
+    settings
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    json!({
+        "name": saved.name,
+        "url": definition.url().to_string(),
+        "portal": definition.portal,
+        "target": definition.target,
+        "initiator": definition.initiator,
+        "isid": saved.isid(),
+        "interface": definition.interface,
+        "source": definition.source,
+        "at_boot": definition.at_boot,
+        "chap": definition.chap.as_ref().map(|chap| json!({ "name": chap.name, "target_name": chap.target_name, "algorithms": chap.algorithms })),
+        "settings": settings,
+    })
+}
+
+pub fn list(context: &Context) -> Result {
+    let mut failures = Failures::default();
+    let all: Vec<_> = context
+        .store
+        .all()?
+        .into_iter()
+        .filter_map(|saved| failures.check(saved))
+        .collect();
+    if context.json {
+        output::json(&all.iter().map(describe).collect::<Vec<_>>())?;
+    } else {
+        let row = |Saved { name, definition }: &Saved| {
+            let chap = definition.chap.as_ref().map_or("no", |chap| {
+                if chap.target_name.is_some() {
+                    "mutual"
+                } else {
+                    "one-way"
+                }
+            });
+            [
+                name.clone(),
+                if definition.at_boot { "yes" } else { "no" }.into(),
+                chap.into(),
+                definition.url().to_string(),
+            ]
+        };
+        output::table(Some(["NAME", "BOOT", "CHAP", "URL"]), all.iter().map(row))?;
+    }
+    failures.finish()
+}
+
+pub fn forget(context: &Context, name: &str) -> Result {
+    if !context.store.remove(name)? {
+        output::note(format!("no session is saved as {name}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl status` and `iscsictl top`.
+
+use super::{list::Listed, select, Context};
+use crate::{
+    cli::{Top, Watched},
+    diagnosis::{Percentiles, Sample},
+    error::Result,
+    netlink::Driver,
+    output::{self, bytes, microseconds},
+    session::{Negotiated, Session, Statistics},
+};
+use serde::Serialize;
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    thread,
+};
+
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
+
+#[derive(Serialize)]
+struct Measured {
+    #[serde(flatten)]
+    listed: Listed,
+    /// Over the session's life.
+    latency: Option<Percentiles>,
+    sample: Sample,
+}
+
+/// Takes one reading after another.
+struct Meter<'a> {
+    driver: Driver,
+    watched: &'a Watched,
+    /// Empty for all, including those that come later.
+    ids: Vec<u32>,
+    last: HashMap<u32, Statistics>,
+}
+
+impl<'a> Meter<'a> {
+    fn new(context: &Context, watched: &'a Watched) -> Result<Self> {
+        let driver = Driver::open()?;
+        let sessions = driver.sessions()?;
+        let ids = select::existing(&context.store, &watched.sessions, &sessions)?;
+        let last = sessions
+            .into_iter()
+            .map(|session| (session.id, session.statistics))
+            .collect();
+        Ok(Self {
+            driver,
+            watched,
+            ids,
+            last,
+        })
+    }
+
+    fn measure(&mut self) -> Result<Vec<Measured>> {
+        thread::sleep(self.watched.interval);
+        let mut sessions = self.driver.sessions()?;
+        sessions.retain(|session| self.ids.is_empty() || self.ids.contains(&session.id));
+        let mut before = std::mem::replace(
+            &mut self.last,
+            sessions
+                .iter()
+                .map(|session| (session.id, session.statistics.clone()))
+                .collect(),
+        );
+        let measure = |session: Session| Measured {
+            sample: Sample::between(
+                &before.remove(&session.id).unwrap_or_default(),
+                &session.statistics,
+            ),
+            latency: Percentiles::of(&session.statistics.latency),
+            listed: Listed::new(session),
+        };
+        Ok(sessions.into_iter().map(measure).collect())
+    }
+}
+
+fn describe_login(negotiated: &Negotiated) -> String {
+    let authentication = match (&negotiated.chap_algorithm, negotiated.mutual_chap) {
+        (None, _) => "no authentication".into(),
+        (Some(algorithm), false) => format!("CHAP with {algorithm}"),
+        (Some(algorithm), true) => format!("mutual CHAP with {algorithm}"),
+    };
+    let digests = match (negotiated.header_digest, negotiated.data_digest) {
+        (false, false) => "no digests",
+        (true, false) => "header digests",
+        (false, true) => "data digests",
+        (true, true) => "header and data digests",
+    };
+    format!(
+        "by {}, {authentication}, {digests}, recovery level {}",
+        negotiated.logged_in_by, negotiated.recovery_level
+    )
+}
+
+fn describe(
+    Measured {
+        listed,
+        latency,
+        sample,
+    }: &Measured,
+) -> Result {
+    let (session, mut rows) = (&listed.session, Vec::new());
+    let statistics = &session.statistics;
+    let mut row = |label: &str, text: String| rows.push([format!("  {label}"), text]);
+    row(
+        "state",
+        format!(
+            "{}, I/O {}, made by {}",
+            session.state, session.io, session.owner
+        ),
+    );
+    row(
+        "last error",
+        session.error.as_ref().map_or("none".into(), |trouble| {
+            format!("{} at {}", trouble.describe(), output::time(trouble.time))
+        }),
+    );
+    row(
+        "logins",
+        format!(
+            "{}, and {} failed",
+            statistics.logins, statistics.failed_logins
+        ),
+    );
+    if let Some(negotiated) = &session.negotiated {
+        row("login", describe_login(negotiated));
+    }
+    row("disks", listed.disk_names());
+    if let (Some(local), Some(peer), Some(tcp)) = (session.local, session.peer, statistics.tcp) {
+        row(
+            "connection",
+            format!("{} to {}", SocketAddr::from(local), SocketAddr::from(peer)),
+        );
+        row(
+            "TCP",
+            format!(
+                "round trip {}, {} retransmits, {} packets out of order",
+                microseconds(tcp.round_trip_us),
+                tcp.retransmits,
+                tcp.out_of_order
+            ),
+        );
+    }
+    row(
+        "traffic",
+        format!(
+            "{} commands, {} outstanding, {} received, {} sent",
+            statistics.commands,
+            statistics.outstanding,
+            bytes(statistics.bytes_received),
+            bytes(statistics.bytes_sent)
+        ),
+    );
+    let seconds = |ms: u64| format!("{:.1} s", ms as f64 / 1e3);
+    row(
+        "busy",
+        format!(
+            "{}, with the window closed {}, waiting for TCP {}",
+            seconds(statistics.busy_ms),
+            seconds(statistics.window_closed_ms),
+            seconds(statistics.network_ms)
+        ),
+    );
+    if let Some(latency) = latency {
+        let [p50, p90, p99, max] = [
+            latency.p50_us,
+            latency.p90_us,
+            latency.p99_us,
+            latency.max_us,
+        ]
+        .map(microseconds);
+        row(
+            "latency",
+            format!("50% {p50}, 90% {p90}, 99% {p99}, worst {max}"),
+        );
+    }
+    let steps: Vec<_> = statistics
+        .recovery
+        .iter()
+        .filter(|step| step.count > 0)
+        .map(|step| format!("{} {}", step.name, step.count))
+        .collect();
+    row(
+        "recovery",
+        if steps.is_empty() {
+            "none".into()
+        } else {
+            steps.join(", ")
+        },
+    );
+    if session.io == "running" {
+        row(
+            "speed",
+            format!(
+                "{} commands/s, {}/s received, {}/s sent",
+                sample.commands_per_second,
+                bytes(sample.bytes_received_per_second),
+                bytes(sample.bytes_sent_per_second)
+            ),
+        );
+        row(
+            "limit",
+            format!("{}: {}", sample.limit.name(), sample.limit.explanation()),
+        );
+    }
+    output::line(format!("session {}: {}", session.id, listed.url))?;
+    output::table(None, rows)
+}
+
+pub fn once(context: &Context, arguments: &Watched) -> Result {
+    let sessions = Meter::new(context, arguments)?.measure()?;
+    if context.json {
+        return output::json(&sessions);
+    }
+    if sessions.is_empty() {
+        output::note("there are no sessions");
+    }
+    sessions.iter().try_for_each(describe)
+}
+
+fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 12] {
+    let (session, tcp) = (&listed.session, listed.session.statistics.tcp);
+    let or_dash = |value: Option<String>| value.unwrap_or("-".into());
+    [
+        session.id.to_string(),
+        session.state.clone(),
+        sample.commands_per_second.to_string(),
+        bytes(sample.bytes_received_per_second),
+        bytes(sample.bytes_sent_per_second),
+        or_dash(sample.latency.map(|latency| microseconds(latency.p50_us))),
+        or_dash(sample.latency.map(|latency| microseconds(latency.p99_us))),
+        or_dash(tcp.map(|tcp| microseconds(tcp.round_trip_us))),
+        or_dash(tcp.map(|tcp| tcp.retransmits.to_string())),
+        format!("{}%", sample.window_closed_percent),
+        match &session.error {
+            Some(trouble) if session.io != "running" => trouble.describe(),
+            _ => sample.limit.name().into(),
+        },
+        listed.disk_names(),
+    ]
+}
+
+pub fn live(context: &Context, arguments: &Top) -> Result {
+    let mut meter = Meter::new(context, &arguments.watched)?;
+    for _ in 0..arguments.count.unwrap_or(u64::MAX) {
+        let mut sessions = meter.measure()?;
+        if context.json {
+            output::json(&sessions)?;
+            continue;
+        }
+        // What is down comes first, and then what is busiest.
+        sessions.sort_by_key(|measured| {
+            (
+                measured.listed.session.io == "running",
+                std::cmp::Reverse(measured.sample.commands_per_second),
+            )
+        });
+        let total = sessions.len();
+        if io::stdout().is_terminal() {
+            output::raw(CLEAR_SCREEN)?;
+            let height = rustix::termios::tcgetwinsize(io::stdout())
+                .ok()
+                .map(|size| usize::from(size.ws_row))
+                .filter(|&rows| rows > 3);
+            sessions.truncate(height.map_or(total, |rows| rows - 3));
+        }
+        output::line(format!("{total} session(s)"))?;
+        let heading = [
+            "ID", "STATE", "CMD/S", "IN/S", "OUT/S", "50%", "99%", "RTT", "RETRANS", "CLOSED",
+            "LIMIT", "DISKS",
+        ];
+        output::table(Some(heading), sessions.iter().map(top_row))?;
+    }
+    Ok(())
+}

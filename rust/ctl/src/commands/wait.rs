@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Waits for sessions to log in, and learns from events why one has not.
+
+use crate::{
+    error::{Error, Exit, Result},
+    netlink::{Driver, Events},
+    output,
+    session::{Session, Trouble},
+};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// What a scan gets once its session is logged in. A LUN can take a SCSI timeout to answer.
+const SCAN_LIMIT: Duration = Duration::from_secs(300);
+
+pub struct Waiter<'a> {
+    driver: &'a Driver,
+    events: Events,
+    /// The sessions that are waited for, each with its last error.
+    troubles: HashMap<u32, Option<Trouble>>,
+}
+
+impl<'a> Waiter<'a> {
+    /// It must exist before a session does, or the reason for its failure may be missed.
+    pub fn new(driver: &'a Driver) -> Result<Self> {
+        Ok(Self {
+            driver,
+            events: driver.subscribe()?,
+            troubles: HashMap::new(),
+        })
+    }
+
+    pub fn watch(&mut self, id: u32) -> Result {
+        self.troubles.insert(id, None);
+        self.take_events(Duration::ZERO)
+    }
+
+    fn take_events(&mut self, mut patience: Duration) -> Result {
+        while let Some(event) = self.events.next(std::mem::take(&mut patience))? {
+            let (Some(last), Some(trouble)) = (
+                self.troubles.get_mut(&event.session.id),
+                &event.session.error,
+            ) else {
+                continue;
+            };
+            let is_news = last
+                .as_ref()
+                .is_none_or(|last| last.message != trouble.message);
+            if is_news && event.session.state == "waiting" {
+                output::note(format!(
+                    "{}: {}; trying again",
+                    event.session.url(),
+                    trouble.describe()
+                ));
+            }
+            *last = Some(trouble.clone());
+        }
+        Ok(())
+    }
+
+    /// Waits until the session has had more than `logins` logins, and has its LUNs.
+    pub fn until_logged_in(&mut self, id: u32, logins: u64, deadline: Instant) -> Result<Session> {
+        let fail = |trouble: Option<&Trouble>, otherwise| {
+            trouble.map_or(Error::new(Exit::Login, otherwise), Trouble::to_error)
+        };
+        loop {
+            let Some(session) = self.driver.session(id)? else {
+                self.take_events(Duration::ZERO)?;
+                return Err(fail(
+                    self.troubles.get(&id).and_then(Option::as_ref),
+                    "the session was removed",
+                ));
+            };
+            let allowance = match session.state.as_str() {
+                "logged-in" if session.statistics.logins > logins => return Ok(session),
+                "scanning" => SCAN_LIMIT,
+                _ => Duration::ZERO,
+            };
+            if Instant::now() >= deadline + allowance {
+                let trouble = session
+                    .error
+                    .as_ref()
+                    .filter(|_| session.negotiated.is_none());
+                let mut error = fail(trouble, "it is not ready in time");
+                if session.state != "removing" {
+                    error.message += &format!("; session {id} keeps trying");
+                }
+                return Err(error);
+            }
+            self.take_events(TICK)?;
+        }
+    }
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The protocol's connection, on a blocking socket and with no room for commands.
+
+use crate::{
+    error::{Error, Result},
+    names::Interface,
+    session::login_error,
+};
+use proto::{
+    connection::{Connection, Delivery, State},
+    failure::Failure,
+    framer::{digest, Frame, Framer, Want, CRC_START},
+    params::Params,
+    pdu::{opcode, padding, Bhs, Payload},
+    serial::CmdSn,
+    window::Window,
+};
+use socket2::{Domain, Socket, Type};
+use std::{
+    io::{self, Read, Write},
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+/// The list has arrived by then, so a target that does not answer a logout is not waited for.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+pub struct Route {
+    pub interface: Option<Interface>,
+    pub source: Option<IpAddr>,
+    pub deadline: Instant,
+}
+
+pub struct Link {
+    socket: Socket,
+    deadline: Instant,
+    state: State,
+    window: Window,
+    framer: Framer,
+}
+
+fn crc32c(state: u32, bytes: &[u8]) -> u32 {
+    !crc32c::crc32c_append(!state, bytes)
+}
+
+fn time_left(deadline: Instant) -> io::Result<Duration> {
+    let left = deadline.saturating_duration_since(Instant::now());
+    // A socket takes a timeout of zero for none.
+    (left >= Duration::from_millis(1))
+        .then_some(left)
+        .ok_or(io::ErrorKind::TimedOut.into())
+}
+
+fn broken(error: io::Error) -> Error {
+    let cause = match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            "the target did not answer in time".into()
+        }
+        _ => error.to_string(),
+    };
+    login_error("closed", None, cause)
+}
+
+fn failed(failure: Failure) -> io::Error {
+    io::Error::other(failure.to_string())
+}
+
+fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result<u32> {
+    socket.set_read_timeout(Some(time_left(deadline)?))?;
+    match socket.read(buffer)? {
+        0 => Err(failed(Failure::Closed)),
+        count => Ok(proto::u32_from(count)),
+    }
+}
+
+impl Link {
+    /// Tries the addresses in turn, each with its share of the time.
+    pub fn connect(addresses: &[SocketAddr], route: &Route) -> Result<Self> {
+        let attempt = |address: SocketAddr, share: u32| {
+            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+            route
+                .interface
+                .iter()
+                .try_for_each(|name| socket.bind_device(Some(name.0.as_bytes())))?;
+            route
+                .source
+                .iter()
+                .try_for_each(|&source| socket.bind(&SocketAddr::new(source, 0).into()))?;
+            socket.set_tcp_nodelay(true)?;
+            socket
+                .connect_timeout(&address.into(), time_left(route.deadline)? / share)
+                .map(|()| socket)
+        };
+        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        for (&address, share) in addresses
+            .iter()
+            .zip((1..=proto::u32_from(addresses.len())).rev())
+        {
+            socket = socket.or_else(|_| attempt(address, share));
+        }
+        let socket = socket.map_err(|error: io::Error| {
+            login_error("unreachable", None, format!("cannot connect: {error}"))
+        })?;
+        let mut this = Self {
+            socket,
+            deadline: route.deadline,
+            state: State::default(),
+            window: Window::closed_at(CmdSn(1)),
+            framer: Framer::new(crc32c),
+        };
+        this.connection().handle_bind(Default::default());
+        Ok(this)
+    }
+
+    fn connection(&mut self) -> Connection<'_> {
+        Connection::new(&mut self.state, &mut self.window, &mut [], &mut [])
+    }
+
+    pub fn start(&mut self, params: Params) {
+        self.connection().handle_start(Default::default(), params);
+    }
+
+    /// Sends a request, and returns its response.
+    pub fn exchange(&mut self, request: &Bhs, text: &[u8]) -> Result<(Bhs, Vec<u8>)> {
+        let taken = self
+            .connection()
+            .handle_request(Default::default(), request);
+        taken.map_err(|_| broken(failed(Failure::Closed)))?;
+        loop {
+            self.flush(text).map_err(broken)?;
+            match self.receive().map_err(broken)? {
+                (Delivery::PassUp, bhs, data) if bhs.opcode() != opcode::ASYNC_MESSAGE => {
+                    return Ok((bhs, data))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn say_goodbye(mut self, request: &Bhs) {
+        self.deadline = Instant::now() + GOODBYE;
+        let _ = self.exchange(request, &[]);
+    }
+
+    fn flush(&mut self, text: &[u8]) -> io::Result<()> {
+        while let Some(pdu) = self.connection().poll_transmit() {
+            let mut data = if matches!(pdu.payload, Payload::Request) {
+                text.to_vec()
+            } else {
+                Vec::new()
+            };
+            data.extend((0..padding(pdu.bhs.data_length())).map(|_| 0));
+            let mut bytes = Vec::new();
+            for (part, has_digest) in [
+                (&pdu.bhs.0[..], pdu.digests.header),
+                (&data, pdu.digests.data && !data.is_empty()),
+            ] {
+                bytes.extend(part);
+                bytes.extend(
+                    has_digest
+                        .then(|| digest(crc32c(CRC_START, part)))
+                        .iter()
+                        .flatten(),
+                );
+            }
+            self.socket
+                .set_write_timeout(Some(time_left(self.deadline)?))?;
+            self.socket.write_all(&bytes)?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self) -> io::Result<(Delivery, Bhs, Vec<u8>)> {
+        let framing = self
+            .connection()
+            .framing()
+            .ok_or_else(|| failed(Failure::Closed))?;
+        self.framer.set_framing(framing);
+        let mut data = Vec::new();
+        let is_intact = loop {
+            let frame = match self.framer.want() {
+                Want::Bytes(buffer) => {
+                    let count = read(&self.socket, self.deadline, buffer)?;
+                    self.framer.handle_bytes(count).map_err(failed)?
+                }
+                Want::Data { remaining, crc, .. } => {
+                    let mut piece = vec![0; proto::usize_from(remaining)];
+                    let count = read(&self.socket, self.deadline, &mut piece)?;
+                    piece.truncate(proto::usize_from(count));
+                    data.extend(&piece);
+                    self.framer
+                        .handle_data(count, crc.map(|state| crc32c(state, &piece)))
+                }
+            };
+            match frame {
+                None => {}
+                Some(Frame::End { is_intact }) => break is_intact,
+                Some(Frame::Header { is_whole }) => {
+                    let bhs = *self.framer.header();
+                    self.connection().handle_header(&bhs);
+                    if is_whole || self.state.failure().is_some() {
+                        break true;
+                    }
+                }
+            }
+        };
+        let bhs = *self.framer.header();
+        let delivery = self.connection().handle_pdu(&bhs, &data, is_intact);
+        self.state
+            .failure()
+            .map_or(Ok((delivery, bhs, data)), |failure| Err(failed(failure)))
+    }
+}

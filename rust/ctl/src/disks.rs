@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A session's disks and tapes, as sysfs and udev know them.
+
+use rustix::{
+    fs::{Mode, OFlags},
+    io::Errno,
+};
+use serde::Serialize;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+#[derive(Serialize)]
+pub struct Disk {
+    pub lun: u64,
+    pub device: PathBuf,
+    /// In bytes. A tape has none.
+    pub size: Option<u64>,
+    pub by_path: Option<PathBuf>,
+}
+
+fn children(folder: impl AsRef<Path>) -> impl Iterator<Item = (String, PathBuf)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| {
+        (
+            entry.file_name().to_string_lossy().into_owned(),
+            entry.path(),
+        )
+    })
+}
+
+/// Each LUN with its folder.
+fn units(session: u32) -> Vec<(u64, PathBuf)> {
+    let targets = children(format!("/sys/class/iscsi_session/session{session}/device"))
+        .filter(|(name, _)| name.starts_with("target"));
+    let devices = targets.flat_map(|(_, target)| children(target));
+    let mut units: Vec<_> = devices
+        .filter_map(|(name, folder)| Some((name.split(':').nth(3)?.parse().ok()?, folder)))
+        .collect();
+    units.sort();
+    units
+}
+
+/// The name and the folder of a unit's block or tape device, and udev's record of it.
+fn node(unit: &Path) -> Option<(String, PathBuf, Option<String>)> {
+    let is_plain_tape = |name: &str| {
+        name.strip_prefix("st")
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    let tapes = children(unit.join("scsi_tape"))
+        .filter(|(name, _)| is_plain_tape(name))
+        .map(|node| ('c', node));
+    let (kind, (name, folder)) = children(unit.join("block"))
+        .map(|node| ('b', node))
+        .chain(tapes)
+        .next()?;
+    let number = fs::read_to_string(folder.join("dev")).ok()?;
+    Some((
+        name,
+        folder,
+        fs::read_to_string(format!("/run/udev/data/{kind}{}", number.trim())).ok(),
+    ))
+}
+
+pub fn of_session(session: u32) -> Vec<Disk> {
+    let describe = |(lun, unit): (u64, PathBuf)| {
+        let (name, folder, record) = node(&unit)?;
+        let sectors = fs::read_to_string(folder.join("size"))
+            .ok()
+            .and_then(|text| text.trim().parse::<u64>().ok());
+        let links = record
+            .iter()
+            .flat_map(|record| record.lines())
+            .filter_map(|line| line.strip_prefix("S:"));
+        let by_path = links
+            .filter(|link| link.contains("/by-path/"))
+            .map(|link| Path::new("/dev").join(link))
+            .next();
+        Some(Disk {
+            lun,
+            device: Path::new("/dev").join(name),
+            size: sectors.map(|sectors| sectors * 512),
+            by_path,
+        })
+    };
+    units(session).into_iter().filter_map(describe).collect()
+}
+
+fn try_open(device: &Path, flags: OFlags) -> Result<(), Errno> {
+    rustix::fs::open(
+        device,
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | flags,
+        Mode::empty(),
+    )
+    .map(drop)
+}
+
+/// The LUNs whose device or whose links are still to come.
+pub fn unready_luns(session: u32) -> Vec<u64> {
+    let has_udev = Path::new("/run/udev/control").exists();
+    let is_ready = |unit: &Path| {
+        // The first byte of the INQUIRY data: what sd, st and sr take.
+        let gets_a_node = fs::read(unit.join("inquiry")).is_ok_and(|data| {
+            matches!(
+                data.first(),
+                Some(0x00 | 0x01 | 0x04 | 0x05 | 0x07 | 0x0e | 0x14)
+            )
+        });
+        !gets_a_node
+            || node(unit).is_some_and(|(name, _, record)| match has_udev {
+                true => record.is_some_and(|record| !record.contains("ID_PROCESSING=1")),
+                false => {
+                    name.starts_with("st")
+                        || try_open(&Path::new("/dev").join(name), OFlags::empty())
+                            != Err(Errno::NXIO)
+                }
+            })
+    };
+    units(session)
+        .into_iter()
+        .filter(|(_, unit)| !is_ready(unit))
+        .map(|(lun, _)| lun)
+        .collect()
+}
+
+impl Disk {
+    /// Whether the disk or a partition of it is mounted, is swap, or is under another device.
+    pub fn is_claimed(&self) -> bool {
+        // Closing a tape would rewind it.
+        self.size.is_some() && try_open(&self.device, OFlags::EXCL) == Err(Errno::BUSY)
+    }
+}

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl`: makes and watches the sessions of `iscsi_tcp_rs`.
+
+#![forbid(unsafe_code)]
+
+#[path = "../../abi/abi.rs"]
+mod abi;
+mod cli;
+mod commands;
+mod definition;
+mod diagnosis;
+mod discovery;
+mod disks;
+mod error;
+mod input;
+mod names;
+mod netlink;
+mod node_record;
+mod output;
+mod portal;
+mod session;
+mod settings;
+mod store;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    match commands::run(cli::Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error.report();
+            ExitCode::from(error.exit as u8)
+        }
+    }
+}

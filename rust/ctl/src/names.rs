@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Strings that are checked where they are read, so that an error can name its line or its flag.
+
+use crate::abi::{self, Attribute, Kind};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// Has serde read and write a type through its `FromStr` and `Display`.
+macro_rules! as_text {
+    ($type:ty) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+    };
+}
+pub(crate) use as_text;
+
+pub fn check(
+    text: &str,
+    what: &str,
+    attribute: Attribute,
+    is_allowed: fn(char) -> bool,
+) -> Result<String, String> {
+    let (Kind::Text(limit) | Kind::Binary(_, limit)) = attribute.kind else {
+        return Err(format!("{what} is not text"));
+    };
+    if !(1..=usize::from(limit)).contains(&text.len()) {
+        return Err(format!("{what} has 1 to {limit} bytes"));
+    }
+    match text.chars().find(|&c| !is_allowed(c)) {
+        Some(c) => Err(format!("{what} cannot contain {c:?}")),
+        None => Ok(text.to_owned()),
+    }
+}
+
+macro_rules! name {
+    ($type:ident, $what:literal, $attribute:expr, $is_allowed:expr) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $type(pub String);
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                check(text, $what, $attribute, $is_allowed).map(Self)
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        as_text!($type);
+    };
+}
+
+// Real targets have names that RFC 3722 forbids, with capitals or underscores.
+name!(IscsiName, "an iSCSI name", abi::session::TARGET, |c| c
+    .is_alphanumeric()
+    || (c.is_ascii_punctuation() && !"\"'\\".contains(c)));
+name!(
+    Interface,
+    "an interface name",
+    abi::session::INTERFACE,
+    |c| !c.is_control() && !c.is_whitespace() && !"/:".contains(c)
+);
+name!(ChapName, "a CHAP name", abi::chap::NAME, |c| !c
+    .is_control());
+
+/// It has neither `Debug` nor `Display`, so that it cannot end up in a message.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Secret(pub String);
+
+impl FromStr for Secret {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        check(text, "a secret", abi::chap::SECRET, |_| true).map(Self)
+    }
+}
+
+impl TryFrom<String> for Secret {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// An ISID that iscsid never uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isid(pub proto::login::Isid);
+
+impl Isid {
+    /// The same for the same seed, in every release: saved sessions depend on it.
+    pub fn derived_from(seed: &str) -> Self {
+        let hash = <sha2::Sha256 as sha2::Digest>::digest(seed);
+        Self(proto::login::Isid::own([
+            hash[0], hash[1], hash[2], hash[3], hash[4],
+        ]))
+    }
+}
+
+impl FromStr for Isid {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let isid = hex::FromHex::from_hex(text.trim_start_matches("0x").replace(':', ""))
+            .map(proto::login::Isid);
+        isid.ok()
+            .filter(|isid| isid.is_own())
+            .map(Self)
+            .ok_or("an ISID is 12 hexadecimal digits that begin with 80")
+    }
+}
+
+impl fmt::Display for Isid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0 .0))
+    }
+}
+
+as_text!(Isid);

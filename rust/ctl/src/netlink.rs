@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests to the driver, and its events.
+
+mod codec;
+mod socket;
+
+use crate::{
+    abi::{self, Operation},
+    error::{Error, Exit, Result},
+    session::{Event, Session},
+};
+use codec::Payload;
+use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
+use netlink_packet_generic::ctrl::{
+    nlas::{GenlCtrlAttrs, McastGrpAttrs},
+    GenlCtrl, GenlCtrlCmd,
+};
+use rustix::io::Errno;
+use serde::{de::DeserializeOwned, Deserialize};
+use serde_json::{json, Value};
+use socket::{Refusal, Socket};
+use std::{path::Path, time::Duration};
+
+pub struct Driver {
+    socket: Socket,
+    family: u16,
+    group: u32,
+}
+
+#[derive(Deserialize)]
+pub struct Created {
+    pub id: u32,
+    pub existed: bool,
+}
+
+fn not_loaded() -> Error {
+    match Path::new("/sys/module/iscsi_tcp").exists() {
+        true => Error::new(Exit::NoDriver, "the stock iscsi_tcp driver is loaded in place of iscsi_tcp_rs")
+            .advise("log its sessions out with iscsiadm, run `modprobe -r iscsi_tcp`, and load iscsi_tcp_rs"),
+        false => Error::new(Exit::NoDriver, "the iscsi_tcp_rs module is not loaded")
+            .advise("run `modprobe iscsi_tcp_rs`, or `modprobe scsi_transport_iscsi` and insmod it"),
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { errno, message }: Refusal) -> Self {
+        let message = message.unwrap_or_else(|| format!("the driver refused the request: {errno}"));
+        match errno {
+            Errno::NOENT => not_loaded(),
+            Errno::PERM => Self::new(Exit::Permission, "changing a session needs CAP_NET_ADMIN")
+                .advise("run iscsictl as root, outside any user namespace"),
+            Errno::NODEV => {
+                Self::new(Exit::NoSession, message).advise("`iscsictl list` shows the sessions")
+            }
+            Errno::NOTCONN => Self::new(Exit::Busy, message)
+                .advise("wait until it has logged in again, or fail its I/O with --force"),
+            Errno::BUSY => Self::new(Exit::Busy, message)
+                .advise("wait, or hurry it with `iscsictl logout --force`"),
+            Errno::INVAL | Errno::RANGE | Errno::EXIST => Self::invalid(message),
+            _ => Self::new(Exit::Other, message),
+        }
+    }
+}
+
+fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.exit == Exit::NoSession => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Driver {
+    pub fn open() -> Result<Self> {
+        let socket = Socket::open()?;
+        let query = GenlCtrl {
+            cmd: GenlCtrlCmd::GetFamily,
+            nlas: vec![GenlCtrlAttrs::FamilyName(abi::NAME.into())],
+        };
+        let (mut family, mut group) = (None, None);
+        for attribute in socket
+            .call(0, NLM_F_ACK, query)?
+            .into_iter()
+            .flat_map(|reply| reply.nlas)
+        {
+            match attribute {
+                GenlCtrlAttrs::FamilyId(id) => family = Some(id),
+                GenlCtrlAttrs::McastGroups(groups) => {
+                    let ours = groups
+                        .into_iter()
+                        .filter(|group| group.contains(&McastGrpAttrs::Name(abi::GROUP.into())));
+                    group = ours.flatten().find_map(|part| {
+                        if let McastGrpAttrs::Id(id) = part {
+                            Some(id)
+                        } else {
+                            None
+                        }
+                    });
+                }
+                _ => {}
+            }
+        }
+        let (family, group) = family.zip(group).ok_or_else(not_loaded)?;
+        Ok(Self {
+            socket,
+            family,
+            group,
+        })
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        operation: Operation,
+        flags: u16,
+        request: &Value,
+    ) -> Result<Vec<T>> {
+        self.socket
+            .call(self.family, flags, Payload::new(&operation, request)?)?
+            .iter()
+            .map(Payload::read)
+            .collect()
+    }
+
+    fn ask<T: DeserializeOwned>(&self, operation: Operation, request: &Value) -> Result<T> {
+        self.call(operation, NLM_F_ACK, request)?
+            .pop()
+            .ok_or_else(|| Error::new(Exit::Other, "the driver sent no reply"))
+    }
+
+    pub fn sessions(&self) -> Result<Vec<Session>> {
+        self.call(abi::SESSION_GET, NLM_F_DUMP, &json!({}))
+    }
+
+    pub fn session(&self, id: u32) -> Result<Option<Session>> {
+        unless_gone(self.ask(abi::SESSION_GET, &json!({ "id": id })))
+    }
+
+    pub fn create(&self, request: &Value) -> Result<Created> {
+        self.ask(abi::SESSION_NEW, request)
+    }
+
+    /// Begins to remove a session, unless it is gone already.
+    pub fn remove(&self, id: u32, force: bool) -> Result {
+        unless_gone(self.call::<Value>(
+            abi::SESSION_DEL,
+            NLM_F_ACK,
+            &json!({ "id": id, "force": force }),
+        ))
+        .map(drop)
+    }
+
+    pub fn reconnect(&self, id: u32) -> Result {
+        self.call::<Value>(abi::SESSION_RECONNECT, NLM_F_ACK, &json!({ "id": id }))
+            .map(drop)
+    }
+
+    /// Fails if the module has been unloaded since, even if it is back.
+    pub fn check_presence(&self) -> Result {
+        (Self::open()?.family == self.family)
+            .then_some(())
+            .ok_or_else(not_loaded)
+    }
+
+    pub fn subscribe(&self) -> Result<Events> {
+        let socket = Socket::open()?;
+        socket.join(self.group)?;
+        Ok(Events {
+            socket,
+            have_been_lost: false,
+        })
+    }
+}
+
+pub struct Events {
+    socket: Socket,
+    /// Set when the kernel has dropped events because we were too slow.
+    pub have_been_lost: bool,
+}
+
+impl Events {
+    /// The next event, if one comes in time.
+    pub fn next(&mut self, patience: Duration) -> Result<Option<Event>> {
+        match self.socket.receive::<Payload>(patience) {
+            Err(refusal) if refusal.errno == Errno::NOBUFS => {
+                self.have_been_lost = true;
+                self.next(Duration::ZERO)
+            }
+            other => other?.as_ref().map(Payload::read).transpose(),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turns serde's values into attributes and back, by the family's tables.
+
+use crate::{
+    abi::{self, Attribute, Kind, Operation},
+    error::{Error, Exit, Result},
+};
+use netlink_packet_core::{
+    parse_i32, parse_ip, parse_u32, parse_u64, DecodeError, DefaultNla, Emitable, NlasIterator,
+    ParseableParametrized, NLA_F_NESTED,
+};
+use netlink_packet_generic::{GenlFamily, GenlHeader};
+use serde::de::DeserializeOwned;
+use serde_json::{json, Map, Value};
+use std::{fmt, net::IpAddr};
+
+/// The attributes of a message.
+pub struct Payload {
+    command: u8,
+    bytes: Vec<u8>,
+}
+
+/// It leaves the attributes out, as they may hold secrets.
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "command {}", self.command)
+    }
+}
+
+fn encode_value(kind: Kind, value: &Value) -> Option<Vec<u8>> {
+    let number = |number: u64| {
+        u32::try_from(number)
+            .ok()
+            .map(|number| number.to_ne_bytes().into())
+    };
+    match (kind, value) {
+        (Kind::Flag, Value::Bool(true)) => Some(Vec::new()),
+        (Kind::U32(..), &Value::Bool(is_on)) => number(is_on.into()),
+        (Kind::U32(..), _) => number(value.as_u64()?),
+        (Kind::S32(..), _) => Some(i32::try_from(value.as_i64()?).ok()?.to_ne_bytes().into()),
+        (Kind::Enum(first, names), _) => number(
+            (first.into()..)
+                .zip(names)
+                .find(|(_, name)| value == **name)?
+                .0,
+        ),
+        (Kind::Text(_), Value::String(text)) => Some([text.as_bytes(), &[0]].concat()),
+        (Kind::Binary(..), Value::String(text)) => Some(text.clone().into()),
+        (Kind::Binary(..), _) => serde_json::from_value(value.clone()).ok(),
+        (Kind::Address(..), Value::String(text)) => Some(match text.parse().ok()? {
+            IpAddr::V4(address) => address.octets().into(),
+            IpAddr::V6(address) => address.octets().into(),
+        }),
+        (Kind::Nest(inner), _) => encode(inner, value),
+        _ => None,
+    }
+}
+
+fn encode(table: &[Attribute], value: &Value) -> Option<Vec<u8>> {
+    let mut attributes = Vec::new();
+    for (name, value) in value.as_object()? {
+        let attribute = table.iter().find(|attribute| attribute.name == name)?;
+        let items = match (attribute.kind, value) {
+            (_, Value::Null) | (Kind::Flag, Value::Bool(false)) => &[],
+            (_, Value::Array(items)) if attribute.is_list => &items[..],
+            _ => std::slice::from_ref(value),
+        };
+        let nested = if matches!(attribute.kind, Kind::Nest(_)) {
+            NLA_F_NESTED
+        } else {
+            0
+        };
+        for item in items {
+            attributes.push(DefaultNla::new(
+                attribute.id | nested,
+                encode_value(attribute.kind, item)?,
+            ));
+        }
+    }
+    let mut bytes = vec![0; attributes.as_slice().buffer_len()];
+    attributes.as_slice().emit(&mut bytes);
+    Some(bytes)
+}
+
+fn decode_value(kind: Kind, bytes: &[u8]) -> std::result::Result<Value, DecodeError> {
+    Ok(match kind {
+        Kind::Flag => json!(true),
+        Kind::Uint if bytes.len() == 8 => json!(parse_u64(bytes)?),
+        Kind::U32(..) | Kind::Uint => json!(parse_u32(bytes)?),
+        Kind::S32(..) => json!(parse_i32(bytes)?),
+        Kind::Enum(first, names) => json!(names
+            .get(parse_u32(bytes)?.wrapping_sub(first) as usize)
+            .unwrap_or(&"unknown")),
+        Kind::Text(_) => json!(String::from_utf8_lossy(
+            bytes.strip_suffix(&[0]).unwrap_or(bytes)
+        )),
+        Kind::Binary(..) => json!(hex::encode(bytes)),
+        Kind::Address(..) => json!(parse_ip(bytes)?),
+        Kind::Nest(inner) => decode(inner, bytes)?,
+    })
+}
+
+/// Attributes that a later driver has added are passed over.
+fn decode(table: &[Attribute], bytes: &[u8]) -> std::result::Result<Value, DecodeError> {
+    let mut fields = Map::new();
+    let found = NlasIterator::new(bytes).collect::<std::result::Result<Vec<_>, _>>()?;
+    for attribute in table {
+        let matching = found.iter().filter(|found| found.kind() == attribute.id);
+        let mut values = matching
+            .map(|found| decode_value(attribute.kind, found.value()))
+            .collect::<std::result::Result<Vec<_>, _>>()?;
+        let value = match attribute.kind {
+            _ if attribute.is_list => values.into(),
+            Kind::Flag => json!(!values.is_empty()),
+            _ => values.pop().into(),
+        };
+        fields.insert(attribute.name.into(), value);
+    }
+    Ok(fields.into())
+}
+
+impl Payload {
+    pub fn new(operation: &Operation, request: &Value) -> Result<Self> {
+        let bytes = encode(operation.request, request)
+            .ok_or_else(|| Error::new(Exit::Other, "a request does not fit the netlink family"))?;
+        Ok(Self {
+            command: operation.command,
+            bytes,
+        })
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        let unreadable = |error: &dyn fmt::Display| {
+            Error::new(
+                Exit::Other,
+                format!("cannot read the driver's reply: {error}"),
+            )
+        };
+        let value = decode(abi::session::ALL, &self.bytes).map_err(|error| unreadable(&error))?;
+        serde_json::from_value(value).map_err(|error| unreadable(&error))
+    }
+}
+
+impl GenlFamily for Payload {
+    fn family_name() -> &'static str {
+        abi::NAME
+    }
+
+    fn command(&self) -> u8 {
+        self.command
+    }
+
+    fn version(&self) -> u8 {
+        abi::VERSION
+    }
+}
+
+impl Emitable for Payload {
+    fn buffer_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn emit(&self, buffer: &mut [u8]) {
+        buffer[..self.bytes.len()].copy_from_slice(&self.bytes);
+    }
+}
+
+impl ParseableParametrized<[u8], GenlHeader> for Payload {
+    fn parse_with_param(
+        bytes: &[u8],
+        header: GenlHeader,
+    ) -> std::result::Result<Self, DecodeError> {
+        Ok(Self {
+            command: header.cmd,
+            bytes: bytes.to_vec(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    #[test]
+    fn the_settings_are_those_of_the_family() {
+        let settings = json!(Settings::default());
+        let mut names: Vec<_> = abi::settings::ALL
+            .iter()
+            .map(|attribute| attribute.name)
+            .collect();
+        names.sort();
+        assert_eq!(
+            settings.as_object().unwrap().keys().collect::<Vec<_>>(),
+            names
+        );
+    }
+
+    #[test]
+    fn a_request_reads_back() {
+        let request = json!({
+            "target": "iqn.a", "isid": [0x80, 0, 0, 0, 0, 1], "portals": [{ "address": "::1", "port": 1 }, { "address": "10.0.0.1", "port": 2 }],
+            "settings": { "data_digest": "prefer", "recovery_timeout": -1, "scan": false },
+        });
+        let read: Value = Payload::new(&abi::SESSION_NEW, &request)
+            .unwrap()
+            .read()
+            .unwrap();
+        assert_eq!(
+            (&read["target"], &read["portals"]),
+            (&request["target"], &request["portals"])
+        );
+        let settings = ["data_digest", "recovery_timeout", "scan", "max_burst"]
+            .map(|name| read["settings"][name].clone());
+        assert_eq!(json!(settings), json!(["prefer", -1, 0, null]));
+        assert_eq!(read["isid"], "800000000001");
+    }
+}

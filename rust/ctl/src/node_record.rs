@@ -1,0 +1,374 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads one of open-iscsi's node records.
+
+use crate::{
+    definition::{Algorithm, Chap, Definition},
+    error::{Error, Result},
+    input,
+    portal::{Portal, Url},
+    settings::{Digest, Settings},
+};
+use clap::ValueEnum;
+use serde::Serialize;
+use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
+
+/// They say where the record came from, and have no effect on a session.
+const DESCRIPTIVE: [&str; 5] = [
+    "node.tpgt",
+    "node.discovery_address",
+    "node.discovery_port",
+    "node.discovery_type",
+    "iface.iscsi_ifacename",
+];
+
+/// Keys that we have no setting for. With one of these values, which are open-iscsi's defaults or
+/// what the driver does anyway, nothing that the user chose is lost.
+const WITHOUT_COUNTERPART: [(&str, &[&str], &str); 20] = [
+    (
+        "node.leading_login",
+        &["No"],
+        "each saved session logs in by itself",
+    ),
+    (
+        "node.session.initial_cmdsn",
+        &["0"],
+        "the driver chooses it",
+    ),
+    (
+        "node.session.initial_login_retry_max",
+        &["4", "8"],
+        "use `login --timeout`",
+    ),
+    (
+        "node.session.reopen_max",
+        &["0"],
+        "the driver never stops reconnecting",
+    ),
+    (
+        "node.session.conn_reopen_log_freq",
+        &["1"],
+        "the driver logs each new cause once",
+    ),
+    (
+        "node.session.xmit_thread_priority",
+        &["0", "-20"],
+        "there is no such thread",
+    ),
+    (
+        "node.session.nr_sessions",
+        &["1"],
+        "copy the saved file once for each session, without its isid",
+    ),
+    (
+        "node.session.err_timeo.host_reset_timeout",
+        &["60"],
+        "the recovery timeout applies",
+    ),
+    ("node.session.iscsi.FastAbort", &["Yes", "No"], ""),
+    (
+        "node.session.iscsi.DefaultTime2Retain",
+        &["0"],
+        "the driver offers 0",
+    ),
+    (
+        "node.session.iscsi.MaxConnections",
+        &["1"],
+        "a session has one connection",
+    ),
+    (
+        "node.session.iscsi.ERL",
+        &["0"],
+        "level 1 is offered whenever data digests are",
+    ),
+    (
+        "node.conn[0].tcp.window_size",
+        &["524288"],
+        "TCP sizes its own buffers",
+    ),
+    (
+        "node.conn[0].tcp.type_of_service",
+        &["0"],
+        "the driver does not set it",
+    ),
+    (
+        "node.conn[0].timeo.logout_timeout",
+        &["15"],
+        "a logout has fixed limits",
+    ),
+    (
+        "node.conn[0].timeo.auth_timeout",
+        &["45"],
+        "the login timeout applies",
+    ),
+    (
+        "node.conn[0].iscsi.MaxXmitDataSegmentLength",
+        &["0"],
+        "the target's limit applies",
+    ),
+    (
+        "node.conn[0].iscsi.IFMarker",
+        &["No"],
+        "markers are obsolete",
+    ),
+    (
+        "node.conn[0].iscsi.OFMarker",
+        &["No"],
+        "markers are obsolete",
+    ),
+    (
+        "iface.hwaddress",
+        &["default"],
+        "name the interface with `interface = ...` in the saved file",
+    ),
+];
+
+/// A setting that could not be carried over. Its value is left out, as it may be a secret.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Omission {
+    pub key: String,
+    pub line: usize,
+    pub reason: String,
+}
+
+/// The lines that have not been used yet.
+struct Record<'a> {
+    path: &'a Path,
+    lines: BTreeMap<&'a str, (usize, &'a str)>,
+    omissions: Vec<Omission>,
+}
+
+type Parsed<T> = std::result::Result<T, String>;
+
+fn plain<T: FromStr<Err: Display>>(text: &str) -> Parsed<T> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let found = choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(&text.replace(' ', "")));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        format!(
+            "expected one of: {}",
+            choices
+                .iter()
+                .map(|(name, _)| *name)
+                .collect::<Vec<_>>()
+                .join("; ")
+        )
+    })
+}
+
+fn yes_or_no(text: &str) -> Parsed<bool> {
+    choice(text, &[("Yes", true), ("No", false)])
+}
+
+fn digest(text: &str) -> Parsed<Digest> {
+    choice(
+        text,
+        &[
+            ("None", Digest::Never),
+            ("None,CRC32C", Digest::Allow),
+            ("CRC32C,None", Digest::Prefer),
+            ("CRC32C", Digest::Require),
+        ],
+    )
+}
+
+fn startup(text: &str) -> Parsed<bool> {
+    choice(
+        text,
+        &[("manual", false), ("automatic", true), ("onboot", true)],
+    )
+}
+
+fn algorithms(text: &str) -> Parsed<Vec<Algorithm>> {
+    let one = |name: &str| {
+        Algorithm::from_str(name.trim(), true)
+            .map_err(|_| "expected a list of MD5, SHA1, SHA256 and SHA3-256".to_owned())
+    };
+    text.split(',').map(one).collect()
+}
+
+impl Record<'_> {
+    fn omit(&mut self, key: &str, line: usize, reason: impl Display) {
+        self.omissions.push(Omission {
+            key: key.to_owned(),
+            line,
+            reason: reason.to_string(),
+        });
+    }
+
+    /// A value that the session would be another, or less safe, without.
+    fn vital<T>(&mut self, key: &str, parse: fn(&str) -> Parsed<T>) -> Result<Option<T>> {
+        let found = self
+            .lines
+            .remove(key)
+            .filter(|(_, value)| !value.is_empty());
+        found
+            .map(|(line, value)| {
+                parse(value)
+                    .map_err(|cause| input::at_line(self.path, line, format!("{key}: {cause}")))
+            })
+            .transpose()
+    }
+
+    fn required<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<T> {
+        self.vital(key, plain)?
+            .ok_or_else(|| Error::invalid(format!("{}: {key} is missing", self.path.display())))
+    }
+
+    /// A value for which the default will do.
+    fn tuning<T>(&mut self, key: &str, parse: fn(&str) -> Parsed<T>) -> Option<T> {
+        let (line, value) = self
+            .lines
+            .remove(key)
+            .filter(|(_, value)| !value.is_empty())?;
+        parse(value)
+            .map_err(|cause| self.omit(key, line, cause))
+            .ok()
+    }
+
+    fn unless_default<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<T>> {
+        self.vital(key, |text| {
+            (text != "default").then(|| plain(text)).transpose()
+        })
+        .map(Option::flatten)
+    }
+
+    fn chap(&mut self) -> Result<Option<Chap>> {
+        let key = |name| format!("node.session.auth.{name}");
+        let method = self
+            .lines
+            .get(key("authmethod").as_str())
+            .map(|&(line, _)| line);
+        let is_on = self.vital(&key("authmethod"), |text| {
+            choice(text, &[("None", false), ("CHAP", true)])
+        })?;
+        let algorithms = self
+            .vital(&key("chap_algs"), algorithms)?
+            .unwrap_or_default();
+        let has_credentials = ["username", "password", "username_in", "password_in"]
+            .map(key)
+            .iter()
+            .any(|key| {
+                self.lines
+                    .get(key.as_str())
+                    .is_some_and(|(_, value)| !value.is_empty())
+            });
+        for length in ["password_length", "password_in_length"] {
+            self.lines.remove(key(length).as_str());
+        }
+        if !has_credentials && is_on != Some(true) {
+            return Ok(None);
+        }
+        if let (Some(line), Some(false)) = (method, is_on) {
+            self.omit(
+                &key("authmethod"),
+                line,
+                "the record has CHAP credentials, so CHAP is required",
+            );
+        }
+        let chap = Chap {
+            name: self.required(&key("username"))?,
+            secret: self.required(&key("password"))?,
+            target_name: self.vital(&key("username_in"), plain)?,
+            target_secret: self.vital(&key("password_in"), plain)?,
+            algorithms,
+        };
+        chap.check()
+            .map_err(|cause| Error::invalid(cause).about(self.path.display()))?;
+        Ok(Some(chap))
+    }
+
+    fn settings(&mut self) -> Result<Settings> {
+        // Any negative number means no limit to open-iscsi.
+        let timeout = |text: &str| {
+            plain(if text.parse::<i64>().is_ok_and(|seconds| seconds < 0) {
+                "-1"
+            } else {
+                text
+            })
+        };
+        Ok(Settings {
+            header_digest: self.vital("node.conn[0].iscsi.HeaderDigest", digest)?,
+            data_digest: self.vital("node.conn[0].iscsi.DataDigest", digest)?,
+            max_recv_segment: self.tuning("node.conn[0].iscsi.MaxRecvDataSegmentLength", plain),
+            first_burst: self.tuning("node.session.iscsi.FirstBurstLength", plain),
+            max_burst: self.tuning("node.session.iscsi.MaxBurstLength", plain),
+            max_r2t: self.tuning("node.session.iscsi.MaxOutstandingR2T", plain),
+            initial_r2t: self.tuning("node.session.iscsi.InitialR2T", yes_or_no),
+            immediate_data: self.tuning("node.session.iscsi.ImmediateData", yes_or_no),
+            time_to_wait: self.tuning("node.session.iscsi.DefaultTime2Wait", plain),
+            commands: self.tuning("node.session.cmds_max", plain),
+            queue_depth: self.tuning("node.session.queue_depth", plain),
+            recovery_timeout: self.tuning("node.session.timeo.replacement_timeout", timeout),
+            login_timeout: self.tuning("node.conn[0].timeo.login_timeout", plain),
+            ping_interval: self.tuning("node.conn[0].timeo.noop_out_interval", plain),
+            ping_timeout: self.tuning("node.conn[0].timeo.noop_out_timeout", plain),
+            abort_timeout: self.tuning("node.session.err_timeo.abort_timeout", plain),
+            lun_reset_timeout: self.tuning("node.session.err_timeo.lu_reset_timeout", plain),
+            target_reset_timeout: self.tuning("node.session.err_timeo.tgt_reset_timeout", plain),
+            scan: self.vital("node.session.scan", |text| {
+                choice(text, &[("auto", true), ("manual", false)])
+            })?,
+        })
+    }
+
+    fn omit_the_rest(&mut self) {
+        for (key, (line, value)) in std::mem::take(&mut self.lines) {
+            match WITHOUT_COUNTERPART.iter().find(|(known, ..)| *known == key) {
+                _ if value.is_empty() || DESCRIPTIVE.contains(&key) => {}
+                Some((_, harmless, _)) if harmless.contains(&value) => {}
+                Some((_, _, "")) | None if key.starts_with("iface.") && value == "0" => {}
+                Some((_, _, "")) | None => self.omit(key, line, "there is no such setting"),
+                Some((_, _, reason)) => self.omit(key, line, reason),
+            }
+        }
+        self.omissions.sort_by_key(|omission| omission.line);
+    }
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
+    // As in open-iscsi, the last of two lines counts.
+    let lines = input::assignments(path, text)?
+        .into_iter()
+        .map(|(line, key, value)| (key, (line, if value == "<empty>" { "" } else { value })));
+    let mut record = Record {
+        path,
+        lines: lines.collect(),
+        omissions: Vec::new(),
+    };
+    let target = record.required("node.name")?;
+    record.vital("iface.transport_name", |text| choice(text, &[("tcp", ())]))?;
+    let port: Option<std::num::NonZeroU16> = record.vital("node.conn[0].port", plain)?;
+    let portal = record.vital("node.conn[0].address", |text| {
+        Portal::new(text.trim_matches(['[', ']']), 0)
+    })?;
+    let portal = portal.ok_or_else(|| {
+        Error::invalid(format!(
+            "{}: node.conn[0].address is missing",
+            path.display()
+        ))
+    })?;
+    let mut definition = Definition::new(Url {
+        portal: Portal {
+            port: port.map_or(proto::address::DEFAULT_PORT, Into::into),
+            ..portal
+        },
+        target,
+    });
+    definition.at_boot = [
+        record.vital("node.startup", startup)?,
+        record.vital("node.conn[0].startup", startup)?,
+    ]
+    .contains(&Some(true));
+    definition.initiator = record.unless_default("iface.initiatorname")?;
+    definition.interface = record.unless_default("iface.net_ifacename")?;
+    definition.source = record.unless_default("iface.ipaddress")?;
+    definition.chap = record.chap()?;
+    definition.settings = record.settings()?;
+    record.omit_the_rest();
+    Ok((definition, record.omissions))
+}

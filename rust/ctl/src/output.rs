@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Printing. Whatever a target or a file has said stays text on a terminal.
+
+use crate::error::{Error, Exit, Result};
+use serde::Serialize;
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::{Duration, UNIX_EPOCH},
+};
+use tabwriter::TabWriter;
+
+fn escape(text: impl Display) -> String {
+    let reorders = |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let one = |c: char| {
+        if c.is_control() || reorders(c) {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
+    text.to_string().chars().map(one).collect()
+}
+
+pub fn raw(bytes: &[u8]) -> Result {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes)
+        .and_then(|()| out.flush())
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Error::new(Exit::Quiet, error),
+            _ => Error::io("standard output", error),
+        })
+}
+
+pub fn line(text: impl Display) -> Result {
+    raw((escape(text) + "\n").as_bytes())
+}
+
+/// A line on standard error.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "iscsictl: {}", escape(text));
+}
+
+/// One line of JSON.
+pub fn json(value: &impl Serialize) -> Result {
+    let text = serde_json::to_string(value).map_err(|error| Error::new(Exit::Other, error))?;
+    // JSON lets these stand as they are, and a terminal would obey them.
+    let one = |c: char| {
+        if c.is_control() {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
+    raw((text.chars().map(one).collect::<String>() + "\n").as_bytes())
+}
+
+/// Aligned columns. Without rows, not even the heading is printed.
+pub fn table<const N: usize>(
+    heading: Option<[&str; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result {
+    let mut text: String = rows
+        .into_iter()
+        .map(|row| row.map(escape).join("\t") + "\n")
+        .collect();
+    if let Some(heading) = heading.filter(|_| !text.is_empty()) {
+        text.insert_str(0, &(heading.join("\t") + "\n"));
+    }
+    let mut aligned = Vec::new();
+    let mut writer = TabWriter::new(&mut aligned);
+    writer
+        .write_all(text.as_bytes())
+        .and_then(|()| writer.flush())
+        .map_err(|error| Error::io("a table", error))?;
+    drop(writer);
+    raw(&aligned)
+}
+
+pub fn time(seconds: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+pub fn microseconds(count: u32) -> String {
+    match count {
+        0..1000 => format!("{count} us"),
+        1000..1_000_000 => format!("{:.1} ms", f64::from(count) / 1e3),
+        _ => format!("{:.1} s", f64::from(count) / 1e6),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let step = (count.max(1).ilog2() / 10).min(5);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][step as usize];
+    let decimals = usize::from(step > 0);
+    format!(
+        "{:.decimals$} {unit}",
+        count as f64 / 1024f64.powi(step as i32)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_stay_text() {
+        assert_eq!(
+            escape("é\x1b[2J\n\t\u{9b}\u{202e}"),
+            r"é\u{1b}[2J\n\t\u{9b}\u{202e}"
+        );
+    }
+
+    #[test]
+    fn sizes_have_binary_units() {
+        assert_eq!(
+            [0, 1023, 1536, 1 << 40].map(bytes),
+            ["0 B", "1023 B", "1.5 KiB", "1.0 TiB"]
+        );
+    }
+}

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Portals and `iscsi://` URLs.
+
+use crate::{
+    abi,
+    error::{Error, Exit, Result as Outcome},
+    names::{self, as_text, Interface, IscsiName},
+};
+use proto::{address::DEFAULT_PORT, keeper::MAX_ADDRESSES};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    str::FromStr,
+};
+
+const SCHEME: &str = "iscsi://";
+
+/// `HOST[:PORT]`, where an IPv6 address can have a scope, and needs brackets before a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Portal {
+    /// Without brackets, and with its scope.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Portal {
+    pub fn new(host: &str, port: u16) -> Result<Self, String> {
+        let this = Self {
+            host: host.to_owned(),
+            port,
+        };
+        let (address, scope) = this.split();
+        if address.contains(':') || scope.is_some() {
+            address
+                .parse::<Ipv6Addr>()
+                .map_err(|_| format!("{address:?} is not an IPv6 address"))?;
+            scope.map(Interface::from_str).transpose()?;
+        } else {
+            names::check(host, "a host name", abi::session::HOST, |c| {
+                c.is_ascii_alphanumeric() || ".-_".contains(c)
+            })?;
+            // The resolver would read 010 as 8, and 10.1 as 10.0.0.1.
+            if host
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'.')
+                && host.parse::<IpAddr>().is_err()
+            {
+                return Err(format!(
+                    "{host:?} is not an IPv4 address: four numbers to 255, without leading zeros"
+                ));
+            }
+        }
+        Ok(this)
+    }
+
+    fn split(&self) -> (&str, Option<&str>) {
+        self.host
+            .split_once('%')
+            .map_or((&self.host, None), |(address, scope)| {
+                (address, Some(scope))
+            })
+    }
+
+    /// The interface to use: that of the scope, or `chosen`.
+    pub fn interface(&self, chosen: Option<&Interface>) -> Outcome<Option<Interface>> {
+        let by_number = |number| {
+            let socket =
+                socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::DGRAM, None).ok()?;
+            rustix::net::netdevice::index_to_name(socket, number).ok()
+        };
+        let scope = self.split().1.map(|scope| {
+            Interface(
+                scope
+                    .parse()
+                    .ok()
+                    .and_then(by_number)
+                    .unwrap_or(scope.to_owned()),
+            )
+        });
+        match (scope, chosen) {
+            (Some(scope), Some(chosen)) if scope != *chosen => Err(Error::invalid(format!(
+                "{self} is on {scope}, and not on {chosen}"
+            ))),
+            (scope, chosen) => Ok(scope.or(chosen.cloned())),
+        }
+    }
+
+    /// The addresses that can be reached from `source`, best first.
+    pub fn resolve(&self, source: Option<IpAddr>) -> Outcome<Vec<SocketAddr>> {
+        let found = (self.split().0, self.port).to_socket_addrs();
+        let found = found.map_err(|error| {
+            Error::new(
+                Exit::Unreachable,
+                format!("cannot resolve {}: {error}", self.host),
+            )
+            .advise("check the host name")
+        })?;
+        let mut addresses = Vec::new();
+        for address in found
+            .filter(|address| source.is_none_or(|source| source.is_ipv4() == address.is_ipv4()))
+        {
+            if !addresses.contains(&address) && addresses.len() < MAX_ADDRESSES {
+                addresses.push(address);
+            }
+        }
+        match addresses.is_empty() {
+            true => Err(Error::invalid(format!(
+                "{} has no address of the source's IP version",
+                self.host
+            ))),
+            false => Ok(addresses),
+        }
+    }
+}
+
+impl FromStr for Portal {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text
+            .strip_prefix(SCHEME)
+            .map_or(text, |rest| rest.trim_end_matches('/'));
+        if text.contains('@') {
+            return Err("credentials do not belong in a portal: see --chap-secret-file".into());
+        }
+        // iscsiadm prints a portal with its group's tag.
+        let text = text
+            .rsplit_once(',')
+            .filter(|(_, tag)| tag.parse::<i32>().is_ok())
+            .map_or(text, |(portal, _)| portal);
+        let (host, port) = match (
+            text.strip_prefix('[').map(|rest| rest.split_once(']')),
+            text.split_once(':'),
+        ) {
+            (Some(Some((host, ""))), _) => (host, None),
+            (Some(Some((host, rest))), _) => (
+                host,
+                Some(
+                    rest.strip_prefix(':')
+                        .ok_or("expected :PORT after the bracket")?,
+                ),
+            ),
+            (Some(None), _) => return Err("the closing bracket is missing".into()),
+            (None, Some((host, port))) if !port.contains(':') => (host, Some(port)),
+            (None, _) => (text, None),
+        };
+        let port = port.map_or(Some(DEFAULT_PORT), |port| {
+            port.parse().ok().filter(|&port| port != 0)
+        });
+        // A URL writes the percent sign as %25 (RFC 6874).
+        let host = match host.split_once("%25") {
+            Some((address, scope)) if scope.starts_with(char::is_alphabetic) => {
+                format!("{address}%{scope}")
+            }
+            _ => host.to_owned(),
+        };
+        Self::new(&host, port.ok_or("a port is a number from 1 to 65535")?)
+    }
+}
+
+impl fmt::Display for Portal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+as_text!(Portal);
+
+/// `iscsi://HOST[:PORT]/TARGET`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    pub portal: Portal,
+    pub target: IscsiName,
+}
+
+impl Url {
+    /// Nothing if `text` is not meant as a URL. An error does not quote it, as it may hold a secret.
+    pub fn parse(text: &str) -> Outcome<Option<Self>> {
+        let Some(rest) = text.strip_prefix(SCHEME) else {
+            return match text.contains('/') {
+                true => Err(Error::invalid(
+                    "a URL has the form iscsi://HOST[:PORT]/TARGET",
+                )),
+                false => Ok(None),
+            };
+        };
+        let (portal, target) = rest
+            .trim_end_matches('/')
+            .split_once('/')
+            .unwrap_or((rest.trim_end_matches('/'), ""));
+        let portal: Portal = portal.parse().map_err(Error::invalid)?;
+        if target.is_empty() {
+            return Err(Error::invalid("the URL names no target")
+                .advise(format!("`iscsictl discover {portal}` lists them")));
+        }
+        if target.contains(['/', '?']) {
+            return Err(Error::invalid("the URL goes on after the target")
+                .advise("leave the rest out: a session has all of a target's LUNs"));
+        }
+        Ok(Some(Self {
+            portal,
+            target: target.parse().map_err(Error::invalid)?,
+        }))
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}/{}", self.portal, self.target)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn portals_are_read_as_people_write_them() {
+        for (text, normal) in [
+            ("san", "san:3260"),
+            ("10.0.0.1:3261,1", "10.0.0.1:3261"),
+            ("iscsi://san.example/", "san.example:3260"),
+            ("::1", "[::1]:3260"),
+            ("fe80::1%eth0", "[fe80::1%eth0]:3260"),
+            ("[fe80::1%25eth0]:1", "[fe80::1%eth0]:1"),
+            ("[fe80::1%25]", "[fe80::1%25]:3260"),
+        ] {
+            assert_eq!(text.parse::<Portal>().unwrap().to_string(), normal);
+        }
+        for bad in [
+            "",
+            ":1",
+            "a:0",
+            "a:65536",
+            "a:",
+            "[::1",
+            "[::1]1",
+            "a b",
+            "10.0.0.010",
+            "10.1",
+            "a%eth0",
+            "1::2::3",
+        ] {
+            assert!(bad.parse::<Portal>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_url_is_a_portal_and_a_target() {
+        let url = Url::parse("iscsi://[::1]/iqn.2026-01.a:b/")
+            .unwrap()
+            .unwrap();
+        assert_eq!(url.to_string(), "iscsi://[::1]:3260/iqn.2026-01.a:b");
+        assert_eq!(Url::parse("iqn.a:b").unwrap(), None);
+        for bad in [
+            "iscsi://a",
+            "iscsi://a/iqn.a/1",
+            "iser://a/b",
+            "iscsi://me%sesame@a/b",
+            "iscsi://me:ses/ame@a/b",
+        ] {
+            assert!(
+                !Url::parse(bad).unwrap_err().message.contains("ses"),
+                "{bad}"
+            );
+        }
+    }
+}

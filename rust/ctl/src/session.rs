@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver says of a session. Enumerations stay text, so that new values pass through.
+
+use crate::{
+    error::{Error, Exit},
+    portal::{Portal, Url},
+};
+use serde::{Deserialize, Serialize};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub port: u16,
+}
+
+impl From<Endpoint> for SocketAddr {
+    fn from(Endpoint { address, port }: Endpoint) -> Self {
+        Self::new(address, port)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: String,
+    pub message: String,
+    pub time: u64,
+    pub login_status: Option<u16>,
+    pub errno: Option<i32>,
+}
+
+/// The error for a login that has failed for `reason`, as the family names it.
+pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error {
+    let (exit, advice) = match (reason, status) {
+        ("unreachable", _) => (
+            Exit::Unreachable,
+            "check the address, the port and the route, and that the target runs",
+        ),
+        ("authentication", _) | (_, Some(0x0201)) => (
+            Exit::Authentication,
+            "check the CHAP names, secrets and algorithms on both sides",
+        ),
+        (_, Some(0x0202)) => (
+            Exit::Authentication,
+            "have the target allow this initiator's name",
+        ),
+        (_, Some(0x0203 | 0x0204)) => (
+            Exit::NoTarget,
+            "`iscsictl discover PORTAL` lists the targets that this initiator may use",
+        ),
+        (_, Some(0x0300..)) => (
+            Exit::Login,
+            "try again later, or wait longer with --timeout",
+        ),
+        ("negotiation", _) => (Exit::Login, "compare the settings with the target's"),
+        _ => (
+            Exit::Login,
+            "check that this is an iSCSI portal, and see the target's log",
+        ),
+    };
+    Error::new(exit, message).advise(advice)
+}
+
+impl Trouble {
+    /// The driver has no names for errnos.
+    pub fn describe(&self) -> String {
+        match (
+            self.errno.map(io::Error::from_raw_os_error),
+            self.reason.as_str(),
+        ) {
+            (Some(error), "unreachable") => format!("cannot connect: {error}"),
+            (Some(error), _) => format!("the connection failed: {error}"),
+            (None, _) => self.message.clone(),
+        }
+    }
+
+    pub fn to_error(&self) -> Error {
+        login_error(&self.reason, self.login_status, self.describe())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Negotiated {
+    pub header_digest: bool,
+    pub data_digest: bool,
+    pub max_recv_segment: u32,
+    pub max_send_segment: u32,
+    pub first_burst: u32,
+    pub max_burst: u32,
+    pub max_r2t: u32,
+    pub initial_r2t: bool,
+    pub immediate_data: bool,
+    pub recovery_level: u32,
+    pub time_to_wait: u32,
+    pub portal_group: Option<u32>,
+    pub chap_algorithm: Option<String>,
+    pub mutual_chap: bool,
+    pub logged_in_by: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Counter {
+    pub name: String,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Bucket {
+    pub limit_us: u32,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tcp {
+    pub round_trip_us: u32,
+    pub min_round_trip_us: u32,
+    pub retransmits: u32,
+    pub out_of_order: u32,
+    pub congestion_window: u32,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Statistics {
+    pub logins: u64,
+    pub failed_logins: u64,
+    pub commands: u64,
+    pub outstanding: u32,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub clock_ms: u64,
+    pub busy_ms: u64,
+    pub window_closed_ms: u64,
+    pub network_ms: u64,
+    pub recovery: Vec<Counter>,
+    pub latency: Vec<Bucket>,
+    pub tcp: Option<Tcp>,
+}
+
+/// What replies and events have in common. A session that iscsid is still making has no names.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub id: u32,
+    pub owner: String,
+    pub state: String,
+    pub io: String,
+    pub target: Option<String>,
+    pub host: Option<String>,
+    pub portals: Vec<Endpoint>,
+    pub peer: Option<Endpoint>,
+    pub error: Option<Trouble>,
+}
+
+impl Summary {
+    pub fn portal(&self) -> Option<Portal> {
+        Some(Portal {
+            host: self.host.clone()?,
+            port: self.portals.first()?.port,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        let portal = self
+            .portal()
+            .map_or("?".into(), |portal| portal.to_string());
+        format!("iscsi://{portal}/{}", self.target.as_deref().unwrap_or("?"))
+    }
+
+    pub fn is_kernels(&self) -> bool {
+        self.owner == "kernel"
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Session {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub initiator: Option<String>,
+    pub isid: Option<String>,
+    pub interface: Option<String>,
+    pub source: Option<IpAddr>,
+    pub local: Option<Endpoint>,
+    pub negotiated: Option<Negotiated>,
+    pub statistics: Statistics,
+}
+
+impl std::ops::Deref for Session {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
+}
+
+impl Session {
+    /// Whether the session goes to this target at this portal, which has these addresses.
+    pub fn leads_to(&self, url: &Url, addresses: &[SocketAddr]) -> bool {
+        let is_at_portal = self.portal().as_ref() == Some(&url.portal)
+            || self
+                .portals
+                .iter()
+                .any(|&end| addresses.contains(&end.into()));
+        is_at_portal && self.target.as_ref() == Some(&url.target.0)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    pub event: String,
+    #[serde(flatten)]
+    pub session: Summary,
+}

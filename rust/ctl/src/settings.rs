@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A session's settings. A flag, a key of a saved file and a netlink attribute share each name.
+
+use crate::abi::{settings as id, Kind};
+use clap::{builder::BoolishValueParser, Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+use std::str::FromStr;
+
+/// A number in the range of the setting with this attribute.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Number<const ID: u16>(i64);
+
+impl<const ID: u16> TryFrom<i64> for Number<ID> {
+    type Error = String;
+
+    fn try_from(value: i64) -> Result<Self, String> {
+        let (min, max) = match id::ALL
+            .iter()
+            .find(|attribute| attribute.id == ID)
+            .map(|attribute| attribute.kind)
+        {
+            Some(Kind::U32(min, max)) => (min.into(), max.into()),
+            Some(Kind::S32(min, max)) => (min.into(), max.into()),
+            _ => return Err("this setting is not a number".into()),
+        };
+        (min..=max)
+            .contains(&value)
+            .then_some(Self(value))
+            .ok_or(format!("{value} is not in the range {min} to {max}"))
+    }
+}
+
+impl<const ID: u16> FromStr for Number<ID> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<i64>()
+            .map_err(|_| "expected a whole number")?
+            .try_into()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Digest {
+    /// Never use it
+    Never,
+    /// Only if the target insists
+    Allow,
+    /// Unless the target refuses
+    Prefer,
+    /// Fail the login without it
+    Require,
+}
+
+/// What is left out gets the driver's default.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Settings")]
+pub struct Settings {
+    /// Checksum headers [default: allow]
+    #[arg(long, value_name = "WHEN")]
+    pub header_digest: Option<Digest>,
+    /// Checksum data, and have damaged PDUs sent again if the target can [default: allow]
+    #[arg(long, value_name = "WHEN")]
+    pub data_digest: Option<Digest>,
+    /// MaxRecvDataSegmentLength [default: 262144]
+    #[arg(long, value_name = "BYTES")]
+    pub max_recv_segment: Option<Number<{ id::MAX_RECV_SEGMENT.id }>>,
+    /// FirstBurstLength [default: 262144]
+    #[arg(long, value_name = "BYTES")]
+    pub first_burst: Option<Number<{ id::FIRST_BURST.id }>>,
+    /// MaxBurstLength [default: 16776192]
+    #[arg(long, value_name = "BYTES")]
+    pub max_burst: Option<Number<{ id::MAX_BURST.id }>>,
+    /// MaxOutstandingR2T [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    pub max_r2t: Option<Number<{ id::MAX_R2T.id }>>,
+    /// InitialR2T [default: no]
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub initial_r2t: Option<bool>,
+    /// ImmediateData [default: yes]
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub immediate_data: Option<bool>,
+    /// DefaultTime2Wait, which the target can raise [default: 0]
+    #[arg(long, value_name = "SECONDS")]
+    pub time_to_wait: Option<Number<{ id::TIME_TO_WAIT.id }>>,
+    /// Commands at once in the session [default: 128]
+    #[arg(long, value_name = "COUNT")]
+    pub commands: Option<Number<{ id::COMMANDS.id }>>,
+    /// Commands at once for each LUN [default: 128]
+    #[arg(long, value_name = "COUNT")]
+    pub queue_depth: Option<Number<{ id::QUEUE_DEPTH.id }>>,
+    /// How long I/O waits for a new login, or -1 for no limit [default: 120]
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
+    pub recovery_timeout: Option<Number<{ id::RECOVERY_TIMEOUT.id }>>,
+    /// How long one login may take [default: 15]
+    #[arg(long, value_name = "SECONDS")]
+    pub login_timeout: Option<Number<{ id::LOGIN_TIMEOUT.id }>>,
+    /// The silence before a ping, or 0 for no pings [default: 5]
+    #[arg(long, value_name = "SECONDS")]
+    pub ping_interval: Option<Number<{ id::PING_INTERVAL.id }>>,
+    /// How long a ping may take [default: 5]
+    #[arg(long, value_name = "SECONDS")]
+    pub ping_timeout: Option<Number<{ id::PING_TIMEOUT.id }>>,
+    /// How long an abort may take [default: 15]
+    #[arg(long, value_name = "SECONDS")]
+    pub abort_timeout: Option<Number<{ id::ABORT_TIMEOUT.id }>>,
+    /// How long a LUN reset may take [default: 30]
+    #[arg(long, value_name = "SECONDS")]
+    pub lun_reset_timeout: Option<Number<{ id::LUN_RESET_TIMEOUT.id }>>,
+    /// How long a target reset may take [default: 30]
+    #[arg(long, value_name = "SECONDS")]
+    pub target_reset_timeout: Option<Number<{ id::TARGET_RESET_TIMEOUT.id }>>,
+    /// Look for LUNs [default: yes]
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub scan: Option<bool>,
+}
+
+impl Settings {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// These settings, and those of `base` where these have none.
+    pub fn over(self, base: Self) -> Self {
+        macro_rules! merged {
+            ($($field:ident)*) => { Self { $($field: self.$field.or(base.$field),)* } };
+        }
+        merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
+            immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
+            ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan)
+    }
+}

@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Describes a session, in replies and in events.
+
+use crate::{
+    abi::{
+        self, bucket, counter, endpoint, error, negotiated, session, statistics, tcp, Event, Reason,
+    },
+    session::{now, Session},
+    settings::{self, Settings, Terms},
+};
+use core::net::{IpAddr, SocketAddr};
+use kernel::prelude::*;
+use proto::{
+    failure::Failure,
+    keeper::{Activity, Owner, Trouble},
+    login::LoginError,
+    pdu::opcode,
+    session::Admission,
+    text::Writer,
+};
+use sys::{iscsi::Attribute, net::TcpInfo, netlink::Message};
+
+fn put_address(out: &Message, attribute: abi::Attribute, address: IpAddr) -> Result {
+    match address {
+        IpAddr::V4(address) => out.bytes(attribute, &address.octets()),
+        IpAddr::V6(address) => out.bytes(attribute, &address.octets()),
+    }
+}
+
+fn put_endpoint(out: &Message, attribute: abi::Attribute, address: SocketAddr) -> Result {
+    out.nest(attribute, || {
+        put_address(out, endpoint::ADDRESS, address.ip())?;
+        out.u32(endpoint::PORT, address.port().into())
+    })
+}
+
+fn put_numbers<const N: usize>(out: &Message, numbers: [(abi::Attribute, u32); N]) -> Result {
+    numbers
+        .into_iter()
+        .try_for_each(|(attribute, number)| out.u32(attribute, number))
+}
+
+fn owner(owner: Owner) -> u32 {
+    match owner {
+        Owner::Daemon => abi::Owner::Iscsid as u32,
+        Owner::Kernel => abi::Owner::Kernel as u32,
+    }
+}
+
+fn reason(trouble: Trouble) -> Reason {
+    match trouble {
+        Trouble::Connect(_) | Trouble::ConnectTimeout => Reason::Unreachable,
+        Trouble::Login(LoginError::Refused(_)) => Reason::Refused,
+        Trouble::Login(error) if error.is_about_authentication() => Reason::Authentication,
+        Trouble::Login(_) => Reason::Negotiation,
+        Trouble::LoginTimeout | Trouble::DaemonSilent => Reason::Timeout,
+        Trouble::Dropped | Trouble::LogoutRequested => Reason::Requested,
+        Trouble::Lost(failure) => match failure {
+            Failure::PingTimeout
+            | Failure::ManagementTimeout
+            | Failure::Withheld
+            | Failure::DataNotTaken => Reason::Timeout,
+            Failure::Closed | Failure::Socket(_) => Reason::Closed,
+            Failure::HeaderDigest | Failure::DataDigest | Failure::RetriesExhausted => {
+                Reason::Digest
+            }
+            Failure::Malformed { .. } | Failure::Rejected { .. } | Failure::TooFragmented => {
+                Reason::Protocol
+            }
+            Failure::SessionReset | Failure::BufferRevoked => Reason::Reset,
+        },
+    }
+}
+
+fn put_error(out: &Message, settings: &Settings) -> Result {
+    let Some((trouble, time)) = settings.history.last_error else {
+        return Ok(());
+    };
+    let mut buffer = [0; 128];
+    let mut message = Writer::new(&mut buffer);
+    settings::show(trouble, &mut message)?;
+    out.nest(session::ERROR, || {
+        out.u32(error::REASON, reason(trouble) as u32)?;
+        out.text(error::MESSAGE, message.text())?;
+        out.uint(error::TIME, time)?;
+        match trouble {
+            Trouble::Login(LoginError::Refused(status)) => {
+                out.u32(error::LOGIN_STATUS, status.0.into())
+            }
+            Trouble::Connect(errno) | Trouble::Lost(Failure::Socket(errno)) => {
+                out.u32(error::ERRNO, errno.unsigned_abs())
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+fn put_negotiated(out: &Message, settings: &Settings, terms: Terms) -> Result {
+    let params = &settings.params;
+    out.flag(negotiated::HEADER_DIGEST, params.digests.header)?;
+    out.flag(negotiated::DATA_DIGEST, params.digests.data)?;
+    out.flag(negotiated::INITIAL_R2T, params.initial_r2t)?;
+    out.flag(negotiated::IMMEDIATE_DATA, params.immediate_data)?;
+    if let Ok(tag) = u32::try_from(settings.portal_group) {
+        out.u32(negotiated::PORTAL_GROUP, tag)?;
+    }
+    if let Some(algorithm) = terms.algorithm {
+        out.u32(negotiated::CHAP_ALGORITHM, algorithm as u32)?;
+        out.flag(negotiated::MUTUAL_CHAP, settings.precedent.is_mutual)?;
+    }
+    put_numbers(
+        out,
+        [
+            (negotiated::MAX_RECV_SEGMENT, params.max_recv_segment),
+            (negotiated::MAX_SEND_SEGMENT, params.max_send_segment),
+            (negotiated::FIRST_BURST, params.first_burst),
+            (negotiated::MAX_BURST, params.max_burst),
+            (negotiated::MAX_R2T, params.max_outstanding_r2t),
+            (negotiated::RECOVERY_LEVEL, params.recovery_level.into()),
+            (negotiated::TIME_TO_WAIT, terms.time_to_wait),
+            (negotiated::LOGGED_IN_BY, owner(terms.by)),
+        ],
+    )
+}
+
+fn put_tcp(out: &Message, info: &TcpInfo) -> Result {
+    put_numbers(
+        out,
+        [
+            (tcp::ROUND_TRIP_US, info.round_trip_us),
+            (tcp::MIN_ROUND_TRIP_US, info.min_round_trip_us),
+            (tcp::RETRANSMITS, info.retransmits),
+            (tcp::OUT_OF_ORDER, info.out_of_order),
+            (tcp::CONGESTION_WINDOW, info.congestion_window),
+        ],
+    )
+}
+
+impl Session {
+    /// What replies and events have in common.
+    fn put_summary(&self, out: &Message, settings: &Settings) -> Result {
+        let core = self.core.lock();
+        let state = match core.keeper.activity() {
+            Activity::Waiting => abi::State::Waiting,
+            Activity::Connecting => abi::State::Connecting,
+            Activity::LoggingIn => abi::State::LoggingIn,
+            Activity::LoggedIn if core.is_scanning || core.keeper.wants_scan() => {
+                abi::State::Scanning
+            }
+            Activity::LoggedIn => abi::State::LoggedIn,
+            Activity::LoggingOut => abi::State::LoggingOut,
+            Activity::Removing => abi::State::Removing,
+        };
+        let io = match core.life.admission() {
+            Admission::Accept => abi::Io::Running,
+            Admission::Wait => abi::Io::Blocked,
+            Admission::Fail => abi::Io::Failing,
+        };
+        let portals = *core.keeper.portals();
+        drop(core);
+        put_numbers(
+            out,
+            [
+                (session::ID, self.class.id()),
+                (session::OWNER, owner(self.owner)),
+                (session::STATE, state as u32),
+                (session::IO, io as u32),
+            ],
+        )?;
+        for (attribute, text) in [
+            (session::TARGET, Attribute::TargetName),
+            (session::HOST, Attribute::PersistentAddress),
+        ] {
+            settings
+                .text(text)
+                .map_or(Ok(()), |text| out.text(attribute, text))?;
+        }
+        for address in portals.addresses() {
+            put_endpoint(out, session::PORTALS, address)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn describe(&self, out: &Message) -> Result {
+        let settings = self.settings.lock();
+        self.put_summary(out, &settings)?;
+        if let Some(name) = settings.text(Attribute::InitiatorName) {
+            out.text(session::INITIATOR, name)?;
+        }
+        if settings.precedent.isid != Default::default() {
+            out.bytes(session::ISID, &settings.precedent.isid.0)?;
+        }
+        if let Some(interface) = &settings.origin.interface {
+            out.text(session::INTERFACE, interface.name())?;
+        }
+        if let Some(source) = settings.origin.source {
+            put_address(out, session::SOURCE, source)?;
+        }
+        if let Some((local, peer)) = settings.addresses {
+            put_endpoint(out, session::PEER, peer)?;
+            put_endpoint(out, session::LOCAL, local)?;
+        }
+        if let Some(terms) = settings.terms {
+            out.nest(session::NEGOTIATED, || {
+                put_negotiated(out, &settings, terms)
+            })?;
+        }
+        put_error(out, &settings)?;
+        let failed_logins = settings.history.failed_logins.0;
+        drop(settings);
+        out.nest(session::STATISTICS, || {
+            out.uint(statistics::FAILED_LOGINS, failed_logins)?;
+            self.put_statistics(out)
+        })
+    }
+
+    /// Appending to a message only copies, so it can be done under the spinlock.
+    fn put_statistics(&self, out: &Message) -> Result {
+        let mut core = self.core.lock();
+        out.uint(statistics::LOGINS, core.life.logins().into())?;
+        out.u32(statistics::OUTSTANDING, core.state.outstanding().into())?;
+        out.uint(statistics::CLOCK_MS, core.keeper.age(now()).0)?;
+        let stats = core.state.stats();
+        out.uint(statistics::COMMANDS, stats.pdus(opcode::SCSI_COMMAND))?;
+        for (attribute, count) in [
+            (statistics::BYTES_SENT, stats.bytes_sent),
+            (statistics::BYTES_RECEIVED, stats.bytes_received),
+            (statistics::BUSY_MS, stats.busy_time),
+            (statistics::WINDOW_CLOSED_MS, stats.window_closed_time),
+            (statistics::NETWORK_MS, stats.network_time),
+        ] {
+            out.uint(attribute, count.0)?;
+        }
+        for (name, count) in stats.recovery() {
+            out.nest(statistics::RECOVERY, || {
+                out.text(counter::NAME, name.as_bytes())
+                    .and_then(|()| out.uint(counter::COUNT, count))
+            })?;
+        }
+        for (limit, count) in core.latency.buckets() {
+            out.nest(statistics::LATENCY, || {
+                out.u32(bucket::LIMIT_US, limit)
+                    .and_then(|()| out.uint(bucket::COUNT, count))
+            })?;
+        }
+        let stream = core.stream.clone();
+        drop(core);
+        stream.map_or(Ok(()), |stream| {
+            out.nest(statistics::TCP, || put_tcp(out, &stream.socket().info()))
+        })
+    }
+
+    /// Task context, with neither `settings` nor `core` held.
+    fn notify(&self, event: Event, details: impl FnOnce(&Message, &Settings) -> Result) {
+        self.registry
+            .notifier
+            .notify(&self.namespace, abi::SESSION_EVENT.command, |out| {
+                let settings = self.settings.lock();
+                out.u32(session::EVENT, event as u32)?;
+                self.put_summary(out, &settings)?;
+                details(out, &settings)
+            });
+    }
+
+    pub(crate) fn announce(&self, event: Event) {
+        self.notify(event, |out, settings| match (event, settings.addresses) {
+            (Event::LoggedIn, Some((_, peer))) => put_endpoint(out, session::PEER, peer),
+            (Event::RecoveryTimedOut | Event::Removed, _) if settings.history.is_unresolved() => {
+                put_error(out, settings)
+            }
+            _ => Ok(()),
+        });
+    }
+
+    pub(crate) fn announce_redirect(&self, to: SocketAddr) {
+        self.notify(Event::Redirected, |out, _| {
+            put_endpoint(out, session::PEER, to)
+        });
+    }
+
+    /// `has_cause` says that the last error is why.
+    pub(crate) fn announce_loss(&self, was_online: bool, has_cause: bool) {
+        let event = match (was_online, has_cause) {
+            (true, _) => Event::Disconnected,
+            (false, true) => Event::LoginFailed,
+            (false, false) => return,
+        };
+        self.notify(event, |out, settings| {
+            if has_cause {
+                put_error(out, settings)
+            } else {
+                Ok(())
+            }
+        });
+    }
+}

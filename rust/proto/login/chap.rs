@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The security stage: CHAP (RFC 7143, sections 9.2.1 and 12.1.3), or no authentication.
+
+use super::LoginError;
+use crate::text::{self, Writer};
+use core::fmt::Write;
+
+/// The length of the longest hash.
+pub const MAX_HASH: usize = 32;
+
+/// The longest challenge that section 12.1.3 allows.
+const MAX_CHALLENGE: usize = 1024;
+
+/// A CHAP algorithm, with its number in CHAP_A.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Algorithm {
+    Md5 = 5,
+    Sha1 = 6,
+    Sha256 = 7,
+    Sha3_256 = 8,
+}
+
+impl Algorithm {
+    /// The default order of preference. SHA-256 comes last because tgt takes its number for
+    /// SHA-1's, and would pick it.
+    pub const PREFERRED: [Self; 4] = [Self::Sha3_256, Self::Sha1, Self::Md5, Self::Sha256];
+
+    /// The algorithm with this number.
+    pub fn new(number: u32) -> Option<Self> {
+        Self::PREFERRED
+            .into_iter()
+            .find(|&algorithm| algorithm as u32 == number)
+    }
+
+    fn cut(self, hash: &[u8; MAX_HASH]) -> &[u8] {
+        let length = match self {
+            Self::Md5 => 16,
+            Self::Sha1 => 20,
+            Self::Sha256 | Self::Sha3_256 => 32,
+        };
+        hash.get(..length).unwrap_or_default()
+    }
+}
+
+/// Algorithms in order of preference, each once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Algorithms([Option<Algorithm>; 4]);
+
+impl Algorithms {
+    /// The algorithms, in order.
+    pub fn iter(self) -> impl Iterator<Item = Algorithm> {
+        self.0.into_iter().flatten()
+    }
+}
+
+impl FromIterator<Algorithm> for Algorithms {
+    fn from_iter<I: IntoIterator<Item = Algorithm>>(algorithms: I) -> Self {
+        let mut list = [None; 4];
+        for algorithm in algorithms {
+            if let Some(place) = list
+                .iter_mut()
+                .find(|place| place.is_none_or(|other| other == algorithm))
+            {
+                *place = Some(algorithm);
+            }
+        }
+        Self(list)
+    }
+}
+
+/// The caller's hashes and randomness.
+pub trait Crypto {
+    /// Hashes the joined parts into the front of the result, unless the algorithm is missing.
+    fn hash(&self, algorithm: Algorithm, parts: [&[u8]; 3]) -> Option<[u8; MAX_HASH]>;
+
+    /// Bytes that a target cannot predict.
+    fn random(&self) -> [u8; MAX_HASH];
+}
+
+/// A name with its secret. The secret is only ever lent to [`Crypto::hash`], and never copied.
+#[derive(Clone, Copy)]
+pub struct Credentials<'a> {
+    /// CHAP_N.
+    pub name: &'a [u8],
+    /// The secret.
+    pub secret: &'a [u8],
+}
+
+/// The authentication that a login insists on.
+#[derive(Clone, Copy)]
+pub struct Chap<'a> {
+    /// What we prove.
+    pub initiator: Credentials<'a>,
+    /// What the target must prove, if anything.
+    pub target: Option<Credentials<'a>>,
+    /// The algorithms to accept.
+    pub algorithms: Algorithms,
+}
+
+/// What the security stage waits for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Security {
+    #[default]
+    Method,
+    Challenge,
+    Proof {
+        algorithm: Algorithm,
+        id: u8,
+        challenge: [u8; MAX_HASH],
+    },
+    Nothing(Option<Algorithm>),
+}
+
+fn hash(
+    crypto: &dyn Crypto,
+    algorithm: Algorithm,
+    id: u8,
+    secret: &[u8],
+    challenge: &[u8],
+) -> Result<[u8; MAX_HASH], LoginError> {
+    crypto
+        .hash(algorithm, [&[id], secret, challenge])
+        .ok_or(LoginError::NoAlgorithm)
+}
+
+/// Takes as long wherever the first difference is.
+fn is_same(left: &[u8], right: &[u8]) -> bool {
+    let difference = left
+        .iter()
+        .zip(right)
+        .fold(0, |bits, (a, b)| bits | (a ^ b));
+    left.len() == right.len() && core::hint::black_box(difference) == 0
+}
+
+impl Security {
+    pub(super) fn offer(chap: Option<&Chap<'_>>, out: &mut Writer<'_>) -> Result<(), LoginError> {
+        // Never both, so that the target cannot choose to go without.
+        Ok(out.pair(
+            b"AuthMethod",
+            if chap.is_some() { b"CHAP" } else { b"None" },
+        )?)
+    }
+
+    /// Whether all of our keys have been written.
+    pub(super) fn may_transit(&self, chap: Option<&Chap<'_>>) -> bool {
+        chap.is_none() || matches!(self, Self::Proof { .. } | Self::Nothing(_))
+    }
+
+    /// The stage is ending. Returns the algorithm that was used, if all is proven.
+    pub(super) fn finish(&self) -> Result<Option<Algorithm>, LoginError> {
+        match *self {
+            Self::Nothing(algorithm) => Ok(algorithm),
+            Self::Proof { .. } => Err(LoginError::TargetNotAuthentic),
+            Self::Method | Self::Challenge => Err(LoginError::AuthenticationSkipped),
+        }
+    }
+
+    /// Takes the whole text of a response, and writes our next keys.
+    pub(super) fn handle_text(
+        &mut self,
+        chap: Option<&Chap<'_>>,
+        crypto: &dyn Crypto,
+        text: &[u8],
+        out: &mut Writer<'_>,
+    ) -> Result<(), LoginError> {
+        let value = |key: &[u8]| text::find(text, key).map(|pair| pair.value);
+        *self = match (*self, chap) {
+            (_, None) => match value(b"AuthMethod") {
+                None | Some(b"None" | b"Irrelevant") => Self::Nothing(None),
+                Some(_) => return Err(LoginError::AuthenticationRequired),
+            },
+            (Self::Method, Some(chap)) => match value(b"AuthMethod") {
+                None => Self::Method,
+                Some(b"CHAP") => Self::offer_algorithms(chap.algorithms, out)?,
+                Some(_) => return Err(LoginError::AuthenticationSkipped),
+            },
+            (Self::Challenge, Some(chap)) => Self::respond(chap, crypto, text, out)?,
+            (
+                Self::Proof {
+                    algorithm,
+                    id,
+                    challenge,
+                },
+                Some(chap),
+            ) => {
+                let (Some(response), Some(target)) = (value(b"CHAP_R"), chap.target) else {
+                    return Ok(());
+                };
+                let mut buffer = [0; MAX_HASH];
+                let response = text::binary(response, &mut buffer).unwrap_or_default();
+                let is_from = |secret| {
+                    hash(crypto, algorithm, id, secret, algorithm.cut(&challenge))
+                        .map(|hash| is_same(algorithm.cut(&hash), response))
+                };
+                if is_from(chap.initiator.secret)? {
+                    return Err(LoginError::SecretReflected);
+                }
+                if !is_from(target.secret)? || value(b"CHAP_N") != Some(target.name) {
+                    return Err(LoginError::TargetNotAuthentic);
+                }
+                Self::Nothing(Some(algorithm))
+            }
+            (done @ Self::Nothing(_), Some(_)) => done,
+        };
+        Ok(())
+    }
+
+    fn offer_algorithms(algorithms: Algorithms, out: &mut Writer<'_>) -> Result<Self, LoginError> {
+        algorithms.iter().next().ok_or(LoginError::NoAlgorithm)?;
+        let mut before = "CHAP_A=";
+        for algorithm in algorithms.iter() {
+            write!(out, "{before}{}", algorithm as u32).map_err(|_| text::TextError::TooLong)?;
+            before = ",";
+        }
+        out.raw(b"\0")?;
+        Ok(Self::Challenge)
+    }
+
+    fn respond(
+        chap: &Chap<'_>,
+        crypto: &dyn Crypto,
+        text: &[u8],
+        out: &mut Writer<'_>,
+    ) -> Result<Self, LoginError> {
+        let value = |key: &'static str| {
+            text::find(text, key.as_bytes())
+                .map(|pair| pair.value)
+                .ok_or(LoginError::BadValue(key))
+        };
+        let algorithm = text::number(value("CHAP_A")?)
+            .and_then(Algorithm::new)
+            .filter(|&chosen| chap.algorithms.iter().any(|offered| offered == chosen))
+            .ok_or(LoginError::NoAlgorithm)?;
+        let id = text::number(value("CHAP_I")?)
+            .and_then(|id| u8::try_from(id).ok())
+            .ok_or(LoginError::BadValue("CHAP_I"))?;
+        let mut buffer = [0; MAX_CHALLENGE];
+        let challenge =
+            text::binary(value("CHAP_C")?, &mut buffer).ok_or(LoginError::BadValue("CHAP_C"))?;
+        let response = hash(crypto, algorithm, id, chap.initiator.secret, challenge)?;
+        out.pair(b"CHAP_N", chap.initiator.name)?;
+        out.binary(b"CHAP_R", algorithm.cut(&response))?;
+        if chap.target.is_none() {
+            return Ok(Self::Nothing(Some(algorithm)));
+        }
+        let ([id, ..], challenge) = (crypto.random(), crypto.random());
+        out.number(b"CHAP_I", id.into())?;
+        out.binary(b"CHAP_C", algorithm.cut(&challenge))?;
+        Ok(Self::Proof {
+            algorithm,
+            id,
+            challenge,
+        })
+    }
+}

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PDUs of a leading login, from the first request to the final response (RFC 7143, sections
+//! 6.3, 11.12 and 11.13).
+
+use super::{
+    chap::Security, keys::Negotiation, Agreement, Chap, Crypto, Isid, LoginError, Offer, Status,
+};
+use crate::{
+    address::TargetAddress,
+    connection::MAX_CONTROL_DATA,
+    pdu::{opcode, Bhs, CONTINUE, FINAL, IMMEDIATE},
+    text::{self, Writer},
+    u32_from,
+};
+use core::net::SocketAddr;
+
+/// The longest text in either direction. Section 6.1 asks for half of this.
+const MAX_TEXT: usize = 16 << 10;
+
+/// The length of the buffer that a [`Login`] works in.
+pub const SCRATCH_LENGTH: usize = 2 * MAX_TEXT;
+
+const MAX_RESPONSES: u8 = 64;
+
+const SECURITY: u8 = 0;
+const OPERATIONAL: u8 = 1;
+const FULL_FEATURE: u8 = 3;
+
+/// Who logs in to what.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    /// InitiatorName.
+    pub initiator: &'a [u8],
+    /// TargetName, or nothing for a discovery session.
+    pub target: Option<&'a [u8]>,
+    /// Without this, the login fails if the target wants authentication. With it, if it does not.
+    pub chap: Option<Chap<'a>>,
+    /// Hashes and randomness for CHAP.
+    pub crypto: &'a dyn Crypto,
+}
+
+/// Where a response has left the login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Send [`Login::request`].
+    Continue,
+    /// Close the connection, and log in elsewhere.
+    Redirect {
+        /// Where.
+        to: SocketAddr,
+        /// Whether later logins should go there too.
+        is_permanent: bool,
+    },
+    /// The full feature phase has begun.
+    Done(Agreement),
+}
+
+/// One login. Each call gets the same terms, and the same scratch buffer of [`SCRATCH_LENGTH`].
+#[derive(Debug)]
+pub struct Login {
+    isid: Isid,
+    stage: u8,
+    security: Security,
+    keys: Negotiation,
+    /// Whether our text, once it is all sent, leaves nothing more to say in this stage.
+    is_ready: bool,
+    /// The length of the target's text so far.
+    received: usize,
+    /// The length of our text, and how much of it earlier requests have carried.
+    written: usize,
+    sent: usize,
+    responses: u8,
+}
+
+fn halves(scratch: &mut [u8]) -> (&mut [u8], &mut [u8]) {
+    scratch.split_at_mut_checked(MAX_TEXT).unwrap_or_default()
+}
+
+impl Login {
+    /// Begins a login that reinstates any session with the same names and ISID.
+    pub fn new(
+        isid: Isid,
+        offer: Offer,
+        terms: &Terms<'_>,
+        scratch: &mut [u8],
+    ) -> Result<Self, LoginError> {
+        let mut out = Writer::new(halves(scratch).1);
+        out.pair(b"InitiatorName", terms.initiator)?;
+        match terms.target {
+            Some(name) => out
+                .pair(b"TargetName", name)
+                .and_then(|()| out.pair(b"SessionType", b"Normal")),
+            None => out.pair(b"SessionType", b"Discovery"),
+        }?;
+        Security::offer(terms.chap.as_ref(), &mut out)?;
+        let security = Security::default();
+        Ok(Self {
+            isid,
+            stage: SECURITY,
+            is_ready: security.may_transit(terms.chap.as_ref()),
+            security,
+            keys: Negotiation::new(offer),
+            received: 0,
+            written: out.length(),
+            sent: 0,
+            responses: 0,
+        })
+    }
+
+    fn has_more_text(&self) -> bool {
+        self.written.saturating_sub(self.sent) > MAX_CONTROL_DATA
+    }
+
+    fn next_stage(&self) -> u8 {
+        if self.stage == SECURITY {
+            OPERATIONAL
+        } else {
+            FULL_FEATURE
+        }
+    }
+
+    fn asks_for_transit(&self) -> bool {
+        self.is_ready && !self.has_more_text() && self.received == 0
+    }
+
+    /// The request to send now, for [`crate::connection::Connection::handle_request`].
+    pub fn request<'a>(&self, scratch: &'a mut [u8]) -> (Bhs, &'a [u8]) {
+        let rest = halves(scratch)
+            .1
+            .get(self.sent..self.written)
+            .unwrap_or_default();
+        let text = rest.get(..MAX_CONTROL_DATA).unwrap_or(rest);
+        let flags = match (self.has_more_text(), self.asks_for_transit()) {
+            (true, _) => CONTINUE,
+            (_, true) => FINAL | self.next_stage(),
+            _ => 0,
+        };
+        let mut bhs = Bhs::new(IMMEDIATE | opcode::LOGIN_REQUEST, flags | (self.stage << 2));
+        bhs.set::<8, 6>(self.isid.0);
+        bhs.set_data_length(u32_from(text.len()));
+        (bhs, text)
+    }
+
+    /// Takes the response to [`Self::request`]. After an error the connection must be closed.
+    pub fn handle_response(
+        &mut self,
+        terms: &Terms<'_>,
+        scratch: &mut [u8],
+        bhs: &Bhs,
+        data: &[u8],
+    ) -> Result<Progress, LoginError> {
+        let status = Status::of(bhs);
+        match status.class() {
+            0 => self.check_header(terms, bhs)?,
+            1 => return redirect(status, data),
+            _ => return Err(LoginError::Refused(status)),
+        }
+        self.responses = self.responses.saturating_add(1);
+        if self.responses > MAX_RESPONSES {
+            return Err(LoginError::Endless);
+        }
+        if self.has_more_text() {
+            self.sent = self.sent.saturating_add(MAX_CONTROL_DATA);
+            return match data {
+                [] => Ok(Progress::Continue),
+                _ => Err(LoginError::BadHeader("DataSegmentLength")),
+            };
+        }
+        (self.written, self.sent) = (0, 0);
+
+        let (inbox, outbox) = halves(scratch);
+        Writer::new(inbox.get_mut(self.received..).unwrap_or_default()).raw(data)?;
+        self.received = self.received.saturating_add(data.len());
+        if bhs.flags() & CONTINUE != 0 {
+            return Ok(Progress::Continue);
+        }
+        let text = inbox
+            .get(..core::mem::take(&mut self.received))
+            .unwrap_or_default();
+        self.handle_text(terms, text, bhs.flags() & FINAL != 0, outbox)
+    }
+
+    fn check_header(&self, terms: &Terms<'_>, bhs: &Bhs) -> Result<(), LoginError> {
+        let (flags, transits) = (bhs.flags(), bhs.flags() & FINAL != 0);
+        if transits && !self.security.may_transit(terms.chap.as_ref()) {
+            return Err(LoginError::AuthenticationSkipped);
+        }
+        // The empty requests that fetch the rest of a text have no T bit, but the one before had.
+        let may_transit = self.is_ready && !self.has_more_text() && flags & CONTINUE == 0;
+        let checks = [
+            ("Version-active", bhs.byte::<3>() == 0),
+            ("ISID", bhs.get::<8, 6>() == self.isid.0),
+            ("CSG", (flags >> 2) & 3 == self.stage),
+            ("T bit", !transits || may_transit),
+            ("NSG", !transits || flags & 3 == self.next_stage()),
+        ];
+        match checks.into_iter().find(|&(_, is_right)| !is_right) {
+            Some((field, _)) => Err(LoginError::BadHeader(field)),
+            None => Ok(()),
+        }
+    }
+
+    fn handle_text(
+        &mut self,
+        terms: &Terms<'_>,
+        text: &[u8],
+        transits: bool,
+        outbox: &mut [u8],
+    ) -> Result<Progress, LoginError> {
+        let mut out = Writer::new(outbox);
+        self.keys
+            .handle_text(self.stage == OPERATIONAL, text, &mut out)?;
+        if self.stage == SECURITY {
+            self.security
+                .handle_text(terms.chap.as_ref(), terms.crypto, text, &mut out)?;
+            self.is_ready = self.security.may_transit(terms.chap.as_ref());
+        } else if !core::mem::replace(&mut self.is_ready, true) {
+            self.keys.offer_rest(&mut out)?;
+        }
+        if transits {
+            let algorithm = self.security.finish()?;
+            if self.stage == OPERATIONAL {
+                return self.keys.finish(algorithm).map(Progress::Done);
+            }
+            // Answers belong to the stage that has just ended, and nobody waits for them.
+            out = Writer::new(outbox);
+            self.stage = OPERATIONAL;
+            self.is_ready = self.keys.offer(terms.target.is_none(), &mut out)?;
+        }
+        self.written = out.length();
+        Ok(Progress::Continue)
+    }
+}
+
+fn redirect(status: Status, text: &[u8]) -> Result<Progress, LoginError> {
+    let to = text::pairs(text)
+        .flatten()
+        .filter(|pair| pair.key == b"TargetAddress")
+        .find_map(|pair| TargetAddress::parse(pair.value)?.socket_address());
+    Ok(Progress::Redirect {
+        to: to.ok_or(LoginError::BadRedirect)?,
+        is_permanent: status == Status::MOVED_FOR_GOOD,
+    })
+}

@@ -1,0 +1,384 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of RFC 7143, section 13, and the rules by which they are negotiated (section 6.2).
+
+use super::{Agreement, Algorithm, LoginError, Offer};
+use crate::{
+    params::{Digests, Params, DEFAULT_SEGMENT_LENGTH},
+    text::{self, Pair, TextError, Writer},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rule {
+    /// The lesser of two numbers in this range.
+    Least(u32, u32),
+    /// The greater.
+    Most(u32, u32),
+    And,
+    Or,
+    Digest,
+    /// The target declares a number in this range.
+    Declared(u32, u32),
+    /// The target may declare it, and nothing follows from that.
+    Informative,
+    /// It belongs to [`super::chap`].
+    Security,
+    /// We never offer it, and always answer this.
+    Answer(&'static str),
+    /// Only initiators send it.
+    Foreign,
+}
+
+macro_rules! keys {
+    ($($key:ident $name:literal: $rule:expr, $default:expr;)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        enum Key { $($key,)* }
+
+        impl Key {
+            const ALL: &[Self] = &[$(Self::$key,)*];
+
+            fn name(self) -> &'static str {
+                match self { $(Self::$key => $name,)* }
+            }
+
+            fn rule(self) -> Rule {
+                use Rule::*;
+                match self { $(Self::$key => $rule,)* }
+            }
+
+            fn default(self) -> u32 {
+                match self { $(Self::$key => $default,)* }
+            }
+        }
+    };
+}
+
+const MAX_LENGTH: u32 = 0xff_ffff;
+
+keys! {
+    HeaderDigest "HeaderDigest": Digest, 0;
+    DataDigest "DataDigest": Digest, 0;
+    Segment "MaxRecvDataSegmentLength": Declared(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
+    TimeToWait "DefaultTime2Wait": Most(0, 3600), 2;
+    TimeToRetain "DefaultTime2Retain": Least(0, 3600), 20;
+    Level "ErrorRecoveryLevel": Least(0, 2), 0;
+    Connections "MaxConnections": Least(1, 65535), 1;
+    InitialR2t "InitialR2T": Or, 1;
+    ImmediateData "ImmediateData": And, 1;
+    MaxBurst "MaxBurstLength": Least(512, MAX_LENGTH), 262144;
+    FirstBurst "FirstBurstLength": Least(512, MAX_LENGTH), 65536;
+    PdusInOrder "DataPDUInOrder": Or, 1;
+    SequencesInOrder "DataSequenceInOrder": Or, 1;
+    MaxR2t "MaxOutstandingR2T": Least(1, 65535), 1;
+    PortalGroup "TargetPortalGroupTag": Declared(0, 65535), 0;
+    TargetAlias "TargetAlias": Informative, 0;
+    TargetAddress "TargetAddress": Informative, 0;
+    TargetName "TargetName": Informative, 0;
+    Architecture "X#NodeArchitecture": Informative, 0;
+    AuthMethod "AuthMethod": Security, 0;
+    ChapA "CHAP_A": Security, 0;
+    ChapI "CHAP_I": Security, 0;
+    ChapC "CHAP_C": Security, 0;
+    ChapN "CHAP_N": Security, 0;
+    ChapR "CHAP_R": Security, 0;
+    TaskReporting "TaskReporting": Answer("RFC3720"), 0;
+    ProtocolLevel "iSCSIProtocolLevel": Least(0, 31), 1;
+    InMarker "IFMarker": Answer("No"), 0;
+    OutMarker "OFMarker": Answer("No"), 0;
+    InMarkerInterval "IFMarkInt": Answer("Reject"), 0;
+    OutMarkerInterval "OFMarkInt": Answer("Reject"), 0;
+    InitiatorName "InitiatorName": Foreign, 0;
+    InitiatorAlias "InitiatorAlias": Foreign, 0;
+    SessionType "SessionType": Foreign, 0;
+    SendTargets "SendTargets": Foreign, 0;
+}
+
+impl Key {
+    /// What every session offers. The others are irrelevant to discovery.
+    const COMMON: [Self; 5] = [
+        Self::HeaderDigest,
+        Self::DataDigest,
+        Self::TimeToWait,
+        Self::TimeToRetain,
+        Self::Level,
+    ];
+    const NORMAL: [Self; 7] = [
+        Self::Connections,
+        Self::InitialR2t,
+        Self::ImmediateData,
+        Self::MaxBurst,
+        Self::FirstBurst,
+        Self::PdusInOrder,
+        Self::SequencesInOrder,
+    ];
+
+    fn parse(self, value: &[u8]) -> Option<u32> {
+        match (self.rule(), value) {
+            (Rule::Least(min, max) | Rule::Most(min, max) | Rule::Declared(min, max), _) => {
+                text::number(value).filter(|number| (min..=max).contains(number))
+            }
+            (Rule::And | Rule::Or, b"Yes") | (Rule::Digest, b"CRC32C") => Some(1),
+            (Rule::And | Rule::Or, b"No") | (Rule::Digest, b"None") => Some(0),
+            _ => None,
+        }
+    }
+
+    fn combine(self, ours: u32, theirs: u32) -> u32 {
+        match self.rule() {
+            Rule::Least(..) | Rule::And => ours.min(theirs),
+            Rule::Most(..) | Rule::Or => ours.max(theirs),
+            _ => theirs,
+        }
+    }
+
+    fn write(self, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
+        let name = self.name().as_bytes();
+        match (self.rule(), value) {
+            (Rule::And | Rule::Or, 0) => out.pair(name, b"No"),
+            (Rule::And | Rule::Or, _) => out.pair(name, b"Yes"),
+            _ => out.number(name, value),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Entry {
+    is_offered: bool,
+    is_received: bool,
+    result: Option<u32>,
+}
+
+/// The state of each key in one login.
+#[derive(Debug)]
+pub(super) struct Negotiation {
+    offer: Offer,
+    entries: [Entry; Key::ALL.len()],
+}
+
+impl Negotiation {
+    pub(super) fn new(offer: Offer) -> Self {
+        Self {
+            offer,
+            entries: [Entry::default(); Key::ALL.len()],
+        }
+    }
+
+    fn entry(&self, key: Key) -> Entry {
+        self.entries.get(key as usize).copied().unwrap_or_default()
+    }
+
+    fn update(&mut self, key: Key, change: impl FnOnce(&mut Entry)) {
+        self.entries.get_mut(key as usize).map(change);
+    }
+
+    /// What we would choose.
+    fn wanted(&self, key: Key) -> u32 {
+        let params = &self.offer.params;
+        match key {
+            Key::TimeToWait => self.offer.time_to_wait,
+            Key::TimeToRetain => 0,
+            Key::Level => params.recovery_level.into(),
+            Key::InitialR2t => params.initial_r2t.into(),
+            Key::ImmediateData => params.immediate_data.into(),
+            Key::MaxBurst => params.max_burst,
+            Key::FirstBurst => params.first_burst.min(params.max_burst),
+            Key::PdusInOrder => params.pdus_in_order.into(),
+            Key::SequencesInOrder => params.sequences_in_order.into(),
+            Key::MaxR2t => params.max_outstanding_r2t,
+            _ => key.default(),
+        }
+    }
+
+    /// A key without a result has its default, unless we wanted the more cautious value.
+    fn result(&self, key: Key) -> u32 {
+        self.entry(key)
+            .result
+            .unwrap_or_else(|| key.combine(self.wanted(key), key.default()))
+    }
+
+    /// Section 13.19 allows one R2T at level 1 with sequences in order.
+    fn allowed_r2ts(&self) -> u32 {
+        match self.result(Key::Level) > 0 && self.result(Key::SequencesInOrder) != 0 {
+            true => 1,
+            false => self.wanted(Key::MaxR2t),
+        }
+    }
+
+    fn propose(&mut self, key: Key, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
+        self.update(key, |entry| entry.is_offered = true);
+        match key {
+            Key::HeaderDigest => out.pair(key.name().as_bytes(), self.offer.header_digest.list()),
+            Key::DataDigest => out.pair(key.name().as_bytes(), self.offer.data_digest.list()),
+            _ => key.write(value, out),
+        }
+    }
+
+    /// Writes the first request of the operational stage, and says whether that is all.
+    pub(super) fn offer(
+        &mut self,
+        is_discovery: bool,
+        out: &mut Writer<'_>,
+    ) -> Result<bool, TextError> {
+        Key::Segment.write(self.offer.params.max_recv_segment, out)?;
+        for key in Key::COMMON
+            .into_iter()
+            .chain(Key::NORMAL.into_iter().filter(|_| !is_discovery))
+        {
+            self.propose(key, self.wanted(key), out)?;
+        }
+        // How many R2Ts may be offered then depends on the answers.
+        if self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1 {
+            return Ok(false);
+        }
+        if !is_discovery {
+            self.offer_rest(out)?;
+        }
+        Ok(true)
+    }
+
+    /// Writes what [`Self::offer`] held back, unless the target has raised it since.
+    pub(super) fn offer_rest(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
+        self.offer.params.max_outstanding_r2t = self.allowed_r2ts();
+        if self.entry(Key::MaxR2t).is_received {
+            return Ok(());
+        }
+        self.propose(Key::MaxR2t, self.wanted(Key::MaxR2t), out)
+    }
+
+    /// Takes the whole text of a response, and writes the answers that it calls for.
+    pub(super) fn handle_text(
+        &mut self,
+        is_operational: bool,
+        text: &[u8],
+        out: &mut Writer<'_>,
+    ) -> Result<(), LoginError> {
+        // Our answer to a proposal of MaxOutstandingR2T depends on the keys around it.
+        for is_late in [false, true] {
+            for pair in text::pairs(text) {
+                let pair = pair?;
+                let key = Key::ALL
+                    .iter()
+                    .copied()
+                    .find(|key| key.name().as_bytes() == pair.key);
+                match key {
+                    _ if is_late != (key == Some(Key::MaxR2t)) => {}
+                    Some(key) => self.handle_pair(is_operational, key, pair, out)?,
+                    // An answer to an answer could go on for ever.
+                    None if is_reserved(pair.value) => {}
+                    None => out.pair(pair.key, b"NotUnderstood")?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_pair(
+        &mut self,
+        is_operational: bool,
+        key: Key,
+        pair: Pair<'_>,
+        out: &mut Writer<'_>,
+    ) -> Result<(), LoginError> {
+        let (rule, entry, value) = (key.rule(), self.entry(key), key.parse(pair.value));
+        let bad = LoginError::BadValue(key.name());
+        let is_in_place = match rule {
+            Rule::Informative => return Ok(()),
+            Rule::Foreign => false,
+            Rule::Security => !is_operational,
+            _ => is_operational || key == Key::PortalGroup,
+        };
+        if !is_in_place {
+            return Err(LoginError::Misplaced(key.name()));
+        }
+        // Some targets declare their portal group in each stage.
+        if entry.is_received && (key != Key::PortalGroup || value != entry.result) {
+            return Err(LoginError::Repeated(key.name()));
+        }
+        let result = match (rule, pair.value) {
+            (Rule::Security, _) => None,
+            (Rule::Answer(_), _) if is_reserved(pair.value) => None,
+            (Rule::Answer(answer), _) => {
+                let is_possible = key != Key::TaskReporting || pair.lists(answer.as_bytes());
+                out.pair(
+                    pair.key,
+                    if is_possible { answer } else { "Reject" }.as_bytes(),
+                )?;
+                None
+            }
+            (_, b"Irrelevant" | b"Reject") => None,
+            (Rule::Declared(..), _) => Some(value.ok_or(bad)?),
+            _ if entry.is_offered => Some(
+                value
+                    .filter(|&answer| self.is_possible(key, answer))
+                    .ok_or(bad)?,
+            ),
+            _ => {
+                let ours = if key == Key::MaxR2t {
+                    self.allowed_r2ts()
+                } else {
+                    self.wanted(key)
+                };
+                let result = key.combine(ours, value.ok_or(bad)?);
+                key.write(result, out)?;
+                Some(result)
+            }
+        };
+        self.update(key, |entry| {
+            (entry.is_received, entry.result) = (true, result)
+        });
+        Ok(())
+    }
+
+    fn is_possible(&self, key: Key, answer: u32) -> bool {
+        match key {
+            // A missing digest gets an error of its own at the end.
+            Key::HeaderDigest => answer == 0 || self.offer.header_digest.permits(true),
+            Key::DataDigest => answer == 0 || self.offer.data_digest.permits(true),
+            _ => key.combine(self.wanted(key), answer) == answer,
+        }
+    }
+
+    pub(super) fn finish(&self, algorithm: Option<Algorithm>) -> Result<Agreement, LoginError> {
+        let is_on = |key| self.result(key) != 0;
+        for (key, choice) in [
+            (Key::HeaderDigest, self.offer.header_digest),
+            (Key::DataDigest, self.offer.data_digest),
+        ] {
+            if !choice.permits(is_on(key)) {
+                return Err(LoginError::DigestRefused(key.name()));
+            }
+        }
+        let params = Params {
+            digests: Digests {
+                header: is_on(Key::HeaderDigest),
+                data: is_on(Key::DataDigest),
+            },
+            max_recv_segment: self.offer.params.max_recv_segment,
+            max_send_segment: self.result(Key::Segment),
+            initial_r2t: is_on(Key::InitialR2t),
+            immediate_data: is_on(Key::ImmediateData),
+            first_burst: self.result(Key::FirstBurst).min(self.result(Key::MaxBurst)),
+            max_burst: self.result(Key::MaxBurst),
+            max_outstanding_r2t: self.result(Key::MaxR2t),
+            pdus_in_order: is_on(Key::PdusInOrder),
+            sequences_in_order: is_on(Key::SequencesInOrder),
+            recovery_level: u8::try_from(self.result(Key::Level)).unwrap_or(0),
+        };
+        params
+            .check()
+            .map_err(|error| LoginError::BadValue(error.key))?;
+        Ok(Agreement {
+            params,
+            time_to_wait: self.result(Key::TimeToWait),
+            portal_group: self
+                .entry(Key::PortalGroup)
+                .result
+                .and_then(|tag| u16::try_from(tag).ok()),
+            algorithm,
+        })
+    }
+}
+
+fn is_reserved(value: &[u8]) -> bool {
+    matches!(value, b"NotUnderstood" | b"Irrelevant" | b"Reject")
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Notes how iscsid logs a session in, so that the login can be repeated without it.
+
+use super::{Algorithm, Algorithms, DigestChoice, Isid, Offer, Status};
+use crate::{params::Params, pdu::Bhs, text};
+
+/// How a session is to be logged in, but for its names and secrets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Precedent {
+    /// The ISID.
+    pub isid: Isid,
+    /// The operational keys.
+    pub offer: Offer,
+    /// What CHAP may use, if it is required.
+    pub chap: Option<Algorithms>,
+    /// Whether the target must prove itself too.
+    pub is_mutual: bool,
+}
+
+/// Watches the PDUs of one login.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Witness {
+    isid: Isid,
+    has_responded: bool,
+    has_challenged: bool,
+    algorithm: Option<Algorithm>,
+    time_to_wait: Option<u32>,
+    refusal: Option<Status>,
+}
+
+impl Witness {
+    /// Takes a Login Request.
+    pub fn handle_request(&mut self, bhs: &Bhs, text: &[u8]) {
+        self.isid = Isid(bhs.get::<8, 6>());
+        self.has_responded |= text::find(text, b"CHAP_R").is_some();
+        self.has_challenged |= text::find(text, b"CHAP_C").is_some();
+        self.note_time_to_wait(text);
+    }
+
+    /// Takes a Login Response.
+    pub fn handle_response(&mut self, bhs: &Bhs, text: &[u8]) {
+        self.refusal = Some(Status::of(bhs)).filter(|status| status.class() > 1);
+        // What the target says after iscsid has answered the challenge has no bearing on that.
+        if let Some(pair) = text::find(text, b"CHAP_A").filter(|_| !self.has_responded) {
+            self.algorithm = text::number(pair.value).and_then(Algorithm::new);
+        }
+        self.note_time_to_wait(text);
+    }
+
+    fn note_time_to_wait(&mut self, text: &[u8]) {
+        let seconds =
+            text::find(text, b"DefaultTime2Wait").and_then(|pair| text::number(pair.value));
+        self.time_to_wait = self
+            .time_to_wait
+            .max(seconds.map(|seconds| seconds.min(3600)));
+    }
+
+    /// The status with which the target refused the login.
+    pub fn refusal(&self) -> Option<Status> {
+        self.refusal
+    }
+
+    /// What CHAP used, if it ran.
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        self.algorithm.filter(|_| self.has_responded)
+    }
+
+    /// A login that asks for what this one, which ended with `params`, got.
+    pub fn precedent(&self, params: Params) -> Precedent {
+        let choice = |is_on| {
+            if is_on {
+                DigestChoice::Require
+            } else {
+                DigestChoice::Off
+            }
+        };
+        // Where it is irrelevant, iscsid may report any FirstBurstLength.
+        let first_burst = params.first_burst.max(512);
+        Precedent {
+            isid: self.isid,
+            offer: Offer {
+                header_digest: choice(params.digests.header),
+                data_digest: choice(params.digests.data),
+                params: Params {
+                    first_burst,
+                    ..params
+                },
+                time_to_wait: self.time_to_wait.unwrap_or(2),
+            },
+            chap: self
+                .has_responded
+                .then(|| self.algorithm.into_iter().collect()),
+            is_mutual: self.has_challenged,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_precedent_is_no_weaker_than_the_login() {
+        let (mut witness, mut bhs) = (Witness::default(), Bhs::default());
+        bhs.set::<8, 6>([0, 2, 0x3d, 0, 0, 9]);
+        witness.handle_request(&bhs, b"CHAP_A=7,5\0");
+        witness.handle_response(&bhs, b"CHAP_A=7\0CHAP_C=0x01\0");
+        assert_eq!(witness.precedent(Params::default()).chap, None);
+        witness.handle_request(&bhs, b"CHAP_R=0x02\0CHAP_C=0x03\0DefaultTime2Wait=0\0");
+        witness.handle_response(&bhs, b"CHAP_A=5\0DefaultTime2Wait=3\0");
+        let precedent = witness.precedent(Params::default());
+        assert_eq!(
+            precedent.chap,
+            Some([Algorithm::Sha256].into_iter().collect())
+        );
+        assert!(precedent.is_mutual && !precedent.isid.is_own());
+        assert_eq!((precedent.isid.0[5], precedent.offer.time_to_wait), (9, 3));
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Destroys a session from inside the kernel.
+//!
+//! The class finds sessions and connections without taking a reference, and relies on a private
+//! mutex around its netlink handler to keep them alive. A message is the only way to take that.
+
+use crate::bindings;
+use core::ptr;
+use kernel::{error::to_result, prelude::*};
+
+#[repr(C)]
+struct Request {
+    header: bindings::nlmsghdr,
+    event: bindings::iscsi_uevent,
+}
+
+/// Sends the two requests. The class handles them before the send returns.
+pub(super) fn ask_class(transport: u64, session: u32) -> Result {
+    let mut requests = [
+        bindings::ISCSI_UEVENT_DESTROY_CONN,
+        bindings::ISCSI_UEVENT_DESTROY_SESSION,
+    ]
+    .map(|kind| {
+        let header = bindings::nlmsghdr {
+            nlmsg_len: size_of::<Request>() as u32,
+            nlmsg_type: kind as u16,
+            ..Default::default()
+        };
+        let mut event = bindings::iscsi_uevent {
+            type_: kind,
+            transport_handle: transport,
+            ..Default::default()
+        };
+        // Both requests begin with the session's number, and the connection's is zero.
+        event.u.d_conn.sid = session;
+        Request { header, event }
+    });
+    let length = size_of_val(&requests);
+    let mut part = bindings::kvec {
+        iov_base: requests.as_mut_ptr().cast(),
+        iov_len: length,
+    };
+    // With an address, the class checks the privilege of this task and not that of a file.
+    let mut kernel = bindings::sockaddr_nl {
+        nl_family: bindings::AF_NETLINK as u16,
+        ..Default::default()
+    };
+    let mut message = bindings::msghdr {
+        msg_name: (&raw mut kernel).cast(),
+        msg_namelen: size_of_val(&kernel) as c_int,
+        ..Default::default()
+    };
+    let mut socket = ptr::null_mut();
+    // SAFETY: The initial namespace lasts for ever, and `socket` is valid for writes.
+    to_result(unsafe {
+        bindings::sock_create_kern(
+            &raw mut bindings::init_net,
+            bindings::AF_NETLINK as c_int,
+            bindings::SOCK_RAW as c_int,
+            bindings::NETLINK_ISCSI as c_int,
+            &mut socket,
+        )
+    })?;
+    // SAFETY: The socket is ours, and is not used again. The message points to live memory.
+    to_result(unsafe {
+        let result = bindings::kernel_sendmsg(socket, &mut message, &mut part, 1, length);
+        bindings::sock_release(socket);
+        result
+    })
+}
