@@ -57,26 +57,25 @@ impl Door {
         transport: Registration<Session>,
         registry: Arc<Registry>,
     ) -> Result<Family<Self>> {
-        let mut commands = KVec::new();
-        for Operation {
-            command,
-            needs_admin,
-            request,
-        } in [
+        let operations = [
             abi::SESSION_GET,
             abi::SESSION_NEW,
             abi::SESSION_DEL,
             abi::SESSION_RECONNECT,
-        ] {
-            commands.push(
-                Command {
-                    number: command,
-                    needs_admin,
-                    has_dump: command == GET,
-                    policy: policy(request)?,
-                },
-                GFP_KERNEL,
-            )?;
+        ];
+        let mut commands = KVec::with_capacity(operations.len(), GFP_KERNEL)?;
+        for Operation {
+            command,
+            needs_admin,
+            request,
+        } in operations
+        {
+            commands.push_within_capacity(Command {
+                number: command,
+                needs_admin,
+                has_dump: command == GET,
+                policy: policy(request)?,
+            })?;
         }
         let description = Description {
             name: abi::NAME,

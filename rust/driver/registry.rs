@@ -50,7 +50,17 @@ impl Registry {
     }
 
     pub(crate) fn add(&self, session: Arc<Session>) -> Result {
-        Ok(self.sessions.lock().push(session, GFP_KERNEL)?)
+        let mut sessions = self.sessions.lock();
+        // `push` would grow the list too, but has arithmetic that can panic.
+        if sessions.len() == sessions.capacity() {
+            let mut longer =
+                KVVec::with_capacity(sessions.len().saturating_mul(2).max(16), GFP_KERNEL)?;
+            sessions
+                .drain_all()
+                .try_for_each(|old| longer.push_within_capacity(old))?;
+            *sessions = longer;
+        }
+        Ok(sessions.push_within_capacity(session)?)
     }
 
     pub(crate) fn remove(&self, session: &Session) {

@@ -285,8 +285,8 @@ pub(super) unsafe fn add_connection<T: Transport>(
     entry: &Entry<T>,
 ) -> Result<*mut bindings::iscsi_cls_conn> {
     // SAFETY: The session is registered.
-    let connection =
-        NonNull::new(unsafe { bindings::iscsi_alloc_conn(session, 0, 0) }).ok_or(ENOMEM)?;
+    let connection = unsafe { bindings::iscsi_alloc_conn(session, 0, 0) };
+    let connection = NonNull::new(connection).ok_or(ENOMEM)?;
     // SAFETY: The connection is new, and is freed if it cannot be added.
     unsafe {
         to_result(bindings::iscsi_add_conn(connection.as_ptr()))

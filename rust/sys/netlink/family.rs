@@ -211,7 +211,8 @@ impl<H: Handler> Family<H> {
         handler: H,
         notifier: Arc<Notifier>,
     ) -> Result<Self> {
-        let mut operations = KVec::new();
+        let mut operations =
+            KVec::with_capacity(description.commands.len().saturating_mul(2), GFP_KERNEL)?;
         for command in &description.commands {
             let privilege = if command.needs_admin {
                 bindings::GENL_ADMIN_PERM
@@ -228,12 +229,12 @@ impl<H: Handler> Family<H> {
             if let Some((policy, highest)) = command.policy.raw() {
                 (operation.policy, operation.maxattr) = (policy, highest.into());
             }
-            operations.push(operation, GFP_KERNEL)?;
+            operations.push_within_capacity(operation)?;
             if command.has_dump {
                 let mut operation = common(bindings::GENL_CMD_CAP_DUMP);
                 operation.__bindgen_anon_1.__bindgen_anon_2.start = Some(Self::start_dump);
                 operation.__bindgen_anon_1.__bindgen_anon_2.dumpit = Some(Self::dump);
-                operations.push(operation, GFP_KERNEL)?;
+                operations.push_within_capacity(operation)?;
             }
         }
         let mut family = bindings::genl_family {
