@@ -9,12 +9,15 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from rig import driver, netlink
+from rig.ctl import Own, ctl
 from rig.disk import in_background, round_trip
-from rig.ktap import Skip, case, main, note
+from rig.genetlink import Genetlink, attribute, nest, new_session, text, u32
+from rig.ktap import Skip, case, cases, main, note
 from rig.model import Model
 from rig.session import DIGESTS, Session
 from rig.system import meminfo, mount_once, read, run, wait_for, write
@@ -62,6 +65,8 @@ def load_login_logout_unload(stack):
         target.cut()
         session.wait_for_login(after=port)
         session.logout()
+        with Own(target) as own:
+            ctl("reconnect", own.sid)
         driver.unload()
 
     def census():
@@ -158,6 +163,18 @@ def allocations_fail_during_login_and_scan(stack):
     )
     door.destroy_session(sid)
 
+    family = stack.enter_context(Genetlink())
+    credentials, small = text(1, "me") + attribute(2, b"secret"), u32(10, 4) + u32(19, 0)
+    request = new_session(target.name, target.port) + nest(9, small) + nest(10, credentials)
+
+    def wait_until_gone():
+        """The target has no CHAP, so each session removes itself."""
+        wait_for(
+            "the session to go", lambda: len(list(Path("/sys/devices/platform").glob("host*"))) == 1
+        )
+
+    sweep("creating a session of the kernel's", lambda: family.send(2, request), wait_until_gone)
+
     # Only of a LUN that is known: with any driver, Linux 7.3 frees a new device's budget map
     # twice when an allocation fails in scsi_alloc_sdev().
     session = stack.enter_context(Session(target))
@@ -171,11 +188,11 @@ def allocations_fail_during_login_and_scan(stack):
     driver.wait_until_unused()
 
 
-@case
-def swap_keeps_moving_across_cuts(stack):
+@cases({"iscsid": partial(Session, **DIGESTS), "kernel": partial(Own, data_digest="require")})
+def swap_keeps_moving_across_cuts(make, stack):
     if not Outside.is_there():
         raise Skip("there is no target outside the guest")
-    session = stack.enter_context(Session(Outside(), **DIGESTS))
+    session = stack.enter_context(make(Outside()))
     run("mkswap", session.disk)
     run("swapon", session.disk)
     stack.callback(run, "swapoff", session.disk)

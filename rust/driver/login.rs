@@ -65,7 +65,11 @@ fn credentials(
     Ok(Credentials { name, secret })
 }
 
-fn terms<'a>(settings: &'a Settings, crypto: &'a Hashes) -> Result<login::Terms<'a>, LoginError> {
+fn terms<'a>(
+    settings: &'a Settings,
+    core: &Core,
+    crypto: &'a Hashes,
+) -> Result<login::Terms<'a>, LoginError> {
     let precedent = &settings.precedent;
     let chap = precedent.chap.map(|algorithms| {
         let target = precedent
@@ -81,6 +85,7 @@ fn terms<'a>(settings: &'a Settings, crypto: &'a Hashes) -> Result<login::Terms<
         initiator: settings.text(Attribute::InitiatorName).unwrap_or_default(),
         target: Some(settings.text(Attribute::TargetName).unwrap_or_default()),
         chap: chap.transpose()?,
+        suspects_chap: core.keeper.suspects_chap(),
         crypto,
     })
 }
@@ -105,7 +110,8 @@ impl Session {
             .map_err(|error| Trouble::Connect(error.to_errno().wrapping_neg()))?;
         let settings = self.settings.lock();
         let mut begin = || {
-            let terms = terms(&settings, &self.registry.hashes)?;
+            let mut core = self.core.lock();
+            let terms = terms(&settings, &core, &self.registry.hashes)?;
             let precedent = &settings.precedent;
             let login = Login::new(
                 precedent.isid,
@@ -113,11 +119,7 @@ impl Session {
                 &terms,
                 &mut control.scratch,
             )?;
-            queue_request(
-                &mut self.core.lock(),
-                control.login.insert(login),
-                &mut control.scratch,
-            )
+            queue_request(&mut core, control.login.insert(login), &mut control.scratch)
         };
         begin().map_err(Trouble::Login)
     }
@@ -156,7 +158,7 @@ impl Session {
             .request_text
             .get(..usize_from(bhs.data_length()))
             .unwrap_or_default();
-        let terms = terms(&settings, &self.registry.hashes)?;
+        let terms = terms(&settings, &core, &self.registry.hashes)?;
         let progress = login.handle_response(&terms, &mut control.scratch, &bhs, text)?;
         if progress == Progress::Continue {
             queue_request(&mut core, login, &mut control.scratch)?;

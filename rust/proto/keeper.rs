@@ -173,9 +173,13 @@ pub struct Keeper {
     ending: Option<Trouble>,
     /// Whether iscsid bound the current connection.
     is_daemons_link: bool,
+    /// Whether iscsid's next connection is to where a redirect leads, and not to the portal.
+    is_daemon_redirected: bool,
     /// Whether the user has asked for a login, which then does not wait for iscsid.
     is_urged: bool,
-    wants_logout: bool,
+    /// How long commands get before the logout that is wanted.
+    wanted_logout: Option<Millis>,
+    was_login_closed: bool,
     wants_scan: bool,
     /// Whether a connection has ended since the latest scan began.
     is_scan_broken: bool,
@@ -215,8 +219,10 @@ impl Keeper {
             announced_wait: None,
             ending: None,
             is_daemons_link: false,
+            is_daemon_redirected: false,
             is_urged: false,
-            wants_logout: false,
+            was_login_closed: false,
+            wanted_logout: None,
             is_scan_broken: false,
             wants_scan: policy.scans,
             is_closing: false,
@@ -246,6 +252,11 @@ impl Keeper {
             Stage::Online => Activity::LoggedIn,
             Stage::Draining(_) | Stage::LoggingOut => Activity::LoggingOut,
         }
+    }
+
+    /// For [`crate::login::Terms::suspects_chap`].
+    pub fn suspects_chap(&self) -> bool {
+        self.was_login_closed && self.time_to_wait.is_none()
     }
 
     /// Whether a scan is still to be started.
@@ -292,8 +303,7 @@ impl Keeper {
 
     /// iscsid has bound a connection to `peer`.
     pub fn handle_daemon_bind(&mut self, now: Instant, peer: SocketAddr) {
-        // Later ones may be where a redirect led.
-        if self.portals.current().is_none() {
+        if !core::mem::take(&mut self.is_daemon_redirected) {
             self.portals = [peer].into_iter().collect();
         }
         self.standby.restart(now);
@@ -329,7 +339,8 @@ impl Keeper {
         match (bhs.opcode(), self.stage) {
             (opcode::LOGIN_RESPONSE, Stage::LoggingIn) => return true,
             (opcode::LOGIN_RESPONSE, Stage::Lent(_)) => {
-                self.stage = Stage::Lent(now.after(DAEMONS_TURN))
+                self.stage = Stage::Lent(now.after(DAEMONS_TURN));
+                self.is_daemon_redirected = bhs.byte::<36>() == 1;
             }
             (opcode::LOGOUT_RESPONSE, Stage::LoggingOut) => {
                 // DefaultTime2Wait is for connections that end unexpectedly (section 13.15).
@@ -353,7 +364,12 @@ impl Keeper {
         match (bhs.byte::<36>(), u16::from_be_bytes(bhs.get::<38, 2>())) {
             (0, _) => self.wants_scan |= self.policy.scans && reports_new_luns(data),
             // A request to negotiate can be answered with a logout too.
-            (1 | 4, _) => (self.wants_logout, self.ending) = (true, Some(Trouble::LogoutRequested)),
+            (1 | 4, _) => {
+                let half_of_limit =
+                    Millis(Millis::from_secs(u16::from_be_bytes(bhs.get::<42, 2>()).into()).0 >> 1);
+                self.wanted_logout = Some(half_of_limit.min(DRAIN_LIMIT));
+                self.ending = Some(Trouble::LogoutRequested);
+            }
             (2, 0) | (3, _) => {
                 self.announced_wait = Some(Millis::from_secs(
                     u16::from_be_bytes(bhs.get::<40, 2>()).min(3600).into(),
@@ -408,10 +424,15 @@ impl Keeper {
         if core::mem::take(&mut self.is_daemons_link) {
             self.standby.restart(now);
         }
+        self.was_login_closed = matches!(
+            trouble,
+            Some(Trouble::Lost(Failure::Closed | Failure::Socket(_)))
+        );
         (self.is_urged, self.is_scan_broken) = (false, true);
         let wait = if self.is_logged_in() || self.stage == Stage::Spent {
             self.announced_wait
                 .or(self.time_to_wait)
+                .filter(|_| self.last_chance.is_none())
                 .unwrap_or_default()
         } else {
             self.standby.handle_failure();
@@ -426,7 +447,7 @@ impl Keeper {
                 .min(limit);
             self.pause
         };
-        (self.announced_wait, self.ending, self.wants_logout) = (None, None, false);
+        (self.announced_wait, self.ending, self.wanted_logout) = (None, None, None);
         if !is_passing && self.first_login_deadline().is_some() {
             self.removal = Removal::Forced;
         }
@@ -440,7 +461,7 @@ impl Keeper {
     /// The user wants a new connection, now.
     pub fn handle_reconnect(&mut self, now: Instant) {
         match self.stage {
-            Stage::Online => self.wants_logout = true,
+            Stage::Online => self.wanted_logout = self.wanted_logout.or(Some(DRAIN_LIMIT)),
             Stage::Idle if self.owner == Owner::Daemon => {}
             Stage::Idle | Stage::Waiting(_) => {
                 (self.stage, self.pause, self.is_urged) = (Stage::Waiting(now), Millis(0), true)
@@ -452,7 +473,7 @@ impl Keeper {
     /// The user wants the session gone. Returns false if that needs force, because the disks'
     /// caches cannot be flushed.
     pub fn handle_removal(&mut self, is_forced: bool) -> bool {
-        let can_flush = self.is_logged_in() || self.time_to_wait.is_none();
+        let can_flush = self.stage == Stage::Online || self.time_to_wait.is_none();
         if !(is_forced || can_flush || self.activity() == Activity::Removing) {
             return false;
         }
@@ -470,10 +491,7 @@ impl Keeper {
         if self.last_chance.is_none() && matches!(self.stage, Stage::Waiting(_)) {
             self.handle_reconnect(now);
         }
-        let is_trying = matches!(
-            self.stage,
-            Stage::Lent(_) | Stage::Waiting(_) | Stage::Connecting | Stage::LoggingIn
-        );
+        let is_trying = !matches!(self.stage, Stage::Idle | Stage::Online | Stage::Ended);
         now < *self.last_chance.get_or_insert(now.after(LAST_CHANCE))
             && is_trying
             && !self.is_closing
@@ -555,9 +573,13 @@ impl Keeper {
                 (Stage::Connecting, Action::Connect(self.portals.current()?))
             }
             Stage::Online
-                if (self.wants_logout && !is_leaving) || (is_removed && facts.are_disks_gone) =>
+                if (self.wanted_logout.is_some() && !is_leaving)
+                    || (is_removed && facts.are_disks_gone) =>
             {
-                (Stage::Draining(now.after(DRAIN_LIMIT)), Action::Drain)
+                (
+                    Stage::Draining(now.after(self.wanted_logout.unwrap_or(DRAIN_LIMIT))),
+                    Action::Drain,
+                )
             }
             Stage::Online if !is_leaving && core::mem::take(&mut self.wants_scan) => {
                 self.is_scan_broken = false;

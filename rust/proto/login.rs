@@ -7,6 +7,8 @@ mod error;
 mod exchange;
 mod keys;
 mod offer;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 mod witness;
 

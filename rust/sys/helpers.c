@@ -97,6 +97,12 @@ struct scatterlist *rs_sg_next(struct scatterlist *entry)
 	return sg_next(entry);
 }
 
+bool rs_scsi_host_has_transport(struct Scsi_Host *host)
+{
+	return attribute_container_find_class_device(&host->transportt->host_attrs.ac,
+						     &host->shost_gendev);
+}
+
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd)
 {
 	return scsi_cmd_to_rq(cmd)->tag;

@@ -16,6 +16,7 @@
 #include <scsi/scsi_cmnd.h>
 #include <scsi/scsi_device.h>
 #include <scsi/scsi_host.h>
+#include <scsi/scsi_transport.h>
 #include <scsi/scsi_transport_iscsi.h>
 
 static const gfp_t RS_GFP_SOCKET = GFP_ATOMIC | __GFP_MEMALLOC;
@@ -44,6 +45,7 @@ bool rs_sendpage_ok(struct page *page);
 struct page *rs_sg_page(struct scatterlist *entry);
 struct scatterlist *rs_sg_next(struct scatterlist *entry);
 
+bool rs_scsi_host_has_transport(struct Scsi_Host *host);
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd);
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);
 

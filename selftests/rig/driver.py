@@ -25,9 +25,13 @@ def _daemon_pids() -> list[int]:
     return pids
 
 
-def kill_daemon() -> None:
+def signal_daemon(number: int) -> None:
     for pid in _daemon_pids():
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
+
+
+def kill_daemon() -> None:
+    signal_daemon(signal.SIGKILL)
     wait_for("iscsid to end", lambda: not _daemon_pids())
     Path("/run/iscsid.pid").unlink(missing_ok=True)
 

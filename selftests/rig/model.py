@@ -4,12 +4,14 @@
 import json
 import random
 import subprocess
+from collections.abc import Sequence
 from typing import Any, Self
 
 from .session import Portal
 
 # iSCSI opcodes.
 NOP_OUT, COMMAND, TMF_REQUEST, LOGIN_REQUEST, DATA_OUT, SNACK = 0x00, 0x01, 0x02, 0x03, 0x05, 0x10
+LOGOUT_REQUEST = 0x06
 NOP_IN, RESPONSE, TMF_RESPONSE, LOGIN_RESPONSE, TEXT_RESPONSE = 0x20, 0x21, 0x22, 0x23, 0x24
 DATA_IN, LOGOUT_RESPONSE, R2T, ASYNC, REJECT = 0x25, 0x26, 0x31, 0x32, 0x3F
 
@@ -26,9 +28,9 @@ def rule(opcodes: int | list[int], *actions: object, times: int | None = 1, **wh
 
 
 class _Instrument:
-    def __init__(self, *arguments: str) -> None:
+    def __init__(self, *arguments: str, prefix: Sequence[str] = ()) -> None:
         self._process = subprocess.Popen(
-            ["iscsi-model", *arguments, f"--seed={random.getrandbits(32)}"],
+            [*prefix, "iscsi-model", *arguments, f"--seed={random.getrandbits(32)}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -64,8 +66,10 @@ class Model(_Instrument):
 
     first_lun = 0
 
-    def __init__(self, address: str = "127.0.0.1", **options: object) -> None:
-        super().__init__("target", f"{address}:0")
+    def __init__(
+        self, address: str = "127.0.0.1", prefix: Sequence[str] = (), **options: object
+    ) -> None:
+        super().__init__("target", f"{address}:0", prefix=prefix)
         self.address = address
         self.name = f"iqn.2026-01.test.iscsi-rs:model{self.port}"
         self.is_strict = True

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A session, made with the stock iscsiadm."""
+"""Sessions in sysfs, and making them with the stock iscsiadm."""
 
 import re
 from contextlib import suppress
@@ -31,6 +31,7 @@ KEYS = {
     "queue_depth": "node.session.queue_depth",
     "scan": "node.session.scan",
     "auth": "node.session.auth.authmethod",
+    "chap_algorithms": "node.session.auth.chap_algs",
     "username": "node.session.auth.username",
     "password": "node.session.auth.password",
     "username_in": "node.session.auth.username_in",
@@ -49,53 +50,15 @@ class Portal(Protocol):
     first_lun: int
 
 
-class Session:
-    """Logged in while it is entered. Reconnects are not delayed unless `time_to_wait` is given."""
+class Sysfs:
+    """A session, as the machine sees it."""
 
-    def __init__(self, portal: Portal, iface: str = "default", **settings: object) -> None:
-        self.portal = portal
-        host = f"[{portal.address}]" if ":" in portal.address else portal.address
-        self.node = ["-m", "node", "-T", portal.name, "-p", f"{host}:{portal.port}", "-I", iface]
-        self.settings = {"time_to_wait": 0} | settings
-        self.path = SESSIONS / "none"
+    portal: Portal
 
-    def __enter__(self) -> Self:
-        self.create()
-        try:
-            self.login()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.path.exists():
-            self.logout()
-        run("iscsiadm", *self.node, "-o", "delete")
-
-    def create(self) -> None:
-        run("iscsiadm", *self.node, "-o", "new")
-        self.update(**self.settings)
-
-    def update(self, **settings: object) -> None:
-        pairs = [word for key, value in settings.items() for word in ("-n", KEYS[key], "-v", value)]
-        run("iscsiadm", *self.node, "-o", "update", *pairs)
-
-    def login(self) -> None:
-        before = set(SESSIONS.iterdir())
-        run("iscsiadm", *self.node, "--login")
-        (self.path,) = set(SESSIONS.iterdir()) - before
-        self.sid = int(self.path.name.removeprefix("session"))
+    def adopt(self, path: Path) -> None:
+        self.path, self.sid = path, int(path.name.removeprefix("session"))
         self.connection = Path(f"/sys/class/iscsi_connection/connection{self.sid}:0")
-        self.host = (self.path / "device").resolve().parent
-        if self.settings.get("scan") != "manual":
-            # udev's own reads would otherwise run into the faults that a test sets up.
-            wait_for("the disk's link", self.link().exists)
-            run("udevadm", "settle")
-
-    def logout(self) -> None:
-        run("iscsiadm", *self.node, "--logout")
-        wait_for("the session to go", lambda: not self.path.exists() and not self.host.exists())
+        self.host = (path / "device").resolve().parent
 
     def link(self, lun: int | None = None) -> Path:
         portal = self.portal
@@ -137,6 +100,52 @@ class Session:
     def cut(self) -> None:
         """Destroys the connection's socket, from our end."""
         run("ss", "-K", "sport", "=", self["local_port"], "dport", "=", self["port"])
+
+
+class Session(Sysfs):
+    """Logged in while it is entered. Reconnects are not delayed unless `time_to_wait` is given."""
+
+    def __init__(self, portal: Portal, iface: str = "default", **settings: object) -> None:
+        self.portal = portal
+        host = f"[{portal.address}]" if ":" in portal.address else portal.address
+        self.node = ["-m", "node", "-T", portal.name, "-p", f"{host}:{portal.port}", "-I", iface]
+        self.settings = {"time_to_wait": 0} | settings
+        self.path = SESSIONS / "none"
+
+    def __enter__(self) -> Self:
+        self.create()
+        try:
+            self.login()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.path.exists():
+            self.logout()
+        run("iscsiadm", *self.node, "-o", "delete")
+
+    def create(self) -> None:
+        run("iscsiadm", *self.node, "-o", "new")
+        self.update(**self.settings)
+
+    def update(self, **settings: object) -> None:
+        pairs = [word for key, value in settings.items() for word in ("-n", KEYS[key], "-v", value)]
+        run("iscsiadm", *self.node, "-o", "update", *pairs)
+
+    def login(self) -> None:
+        before = set(SESSIONS.iterdir())
+        run("iscsiadm", *self.node, "--login")
+        self.adopt(*set(SESSIONS.iterdir()) - before)
+        if self.settings.get("scan") != "manual":
+            # udev's own reads would otherwise run into the faults that a test sets up.
+            wait_for("the disk's link", self.link().exists)
+            run("udevadm", "settle")
+
+    def logout(self) -> None:
+        run("iscsiadm", *self.node, "--logout")
+        wait_for("the session to go", lambda: not self.path.exists() and not self.host.exists())
 
     def stats(self) -> dict[str, int]:
         text = run("iscsiadm", "-m", "session", "-r", self.sid, "-s")

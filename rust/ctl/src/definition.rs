@@ -38,6 +38,20 @@ pub struct Chap {
 }
 
 impl Chap {
+    /// These credentials, and whatever more `base` demands.
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            target_name: self.target_name.or(base.target_name),
+            target_secret: self.target_secret.or(base.target_secret),
+            algorithms: if self.algorithms.is_empty() {
+                base.algorithms
+            } else {
+                self.algorithms
+            },
+            ..self
+        }
+    }
+
     pub fn check(&self) -> std::result::Result<(), &'static str> {
         if self.target_name.is_some() != self.target_secret.is_some() {
             return Err("mutual CHAP needs both the target's name and its secret");

@@ -8,6 +8,7 @@ use crate::{
     definition::{self, Chap},
     error::{Error, Exit, Result},
     names::{ChapName, IscsiName, Isid, Secret},
+    output,
     portal::Portal,
     session::login_error,
 };
@@ -166,8 +167,13 @@ fn records(answer: &[u8], asked: &Portal) -> Result<Vec<Found>> {
                 targets.push((String::from_utf8_lossy(pair.value).into_owned(), Vec::new()))
             }
             (b"TargetAddress", Some((_, portals))) => {
-                let address = TargetAddress::parse(pair.value)
-                    .ok_or_else(|| malformed(&"bad TargetAddress"))?;
+                let Some(address) = TargetAddress::parse(pair.value) else {
+                    output::note(format!(
+                        "passing over a malformed TargetAddress: {}",
+                        String::from_utf8_lossy(pair.value)
+                    ));
+                    continue;
+                };
                 let host = match (address.socket_address(), asked.host.split_once('%')) {
                     (Some(SocketAddr::V6(at)), Some((_, scope)))
                         if at.ip().is_unicast_link_local() =>
@@ -175,6 +181,7 @@ fn records(answer: &[u8], asked: &Portal) -> Result<Vec<Found>> {
                         format!("{}%{scope}", at.ip())
                     }
                     (Some(at), _) if at.ip().is_unspecified() => asked.host.clone(),
+                    (Some(at), _) => at.ip().to_string(),
                     _ => String::from_utf8_lossy(address.host).into_owned(),
                 };
                 portals.push((
@@ -215,22 +222,28 @@ pub fn discover(
     initiator: &IscsiName,
     chap: Option<&Chap>,
 ) -> Result<Vec<Found>> {
-    let terms = Terms {
+    let mut terms = Terms {
         initiator: initiator.0.as_bytes(),
         target: None,
         chap: chap.map(chap_terms),
+        suspects_chap: false,
         crypto: &Hashes,
     };
     let mut addresses = portal.resolve(route.source)?;
     for _ in 0..=MAX_REDIRECTS {
         let mut link = Link::connect(&addresses, route)?;
-        if let Some(address) = log_in(&mut link, &terms)? {
-            addresses = vec![address];
-            continue;
+        match log_in(&mut link, &terms) {
+            Err(_) if link.is_closed && chap.is_none() && !terms.suspects_chap => {
+                terms.suspects_chap = true
+            }
+            Err(error) => return Err(error),
+            Ok(Some(address)) => addresses = vec![address],
+            Ok(None) => {
+                let answer = send_targets(&mut link)?;
+                link.say_goodbye(&logout_request());
+                return records(&answer, portal);
+            }
         }
-        let answer = send_targets(&mut link)?;
-        link.say_goodbye(&logout_request());
-        return records(&answer, portal);
     }
     Err(failed_login(LoginError::RedirectLoop))
 }

@@ -65,7 +65,11 @@ const WITHOUT_COUNTERPART: [(&str, &[&str], &str); 20] = [
         &["60"],
         "the recovery timeout applies",
     ),
-    ("node.session.iscsi.FastAbort", &["Yes", "No"], ""),
+    (
+        "node.session.iscsi.FastAbort",
+        &["Yes"],
+        "R2Ts are always answered during an abort",
+    ),
     (
         "node.session.iscsi.DefaultTime2Retain",
         &["0"],
@@ -321,8 +325,8 @@ impl Record<'_> {
             match WITHOUT_COUNTERPART.iter().find(|(known, ..)| *known == key) {
                 _ if value.is_empty() || DESCRIPTIVE.contains(&key) => {}
                 Some((_, harmless, _)) if harmless.contains(&value) => {}
-                Some((_, _, "")) | None if key.starts_with("iface.") && value == "0" => {}
-                Some((_, _, "")) | None => self.omit(key, line, "there is no such setting"),
+                None if key.starts_with("iface.") && value == "0" => {}
+                None => self.omit(key, line, "there is no such setting"),
                 Some((_, _, reason)) => self.omit(key, line, reason),
             }
         }
@@ -331,8 +335,27 @@ impl Record<'_> {
 }
 
 pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
+    let lines = input::assignments(path, text)?;
+    if let Some((line, ..)) = lines
+        .iter()
+        .filter(|(_, key, _)| *key == "node.name")
+        .nth(1)
+    {
+        return Err(input::at_line(
+            path,
+            *line,
+            "a second record begins: a file holds one",
+        ));
+    }
+    if let Some((line, ..)) = lines.iter().find(|(.., value)| *value == "********") {
+        return Err(input::at_line(
+            path,
+            *line,
+            "iscsiadm has masked this secret: import the record itself",
+        ));
+    }
     // As in open-iscsi, the last of two lines counts.
-    let lines = input::assignments(path, text)?
+    let lines = lines
         .into_iter()
         .map(|(line, key, value)| (key, (line, if value == "<empty>" { "" } else { value })));
     let mut record = Record {

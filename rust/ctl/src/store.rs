@@ -69,14 +69,19 @@ pub fn default_name(definition: &Definition) -> String {
     )
 }
 
-/// A number would be taken for a session's.
+/// Reads `3` or `session3`.
+pub fn session_number(word: &str) -> Option<u32> {
+    word.strip_prefix("session").unwrap_or(word).parse().ok()
+}
+
 pub fn check_name(name: &str) -> std::result::Result<String, String> {
     let is_plain = name.chars().all(is_name_character)
         && !name.starts_with('.')
-        && !name.chars().all(|c| c.is_ascii_digit());
+        && !name.is_empty()
+        && session_number(name).is_none();
     match is_plain && name.len() <= MAX_NAME {
         true => Ok(name.to_owned()),
-        false => Err(format!("a name has up to {MAX_NAME} letters, digits and .:@%+-_, is not a number, and does not begin with a dot")),
+        false => Err(format!("a name has up to {MAX_NAME} letters, digits and .:@%+-_, is not a session's number, and does not begin with a dot")),
     }
 }
 

@@ -69,9 +69,12 @@ impl Portals {
     /// Forgets the other addresses. They may be in another portal group, where a login would not
     /// reinstate the session, and an old write could then overtake its retry.
     pub(super) fn handle_login(&mut self) {
+        let moved = self
+            .moved
+            .filter(|_| self.is_moveds_turn || self.redirect.is_some());
         *self = Self {
-            moved: self.moved,
-            is_moveds_turn: self.moved.is_some(),
+            moved,
+            is_moveds_turn: moved.is_some(),
             ..self.addresses().nth(self.index).into_iter().collect()
         };
     }

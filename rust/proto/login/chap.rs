@@ -2,7 +2,7 @@
 
 //! The security stage: CHAP (RFC 7143, sections 9.2.1 and 12.1.3), or no authentication.
 
-use super::LoginError;
+use super::{LoginError, Terms};
 use crate::text::{self, Writer};
 use core::fmt::Write;
 
@@ -135,12 +135,14 @@ fn is_same(left: &[u8], right: &[u8]) -> bool {
 }
 
 impl Security {
-    pub(super) fn offer(chap: Option<&Chap<'_>>, out: &mut Writer<'_>) -> Result<(), LoginError> {
-        // Never both, so that the target cannot choose to go without.
-        Ok(out.pair(
-            b"AuthMethod",
-            if chap.is_some() { b"CHAP" } else { b"None" },
-        )?)
+    pub(super) fn offer(terms: &Terms<'_>, out: &mut Writer<'_>) -> Result<(), LoginError> {
+        let methods: &[u8] = match (terms.chap, terms.suspects_chap) {
+            // Alone, so that the target cannot choose to go without.
+            (Some(_), _) => b"CHAP",
+            (None, false) => b"None",
+            (None, true) => b"None,CHAP",
+        };
+        Ok(out.pair(b"AuthMethod", methods)?)
     }
 
     /// Whether all of our keys have been written.

@@ -36,6 +36,9 @@ pub struct Terms<'a> {
     pub target: Option<&'a [u8]>,
     /// Without this, the login fails if the target wants authentication. With it, if it does not.
     pub chap: Option<Chap<'a>>,
+    /// The target has closed the last login without a word, as LIO does when it wants CHAP and is
+    /// offered none. Naming CHAP as a second choice makes it say so.
+    pub suspects_chap: bool,
     /// Hashes and randomness for CHAP.
     pub crypto: &'a dyn Crypto,
 }
@@ -93,7 +96,7 @@ impl Login {
                 .and_then(|()| out.pair(b"SessionType", b"Normal")),
             None => out.pair(b"SessionType", b"Discovery"),
         }?;
-        Security::offer(terms.chap.as_ref(), &mut out)?;
+        Security::offer(terms, &mut out)?;
         let security = Security::default();
         Ok(Self {
             isid,

@@ -305,6 +305,8 @@ impl Negotiation {
                 )?;
                 None
             }
+            // The target will expect unsolicited data up to the default, and no less.
+            (_, b"Reject") if matches!(key, Key::FirstBurst | Key::MaxBurst) => Some(key.default()),
             (_, b"Irrelevant" | b"Reject") => None,
             (Rule::Declared(..), _) => Some(value.ok_or(bad)?),
             _ if entry.is_offered => Some(

@@ -57,16 +57,6 @@ pub struct Class {
     pub(super) id: Atomic<u32>,
 }
 
-/// Queues an item that waits for I/O, and so must not hold up a queue that recovery needs.
-///
-/// # Safety
-///
-/// `work` must be initialised, and be flushed before it is freed.
-unsafe fn run_slowly(work: *mut bindings::work_struct) {
-    // SAFETY: By the caller's guarantee. The queue is set at boot.
-    unsafe { bindings::queue_work_on(ANY_CPU, bindings::system_dfl_long_wq, work) };
-}
-
 impl Class {
     pub(super) fn new() -> Result<Arc<Self>> {
         let class = pin_init!(Self { session <- new_mutex!(None), connection <- new_spinlock_bh!(None), id: Atomic::new(0) });
@@ -130,8 +120,11 @@ impl Class {
 
     /// Begins to remove the disks, which flushes their caches. May sleep, but does not wait.
     pub fn unbind(&self) {
-        // SAFETY: The session is registered, and its removal flushes the item.
-        self.with_session(|session| unsafe { run_slowly(&raw mut (*session).unbind_work) });
+        // SAFETY: The session is registered, and its removal flushes the item. The class queues it
+        // too, and a flush covers both only if they use the same queue.
+        self.with_session(|session| unsafe {
+            bindings::queue_work_on(ANY_CPU, (*session).workq, &raw mut (*session).unbind_work)
+        });
     }
 
     /// Whether the disks have been removed. May sleep.
@@ -145,8 +138,16 @@ impl Class {
 
     /// Begins to look for LUNs. May sleep, but does not wait.
     pub fn scan(&self) {
-        // SAFETY: The session is registered, and its removal flushes the item.
-        self.with_session(|session| unsafe { run_slowly(&raw mut (*session).scan_work) });
+        // A scan waits for I/O, so it stays off the session's queue, which recovery needs.
+        // SAFETY: The session is registered, and its removal flushes the item, which nobody else
+        // queues. The queue is set at boot.
+        self.with_session(|session| unsafe {
+            bindings::queue_work_on(
+                ANY_CPU,
+                bindings::system_dfl_long_wq,
+                &raw mut (*session).scan_work,
+            )
+        });
     }
 
     /// Whether a [`Self::scan`] has yet to finish. May sleep.

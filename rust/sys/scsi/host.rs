@@ -181,6 +181,12 @@ impl<T: Driver> Host<T> {
             bindings::scsi_add_host_with_dma(host, ptr::null_mut(), ptr::null_mut())
         })?;
         this.is_added = true;
+        // Short of memory, the midlayer leaves the transport's part of a host uninitialised, and
+        // does not say so.
+        // SAFETY: The host has been added, with its transport.
+        if !unsafe { bindings::rs_scsi_host_has_transport(host) } {
+            return Err(ENOMEM);
+        }
         Ok(this)
     }
 

@@ -5,15 +5,16 @@
 use super::{saved, Context};
 use crate::{
     cli::Import,
+    definition::Definition,
     error::{Error, Failures, Result},
     input,
+    names::Isid,
     node_record::{self, Omission},
     output,
     store::{self, Saved},
 };
 use serde::Serialize;
 use std::{
-    collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -62,25 +63,36 @@ fn import(
     context: &Context,
     arguments: &Import,
     record: &Path,
-    seen: &mut HashMap<String, PathBuf>,
+    seen: &mut Vec<(PathBuf, Definition)>,
 ) -> Result<Imported> {
     let (mut definition, omitted) = node_record::parse(record, &input::read(record)?)?;
     let mut name = store::default_name(&definition);
-    // Ifaces can differ in what a name does not show.
-    if seen.contains_key(&name) {
-        name = store::check_name(&format!(
-            "{name}_{}",
-            record.file_name().unwrap_or_default().to_string_lossy()
-        ))
-        .map_err(|cause| Error::invalid(cause).about(record.display()))?;
-    }
-    if let Some(other) = seen.insert(name.clone(), record.to_owned()) {
+    if let Some((other, _)) = seen
+        .iter()
+        .find(|(_, other)| other.has_route_of(&definition))
+    {
         return Err(Error::invalid(format!(
             "{} describes the same session as {}",
             record.display(),
             other.display()
         )));
     }
+    // Two ifaces can differ in the initiator's name alone.
+    if seen
+        .iter()
+        .any(|(_, other)| store::default_name(other) == name)
+    {
+        name += &format!(
+            "_{}",
+            Isid::derived_from(
+                definition
+                    .initiator
+                    .as_ref()
+                    .map_or("", |initiator| &initiator.0)
+            )
+        );
+    }
+    seen.push((record.to_owned(), definition.clone()));
     let old = context.store.get(&name).or_else(|error| {
         if arguments.replace {
             Ok(None)
@@ -125,7 +137,7 @@ fn import(
 }
 
 pub fn run(context: &Context, arguments: &Import) -> Result {
-    let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), HashMap::new());
+    let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), Vec::new());
     let defaults = DATABASES
         .iter()
         .map(PathBuf::from)
@@ -133,6 +145,9 @@ pub fn run(context: &Context, arguments: &Import) -> Result {
     for path in arguments.paths.iter().cloned().chain(defaults) {
         failures.check(find_records(&path, DEPTH, &mut records));
     }
+    // One database can be a link to the other.
+    let mut real_paths = std::collections::HashSet::new();
+    records.retain(|record| real_paths.insert(record.canonicalize().unwrap_or(record.clone())));
     let imported: Vec<_> = records
         .iter()
         .filter_map(|record| failures.check(import(context, arguments, record, &mut seen)))

@@ -57,7 +57,10 @@ fn plan(
         definition.interface = origin.interface.clone().or(definition.interface);
         definition.source = origin.source.or(definition.source);
         definition.isid = arguments.isid.or(definition.isid);
-        definition.chap = chap.cloned().or(definition.chap);
+        definition.chap = match (chap.cloned(), definition.chap) {
+            (Some(flags), Some(saved)) => Some(flags.over(saved)),
+            (flags, saved) => flags.or(saved),
+        };
         definition.settings = arguments.settings.clone().over(definition.settings);
         definition
     };
@@ -186,6 +189,31 @@ fn start(
         "settings": settings,
         "first_login_timeout": if arguments.keep_trying { 0 } else { arguments.patience.timeout },
     }))?;
+    // Only what has logged in is saved, and the session's secrets cannot be compared with ours.
+    if created.existed
+        && arguments.save
+        && plan
+            .saved
+            .as_ref()
+            .is_none_or(|saved| saved.definition != plan.definition)
+    {
+        let is_plain = |session: &Session| {
+            session.id == created.id
+                && session.negotiated.as_ref().is_some_and(|got| {
+                    got.chap_algorithm.is_none() && !got.header_digest && !got.data_digest
+                })
+        };
+        if chap.is_some() || !sessions.iter().any(is_plain) {
+            return Err(Error::new(
+                Exit::Busy,
+                format!(
+                    "session {} exists, so these settings cannot be tried",
+                    created.id
+                ),
+            )
+            .advise("log it out first, or edit the saved file"));
+        }
+    }
     if created.existed {
         output::note(format!(
             "{url}: session {} exists, and keeps its settings",
@@ -290,13 +318,20 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
             })
             .collect();
     } else {
-        all_saved = context
-            .store
-            .all()
-            .unwrap_or_default()
+        // A file that cannot be read may be the one that demands authentication for a URL.
+        let files = context.store.all().or_else(|error| {
+            if error.exit == Exit::Permission {
+                Ok(Vec::new())
+            } else {
+                Err(error)
+            }
+        })?;
+        let has_url = arguments.sessions.iter().any(|word| word.contains('/'));
+        all_saved = files
             .into_iter()
-            .flatten()
-            .collect();
+            .filter(|saved| has_url || saved.is_ok())
+            .collect::<Result<_>>()
+            .map_err(|error| error.advise("correct that file, or `iscsictl forget` it"))?;
         plans = arguments
             .sessions
             .iter()

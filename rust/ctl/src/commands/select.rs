@@ -6,7 +6,7 @@ use crate::{
     error::{Error, Exit, Result},
     portal::Url,
     session::Session,
-    store::{Saved, Store},
+    store::{session_number, Saved, Store},
 };
 use std::net::SocketAddr;
 
@@ -24,7 +24,7 @@ impl Selector {
             let addresses = url.portal.resolve(None).unwrap_or_default();
             return Ok(Self::Url(url, addresses));
         }
-        if let Ok(id) = word.strip_prefix("session").unwrap_or(word).parse() {
+        if let Some(id) = session_number(word) {
             return Ok(Self::Id(id));
         }
         Ok(match store.get(word) {

@@ -38,6 +38,8 @@ pub struct Link {
     state: State,
     window: Window,
     framer: Framer,
+    /// Whether the target has closed the connection.
+    pub is_closed: bool,
 }
 
 fn crc32c(state: u32, bytes: &[u8]) -> u32 {
@@ -69,7 +71,10 @@ fn failed(failure: Failure) -> io::Error {
 fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result<u32> {
     socket.set_read_timeout(Some(time_left(deadline)?))?;
     match socket.read(buffer)? {
-        0 => Err(failed(Failure::Closed)),
+        0 => Err(io::Error::new(
+            io::ErrorKind::ConnectionReset,
+            Failure::Closed.to_string(),
+        )),
         count => Ok(proto::u32_from(count)),
     }
 }
@@ -108,6 +113,7 @@ impl Link {
             state: State::default(),
             window: Window::closed_at(CmdSn(1)),
             framer: Framer::new(crc32c),
+            is_closed: false,
         };
         this.connection().handle_bind(Default::default());
         Ok(this)
@@ -129,7 +135,11 @@ impl Link {
         taken.map_err(|_| broken(failed(Failure::Closed)))?;
         loop {
             self.flush(text).map_err(broken)?;
-            match self.receive().map_err(broken)? {
+            let received = self.receive();
+            self.is_closed = received
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
+            match received.map_err(broken)? {
                 (Delivery::PassUp, bhs, data) if bhs.opcode() != opcode::ASYNC_MESSAGE => {
                     return Ok((bhs, data))
                 }

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Saved sessions and imports, which need no driver.
+
+use serde_json::{json, Value};
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
+use tempfile::TempDir;
+
+/// Every key of the first format. It must stay readable, whole, in every release.
+const VERSION_1: &str = include_str!("data/version1.toml");
+const RECORD: &str = include_str!("data/node_record");
+const MINIMAL: &str = "version = 1\nportal = \"san\"\ntarget = \"iqn.a\"\n";
+
+struct Home(TempDir);
+
+impl Home {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let home = Self(TempDir::new().unwrap());
+        for (name, text) in files {
+            fs::create_dir_all(home.path(name).parent().unwrap()).unwrap();
+            fs::write(home.path(name), text).unwrap();
+        }
+        home
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The exit code, the JSON and the messages.
+    fn run(&self, words: &str) -> (i32, Value, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_iscsictl"));
+        let output = command
+            .current_dir(&self.0)
+            .args(["--json", "--config=."])
+            .args(words.split(' '))
+            .output()
+            .unwrap();
+        let [printed, messages] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            !printed.contains("sesame") && !messages.contains("sesame"),
+            "a secret was shown"
+        );
+        (
+            output.status.code().unwrap(),
+            serde_json::from_str(&printed).unwrap_or_default(),
+            messages,
+        )
+    }
+}
+
+#[test]
+fn version_1_opens_whole() {
+    let (code, listed, messages) = Home::with(&[("sessions/a.toml", VERSION_1)]).run("saved");
+    let mut expected = json!(VERSION_1.parse::<toml::Table>().unwrap());
+    let fields = expected.as_object_mut().unwrap();
+    fields.remove("version");
+    fields["chap"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !key.ends_with("secret"));
+    fields.insert("name".into(), json!("a"));
+    fields.insert(
+        "url".into(),
+        json!("iscsi://[fe80::1%eth0]:3261/iqn.2026-01.org.example:disks"),
+    );
+    assert_eq!((code, &listed[0]), (0, &expected));
+    assert!(messages.contains("chmod 600"));
+}
+
+#[test]
+fn a_file_without_an_isid_gets_one_from_its_name() {
+    let (_, listed, _) = Home::with(&[("sessions/a.toml", MINIMAL)]).run("saved");
+    // The SHA-256 of "a" begins with these digits.
+    assert_eq!(
+        (&listed[0]["isid"], &listed[0]["at_boot"]),
+        (&json!("80ca978112ca"), &json!(true))
+    );
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_line_and_the_others_are_read() {
+    for (more, line, cause) in [
+        ("at_boot = \"yes\"", 4, "expected a boolean"),
+        ("intiator = \"iqn.b\"", 4, "unknown field `intiator`"),
+        ("isid = \"00023d000001\"", 4, "begin with 80"),
+        ("target = \"iqn.b\"", 4, "duplicate key"),
+        ("chap = \"sesame\"", 4, "expected"),
+        (
+            "[chap]\nname = \"me\"\nsecret = sesame",
+            6,
+            "invalid string",
+        ),
+        (
+            "[chap]\nname = \"me\"\nsecret = \"sesame\"\ntarget_name = \"it\"",
+            4,
+            "both",
+        ),
+        ("\n[settings]\nmax_burst = 100", 6, "range 512 to 16777215"),
+        ("[settings]\nmax_burst = \"1M\"", 5, "whole number"),
+        ("[settings]\ndata_digest = \"on\"", 5, "`prefer`"),
+    ] {
+        let home = Home::with(&[
+            ("sessions/a.toml", &format!("{MINIMAL}{more}\n")),
+            ("sessions/b.toml", MINIMAL),
+        ]);
+        let (code, listed, messages) = home.run("saved");
+        assert!(
+            messages.contains(&format!("a.toml, line {line}: ")) && messages.contains(cause),
+            "{messages}"
+        );
+        assert_eq!((code, &listed[0]["name"]), (2, &json!("b")));
+        assert_eq!(home.run("login iscsi://san/iqn.a").0, 2);
+    }
+    let later = MINIMAL.replace("version = 1", "new_key = 0\nversion = 2");
+    assert!(Home::with(&[("sessions/a.toml", &later)])
+        .run("saved")
+        .2
+        .contains("line 2: this iscsictl reads version 1"));
+}
+
+#[test]
+fn an_import_saves_privately_and_reports_what_it_left_out() {
+    let home = Home::with(&[("nodes/iqn/portal/storage", RECORD)]);
+    assert_eq!(home.run("import --dry-run nodes").1[0]["result"], "new");
+    assert!(!home.path("sessions").exists());
+    let (code, imported, _) = home.run("import nodes");
+    let omitted: Vec<_> = imported[0]["omitted"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| [&item["key"], &item["line"]])
+        .collect();
+    let expected = json!([
+        ["iface.tcp_wsf", 9],
+        ["node.session.nr_sessions", 12],
+        ["node.session.err_timeo.abort_timeout", 19]
+    ]);
+    assert_eq!((code, json!(omitted)), (0, expected));
+    let session = &imported[0]["session"];
+    assert_eq!(
+        session["settings"],
+        json!({ "commands": 256, "data_digest": "prefer", "initial_r2t": false, "recovery_timeout": -1, "scan": false })
+    );
+    assert_eq!(
+        (&session["portal"], &session["interface"]),
+        (&json!("[2001:db8::1]:3261"), &json!("eth1"))
+    );
+    assert_eq!(home.run("saved").1, json!([session]));
+
+    let name = session["name"].as_str().unwrap();
+    let file = home.path(&format!("sessions/{name}.toml"));
+    assert!(fs::read_to_string(&file)
+        .unwrap()
+        .contains("secret = \"open # sesame=1\"\nalgorithms = [\"sha256\", \"md5\"]"));
+    let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(
+        (mode(file.clone()), mode(home.path("sessions"))),
+        (0o600, 0o700)
+    );
+
+    assert_eq!(home.run("import nodes nodes").1[0]["result"], "unchanged");
+    fs::write(
+        home.path("nodes/iqn/portal/storage"),
+        RECORD.replace("= 256", "= 512"),
+    )
+    .unwrap();
+    assert_eq!(home.run("import nodes").0, 2);
+    assert_eq!(
+        home.run("import --replace nodes").1[0]["session"]["isid"],
+        session["isid"]
+    );
+    assert_eq!(
+        [
+            home.run(&format!("forget {name}")).0,
+            home.run(&format!("forget {name}")).0
+        ],
+        [0, 0]
+    );
+    assert!(!file.exists());
+}
+
+#[test]
+fn a_record_that_would_be_another_session_is_refused() {
+    for (from, to, cause) in [
+        ("= tcp", "= iser", "line 7: iface.transport_name"),
+        (
+            "SHA256,MD5",
+            "SHA512",
+            "line 17: node.session.auth.chap_algs",
+        ),
+        ("CRC32C,None", "yes", "line 25"),
+        (
+            "open # sesame=1",
+            "********",
+            "line 15: iscsiadm has masked",
+        ),
+        (
+            "password = open # sesame=1",
+            "password sesame",
+            "line 15: expected `key = value`",
+        ),
+        ("node.session.auth.password", "#", "password is missing"),
+        (
+            "# END RECORD",
+            "node.name = iqn.b",
+            "line 26: a second record",
+        ),
+    ] {
+        let home = Home::with(&[("record", &RECORD.replace(from, to))]);
+        let (code, _, messages) = home.run("import record");
+        assert!(
+            code == 2 && messages.contains(cause) && !home.path("sessions").exists(),
+            "{messages}"
+        );
+    }
+    let (code, imported, messages) = Home::with(&[("a", RECORD), ("b", RECORD)]).run("import a b");
+    assert!(
+        code == 2
+            && imported.as_array().unwrap().len() == 1
+            && messages.contains("the same session")
+    );
+}
+
+#[test]
+fn a_name_cannot_leave_the_folder_or_pass_for_a_number() {
+    for name in ["../a", ".a", "5", "session5", "+5"] {
+        assert_eq!(
+            Home::with(&[]).run(&format!("forget {name}")).0,
+            2,
+            "{name}"
+        );
+    }
+}
