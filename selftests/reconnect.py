@@ -171,6 +171,8 @@ def a_deleted_target_is_removed_by_force(stack):
     session = stack.enter_context(Own(target, recovery_timeout=-1))
     descriptor = os.open(session.disk, os.O_WRONLY | os.O_SYNC)
     stack.callback(os.close, descriptor)
+    # A tgtd with no target at all only closes its connections.
+    target.admin("target", "new", "--tid=2", "-T", f"{target.name}.other")
     target.admin("target", "delete", "--force", "--tid=1")
     wait_for("the refusal", lambda: "no such target" in str(monitor.events("login-failed")))
     writing = in_background(os.write, descriptor, bytes(4096))

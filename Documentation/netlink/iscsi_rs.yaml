@@ -4,6 +4,8 @@
 # After a change, run scripts/generate_abi.py.
 ---
 name: iscsi_rs
+# Only because the newer schema allows no underscore in a family's name.
+protocol: genetlink-legacy
 
 doc: |
   Makes, removes and watches the iSCSI sessions of the caller's network

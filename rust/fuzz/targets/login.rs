@@ -108,7 +108,7 @@ fuzz_target!(|input: Input<'_>| {
     offer.params.max_outstanding_r2t = u32::from(input.max_r2t) + 1;
     let mut scratch = vec![0; SCRATCH_LENGTH];
     let mut login = Login::new(Isid::default(), offer, &terms, &mut scratch).unwrap();
-    let (mut sent, mut received, mut witness) = (Vec::new(), Vec::new(), Witness::default());
+    let (mut sent, mut received, mut witness) = (Vec::new(), Vec::<u8>::new(), Witness::default());
 
     for (flags, status, pieces) in &input.responses {
         let (request, text) = login.request(&mut scratch);
