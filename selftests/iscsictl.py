@@ -199,6 +199,18 @@ def host_names_ipv6_and_scopes(stack):
 
 
 @case
+def an_interface_and_a_source_outlast_a_reconnect(stack):
+    target = stack.enter_context(Model())
+    session = stack.enter_context(Own(target, interface="lo", source="127.0.0.9"))
+    write(session.block / "device/state", "offline")
+    ctl("reconnect", session.sid)
+    assert "127.0.0.9%lo:" in run("ss", "-tnH", "sport", "=", session["local_port"])
+    round_trip(session.disk)
+    words = ("login", url(target), "--interface=missing", "--timeout=1")
+    refused(exits.UNREACHABLE, "No such device", *words)
+
+
+@case
 def a_mounted_disk_needs_force(stack):
     target = stack.enter_context(Model())
     session = stack.enter_context(Own(target))

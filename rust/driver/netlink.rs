@@ -4,6 +4,7 @@
 
 mod create;
 mod report;
+mod request;
 
 use crate::{
     abi::{self, session, Attribute, Kind, Operation},

@@ -4,19 +4,23 @@
 //!
 //! There is one stage at a time, so the kernel and iscsid never log the session in side by side.
 
+mod actions;
+mod daemon;
+mod messages;
 mod portals;
 mod standby;
 #[cfg(test)]
 mod tests;
 mod trouble;
 
+pub use actions::logout_request;
 pub use portals::{Portals, MAX_ADDRESSES, MAX_REDIRECTS};
 pub use trouble::Trouble;
 
 use crate::{
     failure::Failure,
     login::LoginError,
-    pdu::{opcode, Bhs, FINAL, IMMEDIATE},
+    pdu::Bhs,
     time::{Instant, Millis},
 };
 use core::net::SocketAddr;
@@ -29,25 +33,14 @@ const MAX_PAUSE: Millis = Millis::from_secs(4);
 /// After a refusal that takes an administrator to lift.
 const MAX_PAUSE_IF_REFUSED: Millis = Millis::from_secs(30);
 
-/// A new connect is quicker than TCP's own back-off.
-const CONNECT_LIMIT: Millis = Millis::from_secs(5);
-
-/// What an attempt gets when the time for the first login is up, so that a quick answer, and not
-/// the deadline, is the reason that the user sees.
-const LAST_ATTEMPT: Millis = Millis::from_secs(1);
-
-/// How long iscsid's login may rest: with iscsid, and with the target, which iscsid times itself.
+/// How long iscsid may leave its login waiting.
 const DAEMONS_TURN: Millis = Millis::from_secs(10);
-const TARGETS_TURN: Millis = Millis::from_secs(120);
 
 /// How long commands get to finish before a logout.
 const DRAIN_LIMIT: Millis = Millis::from_secs(5);
 
 /// How long a shutdown waits for a session that is down.
 const LAST_CHANCE: Millis = Millis::from_secs(5);
-
-/// How often to look while something is awaited that wakes nobody.
-const QUICK_TICK: Millis = Millis(20);
 
 /// Who made the session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -272,16 +265,6 @@ impl Keeper {
         )
     }
 
-    /// Whether iscsid may bind a connection, which ends whatever we are doing.
-    pub fn admits_daemon(&self) -> bool {
-        self.owner == Owner::Daemon && self.removal == Removal::None
-    }
-
-    /// Whether iscsid bound the current connection.
-    pub fn is_daemons_link(&self) -> bool {
-        self.is_daemons_link
-    }
-
     /// How long the session has existed.
     pub fn age(&self, now: Instant) -> Millis {
         now.since(self.created)
@@ -294,90 +277,6 @@ impl Keeper {
         self.ending
             .filter(|_| is_close)
             .unwrap_or(Trouble::Lost(failure))
-    }
-
-    /// Whether the current login is iscsid's.
-    pub fn is_lent(&self) -> bool {
-        matches!(self.stage, Stage::Lent(_))
-    }
-
-    /// iscsid has bound a connection to `peer`.
-    pub fn handle_daemon_bind(&mut self, now: Instant, peer: SocketAddr) {
-        if !core::mem::take(&mut self.is_daemon_redirected) {
-            self.portals = [peer].into_iter().collect();
-        }
-        self.standby.restart(now);
-        (self.stage, self.is_daemons_link) = (Stage::Lent(now.after(DAEMONS_TURN)), true);
-    }
-
-    /// iscsid wants to send a request. Says whether it may.
-    pub fn handle_daemon_request(&mut self, now: Instant, bhs: &Bhs) -> bool {
-        match self.stage {
-            _ if !self.admits_daemon() => false,
-            Stage::Lent(_) => {
-                self.stage = Stage::Lent(now.after(TARGETS_TURN));
-                true
-            }
-            Stage::Online => bhs.opcode() != opcode::LOGIN_REQUEST,
-            _ => false,
-        }
-    }
-
-    /// iscsid or the class has ended the connection, if there was one.
-    pub fn handle_daemon_stop(&mut self, now: Instant, expect_login: bool) {
-        self.standby.restart(now);
-        if self.has_link() {
-            self.handle_loss(now, None);
-        }
-        if !expect_login && self.stage != Stage::Ended {
-            self.stage = Stage::Idle;
-        }
-    }
-
-    /// Takes a PDU that the connection has passed up. Says whether it is ours, and not iscsid's.
-    pub fn handle_pdu(&mut self, now: Instant, bhs: &Bhs, data: &[u8]) -> bool {
-        match (bhs.opcode(), self.stage) {
-            (opcode::LOGIN_RESPONSE, Stage::LoggingIn) => return true,
-            (opcode::LOGIN_RESPONSE, Stage::Lent(_)) => {
-                self.stage = Stage::Lent(now.after(DAEMONS_TURN));
-                self.is_daemon_redirected = bhs.byte::<36>() == 1;
-            }
-            (opcode::LOGOUT_RESPONSE, Stage::LoggingOut) => {
-                // DefaultTime2Wait is for connections that end unexpectedly (section 13.15).
-                if bhs.byte::<2>() == 0 {
-                    self.announced_wait = Some(Millis(0));
-                }
-                self.stage = Stage::Spent;
-                return true;
-            }
-            _ if self.owner == Owner::Kernel => self.handle_unclaimed(bhs, data),
-            _ => {}
-        }
-        self.owner == Owner::Kernel
-    }
-
-    /// Takes a PDU that no iscsid is there for. Only asynchronous messages matter (section 11.9.1).
-    pub fn handle_unclaimed(&mut self, bhs: &Bhs, data: &[u8]) {
-        if bhs.opcode() != opcode::ASYNC_MESSAGE || !self.is_logged_in() {
-            return;
-        }
-        match (bhs.byte::<36>(), u16::from_be_bytes(bhs.get::<38, 2>())) {
-            (0, _) => self.wants_scan |= self.policy.scans && reports_new_luns(data),
-            // A request to negotiate can be answered with a logout too.
-            (1 | 4, _) => {
-                let half_of_limit =
-                    Millis(Millis::from_secs(u16::from_be_bytes(bhs.get::<42, 2>()).into()).0 >> 1);
-                self.wanted_logout = Some(half_of_limit.min(DRAIN_LIMIT));
-                self.ending = Some(Trouble::LogoutRequested);
-            }
-            (2, 0) | (3, _) => {
-                self.announced_wait = Some(Millis::from_secs(
-                    u16::from_be_bytes(bhs.get::<40, 2>()).min(3600).into(),
-                ));
-                (self.stage, self.ending) = (Stage::Spent, Some(Trouble::Dropped));
-            }
-            _ => {}
-        }
     }
 
     /// TCP has connected. Says whether to log in. If not, the caller only closes the socket.
@@ -517,108 +416,4 @@ impl Keeper {
             .filter(|_| self.time_to_wait.is_none())?;
         Some(self.created.after(limit))
     }
-
-    fn next_connect(&self, not_before: Instant) -> Instant {
-        match self.defers_to_daemon() {
-            true => not_before.max(
-                self.standby
-                    .earliest_connect(self.time_to_wait.unwrap_or_default()),
-            ),
-            false => not_before,
-        }
-    }
-
-    /// The next thing to do.
-    pub fn poll(&mut self, now: Instant, facts: Facts) -> Option<Action> {
-        self.standby.observe(now, facts.is_daemon_silent);
-        let is_late = self
-            .first_login_deadline()
-            .is_some_and(|deadline| now >= deadline);
-        let is_leaving = self.activity() == Activity::Removing;
-        let has_taken =
-            |limit| now.since(self.attempted) >= if is_late { LAST_ATTEMPT } else { limit };
-        let trouble = match self.stage {
-            Stage::Ended => return None,
-            _ if self.has_link() && self.removal == Removal::Forced => None,
-            Stage::Connecting | Stage::LoggingIn if is_leaving => None,
-            Stage::Lent(_) if self.removal != Removal::None => None,
-            Stage::Connecting if has_taken(CONNECT_LIMIT) => Some(Trouble::ConnectTimeout),
-            Stage::LoggingIn if has_taken(self.policy.login_timeout) => Some(Trouble::LoginTimeout),
-            Stage::Lent(deadline) if now >= deadline && self.time_to_wait.is_some() => {
-                Some(Trouble::DaemonSilent)
-            }
-            Stage::Spent => self.ending,
-            _ => {
-                if is_late && !self.has_link() {
-                    self.removal = Removal::Forced;
-                }
-                return self.poll_step(now, facts);
-            }
-        };
-        Some(Action::Disconnect(trouble))
-    }
-
-    fn poll_step(&mut self, now: Instant, facts: Facts) -> Option<Action> {
-        let is_removed = self.removal != Removal::None;
-        if is_removed && !core::mem::replace(&mut self.is_removing_disks, true) {
-            return Some(Action::RemoveDisks);
-        }
-        let is_leaving = is_removed || self.is_closing;
-        let (stage, action) = match self.stage {
-            Stage::Idle | Stage::Waiting(_) if is_removed && facts.are_disks_gone => {
-                (Stage::Ended, Action::Destroy)
-            }
-            Stage::Waiting(until) if !is_leaving && now >= self.next_connect(until) => {
-                self.attempted = now;
-                (Stage::Connecting, Action::Connect(self.portals.current()?))
-            }
-            Stage::Online
-                if (self.wanted_logout.is_some() && !is_leaving)
-                    || (is_removed && facts.are_disks_gone) =>
-            {
-                (
-                    Stage::Draining(now.after(self.wanted_logout.unwrap_or(DRAIN_LIMIT))),
-                    Action::Drain,
-                )
-            }
-            Stage::Online if !is_leaving && core::mem::take(&mut self.wants_scan) => {
-                self.is_scan_broken = false;
-                (Stage::Online, Action::Scan)
-            }
-            Stage::Draining(deadline) if facts.is_quiet || now >= deadline => {
-                (Stage::LoggingOut, Action::Logout(logout_request()))
-            }
-            _ => return None,
-        };
-        self.stage = stage;
-        Some(action)
-    }
-
-    /// When to call [`Self::poll`] again at the latest, if that is within half a second or so.
-    pub fn poll_timeout(&self, now: Instant) -> Option<Instant> {
-        match self.stage {
-            Stage::Ended => None,
-            _ if self.removal != Removal::None => Some(now.after(QUICK_TICK)),
-            Stage::Waiting(_) if self.is_closing => None,
-            Stage::Waiting(until) => Some(self.next_connect(until)),
-            // A connect takes between microseconds and seconds.
-            Stage::Connecting => Some(now.after(Millis((now.since(self.attempted).0 >> 2).max(1)))),
-            Stage::Draining(_) => Some(now.after(QUICK_TICK)),
-            _ => None,
-        }
-    }
-}
-
-/// A request to close the session.
-pub fn logout_request() -> Bhs {
-    Bhs::new(IMMEDIATE | opcode::LOGOUT_REQUEST, FINAL)
-}
-
-/// Whether the sense data of an asynchronous message is REPORTED LUNS DATA HAS CHANGED.
-fn reports_new_luns(data: &[u8]) -> bool {
-    let code = match data {
-        [_, _, format, _, code @ ..] if format & 0x7e == 0x72 => code,
-        _ => data.get(14..).unwrap_or_default(),
-    };
-    code.starts_with(&[0x3f, 0x0e])
 }

@@ -8,6 +8,7 @@ mod list;
 mod login;
 mod logout;
 mod monitor;
+mod plan;
 mod reconnect;
 mod saved;
 mod select;

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::login::Status;
+use crate::{
+    login::Status,
+    pdu::{opcode, FINAL},
+};
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
 
 const REFUSED: Option<Trouble> = Some(Trouble::Connect(111));

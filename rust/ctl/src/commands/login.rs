@@ -2,19 +2,22 @@
 
 //! `iscsictl login`.
 
-use super::{list::Listed, wait::Waiter, Context};
+use super::{
+    list::Listed,
+    plan::{name_to_save, plan, save, Plan},
+    wait::Waiter,
+    Context,
+};
 use crate::{
     cli::Login,
-    definition::{Chap, Definition},
+    definition::Definition,
     disks,
     error::{Error, Exit, Failures, Result},
     input,
-    names::Isid,
     netlink::Driver,
     output,
-    portal::Url,
     session::{Endpoint, Session},
-    store::{self, Saved},
+    store::Saved,
 };
 use serde_json::json;
 use std::{
@@ -27,102 +30,6 @@ const MARGIN: Duration = Duration::from_secs(3);
 
 /// How long the disk driver and udev may stand still.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
-
-/// A session to log in.
-struct Plan {
-    definition: Definition,
-    /// The saved session that it comes from.
-    saved: Option<Saved>,
-}
-
-impl Plan {
-    fn isid(&self) -> Option<Isid> {
-        self.definition
-            .isid
-            .or(self.saved.as_ref().map(Saved::isid))
-    }
-}
-
-/// Flags win over what is saved for the same name or route.
-fn plan(
-    context: &Context,
-    arguments: &Login,
-    chap: Option<&Chap>,
-    all_saved: &[Saved],
-    word: &str,
-) -> Result<Plan> {
-    let with_flags = |mut definition: Definition| {
-        let origin = &arguments.origin;
-        definition.initiator = origin.initiator.clone().or(definition.initiator);
-        definition.interface = origin.interface.clone().or(definition.interface);
-        definition.source = origin.source.or(definition.source);
-        definition.isid = arguments.isid.or(definition.isid);
-        definition.chap = match (chap.cloned(), definition.chap) {
-            (Some(flags), Some(saved)) => Some(flags.over(saved)),
-            (flags, saved) => flags.or(saved),
-        };
-        definition.settings = arguments.settings.clone().over(definition.settings);
-        definition
-    };
-    let Some(url) = Url::parse(word)? else {
-        let saved = context.store.require(word)?;
-        return Ok(Plan {
-            definition: with_flags(saved.definition.clone()),
-            saved: Some(saved),
-        });
-    };
-    let fresh = with_flags(Definition::new(url));
-    let is_same = |saved: &&Saved| {
-        saved.definition.has_route_of(&fresh) && fresh.isid.is_none_or(|isid| isid == saved.isid())
-    };
-    let saved = all_saved.iter().find(is_same).cloned();
-    Ok(Plan {
-        definition: saved
-            .as_ref()
-            .map_or(fresh, |saved| with_flags(saved.definition.clone())),
-        saved,
-    })
-}
-
-/// Where to save a session. Another session's file is never overwritten.
-fn name_to_save(context: &Context, arguments: &Login, plan: &Plan) -> Result<String> {
-    let known = plan.saved.as_ref().map(|saved| saved.name.clone());
-    let name = arguments
-        .name
-        .clone()
-        .or(known.clone())
-        .unwrap_or_else(|| store::default_name(&plan.definition));
-    match known {
-        Some(known) if known == name => Ok(name),
-        Some(known) => Err(
-            Error::invalid(format!("this session is saved as {known}")).advise(format!(
-                "to rename it, move {}",
-                context.store.path(&known).display()
-            )),
-        ),
-        None if context.store.get(&name)?.is_some() => Err(Error::invalid(format!(
-            "another session is saved as {name}"
-        ))
-        .advise("choose another --name, or `iscsictl forget` that one")),
-        None => Ok(name),
-    }
-}
-
-fn save(context: &Context, name: &str, plan: Plan, session: &Session) -> Result {
-    let mut definition = plan.definition;
-    let isid = session.isid.as_ref().and_then(|isid| isid.parse().ok());
-    // A file that is right already keeps its comments.
-    if plan
-        .saved
-        .is_some_and(|saved| saved.definition == definition && Some(saved.isid()) == isid)
-    {
-        return Ok(());
-    }
-    definition.isid = isid;
-    context.store.put(name, &definition)?;
-    output::note(format!("saved as {name}"));
-    Ok(())
-}
 
 /// Returns the session's number.
 fn start(

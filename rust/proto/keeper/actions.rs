@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is due, in each stage, as time passes.
+
+use super::{Action, Activity, Facts, Keeper, Removal, Stage, Trouble, DRAIN_LIMIT};
+use crate::{
+    pdu::{opcode, Bhs, FINAL, IMMEDIATE},
+    time::{Instant, Millis},
+};
+
+/// A new connect is quicker than TCP's own back-off.
+const CONNECT_LIMIT: Millis = Millis::from_secs(5);
+
+/// What an attempt gets when the time for the first login is up, so that a quick answer, and not
+/// the deadline, is the reason that the user sees.
+const LAST_ATTEMPT: Millis = Millis::from_secs(1);
+
+/// How often to look while something is awaited that wakes nobody.
+const QUICK_TICK: Millis = Millis(20);
+
+impl Keeper {
+    fn next_connect(&self, not_before: Instant) -> Instant {
+        match self.defers_to_daemon() {
+            true => not_before.max(
+                self.standby
+                    .earliest_connect(self.time_to_wait.unwrap_or_default()),
+            ),
+            false => not_before,
+        }
+    }
+
+    /// The next thing to do.
+    pub fn poll(&mut self, now: Instant, facts: Facts) -> Option<Action> {
+        self.standby.observe(now, facts.is_daemon_silent);
+        let is_late = self
+            .first_login_deadline()
+            .is_some_and(|deadline| now >= deadline);
+        let is_leaving = self.activity() == Activity::Removing;
+        let has_taken =
+            |limit| now.since(self.attempted) >= if is_late { LAST_ATTEMPT } else { limit };
+        let trouble = match self.stage {
+            Stage::Ended => return None,
+            _ if self.has_link() && self.removal == Removal::Forced => None,
+            Stage::Connecting | Stage::LoggingIn if is_leaving => None,
+            Stage::Lent(_) if self.removal != Removal::None => None,
+            Stage::Connecting if has_taken(CONNECT_LIMIT) => Some(Trouble::ConnectTimeout),
+            Stage::LoggingIn if has_taken(self.policy.login_timeout) => Some(Trouble::LoginTimeout),
+            Stage::Lent(deadline) if now >= deadline && self.time_to_wait.is_some() => {
+                Some(Trouble::DaemonSilent)
+            }
+            Stage::Spent => self.ending,
+            _ => {
+                if is_late && !self.has_link() {
+                    self.removal = Removal::Forced;
+                }
+                return self.poll_step(now, facts);
+            }
+        };
+        Some(Action::Disconnect(trouble))
+    }
+
+    fn poll_step(&mut self, now: Instant, facts: Facts) -> Option<Action> {
+        let is_removed = self.removal != Removal::None;
+        if is_removed && !core::mem::replace(&mut self.is_removing_disks, true) {
+            return Some(Action::RemoveDisks);
+        }
+        let is_leaving = is_removed || self.is_closing;
+        let (stage, action) = match self.stage {
+            Stage::Idle | Stage::Waiting(_) if is_removed && facts.are_disks_gone => {
+                (Stage::Ended, Action::Destroy)
+            }
+            Stage::Waiting(until) if !is_leaving && now >= self.next_connect(until) => {
+                self.attempted = now;
+                (Stage::Connecting, Action::Connect(self.portals.current()?))
+            }
+            Stage::Online
+                if (self.wanted_logout.is_some() && !is_leaving)
+                    || (is_removed && facts.are_disks_gone) =>
+            {
+                (
+                    Stage::Draining(now.after(self.wanted_logout.unwrap_or(DRAIN_LIMIT))),
+                    Action::Drain,
+                )
+            }
+            Stage::Online if !is_leaving && core::mem::take(&mut self.wants_scan) => {
+                self.is_scan_broken = false;
+                (Stage::Online, Action::Scan)
+            }
+            Stage::Draining(deadline) if facts.is_quiet || now >= deadline => {
+                (Stage::LoggingOut, Action::Logout(logout_request()))
+            }
+            _ => return None,
+        };
+        self.stage = stage;
+        Some(action)
+    }
+
+    /// When to call [`Self::poll`] again at the latest, if that is within half a second or so.
+    pub fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+        match self.stage {
+            Stage::Ended => None,
+            _ if self.removal != Removal::None => Some(now.after(QUICK_TICK)),
+            Stage::Waiting(_) if self.is_closing => None,
+            Stage::Waiting(until) => Some(self.next_connect(until)),
+            // A connect takes between microseconds and seconds.
+            Stage::Connecting => Some(now.after(Millis((now.since(self.attempted).0 >> 2).max(1)))),
+            Stage::Draining(_) => Some(now.after(QUICK_TICK)),
+            _ => None,
+        }
+    }
+}
+
+/// A request to close the session.
+pub fn logout_request() -> Bhs {
+    Bhs::new(IMMEDIATE | opcode::LOGOUT_REQUEST, FINAL)
+}

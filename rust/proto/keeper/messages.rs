@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PDUs that concern a session as a whole.
+
+use super::{Keeper, Owner, Stage, Trouble, DAEMONS_TURN, DRAIN_LIMIT};
+use crate::{
+    pdu::{opcode, Bhs},
+    time::{Instant, Millis},
+};
+
+impl Keeper {
+    /// Takes a PDU that the connection has passed up. Says whether it is ours, and not iscsid's.
+    pub fn handle_pdu(&mut self, now: Instant, bhs: &Bhs, data: &[u8]) -> bool {
+        match (bhs.opcode(), self.stage) {
+            (opcode::LOGIN_RESPONSE, Stage::LoggingIn) => return true,
+            (opcode::LOGIN_RESPONSE, Stage::Lent(_)) => {
+                self.stage = Stage::Lent(now.after(DAEMONS_TURN));
+                self.is_daemon_redirected = bhs.byte::<36>() == 1;
+            }
+            (opcode::LOGOUT_RESPONSE, Stage::LoggingOut) => {
+                // DefaultTime2Wait is for connections that end unexpectedly (section 13.15).
+                if bhs.byte::<2>() == 0 {
+                    self.announced_wait = Some(Millis(0));
+                }
+                self.stage = Stage::Spent;
+                return true;
+            }
+            _ if self.owner == Owner::Kernel => self.handle_unclaimed(bhs, data),
+            _ => {}
+        }
+        self.owner == Owner::Kernel
+    }
+
+    /// Takes a PDU that no iscsid is there for. Only asynchronous messages matter (section 11.9.1).
+    pub fn handle_unclaimed(&mut self, bhs: &Bhs, data: &[u8]) {
+        if bhs.opcode() != opcode::ASYNC_MESSAGE || !self.is_logged_in() {
+            return;
+        }
+        match (bhs.byte::<36>(), u16::from_be_bytes(bhs.get::<38, 2>())) {
+            (0, _) => self.wants_scan |= self.policy.scans && reports_new_luns(data),
+            // A request to negotiate can be answered with a logout too.
+            (1 | 4, _) => {
+                let half_of_limit =
+                    Millis(Millis::from_secs(u16::from_be_bytes(bhs.get::<42, 2>()).into()).0 >> 1);
+                self.wanted_logout = Some(half_of_limit.min(DRAIN_LIMIT));
+                self.ending = Some(Trouble::LogoutRequested);
+            }
+            (2, 0) | (3, _) => {
+                self.announced_wait = Some(Millis::from_secs(
+                    u16::from_be_bytes(bhs.get::<40, 2>()).min(3600).into(),
+                ));
+                (self.stage, self.ending) = (Stage::Spent, Some(Trouble::Dropped));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether the sense data of an asynchronous message is REPORTED LUNS DATA HAS CHANGED.
+fn reports_new_luns(data: &[u8]) -> bool {
+    let code = match data {
+        [_, _, format, _, code @ ..] if format & 0x7e == 0x72 => code,
+        _ => data.get(14..).unwrap_or_default(),
+    };
+    code.starts_with(&[0x3f, 0x0e])
+}
