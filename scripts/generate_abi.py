@@ -49,7 +49,7 @@ def kind(attribute: Node, enums: dict[str, Node]) -> str:
         case {"type": "u32"}:
             return f"U32({checks.get('min', 0)}, {checks.get('max', 'u32::MAX')})"
         case {"type": "s32"}:
-            return f"S32({checks['min']}, {checks['max']})"
+            return f"S32({checks.get('min', 'i32::MIN')}, {checks['max']})"
         case {"type": "string"}:
             return f"Text({checks.get('max-len', 255)})"
         case {"type": "binary"}:

@@ -3,8 +3,8 @@
 # The kernel source, for lib.mk.
 KSRC ?= /lib/modules/$(shell uname -r)/source
 
-TEST_PROGS := memory.py recovery.py hostile.py error_handler.py outage.py data.py compat.py login.py
-TEST_PROGS += iscsictl.py reconnect.py takeover.py status.py family.py
+TEST_PROGS := boot.py memory.py recovery.py hostile.py error_handler.py outage.py data.py compat.py
+TEST_PROGS += login.py iscsictl.py reconnect.py takeover.py status.py family.py
 # It powers the machine off, so it is not run with the others.
 TEST_PROGS_EXTENDED := power_off.py
 TEST_FILES := rig settings

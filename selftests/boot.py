@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from rig.ctl import Own, ctl
-from rig.ktap import case, main
+from rig.ktap import Skip, case, main
 from rig.system import load_modules, read, run, wait_for, write
 from rig.targets import Lio
 
@@ -32,6 +32,8 @@ exec /usr/lib/systemd/systemd --unit=remote-fs.target --log-target=console
 
 @case
 def a_saved_session_comes_before_its_mount_and_goes_after_it(stack):
+    if not Path("/proc/self/ns/pid").exists():
+        raise Skip("the kernel has no PID namespaces")
     load_modules("ext4")
     target = stack.enter_context(Lio())
     with Own(target, "--save", "--name=boot") as session:

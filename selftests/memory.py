@@ -16,7 +16,7 @@ from pathlib import Path
 from rig import driver, netlink
 from rig.ctl import Own, ctl
 from rig.disk import in_background, round_trip
-from rig.genetlink import Genetlink, attribute, nest, new_session, text, u32
+from rig.genetlink import DUMP, Genetlink, attribute, nest, new_session, text, u32
 from rig.ktap import Skip, case, cases, main, note
 from rig.model import Model
 from rig.session import DIGESTS, Session
@@ -163,14 +163,14 @@ def allocations_fail_during_login_and_scan(stack):
     )
     door.destroy_session(sid)
 
-    family = stack.enter_context(Genetlink())
+    family, watcher = stack.enter_context(Genetlink()), stack.enter_context(Genetlink())
     credentials, small = text(1, "me") + attribute(2, b"secret"), u32(10, 4) + u32(19, 0)
     request = new_session(target.name, target.port) + nest(9, small) + nest(10, credentials)
 
     def wait_until_gone():
         """The target has no CHAP, so each session removes itself."""
         wait_for(
-            "the session to go", lambda: len(list(Path("/sys/devices/platform").glob("host*"))) == 1
+            "the session to go", lambda: target.name.encode() not in watcher.call(1, b"", DUMP)[1]
         )
 
     sweep("creating a session of the kernel's", lambda: family.send(2, request), wait_until_gone)
@@ -196,7 +196,13 @@ def swap_keeps_moving_across_cuts(make, stack):
     run("mkswap", session.disk)
     run("swapon", session.disk)
     stack.callback(run, "swapoff", session.disk)
-    sizes = [meminfo("MemAvailable") - 100 * MIB, 260 * MIB]
+    # The pressure is for the swap disk. The guest's programs are slow to page in again, and
+    # virtiofs warns when kswapd evicts one of its inodes.
+    for name, value in (("swappiness", 200), ("vfs_cache_pressure", 0)):
+        stack.callback(write, f"/proc/sys/vm/{name}", read(f"/proc/sys/vm/{name}"))
+        write(f"/proc/sys/vm/{name}", value)
+    write("/proc/sys/vm/drop_caches", 1)
+    sizes = [meminfo("MemAvailable") - 140 * MIB, 190 * MIB]
     hog = subprocess.Popen([sys.executable, "-c", HOG, *map(str, sizes)])
     stack.callback(hog.wait)
     stack.callback(hog.kill)

@@ -193,9 +193,9 @@ attribute-sets:
       - name: recovery-timeout
         type: s32
         doc: |
-          How long I/O waits for a new login, or -1 for no limit. By
-          default 120.
-        checks: {min: -1, max: 86400}
+          How long I/O waits for a new login, or a negative number for no
+          limit. By default 120.
+        checks: {max: 86400}
       - name: login-timeout
         type: u32
         doc: How long one login may take. By default 15.

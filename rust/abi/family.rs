@@ -252,7 +252,7 @@ pub mod settings {
     pub const COMMANDS: Attribute = Attribute::one(10, "commands", Kind::U32(1, 10240));
     pub const QUEUE_DEPTH: Attribute = Attribute::one(11, "queue_depth", Kind::U32(1, 4096));
     pub const RECOVERY_TIMEOUT: Attribute =
-        Attribute::one(12, "recovery_timeout", Kind::S32(-1, 86400));
+        Attribute::one(12, "recovery_timeout", Kind::S32(i32::MIN, 86400));
     pub const LOGIN_TIMEOUT: Attribute = Attribute::one(13, "login_timeout", Kind::U32(1, 3600));
     pub const PING_INTERVAL: Attribute = Attribute::one(14, "ping_interval", Kind::U32(0, 3600));
     pub const PING_TIMEOUT: Attribute = Attribute::one(15, "ping_timeout", Kind::U32(0, 3600));

@@ -30,7 +30,7 @@ const NO_MEMORY_BACKOFF_MS: u32 = 10;
 /// The context that a send runs in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Path {
-    /// That of a task that has just queued something.
+    /// That of a task that has just queued something, and may be unable to sleep.
     Inline,
     Softirq,
     Worker,
@@ -157,8 +157,8 @@ impl Sender {
         }
         let more = self.has_pdus();
         let sent = match path {
-            Path::Softirq => self.stream.send_atomic(&mut self.batch, more),
-            Path::Inline | Path::Worker => self.stream.send(&mut self.batch, more),
+            Path::Inline | Path::Softirq => self.stream.send_atomic(&mut self.batch, more),
+            Path::Worker => self.stream.send(&mut self.batch, more),
         };
         self.is_flushing = !self.batch.is_empty();
         sent.map_err(|error| Failure::Socket(error.to_errno()))

@@ -62,6 +62,8 @@ class Genetlink:
         replies = b""
         while True:
             replies += (message := self._socket.recv(65536))
-            kind, code = struct.unpack_from("4xH10xi", message)
-            if kind in (_ERROR, _DONE):
-                return -code, replies
+            while message:
+                length, kind, code = struct.unpack_from("IH10xi", message)
+                if kind in (_ERROR, _DONE):
+                    return -code, replies
+                message = message[length + -length % 4 :]

@@ -51,7 +51,8 @@ pub struct HostLimits {
     pub max_lun: u64,
 }
 
-/// A SCSI low-level driver. All methods but [`Self::timed_out`] may sleep.
+/// A SCSI low-level driver. [`Self::queue`], [`Self::commit`] and [`Self::timed_out`] must not
+/// sleep, and the other methods may.
 ///
 /// The wrapper revokes what an abort or a reset leaves of the commands in its scope.
 pub trait Driver: Send + Sync + Sized + 'static {
@@ -240,7 +241,7 @@ pub(crate) fn template<T: Driver>(
     };
     template.set_track_queue_depth(1);
     template.set_skip_settle_delay(1);
-    template.set_queuecommand_may_block(1);
+    // Not `queuecommand_may_block`: dm-multipath dispatches under RCU, whatever a path asks for.
     template
 }
 
