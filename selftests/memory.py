@@ -202,7 +202,7 @@ def swap_keeps_moving_across_cuts(make, stack):
         stack.callback(write, f"/proc/sys/vm/{name}", read(f"/proc/sys/vm/{name}"))
         write(f"/proc/sys/vm/{name}", value)
     write("/proc/sys/vm/drop_caches", 1)
-    sizes = [meminfo("MemAvailable") - 140 * MIB, 190 * MIB]
+    sizes = [meminfo("MemAvailable") - 100 * MIB, 260 * MIB]
     hog = subprocess.Popen([sys.executable, "-c", HOG, *map(str, sizes)])
     stack.callback(hog.wait)
     stack.callback(hog.kill)
