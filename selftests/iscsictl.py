@@ -202,7 +202,7 @@ def host_names_ipv6_and_scopes(stack):
 def an_interface_and_a_source_outlast_a_reconnect(stack):
     target = stack.enter_context(Model())
     session = stack.enter_context(Own(target, interface="lo", source="127.0.0.9"))
-    write(session.block / "device/state", "offline")
+    write(session.block / "device/state", "offline\n")
     ctl("reconnect", session.sid)
     assert "127.0.0.9%lo:" in run("ss", "-tnH", "sport", "=", session["local_port"])
     round_trip(session.disk)
