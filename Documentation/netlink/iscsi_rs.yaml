@@ -99,6 +99,46 @@ definitions:
         doc: I/O fails from now on, until a login succeeds.
       - name: removed
         doc: It is gone.
+      - name: connection-up
+        doc: A connection has joined the session, or has been reinstated.
+      - name: connection-down
+        doc: |
+          A connection, or an attempt to make one, has ended, and the session
+          goes on.
+  - name: placement
+    type: enum
+    doc: Which connection gets a new command. None picks one that is stalled.
+    entries:
+      - name: cpu
+        doc: |
+          That of the submitting CPU's hardware queue. While that has more than
+          256 KiB outstanding, as least-bytes.
+      - name: round-robin
+        doc: Each in turn.
+      - name: least-bytes
+        doc: The one with the fewest bytes outstanding.
+      - name: failover
+        doc: The first that is logged in.
+  - name: connection-state
+    type: enum
+    doc: What a connection is doing.
+    entries:
+      - name: waiting
+        doc: It has no socket, and will get one.
+      - name: connecting
+        doc: TCP is connecting.
+      - name: logging-in
+        doc: Its login is under way.
+      - name: logged-in
+        doc: It carries commands.
+      - name: stalled
+        doc: It is logged in, but nothing moves on it.
+      - name: recovering
+        doc: It was lost, and its commands wait to be taken over.
+      - name: removing
+        doc: It finishes its commands, and then logs out.
+      - name: not-granted
+        doc: The session has as many as its MaxConnections allows.
 
 attribute-sets:
   - name: endpoint
@@ -226,6 +266,27 @@ attribute-sets:
           Whether to look for LUNs after the first login and when the target
           reports new ones, as 0 or 1. By default 1.
         checks: {max: 1}
+      - name: connections
+        type: u32
+        doc: |
+          How many connections to keep. They take the session's portal and the
+          further routes in turn. By default one for each of those, which is
+          also the least.
+        checks: {min: 1, max: 16}
+      - name: placement
+        type: u32
+        enum: placement
+        doc: Which connection gets a new command. By default cpu.
+      - name: erl
+        type: u32
+        doc: |
+          The ErrorRecoveryLevel to offer, whatever the digests and the module's
+          max_erl are.
+        checks: {max: 2}
+      - name: time-to-retain
+        type: u32
+        doc: DefaultTime2Retain, if level 2 is offered. By default 20.
+        checks: {min: 1, max: 3600}
 
   - name: negotiated
     doc: The result of the current login.
@@ -277,6 +338,15 @@ attribute-sets:
         type: u32
         enum: owner
         doc: Who ran this login.
+      - name: max-connections
+        type: u32
+        doc: MaxConnections.
+      - name: time-to-retain
+        type: u32
+        doc: DefaultTime2Retain, in seconds.
+      - name: fast-abort
+        type: flag
+        doc: TaskReporting is FastAbort.
 
   - name: error
     doc: What ended a connection, or an attempt to make one.
@@ -319,7 +389,7 @@ attribute-sets:
         doc: How many commands fell into it.
 
   - name: tcp
-    doc: What TCP knows of the current connection.
+    doc: What TCP knows of a connection.
     attributes:
       - name: round-trip-us
         type: u32
@@ -385,7 +455,63 @@ attribute-sets:
       - name: tcp
         type: nest
         nested-attributes: tcp
-        doc: Present while there is a connection.
+        doc: Of the first connection that has a socket.
+
+  - name: route
+    doc: The way that a connection takes. What is left out is as for the session.
+    attributes:
+      - name: portal
+        type: nest
+        nested-attributes: endpoint
+        doc: A portal of the session's portal group.
+      - name: source
+        type: binary
+        display-hint: ipv4-or-v6
+        doc: The local address to use.
+        checks: {min-len: 4, max-len: 16}
+
+  - name: connection
+    doc: One of a session's connections.
+    attributes:
+      - name: id
+        type: u32
+        doc: Its CID. A new session login can renumber the connections.
+      - name: state
+        type: u32
+        enum: connection-state
+        doc: What it is doing.
+      - name: route
+        type: nest
+        nested-attributes: route
+        doc: The way that it was told to take.
+      - name: peer
+        type: nest
+        nested-attributes: endpoint
+        doc: Its far end, while it has a socket.
+      - name: local
+        type: nest
+        nested-attributes: endpoint
+        doc: Its near end.
+      - name: commands
+        type: uint
+        doc: SCSI commands sent on it.
+      - name: outstanding
+        type: u32
+        doc: Its commands that are at the target now.
+      - name: bytes-sent
+        type: uint
+        doc: Bytes sent, with headers and digests.
+      - name: bytes-received
+        type: uint
+        doc: Bytes received, with headers and digests.
+      - name: tcp
+        type: nest
+        nested-attributes: tcp
+        doc: Present while it has a socket.
+      - name: error
+        type: nest
+        nested-attributes: error
+        doc: What last ended it, or an attempt to make it, while the session went on.
 
   - name: session
     attributes:
@@ -464,7 +590,7 @@ attribute-sets:
       - name: peer
         type: nest
         nested-attributes: endpoint
-        doc: The far end of the current connection.
+        doc: The far end of the first connection that has a socket.
       - name: local
         type: nest
         nested-attributes: endpoint
@@ -485,6 +611,28 @@ attribute-sets:
         type: u32
         enum: event
         doc: What has happened.
+      - name: routes
+        type: nest
+        nested-attributes: route
+        multi-attr: true
+        doc: Up to 15 further routes for the session's connections.
+      - name: route
+        type: nest
+        nested-attributes: route
+        doc: The route of a new connection.
+      - name: connection-id
+        type: u32
+        doc: A connection's CID.
+        checks: {max: 15}
+      - name: connections
+        type: nest
+        nested-attributes: connection
+        multi-attr: true
+        doc: The session's connections.
+      - name: placement
+        type: u32
+        enum: placement
+        doc: Which connection gets a new command.
 
 operations:
   list:
@@ -512,6 +660,8 @@ operations:
             - negotiated
             - error
             - statistics
+            - connections
+            - placement
       dump:
         reply: *description
 
@@ -536,6 +686,7 @@ operations:
             - settings
             - chap
             - first-login-timeout
+            - routes
         reply:
           attributes: [id, existed]
 
@@ -565,7 +716,61 @@ operations:
       attribute-set: session
       mcgrp: events
       event:
-        attributes: [event, id, target, host, portals, owner, state, io, peer, error]
+        attributes: [event, id, target, host, portals, owner, state, io, peer, error, connection-id]
+
+    - name: connection-add
+      doc: |
+        Gives a session of either owner one more connection, and returns before
+        that has logged in. It fails with ENOSPC at 16.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id, route]
+        reply:
+          attributes: [id, connection-id]
+
+    - name: connection-del
+      doc: |
+        Begins to remove a connection, which first finishes its commands. It
+        fails with ENXIO if there is no such connection, and with EBUSY if no
+        other is logged in while this one is, or if it is the last.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id, connection-id]
+
+    - name: policy-set
+      doc: |
+        Says how iscsid's sessions to a target are to be, from their next login
+        on, in place of the module's parameters. Of the settings it takes
+        connections, placement, erl and time-to-retain. There can be 1024
+        policies, and they hold for all network namespaces.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [target, settings, routes]
+
+    - name: policy-del
+      doc: Forgets a target's policy, if it has one.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [target]
+
+    - name: policy-get
+      doc: Describes one policy, or all. It fails with ENXIO if the target has none.
+      attribute-set: session
+      do:
+        request:
+          attributes: [target]
+        reply: &policy
+          attributes: [target, settings, routes]
+      dump:
+        reply: *policy
 
 mcast-groups:
   list:

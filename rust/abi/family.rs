@@ -27,6 +27,7 @@ pub const SESSION_NEW: Operation = Operation {
         session::SETTINGS,
         session::CHAP,
         session::FIRST_LOGIN_TIMEOUT,
+        session::ROUTES,
     ],
 };
 pub const SESSION_DEL: Operation = Operation {
@@ -43,6 +44,31 @@ pub const SESSION_EVENT: Operation = Operation {
     command: 5,
     needs_admin: false,
     request: &[],
+};
+pub const CONNECTION_ADD: Operation = Operation {
+    command: 6,
+    needs_admin: true,
+    request: &[session::ID, session::ROUTE],
+};
+pub const CONNECTION_DEL: Operation = Operation {
+    command: 7,
+    needs_admin: true,
+    request: &[session::ID, session::CONNECTION_ID],
+};
+pub const POLICY_SET: Operation = Operation {
+    command: 8,
+    needs_admin: true,
+    request: &[session::TARGET, session::SETTINGS, session::ROUTES],
+};
+pub const POLICY_DEL: Operation = Operation {
+    command: 9,
+    needs_admin: true,
+    request: &[session::TARGET],
+};
+pub const POLICY_GET: Operation = Operation {
+    command: 10,
+    needs_admin: false,
+    request: &[session::TARGET],
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -187,6 +213,8 @@ pub enum Event {
     Disconnected = 5,
     RecoveryTimedOut = 6,
     Removed = 7,
+    ConnectionUp = 8,
+    ConnectionDown = 9,
 }
 
 impl Event {
@@ -200,6 +228,56 @@ impl Event {
             5 => Self::Disconnected,
             6 => Self::RecoveryTimedOut,
             7 => Self::Removed,
+            8 => Self::ConnectionUp,
+            9 => Self::ConnectionDown,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    Cpu = 0,
+    RoundRobin = 1,
+    LeastBytes = 2,
+    Failover = 3,
+}
+
+impl Placement {
+    pub fn new(value: u32) -> Option<Self> {
+        Some(match value {
+            0 => Self::Cpu,
+            1 => Self::RoundRobin,
+            2 => Self::LeastBytes,
+            3 => Self::Failover,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ConnectionState {
+    Waiting = 0,
+    Connecting = 1,
+    LoggingIn = 2,
+    LoggedIn = 3,
+    Stalled = 4,
+    Recovering = 5,
+    Removing = 6,
+    NotGranted = 7,
+}
+
+impl ConnectionState {
+    pub fn new(value: u32) -> Option<Self> {
+        Some(match value {
+            0 => Self::Waiting,
+            1 => Self::Connecting,
+            2 => Self::LoggingIn,
+            3 => Self::LoggedIn,
+            4 => Self::Stalled,
+            5 => Self::Recovering,
+            6 => Self::Removing,
+            7 => Self::NotGranted,
             _ => return None,
         })
     }
@@ -262,6 +340,14 @@ pub mod settings {
     pub const TARGET_RESET_TIMEOUT: Attribute =
         Attribute::one(18, "target_reset_timeout", Kind::U32(1, 3600));
     pub const SCAN: Attribute = Attribute::one(19, "scan", Kind::U32(0, 1));
+    pub const CONNECTIONS: Attribute = Attribute::one(20, "connections", Kind::U32(1, 16));
+    pub const PLACEMENT: Attribute = Attribute::one(
+        21,
+        "placement",
+        Kind::Enum(0, &["cpu", "round-robin", "least-bytes", "failover"]),
+    );
+    pub const ERL: Attribute = Attribute::one(22, "erl", Kind::U32(0, 2));
+    pub const TIME_TO_RETAIN: Attribute = Attribute::one(23, "time_to_retain", Kind::U32(1, 3600));
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -282,6 +368,10 @@ pub mod settings {
         LUN_RESET_TIMEOUT,
         TARGET_RESET_TIMEOUT,
         SCAN,
+        CONNECTIONS,
+        PLACEMENT,
+        ERL,
+        TIME_TO_RETAIN,
     ];
 }
 
@@ -311,6 +401,11 @@ pub mod negotiated {
     pub const MUTUAL_CHAP: Attribute = Attribute::one(14, "mutual_chap", Kind::Flag);
     pub const LOGGED_IN_BY: Attribute =
         Attribute::one(15, "logged_in_by", Kind::Enum(0, &["iscsid", "kernel"]));
+    pub const MAX_CONNECTIONS: Attribute =
+        Attribute::one(16, "max_connections", Kind::U32(0, u32::MAX));
+    pub const TIME_TO_RETAIN: Attribute =
+        Attribute::one(17, "time_to_retain", Kind::U32(0, u32::MAX));
+    pub const FAST_ABORT: Attribute = Attribute::one(18, "fast_abort", Kind::Flag);
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -327,6 +422,9 @@ pub mod negotiated {
         CHAP_ALGORITHM,
         MUTUAL_CHAP,
         LOGGED_IN_BY,
+        MAX_CONNECTIONS,
+        TIME_TO_RETAIN,
+        FAST_ABORT,
     ];
 }
 
@@ -428,6 +526,59 @@ pub mod statistics {
     ];
 }
 
+pub mod route {
+    use super::{Attribute, Kind};
+
+    pub const PORTAL: Attribute = Attribute::one(1, "portal", Kind::Nest(super::endpoint::ALL));
+    pub const SOURCE: Attribute = Attribute::one(2, "source", Kind::Address(4, 16));
+    pub const ALL: &[Attribute] = &[PORTAL, SOURCE];
+}
+
+pub mod connection {
+    use super::{Attribute, Kind};
+
+    pub const ID: Attribute = Attribute::one(1, "id", Kind::U32(0, u32::MAX));
+    pub const STATE: Attribute = Attribute::one(
+        2,
+        "state",
+        Kind::Enum(
+            0,
+            &[
+                "waiting",
+                "connecting",
+                "logging-in",
+                "logged-in",
+                "stalled",
+                "recovering",
+                "removing",
+                "not-granted",
+            ],
+        ),
+    );
+    pub const ROUTE: Attribute = Attribute::one(3, "route", Kind::Nest(super::route::ALL));
+    pub const PEER: Attribute = Attribute::one(4, "peer", Kind::Nest(super::endpoint::ALL));
+    pub const LOCAL: Attribute = Attribute::one(5, "local", Kind::Nest(super::endpoint::ALL));
+    pub const COMMANDS: Attribute = Attribute::one(6, "commands", Kind::Uint);
+    pub const OUTSTANDING: Attribute = Attribute::one(7, "outstanding", Kind::U32(0, u32::MAX));
+    pub const BYTES_SENT: Attribute = Attribute::one(8, "bytes_sent", Kind::Uint);
+    pub const BYTES_RECEIVED: Attribute = Attribute::one(9, "bytes_received", Kind::Uint);
+    pub const TCP: Attribute = Attribute::one(10, "tcp", Kind::Nest(super::tcp::ALL));
+    pub const ERROR: Attribute = Attribute::one(11, "error", Kind::Nest(super::error::ALL));
+    pub const ALL: &[Attribute] = &[
+        ID,
+        STATE,
+        ROUTE,
+        PEER,
+        LOCAL,
+        COMMANDS,
+        OUTSTANDING,
+        BYTES_SENT,
+        BYTES_RECEIVED,
+        TCP,
+        ERROR,
+    ];
+}
+
 pub mod session {
     use super::{Attribute, Kind};
 
@@ -485,8 +636,20 @@ pub mod session {
                 "disconnected",
                 "recovery-timed-out",
                 "removed",
+                "connection-up",
+                "connection-down",
             ],
         ),
+    );
+    pub const ROUTES: Attribute = Attribute::list(23, "routes", Kind::Nest(super::route::ALL));
+    pub const ROUTE: Attribute = Attribute::one(24, "route", Kind::Nest(super::route::ALL));
+    pub const CONNECTION_ID: Attribute = Attribute::one(25, "connection_id", Kind::U32(0, 15));
+    pub const CONNECTIONS: Attribute =
+        Attribute::list(26, "connections", Kind::Nest(super::connection::ALL));
+    pub const PLACEMENT: Attribute = Attribute::one(
+        27,
+        "placement",
+        Kind::Enum(0, &["cpu", "round-robin", "least-bytes", "failover"]),
     );
     pub const ALL: &[Attribute] = &[
         ID,
@@ -511,5 +674,10 @@ pub mod session {
         ERROR,
         STATISTICS,
         EVENT,
+        ROUTES,
+        ROUTE,
+        CONNECTION_ID,
+        CONNECTIONS,
+        PLACEMENT,
     ];
 }
