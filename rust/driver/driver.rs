@@ -17,18 +17,22 @@
 
 #[path = "../abi/abi.rs"]
 mod abi;
+mod dispatch;
 mod history;
 mod host;
+mod lane;
 mod link;
 mod log;
 mod login;
 mod netlink;
 mod parameters;
+mod policy;
 mod receive;
 mod registry;
 mod session;
 mod settings;
 mod supervisor;
+mod totals;
 mod transmit;
 mod transport;
 

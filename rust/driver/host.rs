@@ -3,11 +3,14 @@
 //! The session as a SCSI host: commands come in, and the error handler asks for them back.
 
 use crate::{
+    lane::Lane,
     session::{now, task_id, Session},
     settings::Settings,
     transmit::Path,
 };
+use kernel::sync::atomic::Relaxed;
 use proto::{
+    cid::{Cid, CidSet},
     command::{Cdb, Command, Direction, Lun},
     connection::{Function, Managed},
     failure::Failure,
@@ -36,36 +39,30 @@ fn command_of(request: &Request) -> Command {
 impl scsi::Driver for Session {
     fn queue(&self, request: &Request) -> Result<(), Busy> {
         let (command, time) = (command_of(request), now());
-        let microseconds = sys::time::now_us();
-        let mut core = self.core.lock();
-        if let Some(taken_at) = core.taken_at.get_mut(usize::from(command.id.slot)) {
-            *taken_at = microseconds;
+        if let Some(taken_at) = self.taken_at.get(usize::from(command.id.slot)) {
+            taken_at.store(sys::time::now_us(), Relaxed);
         }
-        match core.life.admission() {
-            Admission::Accept => core
-                .connection()
-                .handle_command(time, &command)
-                .map_err(|_| Busy)?,
-            Admission::Wait => return Err(Busy),
-            Admission::Fail => {
-                let is_closing = core.life.is_closing();
-                drop(core);
-                if is_closing && command.cdb.is_flush() {
-                    self.warn_of_abandoned_flush();
-                }
-                self.commands
-                    .complete(request.ticket, scsi::Outcome::FailFast);
-                return Ok(());
-            }
+        let load = |cid: Cid| self.lane(cid).map(Lane::load).unwrap_or_default();
+        let lane = self
+            .lane(self.dispatch.choose(request.queue, load))
+            .ok_or(Busy)?;
+        let mut core = lane.core.lock();
+        if core.connection(self).handle_command(time, &command).is_err() {
+            drop(core);
+            return self.turn_away(request, &command);
         }
         if request.is_last {
-            self.transmit(core, Path::Inline);
+            self.transmit(lane, core, Path::Inline);
+            self.flush(self.dispatch.take_unflushed(request.queue).without(lane.cid));
+        } else {
+            lane.publish_load(&core);
+            self.dispatch.note_unflushed(request.queue, lane.cid);
         }
         Ok(())
     }
 
-    fn commit(&self) {
-        self.transmit(self.core.lock(), Path::Inline);
+    fn commit(&self, queue: u32) {
+        self.flush(self.dispatch.take_unflushed(queue));
     }
 
     fn device_limits(&self) -> DeviceLimits {
@@ -77,10 +74,15 @@ impl scsi::Driver for Session {
     }
 
     fn timed_out(&self, ticket: Ticket) -> bool {
-        let mut core = self.core.lock();
-        let clock = core.clock();
-        let is_extended = core.connection().handle_overdue(clock, task_id(ticket));
-        self.settle(core);
+        let is_extended = self.with_hub(|hub, lanes| {
+            let is_recovering = hub.bundle.is_recovering(lanes);
+            self.lanes().any(|lane| {
+                let mut core = lane.core.lock();
+                let clock = core.clock();
+                core.connection(self).handle_overdue(clock, task_id(ticket), is_recovering)
+            })
+        });
+        self.settle_all();
         is_extended
     }
 
@@ -112,20 +114,18 @@ impl scsi::Driver for Session {
         }
     }
 
-    /// Ends the connection, and waits for the next login or the recovery timeout.
+    /// Ends all connections, and waits for the next login or the recovery timeout.
     fn reset_host(&self) -> Reset {
         self.note_state("resetting the session");
-        let mut core = self.core.lock();
-        let logins = core.life.logins();
-        if core.life.admission() == Admission::Accept {
-            core.connection().handle_failure(Failure::SessionReset);
-            self.works.supervise.hasten();
+        let mut hub = self.hub.lock();
+        let logins = hub.life.logins();
+        hub.bundle.handle_failure(Failure::SessionReset);
+        self.supervisor.hasten();
+        while hub.life.logins() == logins && hub.life.admission() != Admission::Fail {
+            self.supervised.wait(&mut hub);
         }
-        while core.life.logins() == logins && core.life.admission() != Admission::Fail {
-            self.supervised.wait(&mut core);
-        }
-        let is_back = core.life.logins() != logins;
-        drop(core);
+        let is_back = hub.life.logins() != logins;
+        drop(hub);
         // The teardown may still be running, and the commands are not ours to give up before.
         drop(self.control.lock());
         if is_back {
@@ -137,22 +137,46 @@ impl scsi::Driver for Session {
 }
 
 impl Session {
+    /// The session is not logged in.
+    #[cold]
+    fn turn_away(&self, request: &Request, command: &Command) -> Result<(), Busy> {
+        if self.hub.lock().life.admission() != Admission::Fail {
+            return Err(Busy);
+        }
+        if command.cdb.is_flush() {
+            self.note_lost_flush();
+        }
+        self.commands.complete(request.ticket, scsi::Outcome::FailFast);
+        // The midlayer commits a batch only if a command was refused.
+        self.flush(self.dispatch.take_unflushed(request.queue));
+        Ok(())
+    }
+
+    #[inline]
+    fn flush(&self, cids: CidSet) {
+        for lane in cids.filter_map(|cid| self.lane(cid)) {
+            self.transmit(lane, lane.core.lock(), Path::Inline);
+        }
+    }
+
+    fn settle_all(&self) {
+        self.lanes().for_each(|lane| self.settle(lane, lane.core.lock()));
+    }
+
     /// Runs a task management function to its end.
     fn manage(&self, function: Function, timeout: fn(&Settings) -> u32) -> Managed {
         let _turn = self.management.lock();
         let timeout = Millis::from_secs(timeout(&self.settings.lock()));
-        let mut core = self.core.lock();
-        core.connection()
-            .handle_management(now(), function, timeout);
-        self.transmit(core, Path::Inline);
-
-        let mut core = self.core.lock();
+        let mut hub = self.hub.lock();
+        hub.bundle.handle_management(now(), function, timeout);
+        self.supervisor.hasten();
         loop {
-            if let Some(result) = core.connection().poll_managed() {
-                self.settle(core);
+            if let Some(result) = hub.bundle.poll_managed() {
+                drop(hub);
+                self.settle_all();
                 return result;
             }
-            self.supervised.wait(&mut core);
+            self.supervised.wait(&mut hub);
         }
     }
 }

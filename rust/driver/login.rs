@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own logins, which the supervisor runs a PDU at a time.
+//! The kernel's own connects and logins, which the supervisor runs a PDU at a time.
 
 use crate::{
     abi::Event,
-    link::Control,
-    session::{now, Core, Session},
+    lane::Core,
+    link::{Control, Link},
+    session::{now, Session},
     settings::{Settings, Terms},
 };
+use core::net::{IpAddr, SocketAddr};
 use kernel::prelude::*;
 use proto::{
+    bundle::Connections,
+    cid::Cid,
     keeper::{Owner, Trouble},
     login::{
         self, Agreement, Algorithm, Chap, Credentials, Crypto, Login, LoginError, Progress,
@@ -67,7 +71,7 @@ fn credentials(
 
 fn terms<'a>(
     settings: &'a Settings,
-    core: &Core,
+    suspects_chap: bool,
     crypto: &'a Hashes,
 ) -> Result<login::Terms<'a>, LoginError> {
     let precedent = &settings.precedent;
@@ -85,72 +89,109 @@ fn terms<'a>(
         initiator: settings.text(Attribute::InitiatorName).unwrap_or_default(),
         target: Some(settings.text(Attribute::TargetName).unwrap_or_default()),
         chap: chap.transpose()?,
-        suspects_chap: core.keeper.suspects_chap(),
+        suspects_chap,
         crypto,
     })
 }
 
-/// Queues the login's next request. The supervisor sends it on its way out.
-fn queue_request(core: &mut Core, login: &Login, scratch: &mut [u8]) -> Result<(), LoginError> {
-    let (bhs, text) = login.request(scratch);
-    Writer::new(&mut core.request_text).raw(text)?;
-    // This is refused only if the connection has failed, which the supervisor sees next.
-    let _ = core.connection().handle_request(now(), &bhs);
-    Ok(())
+fn cannot_connect(error: Error) -> Trouble {
+    Trouble::Connect(error.to_errno().wrapping_neg())
 }
 
 impl Session {
-    /// Takes a socket that has connected, and queues the first Login Request.
-    pub(crate) fn begin_login(
+    pub(crate) fn connect(
         &self,
         control: &mut Control,
-        socket: TcpSocket,
+        cid: Cid,
+        peer: SocketAddr,
+        source: Option<IpAddr>,
     ) -> Result<(), Trouble> {
-        without_reclaim(|| self.attach(control, socket))
-            .map_err(|error| Trouble::Connect(error.to_errno().wrapping_neg()))?;
-        let settings = self.settings.lock();
-        let mut begin = || {
-            let mut core = self.core.lock();
-            let terms = terms(&settings, &core, &self.registry.hashes)?;
-            let precedent = &settings.precedent;
-            let login = Login::new(
-                precedent.isid,
-                precedent.offer,
-                &terms,
-                &mut control.scratch,
-            )?;
-            queue_request(&mut core, control.login.insert(login), &mut control.scratch)
-        };
-        begin().map_err(Trouble::Login)
+        let mut origin = self.settings.lock().origin.clone();
+        origin.source = source.or(origin.source.filter(|usual| usual.is_ipv4() == peer.is_ipv4()));
+        self.note_state("connecting");
+        let link = control.provide_link(cid).map_err(cannot_connect)?;
+        link.connecting = Some(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?);
+        self.continue_attempt(control, cid)
     }
 
-    /// Takes the Login Response that has arrived, if one has.
-    pub(crate) fn continue_login(&self, control: &mut Control) -> Result<(), Trouble> {
-        match self.take_response(control).map_err(Trouble::Login)? {
+    /// Takes the next step of a connection's connect or login, if it can.
+    pub(crate) fn continue_attempt(&self, control: &mut Control, cid: Cid) -> Result<(), Trouble> {
+        let Some(link) = control.link(cid) else {
+            return Ok(());
+        };
+        let is_connected = link
+            .connecting
+            .as_ref()
+            .map_or(Ok(false), TcpSocket::is_connected)
+            .map_err(cannot_connect)?;
+        if let Some(socket) = link.connecting.take_if(|_| is_connected) {
+            return self.begin_login(link, cid, socket);
+        }
+        match self.take_response(link, cid).map_err(Trouble::Login)? {
             Progress::Continue => Ok(()),
             Progress::Redirect { to, is_permanent } => {
                 self.disconnect(control, true);
                 self.announce_redirect(to);
-                self.core
-                    .lock()
-                    .keeper
-                    .handle_redirect(now(), to, is_permanent)
-                    .map_err(Trouble::Login)
+                let keeper = &mut self.hub.lock().keeper;
+                keeper.handle_redirect(now(), to, is_permanent).map_err(Trouble::Login)
             }
             Progress::Done(agreement) => {
-                control.login = None;
-                self.finish_login(control, &agreement);
+                link.login = None;
+                let is_online = self.hub.lock().bundle.is_online();
+                match is_online {
+                    true => self.finish_joining(cid, &agreement),
+                    false => self.finish_login(control, &agreement),
+                }
                 Ok(())
             }
         }
     }
 
-    fn take_response(&self, control: &mut Control) -> Result<Progress, LoginError> {
-        let Some(login) = &mut control.login else {
+    /// Takes a socket that has connected, and queues the first Login Request.
+    fn begin_login(&self, link: &mut Link, cid: Cid, socket: TcpSocket) -> Result<(), Trouble> {
+        let mut hub = self.hub.lock();
+        let membership = hub.bundle.membership(cid);
+        match membership {
+            Some(_) => hub.bundle.handle_connected(cid),
+            None if hub.keeper.handle_connected(now()) => {}
+            None => return Ok(()),
+        }
+        let suspects_chap = hub.keeper.suspects_chap();
+        drop(hub);
+        without_reclaim(|| link.attach(socket, membership.is_none())).map_err(cannot_connect)?;
+
+        let settings = self.settings.lock();
+        let (precedent, aims) = (&settings.precedent, self.aims(&settings));
+        let mut begin = || {
+            let terms = terms(&settings, suspects_chap, &self.registry.hashes)?;
+            let (isid, scratch) = (precedent.isid, &mut link.scratch);
+            let login = link.login.insert(match membership {
+                Some(membership) => Login::joining(isid, membership, &terms, scratch),
+                None => Login::new(isid, precedent.offer.with_aims(&aims), &terms, scratch),
+            }?);
+            self.lane(cid)
+                .map_or(Ok(()), |lane| self.queue_request(&mut lane.core.lock(), login, scratch))
+        };
+        begin().map_err(Trouble::Login)
+    }
+
+    /// Queues the login's next request. The supervisor sends it on its way out.
+    fn queue_request(&self, core: &mut Core, login: &Login, scratch: &mut [u8]) -> Result<(), LoginError> {
+        let (bhs, text) = login.request(scratch);
+        Writer::new(&mut core.request_text).raw(text)?;
+        // This is refused only if the connection has failed, which the supervisor sees next.
+        let _ = core.connection(self).handle_request(now(), &bhs);
+        Ok(())
+    }
+
+    /// Takes the Login Response that has arrived, if one has.
+    fn take_response(&self, link: &mut Link, cid: Cid) -> Result<Progress, LoginError> {
+        let Some((login, lane)) = link.login.as_mut().zip(self.lane(cid)) else {
             return Ok(Progress::Continue);
         };
         let settings = self.settings.lock();
-        let mut core = self.core.lock();
+        let suspects_chap = self.hub.lock().keeper.suspects_chap();
+        let mut core = lane.core.lock();
         let Some(bhs) = core.login_response.take() else {
             return Ok(Progress::Continue);
         };
@@ -158,24 +199,36 @@ impl Session {
             .request_text
             .get(..usize_from(bhs.data_length()))
             .unwrap_or_default();
-        let terms = terms(&settings, &core, &self.registry.hashes)?;
-        let progress = login.handle_response(&terms, &mut control.scratch, &bhs, text)?;
+        let terms = terms(&settings, suspects_chap, &self.registry.hashes)?;
+        let progress = login.handle_response(&terms, &mut link.scratch, &bhs, text)?;
         if progress == Progress::Continue {
-            queue_request(&mut core, login, &mut control.scratch)?;
+            self.queue_request(&mut core, login, &mut link.scratch)?;
         }
         Ok(progress)
     }
 
-    fn finish_login(&self, control: &Control, agreement: &Agreement) {
-        let mut settings = self.settings.lock();
-        settings.params = agreement.params;
-        if let Some(tag) = agreement.portal_group {
-            settings.portal_group = tag.into();
-        }
+    fn finish_joining(&self, cid: Cid, agreement: &Agreement) {
+        let settings = self.settings.lock();
+        let has_joined = self.with_hub(|hub, lanes| {
+            lanes.with(cid, |connection| connection.set_keepalive(settings.keepalive()));
+            hub.bundle.handle_joined(now(), cid, agreement.params, lanes)
+        });
         drop(settings);
+        // It fails only if the connection has, which the supervisor sees next.
+        if let Some(lane) = self.lane(cid).filter(|_| has_joined) {
+            lane.core.lock().history.handle_login();
+            self.resume_reading(cid);
+            self.note_state("connection up");
+            self.announce_connection(Event::ConnectionUp, cid, None);
+        }
+    }
+
+    fn finish_login(&self, control: &Control, agreement: &Agreement) {
+        if let Some(tag) = agreement.portal_group {
+            self.settings.lock().portal_group = tag.into();
+        }
         let terms = Terms {
-            time_to_wait: agreement.time_to_wait,
-            algorithm: agreement.algorithm,
+            agreement: *agreement,
             by: Owner::Kernel,
         };
         // It fails only if the connection has, which the supervisor sees next.

@@ -2,7 +2,9 @@
 
 //! The generic netlink family, as `Documentation/netlink/iscsi_rs.yaml` describes it.
 
+mod connections;
 mod create;
+mod policies;
 mod report;
 mod request;
 
@@ -11,7 +13,7 @@ use crate::{
     registry::Registry,
     session::{now, Session},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::{atomic::Relaxed, Arc}};
 use sys::{
     iscsi::Registration,
     net::Namespace,
@@ -22,6 +24,15 @@ const GET: u8 = abi::SESSION_GET.command;
 const NEW: u8 = abi::SESSION_NEW.command;
 const DEL: u8 = abi::SESSION_DEL.command;
 const RECONNECT: u8 = abi::SESSION_RECONNECT.command;
+const CONNECTION_ADD: u8 = abi::CONNECTION_ADD.command;
+const CONNECTION_DEL: u8 = abi::CONNECTION_DEL.command;
+const POLICY_SET: u8 = abi::POLICY_SET.command;
+const POLICY_DEL: u8 = abi::POLICY_DEL.command;
+const POLICY_GET: u8 = abi::POLICY_GET.command;
+
+/// Programs with a buffer of 8 KiB can read any batch, as long as each session has one connection.
+const REPLY_LENGTH: u16 = 7 << 10;
+const LONG_REPLY_LENGTH: u16 = 15 << 10;
 
 pub(crate) struct Door {
     transport: Registration<Session>,
@@ -63,6 +74,11 @@ impl Door {
             abi::SESSION_NEW,
             abi::SESSION_DEL,
             abi::SESSION_RECONNECT,
+            abi::CONNECTION_ADD,
+            abi::CONNECTION_DEL,
+            abi::POLICY_SET,
+            abi::POLICY_DEL,
+            abi::POLICY_GET,
         ];
         let mut commands = KVec::with_capacity(operations.len(), GFP_KERNEL)?;
         for Operation {
@@ -74,7 +90,7 @@ impl Door {
             commands.push_within_capacity(Command {
                 number: command,
                 needs_admin,
-                has_dump: command == GET,
+                has_dump: matches!(command, GET | POLICY_GET),
                 policy: policy(request)?,
             })?;
         }
@@ -116,18 +132,28 @@ fn missing(attribute: Attribute) -> Refusal {
 
 impl Handler for Door {
     fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal> {
-        if request.command == NEW {
-            let (session, existed) = self.find_or_create(request)?;
-            reply.u32(session::ID, session.class.id())?;
-            reply.flag(session::EXISTED, existed)?;
-            return Ok(true);
+        match request.command {
+            NEW => {
+                let (session, existed) = self.find_or_create(request)?;
+                reply.u32(session::ID, session.class.id())?;
+                reply.flag(session::EXISTED, existed)?;
+                return Ok(true);
+            }
+            POLICY_SET => return self.set_policy(request.attributes).map(|()| false),
+            POLICY_DEL => return self.remove_policy(request.attributes).map(|()| false),
+            POLICY_GET => return self.get_policy(request.attributes, reply).map(|()| true),
+            _ => {}
         }
         let session = self.session(request)?;
         match request.command {
             GET => return Ok(session.describe(reply).map(|()| true)?),
             DEL => {
                 let is_forced = request.attributes.get(session::FORCE).is_some();
-                if !session.core.lock().keeper.handle_removal(is_forced) {
+                let mut hub = session.hub.lock();
+                let is_taken =
+                    (is_forced || !hub.bundle.is_cut_off()) && hub.keeper.handle_removal(is_forced);
+                drop(hub);
+                if !is_taken {
                     return Err(Refusal::new(
                         ENOTCONN,
                         format_args!(
@@ -136,14 +162,26 @@ impl Handler for Door {
                     ));
                 }
             }
-            RECONNECT => session.core.lock().keeper.handle_reconnect(now()),
+            RECONNECT => session.hub.lock().keeper.handle_reconnect(now()),
+            CONNECTION_ADD => session.add_connection(request.attributes, reply)?,
+            CONNECTION_DEL => session.remove_connection(request.attributes)?,
             _ => return Err(ENOTSUPP.into()),
         }
-        session.works.supervise.hasten();
-        Ok(false)
+        session.supervisor.hasten();
+        Ok(request.command == CONNECTION_ADD)
     }
 
-    fn dump(&self, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>> {
+    fn reply_length(&self) -> u16 {
+        match self.registry.has_had_several_connections.load(Relaxed) {
+            true => LONG_REPLY_LENGTH,
+            false => REPLY_LENGTH,
+        }
+    }
+
+    fn dump(&self, command: u8, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>> {
+        if command == POLICY_GET {
+            return self.dump_policy(after, reply);
+        }
         let session = self
             .registry
             .find(after, |session| session.namespace == *namespace);

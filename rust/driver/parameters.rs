@@ -4,7 +4,7 @@
 
 use crate::Driver;
 use kernel::prelude::*;
-use proto::command::MAX_SLOTS;
+use proto::{cid::MAX_CONNECTIONS, command::MAX_SLOTS, usize_from};
 use sys::parameter;
 
 parameter!(Driver, pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
@@ -14,7 +14,9 @@ parameter!(Driver, pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_
 parameter!(Driver, pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
     "Log each change of a session's state if not 0");
 parameter!(Driver, pub(crate) MAX_ERL: u32 = 1, "max_erl", "uint", 0o644,
-    "The highest ErrorRecoveryLevel to offer at a login; 0 leaves iscsid's text untouched");
+    "The highest ErrorRecoveryLevel to offer at a login: 1 with data digests, 2 always");
+parameter!(Driver, pub(crate) CONNECTIONS: u32 = 1, "max_connections", "uint", 0o644,
+    "Connections per session of iscsid's, up to 16");
 parameter!(Driver, pub(crate) CAN_QUEUE: u32 = 0, "can_queue", "uint", 0o644,
     "Commands per new session, up to 10240; 0 follows node.session.cmds_max");
 
@@ -24,7 +26,18 @@ pub(crate) fn check() -> Result {
         pr_err!("max_lun must be at least 1\n");
         return Err(EINVAL);
     }
+    connections()?;
     can_queue().map(|_| ())
+}
+
+/// How many connections a session of iscsid's gets unless its target has a policy.
+pub(crate) fn connections() -> Result<u8> {
+    let count = CONNECTIONS.get();
+    if !(1..=MAX_CONNECTIONS).contains(&usize_from(count)) {
+        pr_err!("max_connections must be from 1 to {}\n", MAX_CONNECTIONS);
+        return Err(EINVAL);
+    }
+    Ok(count.try_into()?)
 }
 
 /// The number of commands that overrides iscsid's, if there is one.

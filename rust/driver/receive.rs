@@ -3,8 +3,9 @@
 //! Receiving: bytes go from the socket's queue straight to where the protocol says.
 
 use crate::{
+    lane::{Lane, Locked, SessionLane},
     parameters,
-    session::{now, ticket, Locked, Session},
+    session::{now, ticket, Session},
 };
 use kernel::prelude::*;
 use proto::{
@@ -54,6 +55,7 @@ enum Flow {
 /// One call's walk along the receive queue.
 struct Pass<'a> {
     session: &'a Session,
+    lane: &'a Lane,
     receiver: &'a mut Receiver,
     acked: u64,
     flow: Flow,
@@ -71,13 +73,13 @@ impl<'a> Pass<'a> {
     #[inline]
     fn consume(&mut self, bytes: &mut Shared<'_>) {
         if self.flow == Flow::Idle {
-            let mut core = self.session.core.lock();
-            core.connection().handle_traffic(Clock {
+            let mut core = self.lane.core.lock();
+            core.connection(self.session).handle_traffic(Clock {
                 now: now(),
                 acked: self.acked,
             });
             self.follow_framing(&mut core);
-            self.session.settle_without_sending(core);
+            self.session.settle_without_sending(self.lane, core);
         }
         while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
             let frame = match self.receiver.framer.want() {
@@ -106,14 +108,14 @@ impl<'a> Pass<'a> {
                 Ok(Some(Frame::End { is_intact })) => self.end_data(is_intact),
                 Err(failure) => {
                     self.flow = Flow::Paused;
-                    self.session.fail(failure);
+                    self.session.fail(self.lane, failure);
                 }
             }
         }
     }
 
     fn follow_framing(&mut self, core: &mut Locked<'_>) {
-        self.flow = match core.connection().framing() {
+        self.flow = match core.connection(self.session).framing() {
             Some(framing) => {
                 self.receiver.framer.set_framing(framing);
                 Flow::Running
@@ -154,8 +156,8 @@ impl<'a> Pass<'a> {
     fn begin_pdu(&mut self, is_whole: bool) {
         let bhs = self.receiver.framer.header();
         sys::trace::pdu(self.session.class.id(), false, &bhs.0);
-        let mut core = self.session.core.lock();
-        self.receiver.sink = core.connection().handle_header(bhs);
+        let mut core = self.lane.core.lock();
+        self.receiver.sink = core.connection(self.session).handle_header(bhs);
         if is_whole || core.state.failure().is_some() {
             self.end_pdu(core, 0, true);
         }
@@ -177,7 +179,7 @@ impl<'a> Pass<'a> {
                 ));
             }
         }
-        self.end_pdu(self.session.core.lock(), kept, is_intact);
+        self.end_pdu(self.lane.core.lock(), kept, is_intact);
     }
 
     /// `kept` is the length of what is in the control buffer.
@@ -185,7 +187,7 @@ impl<'a> Pass<'a> {
         self.pdus_left = self.pdus_left.saturating_sub(1);
         let control = self.receiver.control.get(..kept).unwrap_or_default();
         let delivery =
-            core.connection()
+            core.connection(self.session)
                 .handle_pdu(self.receiver.framer.header(), control, is_intact);
         self.follow_framing(&mut core);
         let (bhs, control) = (
@@ -193,10 +195,13 @@ impl<'a> Pass<'a> {
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
         match delivery {
-            Delivery::Consumed => self.session.settle(core),
-            Delivery::PassUp => self.session.pass_up(core, bhs, control),
+            Delivery::Consumed => self.session.settle(self.lane, core),
+            Delivery::PassUp => {
+                self.session.settle(self.lane, core);
+                self.session.pass_up(self.lane, *bhs, control);
+            }
             Delivery::Rejected { opcode, reason } => {
-                self.session.settle(core);
+                self.session.settle(self.lane, core);
                 self.session
                     .warn(format_args!("{}", Failure::Rejected { opcode, reason }));
             }
@@ -204,15 +209,17 @@ impl<'a> Pass<'a> {
     }
 }
 
-impl Handler for Session {
+impl Handler for SessionLane {
     type Reading = Receiver;
 
     fn readable(&self, receiver: &mut Receiver, reader: &mut Reader<'_>, is_polled: bool) {
+        let (session, lane) = (&*self.session, &*self.lane);
         if !is_polled && parameters::RECEIVE_IN_WORKER.get() {
-            return self.works.receive.schedule_in(0);
+            return lane.receive.schedule_in(0);
         }
         let mut pass = Pass {
-            session: self,
+            session,
+            lane,
             receiver,
             acked: reader.acked(),
             flow: Flow::Idle,
@@ -223,53 +230,58 @@ impl Handler for Session {
         if reader.read(|bytes| pass.consume(bytes)) {
             // What was sent before a close is read first: it may be the reason.
             match reader.end() {
-                Some(0) => self.fail(Failure::Closed),
-                Some(errno) => self.fail(Failure::Socket(errno.wrapping_neg())),
+                Some(0) => session.fail(lane, Failure::Closed),
+                Some(errno) => session.fail(lane, Failure::Socket(errno.wrapping_neg())),
                 None => {}
             }
         } else if pass.flow == Flow::Running {
-            self.works.receive.schedule_in(0);
+            lane.receive.schedule_in(0);
         }
     }
 
     fn writable(&self) {
-        self.resume_transmit();
+        self.lane.resume_transmit();
     }
 
     fn state_changed(&self) {
-        self.works.receive.schedule_in(0);
+        self.lane.receive.schedule_in(0);
+    }
+}
+
+impl SessionLane {
+    pub(crate) fn receive_in_worker(&self) {
+        let stream = self.lane.core.lock().stream.clone();
+        if let Some(stream) = stream {
+            stream.poll();
+        }
     }
 }
 
 impl Session {
-    /// Hands a PDU to whoever logs the session in and out, and releases the lock.
+    /// Hands a PDU to whoever logs the session or the connection in and out.
     #[cold]
-    fn pass_up<'a>(&'a self, mut core: Locked<'a>, bhs: &Bhs, data: &mut [u8]) {
-        let is_ours = core.keeper.handle_pdu(now(), bhs, data);
+    fn pass_up(&self, lane: &Lane, mut bhs: Bhs, data: &mut [u8]) {
+        let mut hub = self.hub.lock();
+        let is_ours =
+            hub.bundle.handle_pdu(now(), lane.cid, &bhs) || hub.keeper.handle_pdu(now(), &bhs, data);
         if bhs.opcode() == opcode::LOGIN_RESPONSE && is_ours {
+            let mut core = lane.core.lock();
             // Both buffers have the same length.
-            core.login_response = Writer::new(&mut core.request_text)
-                .raw(data)
-                .ok()
-                .map(|()| *bhs);
+            core.login_response = Writer::new(&mut core.request_text).raw(data).ok().map(|()| bhs);
         } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
-            core.witness.handle_response(bhs, data);
-            core.upgrade.handle_response(data);
+            hub.witness.handle_response(&bhs, data);
+            if let Some(upgrade) = &mut hub.upgrade {
+                upgrade.handle_response(&mut bhs, data);
+            }
         }
-        self.settle(core);
+        drop(hub);
         if !is_ours {
+            let data = data.get(..usize_from(bhs.data_length())).unwrap_or(data);
             if self.class.pass_up(&bhs.0, data).is_ok() {
                 return;
             }
-            self.core.lock().keeper.handle_unclaimed(bhs, data);
+            self.hub.lock().keeper.handle_unclaimed(&bhs, data);
         }
-        self.works.supervise.hasten();
-    }
-
-    pub(crate) fn receive_in_worker(&self) {
-        let stream = self.core.lock().stream.clone();
-        if let Some(stream) = stream {
-            stream.poll();
-        }
+        self.supervisor.hasten();
     }
 }

@@ -4,12 +4,13 @@
 
 use crate::{
     login::Hashes,
+    policy::Policies,
     session::{now, Session},
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{atomic::AtomicFlag, Arc, Mutex},
 };
 use sys::{
     net::Namespace,
@@ -25,6 +26,8 @@ pub(crate) struct Registry {
     pub(crate) softirq: Arc<Queue>,
     pub(crate) hashes: Hashes,
     pub(crate) notifier: Arc<Notifier>,
+    /// Once set, descriptions of sessions can be long.
+    pub(crate) has_had_several_connections: AtomicFlag,
     /// Destroys sessions, which their own work items cannot do.
     pub(crate) reaper: Arc<Work<Self>>,
     /// Held from the search for a session of the kernel's to its creation. Task context.
@@ -33,6 +36,20 @@ pub(crate) struct Registry {
     /// Task context. It comes before a session's locks.
     #[pin]
     sessions: Mutex<KVVec<Arc<Session>>>,
+    /// Task context, also in a reconnect, so nothing under it may wait for I/O. It comes after a
+    /// session's `settings`.
+    #[pin]
+    pub(crate) policies: Mutex<Policies>,
+}
+
+/// The list's own `push` has arithmetic that can panic.
+pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
+    if list.len() == list.capacity() {
+        let mut longer = KVVec::with_capacity(list.len().saturating_mul(2).max(16), GFP_KERNEL)?;
+        list.drain_all().try_for_each(|old| longer.push_within_capacity(old))?;
+        *list = longer;
+    }
+    Ok(list.push_within_capacity(item)?)
 }
 
 impl Registry {
@@ -42,25 +59,17 @@ impl Registry {
             softirq: Queue::in_softirq(c"iscsi_rs_bh")?,
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
+            has_had_several_connections: AtomicFlag::new(false),
             reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,
             creation <- new_mutex!(()),
             sessions <- new_mutex!(KVVec::new()),
+            policies <- new_mutex!(Policies::default()),
         });
         Arc::pin_init(registry, GFP_KERNEL)
     }
 
     pub(crate) fn add(&self, session: Arc<Session>) -> Result {
-        let mut sessions = self.sessions.lock();
-        // `push` would grow the list too, but has arithmetic that can panic.
-        if sessions.len() == sessions.capacity() {
-            let mut longer =
-                KVVec::with_capacity(sessions.len().saturating_mul(2).max(16), GFP_KERNEL)?;
-            sessions
-                .drain_all()
-                .try_for_each(|old| longer.push_within_capacity(old))?;
-            *sessions = longer;
-        }
-        Ok(sessions.push_within_capacity(session)?)
+        push(&mut self.sessions.lock(), session)
     }
 
     pub(crate) fn remove(&self, session: &Session) {
@@ -98,7 +107,7 @@ impl Registry {
 
     /// Their disks are gone by now, so no session can hold up the next.
     fn reap(&self) {
-        let destroy_at = |session: &Session| session.core.lock().destroy_at;
+        let destroy_at = |session: &Session| session.hub.lock().destroy_at;
         let mut after = 0;
         while let Some(session) = self.find(after, |session| destroy_at(session).is_some()) {
             after = session.class.id();

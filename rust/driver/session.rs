@@ -3,46 +3,40 @@
 //! A session, and the state that its contexts share.
 
 use crate::{
+    dispatch::Dispatch,
+    lane::Lane,
     link::Control,
     log::Log,
     registry::Registry,
     settings::Settings,
-    transmit::{Path, Transmit},
 };
-use core::fmt::Arguments;
+use core::{fmt::Arguments, net::SocketAddr};
 use kernel::{
     new_condvar, new_mutex,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
-        Arc, CondVar, Mutex,
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        Arc, CondVar, Mutex, SetOnce,
     },
 };
 use proto::{
-    command::{Completion, Outcome, TaskId},
-    connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
-    failure::Failure,
+    bundle::{Bundle, Connections},
+    cid::{Cid, MAX_CONNECTIONS},
+    command::TaskId,
+    connection::Connection,
     keeper::{Keeper, Owner},
-    latency::Histogram,
     login::{Upgrade, Witness},
-    pdu::Bhs,
     serial::CmdSn,
     time::Instant,
-    window::Window,
 };
 use sys::{
     iscsi::Class,
-    lock::{SpinLockBh, SpinLockBhGuard},
-    net::{Namespace, Stream},
+    lock::SpinLockBh,
+    net::Namespace,
     new_spinlock_bh,
-    scsi::{self, Commands, Ticket},
+    scsi::{Commands, Ticket},
     work::Work,
 };
-
-// What Documentation/usage.rst states as the cost of a slot.
-const _: () = assert!(
-    size_of::<Slot>() + size_of::<u32>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE <= 384
-);
 
 #[inline]
 pub(crate) fn now() -> Instant {
@@ -67,107 +61,32 @@ pub(crate) fn task_id(ticket: Ticket) -> TaskId {
 
 /// What differs between a session of iscsid's and one of our own.
 pub(crate) struct Blueprint {
-    pub(crate) namespace: Namespace,
     pub(crate) first_cmd_sn: CmdSn,
     pub(crate) keeper: KBox<Keeper>,
+    pub(crate) bundle: KBox<Bundle>,
     pub(crate) settings: Settings,
 }
 
-/// What the connection's lock guards.
-pub(crate) struct Core {
+/// The session's slow path.
+pub(crate) struct Hub {
     pub(crate) life: proto::session::Session,
-    pub(crate) state: State,
-    window: Window,
-    slots: KVVec<Slot>,
-    runs: KVVec<Run>,
-    /// When each slot's command was taken, in microseconds.
-    pub(crate) taken_at: KVVec<u32>,
-    pub(crate) latency: KBox<Histogram>,
     pub(crate) keeper: KBox<Keeper>,
+    pub(crate) bundle: KBox<Bundle>,
     pub(crate) is_scanning: bool,
     /// When the reaper is to destroy the session.
     pub(crate) destroy_at: Option<Instant>,
-    /// These two follow a login of iscsid's.
-    pub(crate) upgrade: Upgrade,
+    /// These two follow a login of iscsid's. The first is made for its first request.
+    pub(crate) upgrade: Option<Upgrade>,
     pub(crate) witness: Witness,
-    /// The data segment of the current Login or Text Request, and then of `login_response`.
-    pub(crate) request_text: KVec<u8>,
-    /// The answer to a Login Request of our own, until the supervisor takes it.
-    pub(crate) login_response: Option<Bhs>,
-    pub(crate) stream: Option<Arc<Stream<Session>>>,
-    pub(crate) transmit: Transmit,
 }
 
-impl Core {
-    fn new(slots: u16, first: CmdSn, keeper: KBox<Keeper>) -> Result<Self> {
-        Ok(Self {
-            life: Default::default(),
-            state: State::default(),
-            window: Window::closed_at(first),
-            slots: KVVec::from_elem(Slot::default(), slots.into(), GFP_KERNEL)?,
-            runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
-            taken_at: KVVec::from_elem(0, slots.into(), GFP_KERNEL)?,
-            latency: KBox::new(Histogram::default(), GFP_KERNEL)?,
-            keeper,
-            is_scanning: false,
-            destroy_at: None,
-            upgrade: Upgrade::default(),
-            witness: Witness::default(),
-            login_response: None,
-            request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
-            stream: None,
-            transmit: Transmit::default(),
-        })
-    }
-
-    #[inline]
-    pub(crate) fn connection(&mut self) -> Connection<'_> {
-        Connection::new(
-            &mut self.state,
-            &mut self.window,
-            &mut self.slots,
-            &mut self.runs,
-        )
-    }
-
-    #[inline]
-    fn note_latency(&mut self, id: TaskId) {
-        if let Some(&taken_at) = self.taken_at.get(usize::from(id.slot)) {
-            self.latency
-                .record(sys::time::now_us().wrapping_sub(taken_at));
-        }
-    }
-
-    pub(crate) fn clock(&self) -> Clock {
-        Clock {
-            now: now(),
-            acked: self.stream.as_ref().map_or(0, |stream| stream.acked()),
-        }
-    }
-}
-
-pub(crate) type Locked<'a> = SpinLockBhGuard<'a, Core>;
-
-/// A session's work items.
-pub(crate) struct Works {
-    /// Sends from softirq context.
-    pub(crate) softirq_send: Arc<Work<Session>>,
-    /// Sends what the other paths could not.
-    pub(crate) send: Arc<Work<Session>>,
-    /// Reads what softirq context left.
-    pub(crate) receive: Arc<Work<Session>>,
-    /// Runs the timers, tears a failed connection down, and logs in.
-    pub(crate) supervise: Arc<Work<Session>>,
-}
-
-/// The lock order is `management`, `control`, `settings`, the socket's lock, `core`.
+/// The lock order is `management`, `control`, `settings`, a socket's lock, `hub`, a lane's `core`.
 #[pin_data]
 pub(crate) struct Session {
-    /// Taken in task and softirq context, for decisions only: never across a copy, a call into the
-    /// socket or a completion.
+    /// Taken in task and softirq context, for decisions only, and not for a command that goes well.
     #[pin]
-    pub(crate) core: SpinLockBh<Core>,
-    /// Signalled, with `core`, by each run of the supervisor.
+    pub(crate) hub: SpinLockBh<Hub>,
+    /// Signalled, with `hub`, by each run of the supervisor.
     #[pin]
     pub(crate) supervised: CondVar,
     /// Serialises binding, starting and tearing down. Task context.
@@ -179,9 +98,15 @@ pub(crate) struct Session {
     /// Held by the error handler for the length of a task management function.
     #[pin]
     pub(crate) management: Mutex<()>,
+    /// Set with `control` held.
+    lanes: [SetOnce<Arc<Lane>>; MAX_CONNECTIONS],
+    pub(crate) dispatch: KBox<Dispatch>,
     pub(crate) commands: Arc<Commands>,
+    /// When each slot's command was taken, in microseconds.
+    pub(crate) taken_at: KVVec<Atomic<u32>>,
     pub(crate) class: Arc<Class>,
-    pub(crate) works: Works,
+    /// Runs the timers, tears failed connections down, and logs in.
+    pub(crate) supervisor: Arc<Work<Session>>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) owner: Owner,
     /// Where the netlink family shows the session.
@@ -199,102 +124,94 @@ impl Session {
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self>> {
-        let works = Works {
-            softirq_send: Work::new(&registry.softirq, |this: &Self| {
-                this.transmit(this.core.lock(), Path::Softirq)
-            })?,
-            send: Work::new(&registry.worker, |this: &Self| {
-                this.transmit(this.core.lock(), Path::Worker)
-            })?,
-            receive: Work::new(&registry.worker, Self::receive_in_worker)?,
-            supervise: Work::new(&registry.worker, Self::supervise)?,
-        };
         let Blueprint {
-            namespace,
             first_cmd_sn,
             keeper,
+            bundle,
             settings,
         } = blueprint;
-        let (owner, registry) = (keeper.owner(), registry.clone());
+        let dispatch = KBox::new(Dispatch::default(), GFP_KERNEL)?;
+        dispatch.window().close_at(first_cmd_sn);
+        let mut taken_at = KVVec::with_capacity(slots.into(), GFP_KERNEL)?;
+        (0..slots).try_for_each(|_| taken_at.push_within_capacity(Atomic::new(0)))?;
+        let (owner, namespace) = (keeper.owner(), settings.origin.namespace.clone());
+        let hub = Hub {
+            life: Default::default(),
+            keeper,
+            bundle,
+            is_scanning: false,
+            destroy_at: None,
+            upgrade: None,
+            witness: Witness::default(),
+        };
         let session = try_pin_init!(Self {
-            core <- new_spinlock_bh!(Core::new(slots, first_cmd_sn, keeper)?),
+            hub <- new_spinlock_bh!(hub),
             supervised <- new_condvar!(),
             control <- new_mutex!(Control::default()),
             settings <- new_mutex!(settings),
             management <- new_mutex!(()),
+            lanes: Default::default(),
+            dispatch,
             commands,
+            taken_at,
             class,
-            works,
-            registry,
+            supervisor: Work::new(&registry.worker, Self::supervise)?,
+            registry: registry.clone(),
             owner,
             namespace,
             log: Log::new(),
             has_abandoned_flush: AtomicFlag::new(false),
         });
         let session = Arc::pin_init(session, GFP_KERNEL)?;
+        session.publish(&session.hub.lock().bundle);
         session.power_up()?;
         Ok(session)
     }
 
-    /// Releases the lock, and carries out what the protocol has decided under it. Any context.
     #[inline]
-    pub(crate) fn settle<'a>(&'a self, mut core: Locked<'a>) {
-        if core.transmit.is_ready() && core.connection().wants_transmit() {
-            self.works.softirq_send.schedule_in(0);
-        }
-        self.settle_without_sending(core);
+    pub(crate) fn lane(&self, cid: Cid) -> Option<&Lane> {
+        Some(self.lanes.get(cid.index())?.as_ref()?)
     }
 
-    pub(crate) fn settle_without_sending<'a>(&'a self, mut core: Locked<'a>) {
-        if core.connection().poll_attention() {
-            self.works.supervise.hasten();
-        }
-        while core.connection().has_completion() {
-            let completion = core.connection().poll_completion();
-            if let Some(Completion {
-                id,
-                outcome: Outcome::Status { .. },
-                ..
-            }) = completion
-            {
-                core.note_latency(id);
-            }
-            let (has_more, is_closing) =
-                (core.connection().has_completion(), core.life.is_closing());
-            drop(core);
-            if let Some(completion) = completion {
-                self.complete(completion, is_closing);
-            }
-            if !has_more {
-                return;
-            }
-            core = self.core.lock();
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        Cid::all().filter_map(|cid| self.lane(cid))
+    }
+
+    /// Its work items must be enabled by now, because it can be reached at once.
+    pub(crate) fn add_lane(&self, lane: Arc<Lane>) {
+        if let Some(place) = self.lanes.get(lane.cid.index()) {
+            place.populate(lane);
         }
     }
 
-    #[inline]
-    fn complete(&self, completion: Completion, is_closing: bool) {
-        let outcome = match completion.outcome {
-            Outcome::Status { status, residual } => scsi::Outcome::Status { status, residual },
-            Outcome::TargetFailure => scsi::Outcome::Error,
-            Outcome::DataLost => scsi::Outcome::Parity,
-            Outcome::Disrupted => scsi::Outcome::Disrupted,
-            Outcome::Unsent => scsi::Outcome::Requeue,
-            Outcome::Aborted => scsi::Outcome::Aborted,
-            Outcome::Reset => scsi::Outcome::Reset,
-        };
-        if is_closing && completion.is_flush && completion.outcome == Outcome::Disrupted {
+    /// Runs an input to the bundle. What that leaves to send or complete waits for the supervisor,
+    /// unless the caller sees to it.
+    pub(crate) fn with_hub<R>(&self, action: impl FnOnce(&mut Hub, &mut &Self) -> R) -> R {
+        let mut hub = self.hub.lock();
+        let result = action(&mut hub, &mut &*self);
+        self.publish(&hub.bundle);
+        result
+    }
+
+    /// Tells those who do not take `hub` what they need of the bundle.
+    fn publish(&self, bundle: &Bundle) {
+        self.dispatch.publish(bundle);
+        if bundle.wants_several() {
+            self.registry.has_had_several_connections.store(true, Relaxed);
+        }
+    }
+
+    /// The local and the remote end of the connection that stands for the session.
+    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.lanes().find_map(|lane| lane.core.lock().addresses)
+    }
+
+    /// A cache flush has failed for want of a connection.
+    #[cold]
+    pub(crate) fn note_lost_flush(&self) {
+        if self.hub.lock().life.is_closing() {
             self.warn_of_abandoned_flush();
         }
-        self.commands.complete(ticket(completion.id), outcome);
-    }
-
-    /// Gives the connection up. Any context.
-    #[cold]
-    pub(crate) fn fail(&self, failure: Failure) {
-        let mut core = self.core.lock();
-        core.connection().handle_failure(failure);
-        self.settle_without_sending(core);
     }
 
     /// Once, because the disk driver tries each flush many times.
@@ -312,5 +229,12 @@ impl Session {
 
     pub(crate) fn note_state(&self, state: &str) {
         self.log.state(self.class.id(), state);
+    }
+}
+
+impl Connections for &Session {
+    fn with<R>(&mut self, cid: Cid, action: impl FnOnce(&mut Connection<'_>) -> R) -> Option<R> {
+        let mut core = self.lane(cid)?.core.lock();
+        Some(action(&mut core.connection(self)))
     }
 }

@@ -2,7 +2,7 @@
 
 //! What a session is told, and the text that sysfs shows for it.
 
-use crate::history::History;
+use crate::{history::History, policy::Arrangement};
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,
@@ -10,7 +10,7 @@ use core::{
 use kernel::prelude::*;
 use proto::{
     keeper::Owner,
-    login::{Algorithm, Precedent},
+    login::{Agreement, Aims, Precedent},
     params::{Keepalive, Params},
     text::{self, Writer},
     time::Millis,
@@ -66,11 +66,10 @@ impl Display for Refusal {
     }
 }
 
-/// What a login has settled, apart from its [`Params`].
+/// What a leading login has settled, and whose it was.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
-    pub(crate) time_to_wait: u32,
-    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) agreement: Agreement,
     pub(crate) by: Owner,
 }
 
@@ -83,8 +82,9 @@ pub(crate) struct Settings {
     pub(crate) precedent: Precedent,
     pub(crate) origin: Origin,
     pub(crate) history: History,
-    /// The local and the remote end, while there is a connection.
-    pub(crate) addresses: Option<(SocketAddr, SocketAddr)>,
+    pub(crate) aims: Aims,
+    /// What the connections of a session of iscsid's were last arranged by.
+    pub(crate) arranged_by: Option<Arrangement>,
     pub(crate) portal_group: i64,
     pub(crate) persistent_port: u32,
     /// Only shown. RFC 7143 does not let us stop answering R2Ts during an abort.
@@ -117,7 +117,8 @@ impl Settings {
             precedent: Precedent::default(),
             origin,
             history: History::default(),
-            addresses: None,
+            aims: Aims::default(),
+            arranged_by: None,
             portal_group: 0,
             persistent_port: 0,
             fast_abort: true,
@@ -134,10 +135,6 @@ impl Settings {
             interval: Millis::from_secs(self.ping_interval),
             timeout: Millis::from_secs(self.ping_timeout),
         }
-    }
-
-    pub(crate) fn forget_connection(&mut self) {
-        (self.addresses, self.terms) = (None, None);
     }
 
     pub(crate) fn text(&self, attribute: Attribute) -> Option<&[u8]> {
@@ -212,8 +209,9 @@ impl Settings {
         Ok(())
     }
 
-    /// Writes an attribute's value the way that `iscsi_tcp` does.
-    pub(crate) fn show(&self, owner: Owner, attribute: Attribute, out: &mut Writer<'_>) -> Result {
+    /// Writes an attribute's value the way that `iscsi_tcp` does. `addresses` are the local and
+    /// the remote end of a connection.
+    pub(crate) fn show(&self, owner: Owner, addresses: Option<(SocketAddr, SocketAddr)>, attribute: Attribute, out: &mut Writer<'_>) -> Result {
         if text_index(attribute).is_some() {
             // iscsid reads its secrets back when it restarts. Nobody needs those of our sessions.
             let is_hidden = owner == Owner::Kernel
@@ -221,7 +219,7 @@ impl Settings {
             let text = self.text(attribute).filter(|_| !is_hidden);
             return out.raw(text.unwrap_or(b"(null)")).map_err(|_| EINVAL);
         }
-        let (params, addresses) = (&self.params, self.addresses.ok_or(ENOTCONN));
+        let (params, addresses) = (&self.params, addresses.ok_or(ENOTCONN));
         let number = match attribute {
             Attribute::HostAddress => return show_address(addresses?.0, out),
             Attribute::PeerAddress => return show_address(addresses?.1, out),

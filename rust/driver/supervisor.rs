@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The work item that runs a session's timers, and carries out what its keeper decides.
+//! The work item that runs a session's timers, and carries out what its keeper and its bundle decide.
 
 use crate::{
     abi::Event,
@@ -8,15 +8,15 @@ use crate::{
     session::{now, Session},
     transmit::Path,
 };
-use core::net::SocketAddr;
 use kernel::prelude::*;
 use proto::{
+    bundle,
+    cid::{Cid, MAX_CONNECTIONS},
     failure::Failure,
     keeper::{Action, Facts, Owner, Trouble},
-    session::Admission,
     time::Millis,
 };
-use sys::{iscsi::ConnectionError, net::TcpSocket, reclaim::without_io};
+use sys::{iscsi::ConnectionError, reclaim::without_io};
 
 /// How long iscsid gets to destroy a session of its own that is being removed. If we are first, it
 /// may not forget the session.
@@ -26,7 +26,7 @@ const DAEMONS_TURN: Millis = Millis::from_secs(2);
 const SCAN_TICK: Millis = Millis(20);
 
 /// The most actions in one run. None leads to more than a few others.
-const MAX_ACTIONS: usize = 8;
+const MAX_ACTIONS: usize = 4 * MAX_CONNECTIONS;
 
 fn error_for_iscsid(trouble: Option<Trouble>) -> ConnectionError {
     let Some(Trouble::Lost(failure)) = trouble else {
@@ -43,10 +43,6 @@ fn error_for_iscsid(trouble: Option<Trouble>) -> ConnectionError {
     }
 }
 
-fn cannot_connect(error: Error) -> Trouble {
-    Trouble::Connect(error.to_errno().wrapping_neg())
-}
-
 impl Session {
     pub(crate) fn supervise(&self) {
         without_io(|| {
@@ -56,70 +52,96 @@ impl Session {
                 self.keep(&mut control);
             }
         });
-        let mut core = self.core.lock();
-        let time = now();
+        let (hub, time) = (self.hub.lock(), now());
         let hurries = [
-            core.keeper.poll_timeout(time),
-            core.is_scanning.then(|| time.after(SCAN_TICK)),
+            hub.keeper.poll_timeout(time),
+            hub.bundle.poll_timeout(time),
+            hub.is_scanning.then(|| time.after(SCAN_TICK)),
         ];
-        let next = hurries
-            .into_iter()
-            .flatten()
-            .fold(core.connection().poll_timeout(time), Ord::min);
-        self.transmit(core, Path::Worker);
+        drop(hub);
+        let ticks = self.lanes().map(|lane| {
+            let mut core = lane.core.lock();
+            let tick = core.connection(self).poll_timeout(time);
+            self.transmit(lane, core, Path::Worker);
+            tick
+        });
+        let next = hurries.into_iter().flatten().chain(ticks).min().unwrap_or(time);
         self.supervised.notify_all();
-        self.works
-            .supervise
+        self.supervisor
             .schedule_in(u32::try_from(next.since(time).0).unwrap_or(u32::MAX));
     }
 
     fn keep(&self, control: &mut Control) {
-        if let Err(trouble) = self.check_link(control) {
-            self.give_up(control, Some(trouble));
+        for lane in self.lanes() {
+            if let Err(trouble) = self.continue_attempt(control, lane.cid) {
+                self.end_attempt(control, lane.cid, trouble);
+            }
+            let mut core = lane.core.lock();
+            let clock = core.clock();
+            core.connection(self).handle_timeout(clock);
         }
         self.notice_end_of_scan();
         for _ in 0..MAX_ACTIONS {
-            let (is_daemon_silent, are_disks_gone) =
-                (self.class.is_report_unanswered(), self.class.is_unbound());
-            let mut core = self.core.lock();
-            let facts = Facts {
-                is_daemon_silent,
-                is_quiet: core.state.outstanding() == 0,
-                are_disks_gone,
-            };
-            let Some(action) = core.keeper.poll(now(), facts) else {
+            if !self.step_bundle(control) && !self.step_keeper(control) {
                 return;
-            };
-            core.is_scanning |= action == Action::Scan;
-            drop(core);
-            if let Err(trouble) = self.carry_out(control, action) {
-                self.give_up(control, trouble);
             }
         }
     }
 
-    fn check_link(&self, control: &mut Control) -> Result<(), Trouble> {
-        self.continue_connect(control)?;
-        self.continue_login(control)?;
-        let mut core = self.core.lock();
-        let clock = core.clock();
-        core.connection().handle_timeout(clock);
-        core.state
-            .failure()
-            .map_or(Ok(()), |failure| Err(core.keeper.explain(failure)))
+    /// Says whether there was anything to do.
+    fn step_bundle(&self, control: &mut Control) -> bool {
+        let action =
+            self.with_hub(|hub, lanes| hub.bundle.poll(now(), hub.keeper.login_timeout(), lanes));
+        match action {
+            None => return false,
+            Some(bundle::Action::Connect(cid, peer, source)) => {
+                if let Err(trouble) = self.connect(control, cid, peer, source) {
+                    self.end_attempt(control, cid, trouble);
+                }
+            }
+            Some(bundle::Action::Disconnect(cid, trouble)) => self.drop_one(control, cid, trouble),
+            Some(bundle::Action::Fail(failure)) => {
+                let trouble = self.hub.lock().keeper.explain(failure);
+                self.give_up(control, Some(trouble));
+            }
+        }
+        true
     }
 
-    /// An error ends the connection.
+    /// Says whether there was anything to do.
+    fn step_keeper(&self, control: &mut Control) -> bool {
+        let (is_daemon_silent, are_disks_gone) =
+            (self.class.is_report_unanswered(), self.class.is_unbound());
+        let action = self.with_hub(|hub, lanes| {
+            let facts = Facts {
+                is_daemon_silent,
+                is_quiet: hub.bundle.is_quiet(lanes),
+                are_disks_gone,
+            };
+            let action = hub.keeper.poll(now(), facts);
+            hub.is_scanning |= action == Some(Action::Scan);
+            action
+        });
+        if let Some(Err(trouble)) = action.map(|action| self.carry_out(control, action)) {
+            self.give_up(control, trouble);
+        }
+        action.is_some()
+    }
+
+    /// An error ends the session's connections.
     fn carry_out(&self, control: &mut Control, action: Action) -> Result<(), Option<Trouble>> {
         match action {
-            Action::Connect(peer) => self.connect(control, peer)?,
+            Action::Connect(portal) => {
+                self.follow_policy();
+                let (peer, source) = self.with_hub(|hub, _| {
+                    hub.bundle.lead(portal, hub.keeper.portals().is_redirected())
+                });
+                self.connect(control, Cid::LEADING, peer, source)?
+            }
             Action::Disconnect(trouble) => return Err(trouble),
-            Action::Drain => self.core.lock().connection().handle_drain(),
+            Action::Drain => self.with_hub(|hub, lanes| hub.bundle.handle_drain(lanes)),
             Action::Logout(bhs) => self
-                .core
-                .lock()
-                .connection()
-                .handle_request(now(), &bhs)
+                .with_hub(|hub, lanes| hub.bundle.handle_request(now(), &bhs, lanes))
                 .map_err(|_| None)?,
             Action::Scan => self.class.scan(),
             Action::RemoveDisks => {
@@ -133,44 +155,46 @@ impl Session {
                 } else {
                     Millis(0)
                 };
-                self.core.lock().destroy_at = Some(now().after(delay));
+                self.hub.lock().destroy_at = Some(now().after(delay));
                 self.registry.reaper.hasten();
             }
         }
         Ok(())
     }
 
-    fn connect(&self, control: &mut Control, peer: SocketAddr) -> Result<(), Trouble> {
-        let origin = self.settings.lock().origin.clone();
-        self.note_state("connecting");
-        control.connecting = Some(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?);
-        self.continue_connect(control)
-    }
-
-    fn continue_connect(&self, control: &mut Control) -> Result<(), Trouble> {
-        let is_connected = control
-            .connecting
-            .as_ref()
-            .map_or(Ok(false), TcpSocket::is_connected)
-            .map_err(cannot_connect)?;
-        let Some(socket) = control.connecting.take_if(|_| is_connected) else {
-            return Ok(());
-        };
-        let should_log_in = self.core.lock().keeper.handle_connected(now());
-        if should_log_in {
-            self.begin_login(control, socket)?;
+    /// A connect or a login has failed.
+    fn end_attempt(&self, control: &mut Control, cid: Cid, trouble: Trouble) {
+        let is_online = self.hub.lock().bundle.is_online();
+        match is_online {
+            true => self.drop_one(control, cid, Some(trouble)),
+            false => self.give_up(control, Some(trouble)),
         }
-        Ok(())
     }
 
-    /// Ends the connection or the attempt, and tells everybody why.
+    /// Ends one connection or attempt, while the session goes on. iscsid hears nothing of it.
+    fn drop_one(&self, control: &mut Control, cid: Cid, trouble: Option<Trouble>) {
+        if let Some(link) = control.link(cid) {
+            link.detach();
+        }
+        let patience = self.class.recovery_timeout().map(Millis::from_secs);
+        self.with_hub(|hub, lanes| {
+            hub.bundle.handle_disconnected(now(), cid, trouble, patience, lanes)
+        });
+        if let Some((lane, trouble)) = self.lane(cid).zip(trouble) {
+            let is_news = lane.core.lock().history.record(trouble, true);
+            if is_news {
+                self.warn(format_args!("connection {}: {trouble}", cid.number()));
+            }
+        }
+        self.note_state("connection down");
+        self.announce_connection(Event::ConnectionDown, cid, trouble);
+    }
+
+    /// Ends all connections and attempts, and tells everybody why.
     fn give_up(&self, control: &mut Control, trouble: Option<Trouble>) {
-        let core = self.core.lock();
-        let (was_online, was_daemons) = (
-            core.life.admission() == Admission::Accept,
-            core.keeper.is_daemons_link(),
-        );
-        drop(core);
+        let hub = self.hub.lock();
+        let (was_online, was_daemons) = (hub.bundle.is_online(), hub.keeper.is_daemons_link());
+        drop(hub);
         if let Some(trouble) = trouble {
             let is_news = self.settings.lock().history.record(trouble, was_online);
             if was_online || was_daemons {
@@ -180,7 +204,7 @@ impl Session {
             }
         }
         self.disconnect(control, true);
-        self.core.lock().keeper.handle_loss(now(), trouble);
+        self.hub.lock().keeper.handle_loss(now(), trouble);
         // iscsid hears only of its own connections: it would ignore an error while it connects, and
         // the class would then refuse its binds for ever. The mutex is held, so that the event
         // cannot be taken for the next connection's.
@@ -193,13 +217,13 @@ impl Session {
     }
 
     fn notice_end_of_scan(&self) {
-        if !self.core.lock().is_scanning || self.class.is_scanning() {
+        if !self.hub.lock().is_scanning || self.class.is_scanning() {
             return;
         }
-        let mut core = self.core.lock();
-        core.is_scanning = false;
-        if core.keeper.handle_end_of_scan() {
-            drop(core);
+        let mut hub = self.hub.lock();
+        hub.is_scanning = false;
+        if hub.keeper.handle_end_of_scan() {
+            drop(hub);
             self.announce(Event::Scanned);
         }
     }
@@ -207,24 +231,23 @@ impl Session {
     /// Neither a logout nor a shutdown is announced before it waits for the disks' I/O.
     fn notice_closing(&self) {
         if self.namespace.is_abandoned() {
-            let keeper = &mut self.core.lock().keeper;
+            let keeper = &mut self.hub.lock().keeper;
             // In order if it can, and otherwise by force.
             let _ = keeper.handle_removal(false) || keeper.handle_removal(true);
         }
         let is_shutdown =
-            sys::module::is_system_going_down() && !self.core.lock().keeper.handle_shutdown(now());
+            sys::module::is_system_going_down() && !self.hub.lock().keeper.handle_shutdown(now());
         if is_shutdown || self.class.is_unbinding() {
             self.begin_closing();
         }
     }
 
     fn begin_closing(&self) {
-        let mut core = self.core.lock();
-        let is_news = !core.life.is_closing();
-        let disks = core.life.handle_closing();
-        core.keeper.handle_closing();
-        core.connection().handle_closing(now());
-        drop(core);
+        let (is_news, disks) = self.with_hub(|hub, lanes| {
+            hub.keeper.handle_closing();
+            hub.bundle.handle_closing(now(), lanes);
+            (!hub.life.is_closing(), hub.life.handle_closing())
+        });
         self.apply(disks);
         if is_news {
             self.note_state("closing");

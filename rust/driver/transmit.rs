@@ -2,7 +2,10 @@
 
 //! Sending: whoever has the [`Sender`] sends for everybody, and the others only queue and leave.
 
-use crate::session::{ticket, Locked, Session};
+use crate::{
+    lane::{Lane, Locked, SessionLane},
+    session::{ticket, Session},
+};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     connection::Connection,
@@ -21,6 +24,11 @@ use sys::{
 /// ping, a SNACK or an abort.
 const PDUS_PER_ROUND: usize = 32;
 const BYTES_PER_ROUND: u32 = 256 * 1024;
+
+/// The same beside other connections, and how much the socket may then hold unsent. The target
+/// makes them all wait for a number that is queued here.
+const BYTES_PER_SHARED_ROUND: u32 = 64 * 1024;
+const SHARED_BACKLOG: u32 = 128 * 1024;
 
 /// Data shorter than this costs less to copy than to send by reference.
 const COPY_BELOW: u32 = 2048;
@@ -46,13 +54,13 @@ impl Path {
     }
 }
 
-/// The sending side's share of [`Core`](crate::session::Core).
+/// The sending side's share of [`Core`](crate::lane::Core).
 #[derive(Default)]
 pub(crate) struct Transmit {
     /// Absent while somebody is sending, and without a connection.
     pub(crate) sender: Option<KBox<Sender>>,
     /// The socket was full, and has not reported room since.
-    is_stalled: bool,
+    pub(crate) is_stalled: bool,
     /// The socket has reported room since the current send began.
     has_room: bool,
     /// SNACKs and retransmissions, by the [`Path`] on which they left.
@@ -91,7 +99,7 @@ impl From<NoRoom> for Halt {
 
 /// The right to send on a connection, with what has been begun.
 pub(crate) struct Sender {
-    stream: Arc<Stream<Session>>,
+    stream: Arc<Stream<SessionLane>>,
     batch: Batch,
     /// Whether the socket has taken a part of the batch, or refused it.
     is_flushing: bool,
@@ -100,10 +108,11 @@ pub(crate) struct Sender {
     next: usize,
     part: Part,
     recovery_pdus: u32,
+    is_shared: bool,
 }
 
 impl Sender {
-    pub(crate) fn new(stream: Arc<Stream<Session>>) -> Result<KBox<Self>> {
+    pub(crate) fn new(stream: Arc<Stream<SessionLane>>) -> Result<KBox<Self>> {
         let (batch, pdus) = (
             Batch::new()?,
             KVec::with_capacity(PDUS_PER_ROUND, GFP_KERNEL)?,
@@ -116,6 +125,7 @@ impl Sender {
             next: 0,
             part: Part::Header,
             recovery_pdus: 0,
+            is_shared: false,
         };
         Ok(KBox::new(sender, GFP_KERNEL)?)
     }
@@ -128,12 +138,23 @@ impl Sender {
         self.has_pdus() || !self.batch.is_empty()
     }
 
+    #[cold]
+    fn set_shared(&mut self, is_shared: bool) {
+        self.is_shared = is_shared;
+        let limit = if is_shared { SHARED_BACKLOG } else { 0 };
+        self.stream.socket().limit_unsent(limit);
+    }
+
     fn take_pdus(&mut self, mut connection: Connection<'_>) {
+        let limit = match self.is_shared {
+            true => BYTES_PER_SHARED_ROUND,
+            false => BYTES_PER_ROUND,
+        };
         self.pdus.clear();
         self.next = 0;
         let mut bytes = 0u32;
         while self.pdus.len() < PDUS_PER_ROUND
-            && bytes < BYTES_PER_ROUND
+            && bytes < limit
             && connection.wants_transmit()
         {
             let Some(pdu) = connection.poll_transmit() else {
@@ -147,9 +168,9 @@ impl Sender {
     }
 
     /// Fills the batch and offers it to the socket, once.
-    fn send(&mut self, session: &Session, path: Path) -> Result<Sent, Failure> {
+    fn send(&mut self, session: &Session, lane: &Lane, path: Path) -> Result<Sent, Failure> {
         if !self.is_flushing {
-            match self.fill(session) {
+            match self.fill(session, lane) {
                 Err(Halt::Revoked) => return Err(Failure::BufferRevoked),
                 Err(Halt::NoRoom) if self.batch.is_empty() => return Ok(Sent::UntilNoMemory),
                 _ => {}
@@ -164,7 +185,7 @@ impl Sender {
         sent.map_err(|error| Failure::Socket(error.to_errno()))
     }
 
-    fn fill(&mut self, session: &Session) -> Result<(), Halt> {
+    fn fill(&mut self, session: &Session, lane: &Lane) -> Result<(), Halt> {
         while let Some(pdu) = self.pdus.get(self.next) {
             if let Part::Header = self.part {
                 push_header(&mut self.batch, pdu)?;
@@ -175,7 +196,7 @@ impl Sender {
                 };
             }
             if let Part::Data { done, crc } = &mut self.part {
-                push_data(&mut self.batch, session, pdu, done, crc)?;
+                push_data(&mut self.batch, session, lane, pdu, done, crc)?;
                 push_trailer(&mut self.batch, *done, *crc)?;
             }
             self.recovery_pdus = self.recovery_pdus.saturating_add(pdu.is_recovery.into());
@@ -215,6 +236,7 @@ fn push_header(batch: &mut Batch, pdu: &Outbound) -> Result<(), NoRoom> {
 fn push_data(
     batch: &mut Batch,
     session: &Session,
+    lane: &Lane,
     pdu: &Outbound,
     done: &mut u32,
     crc: &mut Option<u32>,
@@ -236,7 +258,7 @@ fn push_data(
             }
         }
         Payload::Request | Payload::None => {
-            let core = session.core.lock();
+            let core = lane.core.lock();
             while *done < length {
                 let text = core.request_text.get(usize_from(*done)..usize_from(length));
                 *done =
@@ -263,27 +285,34 @@ impl Session {
     ///
     /// The sender is put back under the same hold of the lock that found nothing to send, so
     /// nothing that was queued meanwhile is missed.
-    pub(crate) fn transmit<'a>(&'a self, mut core: Locked<'a>, path: Path) {
+    pub(crate) fn transmit<'a>(&self, lane: &'a Lane, mut core: Locked<'a>, path: Path) {
         let may_try = path == Path::Worker || !core.transmit.is_stalled;
         let Some(mut sender) = core.transmit.sender.take_if(|_| may_try) else {
-            return self.settle_without_sending(core);
+            return self.settle_without_sending(lane, core);
         };
+        if sender.is_shared != core.state.is_shared() {
+            sender.set_shared(core.state.is_shared());
+        }
         let mut budget = path.budget();
         while core.state.failure().is_none() {
             if !sender.is_busy() {
-                sender.take_pdus(core.connection());
+                sender.take_pdus(core.connection(self));
+            }
+            if !sender.is_busy() && sender.is_shared && core.connection(self).has_parked() {
+                self.dispatch.await_window(lane.cid);
+                sender.take_pdus(core.connection(self));
             }
             if !sender.is_busy() {
                 break;
             }
             let Some(rest) = budget.checked_sub(1) else {
-                self.works.send.schedule_in(0);
+                lane.send.schedule_in(0);
                 break;
             };
             (budget, core.transmit.has_room, core.transmit.is_stalled) = (rest, false, false);
             drop(core);
-            let sent = sender.send(self, path);
-            core = self.core.lock();
+            let sent = sender.send(self, lane, path);
+            core = lane.core.lock();
             match sent {
                 Ok(Sent::All) => {
                     if let Some(count) = core.transmit.recovery_pdus.get_mut(path as usize) {
@@ -293,22 +322,24 @@ impl Session {
                 }
                 Ok(Sent::UntilFull) if core.transmit.has_room => continue,
                 Ok(Sent::UntilFull) => core.transmit.is_stalled = true,
-                Ok(Sent::UntilNoMemory) => self.works.send.schedule_in(NO_MEMORY_BACKOFF_MS),
-                Ok(Sent::Contended) => self.works.send.hasten(),
-                Err(failure) => core.connection().handle_failure(failure),
+                Ok(Sent::UntilNoMemory) => lane.send.schedule_in(NO_MEMORY_BACKOFF_MS),
+                Ok(Sent::Contended) => lane.send.hasten(),
+                Err(failure) => core.connection(self).handle_failure(failure),
             }
             break;
         }
         core.transmit.sender = Some(sender);
-        self.settle_without_sending(core);
+        self.settle_without_sending(lane, core);
     }
+}
 
+impl Lane {
     /// The socket has room again. This is called inside TCP, so the sending is left for later.
     pub(crate) fn resume_transmit(&self) {
         let mut core = self.core.lock();
         core.transmit.has_room = true;
         if core::mem::take(&mut core.transmit.is_stalled) {
-            self.works.softirq_send.schedule_in(0);
+            self.softirq_send.schedule_in(0);
         }
     }
 }

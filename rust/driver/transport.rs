@@ -7,19 +7,21 @@ use crate::{
     link::Control,
     parameters,
     registry::Registry,
-    session::{now, Blueprint, Core, Session},
+    session::{now, Blueprint, Hub, Session},
     settings::{self, Refusal, Settings, Terms},
+    totals::Totals,
     transmit::Path,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
+    bundle::{Bundle, Connections},
+    cid::Cid,
     command::MAX_SLOTS,
     connection::RequestError,
     keeper::{Keeper, Owner, Trouble},
     login::{LoginError, Upgrade},
     pdu::{opcode, Bhs},
     serial::CmdSn,
-    session::Admission,
     stats::Step,
     text::Writer,
     usize_from,
@@ -36,6 +38,18 @@ const DEFAULT_QUEUE_DEPTH: u16 = 32;
 
 static STORAGE: Storage<Session> = Storage::new();
 
+/// Zero stands for iscsid's default.
+pub(crate) fn host_limits(commands: u16, queue_depth: u16, connections: usize) -> Result<HostLimits> {
+    let or_default = |value, default| if value == 0 { default } else { value };
+    let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
+    Ok(HostLimits {
+        can_queue: parameters::can_queue()?.unwrap_or(requested),
+        per_device: or_default(queue_depth, DEFAULT_QUEUE_DEPTH),
+        queues: proto::u32_from(connections),
+        max_lun: parameters::MAX_LUN.get().into(),
+    })
+}
+
 impl Transport for Session {
     const NAME: &'static CStr = c"tcp";
     const PROC_NAME: &'static CStr = c"iscsi_tcp";
@@ -44,14 +58,9 @@ impl Transport for Session {
 
     type Shared = Arc<Registry>;
 
-    fn host_limits(request: &SessionRequest) -> Result<HostLimits> {
-        let or_default = |value, default| if value == 0 { default } else { value };
-        let requested = or_default(request.cmds_max, DEFAULT_COMMANDS).min(MAX_SLOTS);
-        Ok(HostLimits {
-            can_queue: parameters::can_queue()?.unwrap_or(requested),
-            per_device: or_default(request.queue_depth, DEFAULT_QUEUE_DEPTH),
-            max_lun: parameters::MAX_LUN.get().into(),
-        })
+    fn host_limits(registry: &Arc<Registry>, request: &SessionRequest) -> Result<HostLimits> {
+        let connections = registry.policies.lock().most_connections()?;
+        host_limits(request.cmds_max, request.queue_depth, connections)
     }
 
     fn create(
@@ -61,15 +70,14 @@ impl Transport for Session {
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self>> {
-        // The class's netlink socket exists in this namespace alone.
-        let namespace = Namespace::initial();
         let blueprint = Blueprint {
             settings: Settings::new(Origin {
-                namespace: namespace.clone(),
+                // The class's netlink socket exists in this namespace alone.
+                namespace: Namespace::initial(),
                 interface: None,
                 source: None,
             }),
-            namespace,
+            bundle: KBox::new(Bundle::default(), GFP_KERNEL)?,
             first_cmd_sn: CmdSn(request.initial_cmd_sn),
             keeper: KBox::new(Keeper::for_daemon(now()), GFP_KERNEL)?,
         };
@@ -92,37 +100,34 @@ impl Transport for Session {
     fn bind(&self, socket: TcpSocket) -> Result {
         let (peer, origin) = (socket.peer_address()?, socket.origin()?);
         let mut control = self.control.lock();
-        if !self.core.lock().keeper.admits_daemon() {
+        if !self.hub.lock().keeper.admits_daemon() {
             return Err(EPERM);
         }
         // iscsid can bind again without having stopped the last connection, which may be ours.
         self.stop_for_daemon(&mut control, true);
-        self.attach(&mut control, socket)?;
+        control.provide_link(Cid::LEADING)?.attach(socket, true)?;
         self.settings.lock().origin = origin;
-        let mut core = self.core.lock();
-        core.upgrade = Upgrade::new(parameters::max_recovery_level());
-        core.keeper.handle_daemon_bind(now(), peer);
+        let mut hub = self.hub.lock();
+        hub.upgrade = None;
+        hub.keeper.handle_daemon_bind(now(), peer);
+        hub.bundle.handle_daemon_bind(peer);
         Ok(())
     }
 
     fn start(&self) -> Result {
         let control = self.control.lock();
-        let mut settings = self.settings.lock();
-        let core = self.core.lock();
-        if !core.keeper.is_lent() {
+        let mut params = self.settings.lock().params;
+        let hub = self.hub.lock();
+        let Some(upgrade) = hub.upgrade.as_ref().filter(|_| hub.keeper.is_lent()) else {
             return Err(ENOTCONN);
-        }
-        core.upgrade.correct(&mut settings.params);
-        let (precedent, algorithm) = (
-            core.witness.precedent(settings.params),
-            core.witness.algorithm(),
-        );
-        drop((core, settings));
+        };
+        upgrade.correct(&mut params);
         let terms = Terms {
-            time_to_wait: precedent.offer.time_to_wait,
-            algorithm,
+            agreement: hub.witness.agreement(params),
             by: Owner::Daemon,
         };
+        let precedent = hub.witness.precedent(params);
+        drop(hub);
         self.enter_full_feature_phase(&control, terms)?;
         self.settings.lock().precedent = precedent;
         self.announce(Event::LoggedIn);
@@ -134,7 +139,7 @@ impl Transport for Session {
     }
 
     fn recovery_timed_out(&self) {
-        self.core.lock().life.handle_recovery_timeout();
+        self.hub.lock().life.handle_recovery_timeout();
         self.supervised.notify_all();
         self.note_state("recovery timed out");
         self.announce(Event::RecoveryTimedOut);
@@ -148,36 +153,34 @@ impl Transport for Session {
             RequestError::WrongPhase => ENOTCONN,
             RequestError::Busy => EBUSY,
         };
-        let mut core = self.core.lock();
-        core.connection().check_request(&bhs).map_err(refusal)?;
-        if !core.keeper.handle_daemon_request(now(), &bhs) {
+        self.prepare_upgrade();
+        let mut hub = self.hub.lock();
+        let lane = self.lane(hub.bundle.carrier()).ok_or(ENOTCONN)?;
+        let mut core = lane.core.lock();
+        core.connection(self).check_request(&bhs).map_err(refusal)?;
+        if !hub.keeper.handle_daemon_request(now(), &bhs) {
             return Err(ENOTCONN);
         }
-        let Core {
-            upgrade,
-            witness,
-            request_text,
-            ..
-        } = &mut *core;
-        let stored = match bhs.opcode() {
-            opcode::LOGIN_REQUEST => {
+        let Hub { upgrade, witness, .. } = &mut *hub;
+        let stored = match upgrade.as_mut().filter(|_| bhs.opcode() == opcode::LOGIN_REQUEST) {
+            Some(upgrade) => {
                 witness.handle_request(&bhs, text);
-                upgrade.handle_request(&mut bhs, text, request_text)
+                upgrade.handle_request(&mut bhs, text, &mut core.request_text)
             }
-            _ => Writer::new(request_text).raw(text),
+            None => Writer::new(&mut core.request_text).raw(text),
         };
+        drop(core);
         if let Err(error) = stored {
-            drop(core);
+            drop(hub);
             self.warn(format_args!(
                 "refusing a {}: {error}",
                 opcode::name(bhs.opcode())
             ));
             return Err(EINVAL);
         }
-        core.connection()
-            .handle_request(now(), &bhs)
-            .map_err(refusal)?;
-        self.transmit(core, Path::Inline);
+        hub.bundle.handle_request(now(), &bhs, &mut &*self).map_err(refusal)?;
+        drop(hub);
+        self.transmit(lane, lane.core.lock(), Path::Inline);
         Ok(())
     }
 
@@ -196,22 +199,24 @@ impl Transport for Session {
                 return Err(EINVAL);
             }
         }
-        let mut core = self.core.lock();
-        core.state.set_keepalive(settings.keepalive());
-        if settings.terms.is_some() {
-            core.connection()
-                .handle_segment_length(settings.params.max_recv_segment);
-        }
+        self.with_hub(|hub, lanes| {
+            lanes.each(|_, connection| connection.set_keepalive(settings.keepalive()));
+            if attribute == Attribute::MaxRecvSegment && settings.terms.is_some() {
+                let length = settings.params.max_recv_segment;
+                lanes.with(hub.bundle.carrier(), |carrier| carrier.handle_segment_length(length));
+            }
+        });
         Ok(())
     }
 
     fn show(&self, attribute: Attribute, page: &mut [u8]) -> Result<usize> {
         let mut out = Writer::new(page);
         if attribute == Attribute::ExpStatSn {
-            let number = self.core.lock().state.exp_stat_sn();
+            let lane = self.lane(self.hub.lock().bundle.carrier()).ok_or(ENOTCONN)?;
+            let number = lane.core.lock().state.exp_stat_sn();
             settings::show(number.0, &mut out)?;
         } else {
-            self.settings.lock().show(self.owner, attribute, &mut out)?;
+            self.settings.lock().show(self.owner, self.addresses(), attribute, &mut out)?;
         }
         settings::show('\n', &mut out)?;
         Ok(out.length())
@@ -220,17 +225,14 @@ impl Transport for Session {
     fn statistics(&self, custom: &mut dyn FnMut(&str, u64)) -> Statistics {
         use opcode::*;
 
-        let mut core = self.core.lock();
-        let (stats, [inline, softirq, worker]) =
-            (core.state.stats().clone(), core.transmit.recovery_pdus);
-        drop(core);
+        let Totals { stats, recovery_pdus: [inline, softirq, worker], .. } = self.totals();
         custom("eh_abort_cnt", stats.aborts.0);
         Step::ALL
             .into_iter()
             .for_each(|step| custom(step.name(), stats.steps(step)));
-        custom("recovery_pdus_softirq", softirq.0);
-        custom("recovery_pdus_worker", worker.0);
-        custom("recovery_pdus_inline", inline.0);
+        custom("recovery_pdus_softirq", softirq);
+        custom("recovery_pdus_worker", worker);
+        custom("recovery_pdus_inline", inline);
         Statistics {
             bytes_sent: stats.bytes_sent.0,
             bytes_received: stats.bytes_received.0,
@@ -267,13 +269,28 @@ impl Transport for Session {
 }
 
 impl Session {
+    /// iscsid names the target after its bind, so the policy is looked up at its first request.
+    fn prepare_upgrade(&self) {
+        let is_due = |hub: &Hub| hub.keeper.is_lent() && hub.upgrade.is_none();
+        if !is_due(&self.hub.lock()) {
+            return;
+        }
+        // Without this, the supervisor could have logged the session in before it is rearranged.
+        let _control = self.control.lock();
+        if is_due(&self.hub.lock()) {
+            self.follow_policy();
+            let aims = self.aims(&self.settings.lock());
+            self.hub.lock().upgrade = Some(Upgrade::new(aims));
+        }
+    }
+
     fn stop_for_daemon(&self, control: &mut Control, expect_login: bool) {
-        let was_online = self.core.lock().life.admission() == Admission::Accept;
+        let was_online = self.hub.lock().bundle.is_online();
         self.disconnect(control, expect_login);
-        let mut core = self.core.lock();
-        core.keeper.handle_daemon_stop(now(), expect_login);
-        let refusal = core::mem::take(&mut core.witness).refusal();
-        drop(core);
+        let mut hub = self.hub.lock();
+        hub.keeper.handle_daemon_stop(now(), expect_login);
+        let refusal = core::mem::take(&mut hub.witness).refusal();
+        drop(hub);
         if let Some(status) = refusal {
             self.settings
                 .lock()

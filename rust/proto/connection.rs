@@ -9,6 +9,7 @@
 
 mod liveness;
 mod manage;
+mod migrate;
 mod receive;
 mod replies;
 mod status;
@@ -23,13 +24,14 @@ pub use table::Slot;
 pub use transmit::RequestError;
 
 use crate::{
+    cid::Cid,
     command::{Command, Completion, Direction, Outcome},
     failure::Failure,
     framer::Framing,
     itt::Itt,
     params::{Keepalive, Params},
     runs::{FreeRuns, Pool},
-    serial::StatSn,
+    serial::{CmdSn, StatSn},
     stats::Stats,
     task::{Context, Stage, Task},
     time::Instant,
@@ -64,6 +66,16 @@ enum Phase {
     Failed(Failure),
 }
 
+impl Phase {
+    #[inline]
+    fn failure(self) -> Option<Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+}
+
 /// What begins anew with each TCP connection.
 #[derive(Debug, Default)]
 struct Wire {
@@ -73,8 +85,9 @@ struct Wire {
     max_segment: u32,
     /// The length of the outgoing stream so far.
     position: u64,
-    /// A logout is coming, so no more commands start.
-    is_draining: bool,
+    /// The ExpCmdSN of the last Login Response.
+    exp_cmd_sn_at_login: CmdSn,
+    reassignments: migrate::Reassignments,
     statuses: status::Statuses,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
@@ -82,11 +95,30 @@ struct Wire {
     timers: timers::Timers,
 }
 
+/// What the session as a whole asks of a connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Orders {
+    /// Other connections are logged in too.
+    pub(crate) is_shared: bool,
+    /// A logout is coming, so no more commands start.
+    pub(crate) is_draining: bool,
+    /// The session's Logout Request is on another connection, so no request of any kind starts.
+    pub(crate) is_hushed: bool,
+}
+
 /// What outlasts a TCP connection.
 #[derive(Debug, Default)]
 struct Books {
-    /// The hardware queue whose tags these are.
-    queue: u8,
+    cid: Cid,
+    orders: Orders,
+    /// Set from a login until the session is lost, which the loss of a socket need not be.
+    takes_commands: bool,
+    /// Whether the login under way begins a session.
+    is_leading: bool,
+    /// The last ExpStatSN of the connection whose tasks are stranded.
+    lost_exp_stat_sn: StatSn,
+    /// The weights of the tasks that are not finished.
+    load: u64,
     now: Instant,
     keepalive: Keepalive,
     closing_since: Option<Instant>,
@@ -103,6 +135,29 @@ struct Books {
     stats: Stats,
 }
 
+impl Books {
+    /// Counts a task that has been sent.
+    #[inline]
+    fn charge_sent(&mut self, task: &Task) {
+        self.outstanding = self.outstanding.saturating_add(1);
+        self.writes_awaiting_r2ts = self
+            .writes_awaiting_r2ts
+            .saturating_add(task.awaits_r2ts.into());
+    }
+
+    /// A task is about to end, or to leave for another connection.
+    #[inline]
+    fn discharge(&mut self, task: &Task) {
+        self.load = self.load.wrapping_sub(task.weight());
+        self.outstanding = self
+            .outstanding
+            .saturating_sub((task.stage != Stage::Parked).into());
+        self.writes_awaiting_r2ts = self
+            .writes_awaiting_r2ts
+            .saturating_sub(task.awaits_r2ts.into());
+    }
+}
+
 /// A connection's memory, apart from its tables.
 #[derive(Debug, Default)]
 pub struct State {
@@ -113,6 +168,26 @@ pub struct State {
 }
 
 impl State {
+    /// For the connection with this ID.
+    pub fn new(cid: Cid) -> Self {
+        let mut state = Self::default();
+        state.books.cid = cid;
+        state
+    }
+
+    /// Roughly how many bytes its commands move.
+    #[inline]
+    pub fn load(&self) -> u64 {
+        self.books.load
+    }
+
+    /// Whether other connections are logged in too. It should then take little at a time to send,
+    /// because they all wait for the numbers that it has taken.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.books.orders.is_shared
+    }
+
     /// The counters.
     pub fn stats(&mut self) -> &mut Stats {
         &mut self.books.stats
@@ -128,17 +203,9 @@ impl State {
         self.books.outstanding
     }
 
-    /// Sets when to ping.
-    pub fn set_keepalive(&mut self, keepalive: Keepalive) {
-        self.books.keepalive = keepalive;
-    }
-
     /// Why the connection must be torn down, if it must.
     pub fn failure(&self) -> Option<Failure> {
-        match self.wire.phase {
-            Phase::Failed(failure) => Some(failure),
-            _ => None,
-        }
+        self.wire.phase.failure()
     }
 }
 
@@ -150,7 +217,7 @@ pub struct Busy;
 pub struct Connection<'a> {
     wire: &'a mut Wire,
     books: &'a mut Books,
-    window: &'a mut Window,
+    window: Window<'a>,
     table: Table<'a>,
     pool: Pool<'a>,
 }
@@ -160,7 +227,7 @@ impl<'a> Connection<'a> {
     #[inline]
     pub fn new(
         state: &'a mut State,
-        window: &'a mut Window,
+        window: Window<'a>,
         slots: &'a mut [Slot],
         runs: &'a mut [Run],
     ) -> Self {
@@ -181,14 +248,24 @@ impl<'a> Connection<'a> {
 }
 
 impl<'pool> Connection<'pool> {
-    /// A new TCP connection is ready for a login. The last one must have been quiesced.
+    /// A new TCP connection is ready for the login that begins a session. All of the session's
+    /// connections must have been quiesced.
     pub fn handle_bind(&mut self, now: Instant) {
+        self.window.close_at(self.window.current());
+        self.books.lost_exp_stat_sn = StatSn(0);
+        self.handle_join(now);
+        self.books.is_leading = true;
+    }
+
+    /// A new TCP connection is ready for a login to a session that exists.
+    pub fn handle_join(&mut self, now: Instant) {
         *self.wire = Wire {
             phase: Phase::Login,
+            // Section 11.12.9: a login that reinstates a connection acknowledges the old one.
+            statuses: status::Statuses::starting_at(self.books.lost_exp_stat_sn),
             ..Wire::default()
         };
-        *self.window = Window::closed_at(self.window.current());
-        self.books.now = now;
+        (self.books.now, self.books.is_leading) = (now, false);
     }
 
     /// Enters the full feature phase. Returns false unless a login has just succeeded.
@@ -199,6 +276,7 @@ impl<'pool> Connection<'pool> {
             return false;
         }
         self.wire.phase = Phase::FullFeature;
+        self.books.takes_commands = true;
         self.wire.params = params;
         self.wire.max_segment = params.max_recv_segment;
         self.wire.liveness.handle_traffic(now);
@@ -212,16 +290,30 @@ impl<'pool> Connection<'pool> {
         self.wire.max_segment = self.wire.max_segment.max(length);
     }
 
-    /// Starts no more commands on this TCP connection, so that a logout cuts none short.
-    pub fn handle_drain(&mut self) {
-        self.wire.is_draining = true;
+    /// Sets when to ping.
+    pub fn set_keepalive(&mut self, keepalive: Keepalive) {
+        self.books.keepalive = keepalive;
+    }
+
+    pub(crate) fn handle_orders(&mut self, orders: Orders) {
+        self.books.orders = orders;
+    }
+
+    pub(crate) fn window(&self) -> Window<'pool> {
+        self.window
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.wire.phase.failure()
     }
 
     /// Takes a command. It is sent when the window allows.
     pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
-        if self.wire.phase != Phase::FullFeature {
+        if !self.books.takes_commands {
             return Err(Busy);
         }
+        // Another connection may be able to send it.
+        self.books.needs_attention |= self.wire.phase != Phase::FullFeature;
         self.advance(now);
         let task = self.table.claim(command.id.slot).ok_or(Busy)?;
         self.books.submissions = self.books.submissions.wrapping_add(1);
@@ -229,6 +321,7 @@ impl<'pool> Connection<'pool> {
         if command.direction == Direction::None {
             task.command.length = 0;
         }
+        self.books.load = self.books.load.wrapping_add(task.weight());
         self.table.push(Queue::Parked, command.id.slot);
         Ok(())
     }
@@ -270,6 +363,7 @@ impl<'pool> Connection<'pool> {
             }
         }
         *self.wire = Wire::default();
+        (self.books.takes_commands, self.books.orders) = (false, Orders::default());
         for slot in 0..self.table.capacity() {
             if let Some(task) = self.table.get_mut(slot) {
                 task.sent_to = 0;
@@ -335,7 +429,7 @@ impl<'pool> Connection<'pool> {
             pool: &mut self.pool,
             params: &self.wire.params,
             stats: &mut self.books.stats,
-            itt: Itt::of_task(self.books.queue, task.command.id),
+            itt: Itt::of_task(task.command.id),
             now: self.books.now,
         };
         Some((task, cx))
@@ -362,22 +456,14 @@ impl<'pool> Connection<'pool> {
         let outcome = match task.stage {
             Stage::Finished(_) => return,
             Stage::Parked => Outcome::Unsent,
-            Stage::Sent(_) => {
-                self.books.outstanding = self.books.outstanding.saturating_sub(1);
-                outcome
-            }
+            Stage::Sent(_) | Stage::Stranded(_) => outcome,
         };
+        self.books.discharge(task);
         task.finish(&mut self.pool, outcome);
-        self.books.writes_awaiting_r2ts = self
-            .books
-            .writes_awaiting_r2ts
-            .saturating_sub(task.awaits_r2ts.into());
         // A target can answer early, and TCP would then send whatever the pages hold later.
         let must_drain = task.is_write() && task.sent_to > self.wire.liveness.acked();
         let held = task.held.take();
-        for queue in [Queue::Parked, Queue::Urgent, Queue::Data, Queue::Repairing] {
-            self.table.remove(queue, slot);
-        }
+        self.table.remove_from_all(slot);
         self.table.push(
             if must_drain {
                 Queue::Draining

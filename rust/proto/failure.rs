@@ -5,7 +5,7 @@
 use crate::pdu::opcode;
 use core::fmt;
 
-/// The reason for giving up a connection. What follows is session recovery.
+/// The reason for giving up a connection. What follows is connection or session recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     /// A field of a PDU holds a value that the protocol or the task's state rules out.
@@ -44,10 +44,39 @@ pub enum Failure {
     SessionReset,
     /// The SCSI layer took a command back while its data was being sent.
     BufferRevoked,
+    /// The target refused a step of connection recovery.
+    RecoveryRefused {
+        /// The request's opcode.
+        opcode: u8,
+        /// The response code, or the status of a login.
+        response: u16,
+    },
+    /// Connection recovery did not succeed in the time that the target keeps tasks.
+    RecoveryTimeout,
+    /// Connection recovery itself keeps costing connections.
+    RecoveryFutile,
     /// The target closed the connection.
     Closed,
     /// The socket failed with this errno, negated.
     Socket(i32),
+}
+
+impl Failure {
+    /// Whether it is the connection's fault alone, so that its tasks could go on over another.
+    pub(crate) fn spares_session(self) -> bool {
+        matches!(
+            self,
+            Self::Closed
+                | Self::Socket(_)
+                | Self::PingTimeout
+                | Self::HeaderDigest
+                | Self::RetriesExhausted
+                | Self::Rejected {
+                    opcode: opcode::SNACK,
+                    ..
+                }
+        )
+    }
 }
 
 impl fmt::Display for Failure {
@@ -65,6 +94,12 @@ impl fmt::Display for Failure {
                 let pdu = opcode::name(opcode);
                 return write!(f, "the target rejected our {pdu} with Reason {reason:#04x}");
             }
+            Self::RecoveryRefused { opcode, response } => {
+                let pdu = opcode::name(opcode);
+                return write!(f, "connection recovery: our {pdu} was refused with {response:#x}");
+            }
+            Self::RecoveryTimeout => "connection recovery ran out of time",
+            Self::RecoveryFutile => "connection recovery keeps losing connections",
             Self::Socket(errno) => return write!(f, "socket error {errno}"),
             Self::HeaderDigest => "bad HeaderDigest",
             Self::DataDigest => "bad DataDigest",

@@ -2,11 +2,18 @@
 
 //! Initiator task tags.
 //!
-//! From the top: 4 bits of queue, 14 of slot and 14 of generation. The slots above
-//! [`MAX_SLOTS`] name the PDUs that are not commands, so those never wait for a free slot. The
-//! highest slot is unused, which keeps the reserved tag `0xffffffff` off the wire.
+//! From the top: 4 bits of space, 14 of slot and 14 of generation. A command keeps its tag when it
+//! moves to another connection, so commands share one space, and their TASK REASSIGNs another. The
+//! slots above [`MAX_SLOTS`] name a connection's other PDUs, in the space of its CID, so those never
+//! wait for a free slot. The highest slot is unused, which keeps `0xffffffff` off the wire.
 
-use crate::command::{TaskId, MAX_SLOTS};
+use crate::{
+    cid::Cid,
+    command::{TaskId, MAX_SLOTS},
+};
+
+const COMMANDS: u8 = 0;
+const REASSIGNMENTS: u8 = 1;
 
 const FIELD: u32 = 0x3fff;
 
@@ -28,21 +35,33 @@ const _: () = assert!(MAX_SLOTS <= Control::Request as u16);
 impl Itt {
     pub(crate) const NONE: Self = Self(u32::MAX);
 
-    fn compose(queue: u8, slot: u16, generation: u16) -> Self {
+    fn compose(space: u8, slot: u16, generation: u16) -> Self {
         let (slot, generation) = (u32::from(slot) & FIELD, u32::from(generation) & FIELD);
-        Self((u32::from(queue) << 28) | (slot << 14) | generation)
+        Self((u32::from(space) << 28) | (slot << 14) | generation)
     }
 
-    pub(crate) fn of_task(queue: u8, id: TaskId) -> Self {
-        Self::compose(queue, id.slot, id.generation)
+    pub(crate) fn of_task(id: TaskId) -> Self {
+        Self::compose(COMMANDS, id.slot, id.generation)
     }
 
-    pub(crate) fn of_control(queue: u8, kind: Control, generation: u16) -> Self {
-        Self::compose(queue, kind as u16, generation)
+    pub(crate) fn of_reassignment(id: TaskId) -> Self {
+        Self::compose(REASSIGNMENTS, id.slot, id.generation)
     }
 
-    pub(crate) fn queue(self) -> u8 {
-        (self.0 >> 28) as u8
+    pub(crate) fn of_control(cid: Cid, kind: Control, generation: u16) -> Self {
+        Self::compose(cid.number(), kind as u16, generation)
+    }
+
+    fn is_in(self, space: u8) -> bool {
+        self.0 >> 28 == u32::from(space) && self.slot() < MAX_SLOTS
+    }
+
+    pub(crate) fn is_task(self) -> bool {
+        self.is_in(COMMANDS)
+    }
+
+    pub(crate) fn is_reassignment(self) -> bool {
+        self.is_in(REASSIGNMENTS)
     }
 
     pub(crate) fn slot(self) -> u16 {

@@ -20,18 +20,12 @@ pub use trouble::Trouble;
 use crate::{
     failure::Failure,
     login::LoginError,
+    pacing::{back_off, MIN_PAUSE},
     pdu::Bhs,
     time::{Instant, Millis},
 };
 use core::net::SocketAddr;
 use standby::Standby;
-
-/// The least time from one connect to the next, and the first step of the back-off.
-const MIN_PAUSE: Millis = Millis(100);
-const MAX_PAUSE: Millis = Millis::from_secs(4);
-
-/// After a refusal that takes an administrator to lift.
-const MAX_PAUSE_IF_REFUSED: Millis = Millis::from_secs(30);
 
 /// How long iscsid may leave its login waiting.
 const DAEMONS_TURN: Millis = Millis::from_secs(10);
@@ -230,6 +224,11 @@ impl Keeper {
         self.owner
     }
 
+    /// How long one login may take.
+    pub fn login_timeout(&self) -> Millis {
+        self.policy.login_timeout
+    }
+
     /// Where it logs in.
     pub fn portals(&self) -> &Portals {
         &self.portals
@@ -336,14 +335,7 @@ impl Keeper {
         } else {
             self.standby.handle_failure();
             self.portals.handle_failure();
-            let limit = if is_passing {
-                MAX_PAUSE
-            } else {
-                MAX_PAUSE_IF_REFUSED
-            };
-            self.pause = Millis(self.pause.0.saturating_mul(2))
-                .max(MIN_PAUSE)
-                .min(limit);
+            self.pause = back_off(self.pause, is_passing);
             self.pause
         };
         (self.announced_wait, self.ending, self.wanted_logout) = (None, None, None);

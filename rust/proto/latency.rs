@@ -41,6 +41,13 @@ impl Histogram {
             .map(Counter::bump);
     }
 
+    /// Adds another's counts.
+    pub fn merge(&mut self, other: &Self) {
+        for (sum, more) in self.0.iter_mut().zip(&other.0) {
+            sum.0 = sum.0.wrapping_add(more.0);
+        }
+    }
+
     /// The longest duration of each bucket that is not empty, with its count, shortest first.
     pub fn buckets(&self) -> impl Iterator<Item = (u32, u64)> + '_ {
         (0..=u32::MAX)

@@ -14,7 +14,7 @@ mod witness;
 
 pub use chap::{Algorithm, Algorithms, Chap, Credentials, Crypto, MAX_HASH};
 pub use error::{LoginError, Status};
-pub use exchange::{Login, Progress, Terms, SCRATCH_LENGTH};
-pub use offer::{Agreement, DigestChoice, Isid, Offer};
+pub use exchange::{Login, Membership, Progress, Terms, SCRATCH_LENGTH};
+pub use offer::{Agreement, Aims, DigestChoice, Isid, Offer};
 pub use upgrade::Upgrade;
 pub use witness::{Precedent, Witness};

@@ -19,6 +19,32 @@ pub struct Digests {
     pub data: bool,
 }
 
+/// TaskReporting (section 13.23).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reporting {
+    /// No more than RFC 3720 has.
+    #[default]
+    Rfc3720,
+    /// Some responses wait until all connections have acknowledged the earlier ones.
+    ResponseFence,
+    /// That too, and a reset does not wait for write data.
+    FastAbort,
+}
+
+impl Reporting {
+    /// The list to offer.
+    pub(crate) const OFFER: &'static [u8] = b"FastAbort,ResponseFence,RFC3720";
+
+    /// A target that does not know the key has the default.
+    pub(crate) fn from_answer(answer: &[u8]) -> Self {
+        match answer {
+            b"FastAbort" => Self::FastAbort,
+            b"ResponseFence" => Self::ResponseFence,
+            _ => Self::Rfc3720,
+        }
+    }
+}
+
 /// The outcome of negotiation (RFC 7143, section 13).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Params {
@@ -44,6 +70,12 @@ pub struct Params {
     pub sequences_in_order: bool,
     /// ErrorRecoveryLevel.
     pub recovery_level: u8,
+    /// MaxConnections.
+    pub max_connections: u32,
+    /// DefaultTime2Retain, in seconds.
+    pub time_to_retain: u32,
+    /// TaskReporting.
+    pub reporting: Reporting,
 }
 
 impl Default for Params {
@@ -60,6 +92,9 @@ impl Default for Params {
             pdus_in_order: true,
             sequences_in_order: true,
             recovery_level: 0,
+            max_connections: 1,
+            time_to_retain: 0,
+            reporting: Reporting::Rfc3720,
         }
     }
 }
@@ -106,6 +141,15 @@ impl Params {
 
     pub(crate) fn retransmits(&self) -> bool {
         self.recovery_level > 0
+    }
+
+    /// Section 13.19 allows one R2T above level 0 with sequences in order.
+    pub(crate) fn allowed_r2ts(level: u32, sequences_in_order: bool, wanted: u32) -> u32 {
+        if level > 0 && sequences_in_order {
+            1
+        } else {
+            wanted
+        }
     }
 
     /// The longest data segment to send: whole words, as section 11.7.7 asks.

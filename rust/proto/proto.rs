@@ -22,6 +22,8 @@
 )]
 
 pub mod address;
+pub mod bundle;
+pub mod cid;
 pub mod command;
 pub mod connection;
 pub mod discovery;
@@ -31,8 +33,10 @@ mod itt;
 pub mod keeper;
 pub mod latency;
 pub mod login;
+mod pacing;
 pub mod params;
 pub mod pdu;
+pub mod placement;
 mod retry;
 mod runs;
 pub mod serial;

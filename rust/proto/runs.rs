@@ -107,6 +107,11 @@ impl RunSet {
         self.head != Link::NONE
     }
 
+    /// The runs above the prefix.
+    pub(crate) fn runs<'a>(&self, pool: &'a Pool<'_>) -> impl Iterator<Item = Range<u32>> + 'a {
+        pool.walk(self.head).map(|run| run.start..run.end)
+    }
+
     pub(crate) fn covers(&self, pool: &Pool<'_>, range: Range<u32>) -> bool {
         range.end <= self.prefix
             || pool

@@ -47,11 +47,15 @@ pub enum Step {
     CommandRetry,
     /// A read had a gap in an older sequence, and went back to the SCSI layer.
     ReadAbandoned,
+    /// A lost connection was logged out or reinstated, and the session went on.
+    ConnectionRecovered,
+    /// A task was asked to go on over another connection.
+    TaskReassigned,
 }
 
 impl Step {
     /// Every step, in the order of their discriminants.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::DataDigestError,
         Self::SequenceGap,
         Self::Duplicate,
@@ -63,6 +67,8 @@ impl Step {
         Self::RecoveryR2t,
         Self::CommandRetry,
         Self::ReadAbandoned,
+        Self::ConnectionRecovered,
+        Self::TaskReassigned,
     ];
 
     /// The name of its counter.
@@ -79,11 +85,13 @@ impl Step {
             Self::RecoveryR2t => "recovery_r2ts",
             Self::CommandRetry => "command_retries",
             Self::ReadAbandoned => "reads_abandoned",
+            Self::ConnectionRecovered => "connections_recovered",
+            Self::TaskReassigned => "tasks_reassigned",
         }
     }
 }
 
-/// A session's counters. They run on across logins.
+/// A connection's counters. They run on across logins.
 #[derive(Clone, Debug)]
 pub struct Stats {
     /// Bytes sent, with headers and digests.
@@ -134,6 +142,29 @@ impl Stats {
     /// Has every step reported to `tracer`, which must not block.
     pub fn trace_with(&mut self, tracer: Tracer, session: u32) {
         self.trace = Some((tracer, session));
+    }
+
+    /// Adds another connection's. Their times overlap, so those of the busier one stand.
+    pub fn merge(&mut self, other: &Self) {
+        let add = |(sum, more): (&mut Counter, &Counter)| sum.0 = sum.0.wrapping_add(more.0);
+        [
+            (&mut self.bytes_sent, &other.bytes_sent),
+            (&mut self.bytes_received, &other.bytes_received),
+            (&mut self.header_digest_errors, &other.header_digest_errors),
+            (&mut self.timeouts, &other.timeouts),
+            (&mut self.aborts, &other.aborts),
+        ]
+        .into_iter()
+        .for_each(add);
+        self.pdus.iter_mut().zip(&other.pdus).for_each(add);
+        self.steps.iter_mut().zip(&other.steps).for_each(add);
+        for (longest, time) in [
+            (&mut self.busy_time, other.busy_time),
+            (&mut self.window_closed_time, other.window_closed_time),
+            (&mut self.network_time, other.network_time),
+        ] {
+            longest.0 = longest.0.max(time.0);
+        }
     }
 
     /// How many PDUs with this opcode have passed, in either direction.

@@ -5,9 +5,12 @@
 //! The submodules hold the data sequencing of iSCSI over TCP, which a data mover with RDMA has no
 //! use for.
 
+mod migrate;
 mod read;
 mod repair;
 mod write;
+
+pub(crate) use migrate::Stray;
 
 use crate::{
     command::{Command, Direction, Outcome},
@@ -45,6 +48,8 @@ pub(crate) enum Stage {
     #[default]
     Parked,
     Sent(CmdSn),
+    /// Sent on a connection that has been lost.
+    Stranded(CmdSn),
     Finished(Outcome),
 }
 
@@ -72,6 +77,7 @@ pub(crate) struct Task {
     status: Option<Status>,
     bursts: write::Bursts,
     repair: repair::Repair,
+    pub(crate) moves: migrate::Moves,
 }
 
 impl Task {
@@ -86,6 +92,12 @@ impl Task {
 
     pub(crate) fn is_write(&self) -> bool {
         self.command.direction == Direction::Write
+    }
+
+    /// What it adds to its connection's load. A command without data is not free either.
+    #[inline]
+    pub(crate) fn weight(&self) -> u64 {
+        u64::from(self.command.length).saturating_add(512)
     }
 
     /// Whether a response with a StatSN that was seen before can be news to this task.

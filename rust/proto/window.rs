@@ -1,80 +1,148 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The session's command window (RFC 7143, section 4.2.2.1).
+//!
+//! All of a session's connections use it at once, each under a lock of its own. So it is three
+//! words that only ever move forward, and the caller says how they are shared.
 
 use crate::serial::CmdSn;
+use core::cell::Cell;
 
-/// The numbers that the target lets a session use. All of its connections share one.
+/// One of the window's three words.
 #[derive(Clone, Copy, Debug)]
-pub struct Window {
-    next: CmdSn,
-    expected: CmdSn,
-    max: CmdSn,
+pub enum Number {
+    /// CmdSN.
+    Next,
+    /// ExpCmdSN.
+    Expected,
+    /// MaxCmdSN.
+    Max,
 }
+
+/// Where the window's words are kept.
+pub trait Numbers {
+    /// Reads a word, before anything that follows.
+    fn load(&self, number: Number) -> u32;
+
+    /// Changes a word if it is still `old`, as a full barrier, and says whether it was.
+    fn replace(&self, number: Number, old: u32, new: u32) -> bool;
+}
+
+/// The words of a session that runs on one thread.
+#[derive(Debug, Default)]
+pub struct LocalNumbers([Cell<u32>; 3]);
+
+impl Numbers for LocalNumbers {
+    fn load(&self, number: Number) -> u32 {
+        self.0.get(number as usize).map_or(0, Cell::get)
+    }
+
+    fn replace(&self, number: Number, old: u32, new: u32) -> bool {
+        let word = self.0.get(number as usize).filter(|word| word.get() == old);
+        word.map(|word| word.set(new)).is_some()
+    }
+}
+
+/// The numbers that the target lets a session use.
+#[derive(Clone, Copy)]
+pub struct Window<'a>(pub &'a dyn Numbers);
 
 /// The target acknowledged a command that was never sent.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Unsent;
 
-impl Window {
-    /// A window that is closed until the target opens it.
-    pub const fn closed_at(next: CmdSn) -> Self {
-        Self {
-            next,
-            expected: next,
-            max: next.previous(),
+impl Window<'_> {
+    #[inline]
+    fn get(self, number: Number) -> CmdSn {
+        CmdSn(self.0.load(number))
+    }
+
+    /// Starts anew, closed until the target opens it. No connection may be using it.
+    pub fn close_at(self, next: CmdSn) {
+        for (number, value) in [
+            (Number::Next, next),
+            (Number::Expected, next),
+            (Number::Max, next.previous()),
+        ] {
+            self.0.replace(number, self.0.load(number), value.0);
         }
     }
 
     /// The number that an immediate PDU carries.
-    pub(crate) fn current(&self) -> CmdSn {
-        self.next
+    pub(crate) fn current(self) -> CmdSn {
+        self.get(Number::Next)
     }
 
     /// The first number that the target has not acknowledged.
-    pub(crate) fn expected(&self) -> CmdSn {
-        self.expected
+    pub(crate) fn expected(self) -> CmdSn {
+        self.get(Number::Expected)
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.next == self.max || self.next.precedes(self.max)
+    #[inline]
+    fn admits(self, number: CmdSn) -> bool {
+        number.previous().precedes(self.get(Number::Max))
     }
 
-    pub(crate) fn is_acknowledged(&self, number: CmdSn) -> bool {
-        number.since(self.expected) >= self.next.since(self.expected)
+    /// Whether there is a number to take.
+    #[inline]
+    pub fn is_open(self) -> bool {
+        self.admits(self.current())
+    }
+
+    pub(crate) fn is_acknowledged(self, number: CmdSn) -> bool {
+        let expected = self.expected();
+        number.since(expected) >= self.current().since(expected)
     }
 
     /// Takes the next number, if the window is open.
-    pub(crate) fn take(&mut self) -> Option<CmdSn> {
-        let number = self.is_open().then_some(self.next)?;
-        self.next = number.next();
-        Some(number)
+    pub(crate) fn take(self) -> Option<CmdSn> {
+        loop {
+            let number = Some(self.current()).filter(|&number| self.admits(number))?;
+            if self.0.replace(Number::Next, number.0, number.next().0) {
+                return Some(number);
+            }
+        }
     }
 
-    pub(crate) fn update(&mut self, expected: CmdSn, max: CmdSn) -> Result<(), Unsent> {
+    pub(crate) fn update(self, expected: CmdSn, max: CmdSn) -> Result<(), Unsent> {
         if max.precedes(expected.previous()) {
             return Ok(());
         }
-        if self.expected.precedes(expected) {
-            if expected.since(self.expected) > self.next.since(self.expected) {
+        let known = self.expected();
+        if known.precedes(expected) {
+            if expected.since(known) > self.current().since(known) {
                 return Err(Unsent);
             }
-            self.expected = expected;
+            self.raise(Number::Expected, expected);
         }
-        if self.max.precedes(max) {
-            self.max = max;
-        }
+        self.raise(Number::Max, max);
         Ok(())
+    }
+
+    fn raise(self, number: Number, value: CmdSn) {
+        loop {
+            let old = self.get(number);
+            if !old.precedes(value) || self.0.replace(number, old.0, value.0) {
+                return;
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    fn closed_at(next: u32) -> Window<'static> {
+        let window = Window(Box::leak(Box::<LocalNumbers>::default()));
+        window.close_at(CmdSn(next));
+        window
+    }
 
     #[test]
     fn numbers_run_up_to_the_maximum_across_the_wrap() {
-        let mut window = Window::closed_at(CmdSn(u32::MAX));
+        let window = closed_at(u32::MAX);
         assert_eq!(window.take(), None);
         window.update(CmdSn(u32::MAX), CmdSn(1)).unwrap();
         let taken: Vec<_> = std::iter::from_fn(|| window.take()).collect();
@@ -83,21 +151,57 @@ mod tests {
 
     #[test]
     fn stale_and_inconsistent_updates_are_ignored() {
-        let mut window = Window::closed_at(CmdSn(10));
+        let window = closed_at(10);
         window.update(CmdSn(10), CmdSn(11)).unwrap();
         window.update(CmdSn(5), CmdSn(6)).unwrap();
         window.update(CmdSn(100), CmdSn(50)).unwrap();
-        assert_eq!((window.expected, window.max), (CmdSn(10), CmdSn(11)));
+        assert_eq!(
+            (window.expected(), window.get(Number::Max)),
+            (CmdSn(10), CmdSn(11))
+        );
     }
 
     #[test]
     fn only_sent_commands_can_be_acknowledged() {
-        let mut window = Window::closed_at(CmdSn(10));
+        let window = closed_at(10);
         window.update(CmdSn(10), CmdSn(20)).unwrap();
         let sent = window.take().unwrap();
         assert!(!window.is_acknowledged(sent));
         assert_eq!(window.update(CmdSn(12), CmdSn(20)), Err(Unsent));
         window.update(CmdSn(11), CmdSn(20)).unwrap();
         assert!(window.is_acknowledged(sent));
+    }
+
+    impl Numbers for [AtomicU32; 3] {
+        fn load(&self, number: Number) -> u32 {
+            self[number as usize].load(SeqCst)
+        }
+
+        fn replace(&self, number: Number, old: u32, new: u32) -> bool {
+            // This widens the gap in which another thread can get ahead.
+            std::thread::yield_now();
+            let word = &self[number as usize];
+            word.compare_exchange(old, new, SeqCst, SeqCst).is_ok()
+        }
+    }
+
+    #[test]
+    fn threads_take_each_number_once() {
+        let numbers = [0, 0, 3].map(AtomicU32::new);
+        let take_some = || {
+            let window = Window(&numbers);
+            let one = |_| {
+                let number = window.take().expect("each thread reopens the window");
+                window.update(number.next(), CmdSn(number.0 + 4)).unwrap();
+                number.0
+            };
+            (0..100).map(one).collect::<Vec<_>>()
+        };
+        let mut taken = std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(take_some));
+            threads.map(|thread| thread.join().unwrap()).concat()
+        });
+        taken.sort();
+        assert_eq!(taken, (0..400).collect::<Vec<_>>());
     }
 }

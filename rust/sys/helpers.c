@@ -108,6 +108,18 @@ int rs_scsi_cmd_tag(struct scsi_cmnd *cmd)
 	return scsi_cmd_to_rq(cmd)->tag;
 }
 
+unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd)
+{
+	return scsi_cmd_to_rq(cmd)->mq_hctx->queue_num;
+}
+
+void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host)
+{
+	mutex_lock(&host->scan_mutex);
+	host->tag_set.flags |= BLK_MQ_F_NO_SCHED_BY_DEFAULT;
+	mutex_unlock(&host->scan_mutex);
+}
+
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn)
 {
 	return iscsi_conn_to_session(conn);

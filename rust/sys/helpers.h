@@ -47,6 +47,8 @@ struct scatterlist *rs_sg_next(struct scatterlist *entry);
 
 bool rs_scsi_host_has_transport(struct Scsi_Host *host);
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd);
+unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd);
+void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host);
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);
 
 bool rs_sk_is_plain_tcp(const struct sock *sk);

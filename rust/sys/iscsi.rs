@@ -64,7 +64,7 @@ pub trait Transport: scsi::Driver {
     type Shared: Send + Sync;
 
     /// The size of a new session's host.
-    fn host_limits(request: &SessionRequest) -> Result<HostLimits>;
+    fn host_limits(shared: &Self::Shared, request: &SessionRequest) -> Result<HostLimits>;
 
     /// Makes a session for iscsid. [`Self::destroy`] is called for each one that is returned.
     fn create(

@@ -36,7 +36,7 @@ fn likeness(session: &Session, wanted: &Blueprint) -> Likeness {
     {
         return Likeness::default();
     }
-    let portals = *session.core.lock().keeper.portals();
+    let portals = *session.hub.lock().keeper.portals();
     let shares_address = portals
         .addresses()
         .any(|old| wanted.keeper.portals().addresses().any(|new| new == old));
@@ -70,7 +70,7 @@ impl Door {
         }
 
         let wanted = nest(request.attributes, session::SETTINGS);
-        let limits = host_limits(wanted)?;
+        let limits = host_limits(wanted, blueprint.bundle.wanted())?;
         let make =
             |commands, class| Session::new(registry, blueprint, limits.can_queue, commands, class);
         let (session, connection) = self.transport.create_session(&limits, make)?;
@@ -78,7 +78,7 @@ impl Door {
             session.class.set_recovery_timeout(seconds);
         }
         if connection.is_err() {
-            session.core.lock().keeper.handle_removal(true);
+            session.hub.lock().keeper.handle_removal(true);
         }
         session.announce(Event::Created);
         session.launch();
@@ -99,7 +99,7 @@ impl Door {
             return Ok(None);
         };
         let id = twin.class.id();
-        if twin.core.lock().keeper.activity() == Activity::Removing {
+        if twin.hub.lock().keeper.activity() == Activity::Removing {
             return Err(Refusal::new(
                 EBUSY,
                 format_args!("session {id} is still being removed"),

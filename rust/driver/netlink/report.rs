@@ -8,27 +8,30 @@ use crate::{
     },
     session::{now, Session},
     settings::{self, Settings, Terms},
+    totals::Totals,
 };
 use core::net::{IpAddr, SocketAddr};
 use kernel::prelude::*;
 use proto::{
+    cid::Cid,
     failure::Failure,
     keeper::{Activity, Owner, Trouble},
     login::LoginError,
+    params::Reporting,
     pdu::opcode,
     session::Admission,
     text::Writer,
 };
 use sys::{iscsi::Attribute, net::TcpInfo, netlink::Message};
 
-fn put_address(out: &Message, attribute: abi::Attribute, address: IpAddr) -> Result {
+pub(super) fn put_address(out: &Message, attribute: abi::Attribute, address: IpAddr) -> Result {
     match address {
         IpAddr::V4(address) => out.bytes(attribute, &address.octets()),
         IpAddr::V6(address) => out.bytes(attribute, &address.octets()),
     }
 }
 
-fn put_endpoint(out: &Message, attribute: abi::Attribute, address: SocketAddr) -> Result {
+pub(super) fn put_endpoint(out: &Message, attribute: abi::Attribute, address: SocketAddr) -> Result {
     out.nest(attribute, || {
         put_address(out, endpoint::ADDRESS, address.ip())?;
         out.u32(endpoint::PORT, address.port().into())
@@ -60,12 +63,13 @@ fn reason(trouble: Trouble) -> Reason {
             Failure::PingTimeout
             | Failure::ManagementTimeout
             | Failure::Withheld
+            | Failure::RecoveryTimeout
             | Failure::DataNotTaken => Reason::Timeout,
             Failure::Closed | Failure::Socket(_) => Reason::Closed,
             Failure::HeaderDigest | Failure::DataDigest | Failure::RetriesExhausted => {
                 Reason::Digest
             }
-            Failure::Malformed { .. } | Failure::Rejected { .. } | Failure::TooFragmented => {
+            Failure::Malformed { .. } | Failure::Rejected { .. } | Failure::RecoveryRefused { .. } | Failure::RecoveryFutile | Failure::TooFragmented => {
                 Reason::Protocol
             }
             Failure::SessionReset | Failure::BufferRevoked => Reason::Reset,
@@ -74,13 +78,17 @@ fn reason(trouble: Trouble) -> Reason {
 }
 
 fn put_error(out: &Message, settings: &Settings) -> Result {
-    let Some((trouble, time)) = settings.history.last_error else {
+    put_trouble(out, session::ERROR, settings.history.last_error)
+}
+
+pub(super) fn put_trouble(out: &Message, attribute: abi::Attribute, last: Option<(Trouble, u64)>) -> Result {
+    let Some((trouble, time)) = last else {
         return Ok(());
     };
     let mut buffer = [0; 128];
     let mut message = Writer::new(&mut buffer);
     settings::show(trouble, &mut message)?;
-    out.nest(session::ERROR, || {
+    out.nest(attribute, || {
         out.u32(error::REASON, reason(trouble) as u32)?;
         out.text(error::MESSAGE, message.text())?;
         out.uint(error::TIME, time)?;
@@ -102,10 +110,11 @@ fn put_negotiated(out: &Message, settings: &Settings, terms: Terms) -> Result {
     out.flag(negotiated::DATA_DIGEST, params.digests.data)?;
     out.flag(negotiated::INITIAL_R2T, params.initial_r2t)?;
     out.flag(negotiated::IMMEDIATE_DATA, params.immediate_data)?;
+    out.flag(negotiated::FAST_ABORT, params.reporting == Reporting::FastAbort)?;
     if let Ok(tag) = u32::try_from(settings.portal_group) {
         out.u32(negotiated::PORTAL_GROUP, tag)?;
     }
-    if let Some(algorithm) = terms.algorithm {
+    if let Some(algorithm) = terms.agreement.algorithm {
         out.u32(negotiated::CHAP_ALGORITHM, algorithm as u32)?;
         out.flag(negotiated::MUTUAL_CHAP, settings.precedent.is_mutual)?;
     }
@@ -118,14 +127,16 @@ fn put_negotiated(out: &Message, settings: &Settings, terms: Terms) -> Result {
             (negotiated::MAX_BURST, params.max_burst),
             (negotiated::MAX_R2T, params.max_outstanding_r2t),
             (negotiated::RECOVERY_LEVEL, params.recovery_level.into()),
-            (negotiated::TIME_TO_WAIT, terms.time_to_wait),
+            (negotiated::TIME_TO_WAIT, terms.agreement.time_to_wait),
+            (negotiated::TIME_TO_RETAIN, params.time_to_retain),
+            (negotiated::MAX_CONNECTIONS, params.max_connections),
             (negotiated::LOGGED_IN_BY, owner(terms.by)),
         ],
     )
 }
 
-fn put_tcp(out: &Message, info: &TcpInfo) -> Result {
-    put_numbers(
+pub(super) fn put_tcp(out: &Message, attribute: abi::Attribute, info: &TcpInfo) -> Result {
+    out.nest(attribute, || put_numbers(
         out,
         [
             (tcp::ROUND_TRIP_US, info.round_trip_us),
@@ -134,31 +145,31 @@ fn put_tcp(out: &Message, info: &TcpInfo) -> Result {
             (tcp::OUT_OF_ORDER, info.out_of_order),
             (tcp::CONGESTION_WINDOW, info.congestion_window),
         ],
-    )
+    ))
 }
 
 impl Session {
     /// What replies and events have in common.
     fn put_summary(&self, out: &Message, settings: &Settings) -> Result {
-        let core = self.core.lock();
-        let state = match core.keeper.activity() {
+        let hub = self.hub.lock();
+        let state = match hub.keeper.activity() {
             Activity::Waiting => abi::State::Waiting,
             Activity::Connecting => abi::State::Connecting,
             Activity::LoggingIn => abi::State::LoggingIn,
-            Activity::LoggedIn if core.is_scanning || core.keeper.wants_scan() => {
+            Activity::LoggedIn if hub.is_scanning || hub.keeper.wants_scan() => {
                 abi::State::Scanning
             }
             Activity::LoggedIn => abi::State::LoggedIn,
             Activity::LoggingOut => abi::State::LoggingOut,
             Activity::Removing => abi::State::Removing,
         };
-        let io = match core.life.admission() {
+        let io = match hub.life.admission() {
             Admission::Accept => abi::Io::Running,
             Admission::Wait => abi::Io::Blocked,
             Admission::Fail => abi::Io::Failing,
         };
-        let portals = *core.keeper.portals();
-        drop(core);
+        let portals = *hub.keeper.portals();
+        drop(hub);
         put_numbers(
             out,
             [
@@ -197,7 +208,7 @@ impl Session {
         if let Some(source) = settings.origin.source {
             put_address(out, session::SOURCE, source)?;
         }
-        if let Some((local, peer)) = settings.addresses {
+        if let Some((local, peer)) = self.addresses() {
             put_endpoint(out, session::PEER, peer)?;
             put_endpoint(out, session::LOCAL, local)?;
         }
@@ -209,19 +220,21 @@ impl Session {
         put_error(out, &settings)?;
         let failed_logins = settings.history.failed_logins.0;
         drop(settings);
+        self.put_connections(out)?;
         out.nest(session::STATISTICS, || {
             out.uint(statistics::FAILED_LOGINS, failed_logins)?;
             self.put_statistics(out)
         })
     }
 
-    /// Appending to a message only copies, so it can be done under the spinlock.
     fn put_statistics(&self, out: &Message) -> Result {
-        let mut core = self.core.lock();
-        out.uint(statistics::LOGINS, core.life.logins().into())?;
-        out.u32(statistics::OUTSTANDING, core.state.outstanding().into())?;
-        out.uint(statistics::CLOCK_MS, core.keeper.age(now()).0)?;
-        let stats = core.state.stats();
+        let hub = self.hub.lock();
+        let (logins, age) = (hub.life.logins(), hub.keeper.age(now()));
+        drop(hub);
+        let Totals { stats, outstanding, .. } = self.totals();
+        out.uint(statistics::LOGINS, logins.into())?;
+        out.u32(statistics::OUTSTANDING, outstanding)?;
+        out.uint(statistics::CLOCK_MS, age.0)?;
         out.uint(statistics::COMMANDS, stats.pdus(opcode::SCSI_COMMAND))?;
         for (attribute, count) in [
             (statistics::BYTES_SENT, stats.bytes_sent),
@@ -238,20 +251,17 @@ impl Session {
                     .and_then(|()| out.uint(counter::COUNT, count))
             })?;
         }
-        for (limit, count) in core.latency.buckets() {
+        for (limit, count) in self.latency().buckets() {
             out.nest(statistics::LATENCY, || {
                 out.u32(bucket::LIMIT_US, limit)
                     .and_then(|()| out.uint(bucket::COUNT, count))
             })?;
         }
-        let stream = core.stream.clone();
-        drop(core);
-        stream.map_or(Ok(()), |stream| {
-            out.nest(statistics::TCP, || put_tcp(out, &stream.socket().info()))
-        })
+        let stream = self.lanes().find_map(|lane| lane.core.lock().stream.clone());
+        stream.map_or(Ok(()), |stream| put_tcp(out, statistics::TCP, &stream.socket().info()))
     }
 
-    /// Task context, with neither `settings` nor `core` held.
+    /// Task context, with no lock but `control` held.
     fn notify(&self, event: Event, details: impl FnOnce(&Message, &Settings) -> Result) {
         self.registry
             .notifier
@@ -264,12 +274,22 @@ impl Session {
     }
 
     pub(crate) fn announce(&self, event: Event) {
-        self.notify(event, |out, settings| match (event, settings.addresses) {
+        self.notify(event, |out, settings| match (event, self.addresses()) {
             (Event::LoggedIn, Some((_, peer))) => put_endpoint(out, session::PEER, peer),
             (Event::RecoveryTimedOut | Event::Removed, _) if settings.history.is_unresolved() => {
                 put_error(out, settings)
             }
             _ => Ok(()),
+        });
+    }
+
+    pub(crate) fn announce_connection(&self, event: Event, cid: Cid, cause: Option<Trouble>) {
+        self.notify(event, |out, _| {
+            out.u32(session::CONNECTION_ID, cid.number().into())?;
+            if let Some((_, peer)) = self.lane(cid).and_then(|lane| lane.core.lock().addresses) {
+                put_endpoint(out, session::PEER, peer)?;
+            }
+            put_trouble(out, session::ERROR, cause.map(|cause| (cause, sys::time::wall_clock())))
         });
     }
 

@@ -2,13 +2,13 @@
 
 //! Reads and checks a `session-new` request.
 
-use super::missing;
+use super::{connections::wish, missing};
 use crate::{
     abi::{self, chap, endpoint, session, settings},
     login::Hashes,
-    parameters,
-    session::{now, Blueprint, Session},
+    session::{now, Blueprint},
     settings::Settings,
+    transport,
 };
 use core::{
     fmt::Arguments,
@@ -17,6 +17,7 @@ use core::{
 use kernel::prelude::*;
 use proto::{
     address::DEFAULT_PORT,
+    bundle::Bundle,
     keeper::{Keeper, Policy, Portals, MAX_ADDRESSES},
     login::{Algorithm, Algorithms, DigestChoice, Isid, Offer},
     serial::CmdSn,
@@ -24,7 +25,7 @@ use proto::{
     time::Millis,
 };
 use sys::{
-    iscsi::{Attribute, SessionRequest, Transport},
+    iscsi::Attribute,
     net::{Interface, Origin},
     netlink::{Attributes, Refusal, Request, Value},
     scsi::HostLimits,
@@ -37,12 +38,12 @@ const DEFAULT_PING_SECONDS: u32 = 5;
 /// No node record has this iface, so iscsiadm does not take our sessions for its own.
 const IFACE_NAME: &[u8] = b"iscsictl";
 
-fn invalid(message: Arguments<'_>) -> Refusal {
+pub(super) fn invalid(message: Arguments<'_>) -> Refusal {
     Refusal::new(EINVAL, message)
 }
 
 /// These end up in sysfs and in the names of links.
-fn name(attributes: Attributes<'_>, attribute: abi::Attribute) -> Result<Option<&[u8]>, Refusal> {
+pub(super) fn name(attributes: Attributes<'_>, attribute: abi::Attribute) -> Result<Option<&[u8]>, Refusal> {
     let text = attributes.get(attribute).map(Value::text);
     if text.is_some_and(|text| text.is_empty() || text.iter().any(u8::is_ascii_control)) {
         return Err(invalid(format_args!(
@@ -53,7 +54,7 @@ fn name(attributes: Attributes<'_>, attribute: abi::Attribute) -> Result<Option<
     Ok(text)
 }
 
-fn ip_address(value: Value<'_>) -> Result<IpAddr, Refusal> {
+pub(super) fn ip_address(value: Value<'_>) -> Result<IpAddr, Refusal> {
     let (v4, v6) = (
         <[u8; 4]>::try_from(value.bytes()),
         <[u8; 16]>::try_from(value.bytes()),
@@ -63,44 +64,37 @@ fn ip_address(value: Value<'_>) -> Result<IpAddr, Refusal> {
         .map_err(|_| invalid(format_args!("an address has 4 or 16 bytes")))
 }
 
+/// Reads an `endpoint` that is to be connected to from `source`.
+pub(super) fn portal(
+    portal: Attributes<'_>,
+    source: Option<IpAddr>,
+    has_interface: bool,
+) -> Result<SocketAddr, Refusal> {
+    let ip = ip_address(portal.get(endpoint::ADDRESS).ok_or_else(|| missing(endpoint::ADDRESS))?)?;
+    if ip.is_multicast() {
+        return Err(invalid(format_args!("a portal cannot have a multicast address")));
+    }
+    if matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) && !has_interface {
+        return Err(invalid(format_args!("a link-local portal needs an interface")));
+    }
+    if source.is_some_and(|source| source.is_ipv4() != ip.is_ipv4()) {
+        return Err(invalid(format_args!("the source and a portal differ in their IP version")));
+    }
+    let port = portal.u32(endpoint::PORT).and_then(|port| port.try_into().ok());
+    Ok(SocketAddr::new(ip, port.unwrap_or(DEFAULT_PORT)))
+}
+
 fn portals(attributes: Attributes<'_>, origin: &Origin) -> Result<Portals, Refusal> {
     let mut addresses = [None; MAX_ADDRESSES];
     let mut places = addresses.iter_mut();
-    for portal in attributes.all(session::PORTALS).map(Value::nest) {
-        let ip = ip_address(
-            portal
-                .get(endpoint::ADDRESS)
-                .ok_or_else(|| missing(endpoint::ADDRESS))?,
-        )?;
-        if ip.is_multicast() {
-            return Err(invalid(format_args!(
-                "a portal cannot have a multicast address"
-            )));
-        }
-        if matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) && origin.interface.is_none()
-        {
-            return Err(invalid(format_args!(
-                "a link-local portal needs an interface"
-            )));
-        }
-        if origin
-            .source
-            .is_some_and(|source| source.is_ipv4() != ip.is_ipv4())
-        {
-            return Err(invalid(format_args!(
-                "the source and a portal differ in their IP version"
-            )));
-        }
-        let port = portal
-            .u32(endpoint::PORT)
-            .and_then(|port| port.try_into().ok())
-            .unwrap_or(DEFAULT_PORT);
+    for endpoint in attributes.all(session::PORTALS).map(Value::nest) {
+        let address = portal(endpoint, origin.source, origin.interface.is_some())?;
         let place = places.next().ok_or_else(|| {
             invalid(format_args!(
                 "a portal has at most {MAX_ADDRESSES} addresses"
             ))
         })?;
-        *place = Some(SocketAddr::new(ip, port));
+        *place = Some(address);
     }
     Ok(addresses.into_iter().flatten().collect())
 }
@@ -135,7 +129,7 @@ fn offer(wanted: Attributes<'_>) -> Offer {
     ] {
         *is_on = wanted.u32(attribute).map_or(*is_on, |value| value != 0);
     }
-    offer.with_recovery(parameters::max_recovery_level())
+    offer
 }
 
 fn algorithms(wanted: Attributes<'_>, hashes: &Hashes) -> Result<Algorithms, Refusal> {
@@ -292,26 +286,26 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
     };
     let keeper =
         KBox::new(Keeper::for_kernel(now(), portals, policy), GFP_KERNEL).map_err(Error::from)?;
+    let mut bundle = KBox::new(Bundle::default(), GFP_KERNEL).map_err(Error::from)?;
+    let wish = wish(attributes, new.origin.interface.is_some())?;
+    bundle.arrange(&wish.layout(1));
+    new.aims = wish.aims();
     Ok(Blueprint {
-        namespace: request.namespace.clone(),
+        bundle,
         first_cmd_sn: CmdSn(1),
         keeper,
         settings: new,
     })
 }
 
-pub(super) fn host_limits(wanted: Attributes<'_>) -> Result<HostLimits> {
+pub(super) fn host_limits(wanted: Attributes<'_>, connections: usize) -> Result<HostLimits> {
     let count = |attribute| {
         wanted
             .u32(attribute)
             .and_then(|count| u16::try_from(count).ok())
     };
     let queue_depth = count(settings::QUEUE_DEPTH).unwrap_or(DEFAULT_QUEUE_DEPTH);
-    let mut limits = Session::host_limits(&SessionRequest {
-        cmds_max: 0,
-        queue_depth,
-        initial_cmd_sn: 0,
-    })?;
+    let mut limits = transport::host_limits(0, queue_depth, connections)?;
     limits.can_queue = count(settings::COMMANDS).unwrap_or(limits.can_queue);
     Ok(limits)
 }

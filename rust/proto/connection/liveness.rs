@@ -12,6 +12,9 @@ use crate::{
 /// Progress counts as recent for between one and two of these.
 const EPOCH: Millis = Millis(2500);
 
+/// How long bytes or a ping may go unanswered before other connections are preferred.
+const STALL: Millis = Millis(500);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Ping {
     #[default]
@@ -34,6 +37,10 @@ pub(super) struct Liveness {
     ping_generation: u16,
     /// When the wait for any sign of life began.
     suspect_since: Option<Instant>,
+    /// When the first ping since the last sign of life was sent.
+    pinged_at: Option<Instant>,
+    /// Since when TCP is known to have had bytes that the peer does not acknowledge.
+    stuck_since: Option<Instant>,
     epoch_began: Instant,
     /// The oldest task that made progress in this epoch and in the one before.
     oldest_moving: [Option<u64>; 2],
@@ -46,7 +53,7 @@ impl Liveness {
 
     pub(super) fn handle_traffic(&mut self, now: Instant) {
         self.heard_at = now;
-        self.suspect_since = None;
+        (self.suspect_since, self.pinged_at) = (None, None);
     }
 
     pub(super) fn handle_clock(&mut self, now: Instant, acked: u64) {
@@ -57,7 +64,7 @@ impl Liveness {
             {
                 self.suspect_since = self.suspect_since.and(Some(now));
             }
-            (self.acked, self.acked_at) = (acked, now);
+            (self.acked, self.acked_at, self.stuck_since) = (acked, now, None);
         }
         let age = now.since(self.epoch_began);
         if age >= EPOCH {
@@ -105,11 +112,27 @@ impl Liveness {
         Ok(())
     }
 
+    /// Whether nothing has moved for a while, although something should have. `position` is the
+    /// length of the outgoing stream.
+    pub(super) fn poll_stall(&mut self, now: Instant, position: u64) -> bool {
+        if position > self.acked {
+            self.stuck_since.get_or_insert(now);
+        }
+        [self.stuck_since, self.pinged_at]
+            .into_iter()
+            .flatten()
+            .any(|since| now.since(since) >= STALL)
+    }
+
     /// Pings unless a ping is on its way out, to learn the target's sequence numbers.
     pub(super) fn probe(&mut self) {
         if !matches!(self.ping, Ping::Sent { end, .. } if self.acked < end) {
             self.ping = Ping::Due;
         }
+    }
+
+    pub(super) fn has_ping(&self) -> bool {
+        self.ping != Ping::None
     }
 
     pub(super) fn is_ping_due(&self) -> bool {
@@ -125,7 +148,8 @@ impl Liveness {
         self.ping_generation
     }
 
-    pub(super) fn note_ping_sent(&mut self, end: u64, cmd_sn: CmdSn) {
+    pub(super) fn note_ping_sent(&mut self, now: Instant, end: u64, cmd_sn: CmdSn) {
+        self.pinged_at.get_or_insert(now);
         self.ping = Ping::Sent { end, cmd_sn };
     }
 

@@ -12,7 +12,8 @@ use crate::{
     command::{Lun, Outcome, TaskId},
     failure::Failure,
     itt::{Control, Itt},
-    pdu::Outbound,
+    params::Reporting,
+    pdu::{inbound::Echo, Outbound, NO_TTT},
     task::{Stage, Task},
     time::{Instant, Millis},
 };
@@ -54,6 +55,8 @@ pub enum Managed {
 enum Progress {
     #[default]
     Idle,
+    /// A reset is about to be sent, or has been sent on another connection.
+    Expected,
     Queued,
     Sent,
     /// The commands have ended, but TCP may still need their pages.
@@ -80,7 +83,8 @@ impl Management {
 
     /// No command starts during a reset, which might or might not catch it (section 11.5.1).
     pub(super) fn is_resetting(&self) -> bool {
-        self.is_unanswered() && !matches!(self.function, Function::Abort(_))
+        (self.is_unanswered() || self.progress == Progress::Expected)
+            && !matches!(self.function, Function::Abort(_))
     }
 
     /// Brings the deadline forward, if it is later.
@@ -132,6 +136,73 @@ impl Connection<'_> {
         }
     }
 
+    /// Whether the command is this connection's, in any state.
+    pub(crate) fn has_task(&self, id: TaskId) -> bool {
+        self.table
+            .get(id.slot)
+            .is_some_and(|task| task.command.id == id)
+    }
+
+    /// A reset of the session's is coming, on this connection or another.
+    pub(crate) fn expect_reset(&mut self, function: Function) {
+        (self.books.management.function, self.books.management.progress) =
+            (function, Progress::Expected);
+        if self.books.orders.is_shared {
+            self.acknowledge_soon();
+        }
+    }
+
+    /// The reset on another connection has ended. [`Self::poll_managed`] then reports it here,
+    /// unless this says that it was not expected.
+    pub(crate) fn end_expected_reset(&mut self, result: Managed) -> bool {
+        if self.books.management.progress != Progress::Expected {
+            return false;
+        }
+        if result == Managed::Done {
+            self.conclude_affected();
+        }
+        self.advance_management(Progress::Draining);
+        true
+    }
+
+    fn conclude_affected(&mut self) {
+        let function = self.books.management.function;
+        for slot in 0..self.table.capacity() {
+            if self
+                .table
+                .get(slot)
+                .is_some_and(|task| function.affects(task))
+            {
+                self.conclude(slot, Outcome::Reset);
+            }
+        }
+    }
+
+    /// Section 4.2.3.4: with FastAbort, no Data-Out follows a reset on its connection.
+    pub(super) fn silence_if_reset(&mut self, slot: u16) {
+        let management = &self.books.management;
+        let is_fast_reset = management.progress == Progress::Sent
+            && management.is_resetting()
+            && self.wire.params.reporting == Reporting::FastAbort;
+        let is_affected = |task: &&mut Task| is_fast_reset && management.function.affects(task);
+        if let Some(task) = self.table.get_mut(slot).filter(is_affected) {
+            task.stop_data_out(&mut self.pool, true);
+            self.table.remove(Queue::Data, slot);
+        }
+    }
+
+    /// Section 11.9.1: a reset from elsewhere ends this unit's tasks.
+    pub(super) fn handle_task_termination(&mut self, lun: Lun) {
+        self.for_each(Queue::Data, |this, slot| {
+            let is_affected = |task: &&mut Task| task.command.lun == lun;
+            if let Some(task) = this.table.get_mut(slot).filter(is_affected) {
+                task.stop_data_out(&mut this.pool, false);
+                this.requeue(slot);
+            }
+        });
+        self.wire.outbox.owe_reply(Some(Echo { lun, ttt: NO_TTT }));
+    }
+
     /// The result of the function, once.
     pub fn poll_managed(&mut self) -> Option<Managed> {
         let result = match self.books.management.progress {
@@ -145,7 +216,7 @@ impl Connection<'_> {
 
     fn management_itt(&self) -> Itt {
         Itt::of_control(
-            self.books.queue,
+            self.books.cid,
             Control::Management,
             self.books.management.generation,
         )
@@ -168,7 +239,7 @@ impl Connection<'_> {
                 .map(|task| (task.command.lun, task.stage))
             {
                 Some((lun, Stage::Sent(cmd_sn))) => {
-                    (1, lun, Some((Itt::of_task(self.books.queue, id), cmd_sn)))
+                    (1, lun, Some((Itt::of_task(id), cmd_sn)))
                 }
                 _ => {
                     self.advance_management(Progress::Draining);
@@ -179,6 +250,7 @@ impl Connection<'_> {
             Function::ResetTarget => (6, Lun::default(), None),
         };
         self.books.management.progress = Progress::Sent;
+        self.for_each(Queue::Data, Self::silence_if_reset);
         Some(Outbound::management(
             code,
             lun,
@@ -205,15 +277,7 @@ impl Connection<'_> {
             // it of a write that still waits for data, and would execute that later.
             Function::Abort(id) if self.abort_target(id).is_none() => Progress::Draining,
             _ if response == FUNCTION_COMPLETE => {
-                for slot in 0..self.table.capacity() {
-                    if self
-                        .table
-                        .get(slot)
-                        .is_some_and(|task| function.affects(task))
-                    {
-                        self.conclude(slot, Outcome::Reset);
-                    }
-                }
+                self.conclude_affected();
                 Progress::Draining
             }
             _ => Progress::Over(Managed::Failed),
@@ -224,8 +288,8 @@ impl Connection<'_> {
 
     /// The connection has ended, and with it every task. That is as good as an abort.
     pub(super) fn end_management(&mut self) {
-        if self.books.management.is_unanswered() {
-            let is_reset = self.books.management.is_resetting();
+        let is_reset = self.books.management.is_resetting();
+        if is_reset || self.books.management.is_unanswered() {
             self.advance_management(Progress::Over(if is_reset {
                 Managed::Failed
             } else {

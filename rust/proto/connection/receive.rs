@@ -109,12 +109,12 @@ impl Connection<'_> {
     /// The only way from a tag to a task. A tag that was valid once may be late, and is no error.
     pub(super) fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
         let slot = itt.slot();
-        if itt.queue() != self.books.queue || slot >= self.table.capacity() {
+        if !itt.is_task() || slot >= self.table.capacity() {
             return Err(bhs.malformed("Initiator Task Tag", itt.0));
         }
         let is_live = self.table.get(slot).is_some_and(|task| {
             matches!(task.stage, Stage::Sent(_))
-                && Itt::of_task(self.books.queue, task.command.id) == itt
+                && Itt::of_task(task.command.id) == itt
         });
         Ok(is_live.then_some(slot))
     }
@@ -197,6 +197,7 @@ impl Connection<'_> {
                 if let Some((task, mut cx)) = slot.and_then(|slot| self.task(slot)) {
                     task.handle_r2t(&mut cx, bhs, r2t)?;
                 }
+                slot.into_iter().for_each(|slot| self.silence_if_reset(slot));
                 self.settle(bhs, slot)?;
             }
             Body::TargetNop(echo) => {

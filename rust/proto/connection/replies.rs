@@ -4,16 +4,19 @@
 
 use super::{status::Statuses, table::Queue, Connection, Delivery, Phase};
 use crate::{
+    command::Lun,
     failure::Failure,
     itt::{Control, Itt},
+    params::Reporting,
     pdu::{
         inbound::{Body, Inbound},
         opcode, Bhs,
     },
     serial::{CmdSn, StatSn},
     task::Stage,
-    window::Window,
 };
+
+const TASK_TERMINATION: u8 = 5;
 
 const REJECT_DATA_DIGEST: u8 = 0x02;
 const REJECT_TOO_MANY_IMMEDIATE: u8 = 0x06;
@@ -34,7 +37,10 @@ impl Connection<'_> {
         }
         self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
         if is_last {
-            *self.window = Window::closed_at(pdu.exp_cmd_sn);
+            if self.books.is_leading {
+                self.window.close_at(pdu.exp_cmd_sn);
+            }
+            self.wire.exp_cmd_sn_at_login = pdu.exp_cmd_sn;
             self.update_window(pdu, bhs)?;
             self.wire.phase = Phase::Starting;
         }
@@ -62,14 +68,21 @@ impl Connection<'_> {
             Body::PingReply if pdu.itt.is(Control::Ping) => self.handle_ping_reply(pdu.itt)?,
             Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
             }
+            Body::Management { response } if self.awaits_reassignment(pdu.itt) => {
+                self.handle_reassigned(pdu.itt, response)?
+            }
             Body::TextResponse => return self.take_reply(pdu, bhs).map(|()| Delivery::PassUp),
             Body::LogoutResponse => {
                 self.take_reply(pdu, bhs)?;
-                self.wire.outbox.logout_since = None;
-                if bhs.byte::<2>() == 0 {
+                if self.wire.outbox.logout_since.take().is_some() && bhs.byte::<2>() == 0 {
                     self.wire.phase = Phase::Over(self.books.now);
                 }
                 return Ok(Delivery::PassUp);
+            }
+            Body::Async {
+                event: TASK_TERMINATION,
+            } if self.wire.params.reporting == Reporting::FastAbort => {
+                self.handle_task_termination(Lun(bhs.get::<8, 8>()))
             }
             Body::Async { event } if self.wire.timers.admit_async(event) => {
                 return Ok(Delivery::PassUp)
@@ -88,7 +101,7 @@ impl Connection<'_> {
     fn handle_ping_reply(&mut self, itt: Itt) -> Result<(), Failure> {
         if itt
             != Itt::of_control(
-                self.books.queue,
+                self.books.cid,
                 Control::Ping,
                 self.wire.liveness.ping_generation(),
             )
@@ -147,6 +160,11 @@ impl Connection<'_> {
             // Section 7.3: the target still owes the task a response.
             (opcode::DATA_OUT, _) => {}
             (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
+            (opcode::TMF_REQUEST, _)
+                if reason == REJECT_TOO_MANY_IMMEDIATE && self.awaits_reassignment(itt) =>
+            {
+                return self.retry_reassignment(itt).map(|()| Delivery::Consumed)
+            }
             (opcode::TMF_REQUEST, _) if self.handle_management_response(itt, u8::MAX) => {}
             // The SNACK was late: its task has ended since, and needs nothing.
             (opcode::SNACK, None) if itt != Itt::NONE => {}

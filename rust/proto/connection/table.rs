@@ -15,13 +15,17 @@ pub(super) enum Queue {
     Data,
     /// Waits for a retransmission, or holds back a StatSN.
     Repairing,
+    /// Waits until its lost connection has been logged out.
+    Stranded,
+    /// Has a TASK REASSIGN to send.
+    Reassigning,
     /// Finished, but TCP may still need its pages.
     Draining,
     /// Finished, for the caller to collect.
     Done,
 }
 
-const QUEUES: usize = 6;
+const QUEUES: usize = 8;
 const NONE: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +63,16 @@ pub(super) struct Table<'a> {
 }
 
 impl Queue {
+    /// Those of tasks that are not finished.
+    const OF_LIVE_TASKS: [Self; 6] = [
+        Self::Parked,
+        Self::Urgent,
+        Self::Data,
+        Self::Repairing,
+        Self::Stranded,
+        Self::Reassigning,
+    ];
+
     fn bit(self) -> u8 {
         1u8.wrapping_shl(self as u32)
     }
@@ -173,6 +187,17 @@ impl Table<'_> {
             self.edit(queue, slot, |links| own = *links);
             self.edit(queue, own.before, |links| links.after = own.after);
             self.edit(queue, own.after, |links| links.before = own.before);
+        }
+    }
+
+    /// Takes a task that is not finished off whichever queues it is on.
+    #[inline]
+    pub(super) fn remove_from_all(&mut self, slot: u16) {
+        let is_queued = |slot: &Slot| slot.queued != 0;
+        if self.slots.get(usize::from(slot)).is_some_and(is_queued) {
+            for queue in Queue::OF_LIVE_TASKS {
+                self.remove(queue, slot);
+            }
         }
     }
 

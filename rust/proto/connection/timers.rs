@@ -8,7 +8,7 @@ use super::{table::Queue, Clock, Connection, Phase};
 use crate::{
     command::TaskId,
     failure::Failure,
-    params::Keepalive,
+    params::{Keepalive, Reporting},
     task::{Stage, Task},
     time::{Instant, Millis},
 };
@@ -31,7 +31,7 @@ const LOGOUT_LIMIT: Millis = Millis::from_secs(15);
 /// How long iscsid gets to stop a connection that is over. It may be dead.
 const STOP_LIMIT: Millis = Millis::from_secs(5);
 
-/// How long without a completion before level 1 looks for a lost command or response.
+/// How long without a completion before a ping looks for a lost command, response or link.
 const PROBE_AFTER: Millis = Millis::from_secs(1);
 
 /// How often a busy link can extend one command's SCSI timeout.
@@ -110,20 +110,32 @@ impl Connection<'_> {
     }
 
     /// A command's SCSI timeout has expired. Says whether to give it another period, because it
-    /// is only waiting its turn on a link that works.
-    pub fn handle_overdue(&mut self, clock: Clock, id: TaskId) -> bool {
+    /// is only waiting its turn on a link that works, or for a connection recovery.
+    pub fn handle_overdue(&mut self, clock: Clock, id: TaskId, is_recovering: bool) -> bool {
         self.handle_clock(clock);
         let is_waiting = |task: &Task| {
-            task.command.id == id && task.extensions < MAX_EXTENSIONS && self.is_moving(task)
+            let is_moving = self.wire.phase == Phase::FullFeature && self.is_moving(task);
+            task.command.id == id && task.extensions < MAX_EXTENSIONS && (is_moving || is_recovering)
         };
-        if self.wire.phase != Phase::FullFeature || !self.table.get(id.slot).is_some_and(is_waiting)
-        {
+        if !self.table.get(id.slot).is_some_and(is_waiting) {
             return false;
         }
         if let Some(task) = self.table.get_mut(id.slot) {
             task.extensions = task.extensions.saturating_add(1);
         }
         true
+    }
+
+    /// Whether it is better left alone for now.
+    pub(crate) fn poll_stall(&mut self, now: Instant) -> bool {
+        self.wire.liveness.poll_stall(now, self.wire.position)
+    }
+
+    /// Asks for the target's sequence numbers, unless a ping is unanswered.
+    pub(crate) fn probe_once(&mut self) {
+        if !self.wire.liveness.has_ping() {
+            self.wire.liveness.probe();
+        }
     }
 
     fn is_moving(&self, task: &Task) -> bool {
@@ -212,8 +224,12 @@ impl Connection<'_> {
             .acknowledge_by
             .take_if(|by| *by <= now)
             .is_some();
-        // A target that can retransmit keeps each command until its status is acknowledged.
-        if is_ack_due || (is_tick && self.wire.params.retransmits()) {
+        // A target that can retransmit keeps each command until its status is acknowledged, and a
+        // response fence holds up the other connections until then.
+        let is_fenced = self.books.orders.is_shared
+            && (self.wire.params.reporting != Reporting::Rfc3720
+                || self.books.management.is_resetting());
+        if is_ack_due || (is_tick && (self.wire.params.retransmits() || is_fenced)) {
             self.wire.outbox.owes_acknowledgement = self
                 .wire
                 .outbox
@@ -227,6 +243,10 @@ impl Connection<'_> {
         self.wire.timers.async_counts = [0; 3];
         self.books.management.check_deadline(now)?;
         self.check_draining(now)?;
+        self.wire.reassignments.check_deadline(now)?;
+        if self.wire.params.retransmits() || self.books.orders.is_shared {
+            self.check_completions(now);
+        }
         if self.wire.params.retransmits() {
             self.check_repairs(now)?;
         }
@@ -240,6 +260,7 @@ impl Connection<'_> {
         match self.wire.outbox.logout_since {
             Some(since) if now.since(since) >= logout_limit => Err(Failure::Withheld),
             Some(_) => Ok(()),
+            None if self.books.orders.is_hushed => Ok(()),
             None => self.wire.liveness.handle_timeout(now, keepalive),
         }
     }
@@ -259,7 +280,7 @@ impl Connection<'_> {
         }
     }
 
-    fn check_repairs(&mut self, now: Instant) -> Result<(), Failure> {
+    fn check_completions(&mut self, now: Instant) {
         let timers = &mut self.wire.timers;
         if core::mem::take(&mut timers.has_completed) || self.books.outstanding == 0 {
             timers.stalled_since = None;
@@ -267,6 +288,9 @@ impl Connection<'_> {
             timers.stalled_since = Some(now);
             self.wire.liveness.probe();
         }
+    }
+
+    fn check_repairs(&mut self, now: Instant) -> Result<(), Failure> {
         self.for_each(Queue::Repairing, |this, slot| {
             this.guard(|this| match this.task(slot) {
                 Some((task, mut cx)) if task.is_repairing() => task.handle_timeout(&mut cx),

@@ -6,7 +6,7 @@ use super::{table::Queue, Connection, Phase};
 use crate::{
     failure::Failure,
     itt::{Control, Itt},
-    pdu::{inbound::Echo, opcode, Bhs, Outbound, Payload},
+    pdu::{inbound::Echo, opcode, outbound::Logout, Bhs, Outbound, Payload},
     serial::StatSn,
     stats::Step,
     time::{Instant, Millis},
@@ -47,7 +47,7 @@ enum Request {
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     request: Request,
-    /// When a Logout Request was taken.
+    /// When a Logout Request was taken that ends this connection.
     pub(super) logout_since: Option<Instant>,
     replies: [Echo; MAX_OWED_REPLIES],
     reply_count: usize,
@@ -102,13 +102,17 @@ impl Connection<'_> {
         }
     }
 
+    pub(crate) fn has_request(&self) -> bool {
+        !matches!(self.wire.outbox.request, Request::None)
+    }
+
     /// Takes a Login, Text or Logout Request, and will fill in its tag and its numbers.
     ///
     /// The caller keeps its text for [`Payload::Request`] until the response is passed up.
     pub fn handle_request(&mut self, now: Instant, bhs: &Bhs) -> Result<(), RequestError> {
         self.check_request(bhs)?;
         self.wire.outbox.request = Request::Queued(*bhs);
-        if bhs.opcode() == opcode::LOGOUT_REQUEST {
+        if Logout::is_farewell(bhs) {
             self.wire.outbox.logout_since = Some(now);
         }
         Ok(())
@@ -128,6 +132,13 @@ impl Connection<'_> {
         }
     }
 
+    /// Whether it has commands that wait for a number. Another connection may be the one to learn
+    /// that the window has opened.
+    #[inline]
+    pub fn has_parked(&self) -> bool {
+        self.table.first(Queue::Parked).is_some()
+    }
+
     /// The next PDU to send. The caller must send each one whole and in order, or fail the
     /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
     pub fn poll_transmit(&mut self) -> Option<Outbound> {
@@ -137,10 +148,11 @@ impl Connection<'_> {
             _ => return None,
         };
         let acknowledgement = self.wire.statuses.acknowledgement();
-        pdu.seal(acknowledgement, self.wire.params.digests);
+        if pdu.seal(acknowledgement, self.wire.params.digests) {
+            self.wire.outbox.acknowledged = acknowledgement;
+            self.wire.outbox.owes_acknowledgement = false;
+        }
         let length = pdu.bhs.wire_length(pdu.digests);
-        self.wire.outbox.acknowledged = acknowledgement;
-        self.wire.outbox.owes_acknowledgement = false;
         self.wire.position = self.wire.position.wrapping_add(length.into());
         self.books.stats.count_pdu(&pdu.bhs);
         self.books.stats.bytes_sent.add(length);
@@ -152,13 +164,13 @@ impl Connection<'_> {
         } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
             self.wire
                 .liveness
-                .note_ping_sent(self.wire.position, self.window.current());
+                .note_ping_sent(self.books.now, self.wire.position, self.window.current());
         }
         Some(pdu)
     }
 
     pub(super) fn request_itt(&self) -> Itt {
-        Itt::of_control(self.books.queue, Control::Request, 0)
+        Itt::of_control(self.books.cid, Control::Request, 0)
     }
 
     /// One buffer that changes under a write is seldom the last, and each would cost a retry.
@@ -183,24 +195,27 @@ impl Connection<'_> {
                 return Ok(Some((pdu, Some(slot))));
             }
         }
-        match (self.startable_command(), self.table.first(Queue::Data)) {
-            (None, Some(slot)) => self.poll_data_out(slot),
-            (Some(_), Some(slot)) if self.wire.outbox.is_datas_turn => self.poll_data_out(slot),
-            (Some(slot), _) => Ok(self.start_command(slot).map(|pdu| (pdu, Some(slot)))),
-            (None, None) => Ok(None),
+        let data = self.table.first(Queue::Data);
+        let is_commands_turn = data.is_none() || !self.wire.outbox.is_datas_turn;
+        if let Some(slot) = self.startable_command().filter(|_| is_commands_turn) {
+            // Another connection can take the last number first.
+            if let Some(pdu) = self.start_command(slot) {
+                return Ok(Some((pdu, Some(slot))));
+            }
         }
+        data.map_or(Ok(None), |slot| self.poll_data_out(slot))
     }
 
     /// Section 11.14: no new request follows a Logout Request.
     pub(super) fn may_start(&self) -> bool {
-        self.wire.outbox.logout_since.is_none()
+        self.wire.outbox.logout_since.is_none() && !self.books.orders.is_hushed
     }
 
     fn has_control(&self) -> bool {
         self.wire.outbox.reply_count > 0
             || self.wire.outbox.owes_acknowledgement
             || self.wire.statuses.has_snack()
-            || ((self.wire.liveness.is_ping_due() || self.books.management.is_queued())
+            || ((self.wire.liveness.is_ping_due() || self.books.management.is_queued() || self.has_reassignment())
                 && self.may_start())
             || self.queued_request().is_some()
     }
@@ -221,7 +236,7 @@ impl Connection<'_> {
         }
         if self.wire.liveness.is_ping_due() && self.may_start() {
             let itt = Itt::of_control(
-                self.books.queue,
+                self.books.cid,
                 Control::Ping,
                 self.wire.liveness.next_ping_generation(),
             );
@@ -229,6 +244,7 @@ impl Connection<'_> {
         }
         self.poll_management()
             .or_else(|| self.poll_request())
+            .or_else(|| self.poll_reassignment())
             .or_else(|| {
                 self.wire
                     .outbox
@@ -275,7 +291,7 @@ impl Connection<'_> {
 
     fn startable_command(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
-        let is_held = self.wire.is_draining
+        let is_held = self.books.orders.is_draining
             || self.wire.timers.is_on_probation
             || self.books.management.is_resetting();
         if !self.window.is_open() || !self.may_start() || is_held {
@@ -295,13 +311,8 @@ impl Connection<'_> {
         self.table.remove(Queue::Parked, slot);
         let (task, mut cx) = self.task(slot)?;
         let pdu = task.send_command(&mut cx, cmd_sn);
-        let awaits_r2ts = task.needs_r2ts(cx.params);
-        task.awaits_r2ts = awaits_r2ts;
-        self.books.writes_awaiting_r2ts = self
-            .books
-            .writes_awaiting_r2ts
-            .saturating_add(awaits_r2ts.into());
-        self.books.outstanding = self.books.outstanding.saturating_add(1);
+        task.awaits_r2ts = task.needs_r2ts(cx.params);
+        self.books.charge_sent(self.table.get(slot)?);
         self.wire.outbox.is_datas_turn = true;
         self.note_unsolicited(slot, &pdu);
         Some(pdu)

@@ -4,19 +4,14 @@
 
 use super::{Action, Activity, Facts, Keeper, Removal, Stage, Trouble, DRAIN_LIMIT};
 use crate::{
-    pdu::{opcode, Bhs, FINAL, IMMEDIATE},
+    pacing::{next_look, CONNECT_LIMIT, QUICK_TICK},
+    pdu::{outbound::Logout, Bhs},
     time::{Instant, Millis},
 };
-
-/// A new connect is quicker than TCP's own back-off.
-const CONNECT_LIMIT: Millis = Millis::from_secs(5);
 
 /// What an attempt gets when the time for the first login is up, so that a quick answer, and not
 /// the deadline, is the reason that the user sees.
 const LAST_ATTEMPT: Millis = Millis::from_secs(1);
-
-/// How often to look while something is awaited that wakes nobody.
-const QUICK_TICK: Millis = Millis(20);
 
 impl Keeper {
     fn next_connect(&self, not_before: Instant) -> Instant {
@@ -64,7 +59,7 @@ impl Keeper {
         if is_removed && !core::mem::replace(&mut self.is_removing_disks, true) {
             return Some(Action::RemoveDisks);
         }
-        let is_leaving = is_removed || self.is_closing;
+        let is_leaving = self.activity() == Activity::Removing;
         let (stage, action) = match self.stage {
             Stage::Idle | Stage::Waiting(_) if is_removed && facts.are_disks_gone => {
                 (Stage::Ended, Action::Destroy)
@@ -102,8 +97,7 @@ impl Keeper {
             _ if self.removal != Removal::None => Some(now.after(QUICK_TICK)),
             Stage::Waiting(_) if self.is_closing => None,
             Stage::Waiting(until) => Some(self.next_connect(until)),
-            // A connect takes between microseconds and seconds.
-            Stage::Connecting => Some(now.after(Millis((now.since(self.attempted).0 >> 2).max(1)))),
+            Stage::Connecting => Some(next_look(now, self.attempted)),
             Stage::Draining(_) => Some(now.after(QUICK_TICK)),
             _ => None,
         }
@@ -112,5 +106,5 @@ impl Keeper {
 
 /// A request to close the session.
 pub fn logout_request() -> Bhs {
-    Bhs::new(IMMEDIATE | opcode::LOGOUT_REQUEST, FINAL)
+    Logout::Session.request()
 }

@@ -4,6 +4,7 @@
 
 use super::{Keeper, Owner, Stage, Trouble, DAEMONS_TURN, DRAIN_LIMIT};
 use crate::{
+    login::Status,
     pdu::{opcode, Bhs},
     time::{Instant, Millis},
 };
@@ -15,7 +16,7 @@ impl Keeper {
             (opcode::LOGIN_RESPONSE, Stage::LoggingIn) => return true,
             (opcode::LOGIN_RESPONSE, Stage::Lent(_)) => {
                 self.stage = Stage::Lent(now.after(DAEMONS_TURN));
-                self.is_daemon_redirected = bhs.byte::<36>() == 1;
+                self.is_daemon_redirected = Status::of(bhs).class() == 1;
             }
             (opcode::LOGOUT_RESPONSE, Stage::LoggingOut) => {
                 // DefaultTime2Wait is for connections that end unexpectedly (section 13.15).

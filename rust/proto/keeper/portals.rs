@@ -41,6 +41,11 @@ impl Portals {
         self.addresses.into_iter().flatten()
     }
 
+    /// Whether the current attempt follows a redirect.
+    pub fn is_redirected(&self) -> bool {
+        self.redirect.is_some()
+    }
+
     pub(super) fn current(&self) -> Option<SocketAddr> {
         self.redirect
             .or(self.moved.filter(|_| self.is_moveds_turn))

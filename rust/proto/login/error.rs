@@ -12,11 +12,11 @@ pub struct Status(pub u16);
 impl Status {
     pub(super) const MOVED_FOR_GOOD: Self = Self(0x0102);
 
-    pub(super) fn of(bhs: &crate::pdu::Bhs) -> Self {
+    pub(crate) fn of(bhs: &crate::pdu::Bhs) -> Self {
         Self(u16::from_be_bytes(bhs.get::<36, 2>()))
     }
 
-    pub(super) fn class(self) -> u16 {
+    pub(crate) fn class(self) -> u16 {
         self.0 >> 8
     }
 }
@@ -72,6 +72,8 @@ pub enum LoginError {
     BadHeader(&'static str),
     /// The text cannot be read, or it or our answer is too long.
     Text(TextError),
+    /// A further connection was sent elsewhere, or did not end up in our session.
+    OtherSession,
     /// The exchange does not come to an end.
     Endless,
     /// A redirect names no IP address.
@@ -120,6 +122,7 @@ impl fmt::Display for LoginError {
             Self::NoAlgorithm => "no CHAP algorithm in common with the target",
             Self::TargetNotAuthentic => "the target failed mutual authentication",
             Self::SecretReflected => "the target answered with the initiator's own secret",
+            Self::OtherSession => "the portal does not lead to the session's portal group",
             Self::Endless => "the target does not finish the login",
             Self::BadRedirect => "the target redirected to something that is not an IP address",
             Self::RedirectLoop => "too many redirects",

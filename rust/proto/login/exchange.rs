@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PDUs of a leading login, from the first request to the final response (RFC 7143, sections
+//! The PDUs of a login, from the first request to the final response (RFC 7143, sections
 //! 6.3, 11.12 and 11.13).
 
 use super::{
@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     address::TargetAddress,
+    cid::Cid,
     connection::MAX_CONTROL_DATA,
     pdu::{opcode, Bhs, CONTINUE, FINAL, IMMEDIATE},
     text::{self, Writer},
@@ -59,10 +60,20 @@ pub enum Progress {
     Done(Agreement),
 }
 
+/// The session that a further connection is for, and its place in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Membership {
+    /// The connection's ID. If the target still has a connection with it, that is reinstated.
+    pub cid: Cid,
+    /// The result of the leading login.
+    pub session: Agreement,
+}
+
 /// One login. Each call gets the same terms, and the same scratch buffer of [`SCRATCH_LENGTH`].
 #[derive(Debug)]
 pub struct Login {
     isid: Isid,
+    membership: Option<Membership>,
     stage: u8,
     security: Security,
     keys: Negotiation,
@@ -88,22 +99,47 @@ impl Login {
         terms: &Terms<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
+        Self::begin(isid, offer, None, terms, scratch)
+    }
+
+    /// Begins a login that adds a connection to a session, or reinstates one. It gets the leading
+    /// connection's digests, because the disks' queues were set up for those.
+    pub fn joining(
+        isid: Isid,
+        membership: Membership,
+        terms: &Terms<'_>,
+        scratch: &mut [u8],
+    ) -> Result<Self, LoginError> {
+        let offer = Offer::repeating(membership.session.params, membership.session.time_to_wait);
+        Self::begin(isid, offer, Some(membership), terms, scratch)
+    }
+
+    fn begin(
+        isid: Isid,
+        offer: Offer,
+        membership: Option<Membership>,
+        terms: &Terms<'_>,
+        scratch: &mut [u8],
+    ) -> Result<Self, LoginError> {
         let mut out = Writer::new(halves(scratch).1);
         out.pair(b"InitiatorName", terms.initiator)?;
-        match terms.target {
-            Some(name) => out
-                .pair(b"TargetName", name)
-                .and_then(|()| out.pair(b"SessionType", b"Normal")),
-            None => out.pair(b"SessionType", b"Discovery"),
+        if let Some(name) = terms.target {
+            out.pair(b"TargetName", name)?;
+        }
+        match (membership, terms.target) {
+            (Some(_), _) => Ok(()),
+            (None, Some(_)) => out.pair(b"SessionType", b"Normal"),
+            (None, None) => out.pair(b"SessionType", b"Discovery"),
         }?;
         Security::offer(terms, &mut out)?;
         let security = Security::default();
         Ok(Self {
             isid,
+            membership,
             stage: SECURITY,
             is_ready: security.may_transit(terms.chap.as_ref()),
             security,
-            keys: Negotiation::new(offer),
+            keys: Negotiation::new(offer, membership.is_none()),
             received: 0,
             written: out.length(),
             sent: 0,
@@ -141,6 +177,10 @@ impl Login {
         };
         let mut bhs = Bhs::new(IMMEDIATE | opcode::LOGIN_REQUEST, flags | (self.stage << 2));
         bhs.set::<8, 6>(self.isid.0);
+        if let Some(Membership { cid, session }) = &self.membership {
+            bhs.set::<14, 2>(session.tsih.to_be_bytes());
+            bhs.set::<20, 2>([0, cid.number()]);
+        }
         bhs.set_data_length(u32_from(text.len()));
         (bhs, text)
     }
@@ -156,6 +196,7 @@ impl Login {
         let status = Status::of(bhs);
         match status.class() {
             0 => self.check_header(terms, bhs)?,
+            1 if self.membership.is_some() => return Err(LoginError::OtherSession),
             1 => return redirect(status, data),
             _ => return Err(LoginError::Refused(status)),
         }
@@ -181,7 +222,7 @@ impl Login {
         let text = inbox
             .get(..core::mem::take(&mut self.received))
             .unwrap_or_default();
-        self.handle_text(terms, text, bhs.flags() & FINAL != 0, outbox)
+        self.handle_text(terms, text, bhs, outbox)
     }
 
     fn check_header(&self, terms: &Terms<'_>, bhs: &Bhs) -> Result<(), LoginError> {
@@ -208,7 +249,7 @@ impl Login {
         &mut self,
         terms: &Terms<'_>,
         text: &[u8],
-        transits: bool,
+        bhs: &Bhs,
         outbox: &mut [u8],
     ) -> Result<Progress, LoginError> {
         let mut out = Writer::new(outbox);
@@ -221,10 +262,11 @@ impl Login {
         } else if !core::mem::replace(&mut self.is_ready, true) {
             self.keys.offer_rest(&mut out)?;
         }
-        if transits {
+        if bhs.flags() & FINAL != 0 {
             let algorithm = self.security.finish()?;
             if self.stage == OPERATIONAL {
-                return self.keys.finish(algorithm).map(Progress::Done);
+                let tsih = u16::from_be_bytes(bhs.get::<14, 2>());
+                return self.conclude(self.keys.finish(tsih, algorithm)?);
             }
             // Answers belong to the stage that has just ended, and nobody waits for them.
             out = Writer::new(outbox);
@@ -233,6 +275,18 @@ impl Login {
         }
         self.written = out.length();
         Ok(Progress::Continue)
+    }
+
+    /// A connection in another session would have sequence numbers of its own.
+    fn conclude(&self, got: Agreement) -> Result<Progress, LoginError> {
+        let is_stranger = |Membership { session, .. }| {
+            let groups = session.portal_group.zip(got.portal_group);
+            session.tsih != got.tsih || groups.is_some_and(|(ours, theirs)| ours != theirs)
+        };
+        match self.membership.is_some_and(is_stranger) {
+            true => Err(LoginError::OtherSession),
+            false => Ok(Progress::Done(got)),
+        }
     }
 }
 

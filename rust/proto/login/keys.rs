@@ -4,7 +4,7 @@
 
 use super::{Agreement, Algorithm, LoginError, Offer};
 use crate::{
-    params::{Digests, Params, DEFAULT_SEGMENT_LENGTH},
+    params::{Digests, Params, Reporting, DEFAULT_SEGMENT_LENGTH},
     text::{self, Pair, TextError, Writer},
 };
 
@@ -23,7 +23,7 @@ enum Rule {
     Informative,
     /// It belongs to [`super::chap`].
     Security,
-    /// We never offer it, and always answer this.
+    /// If the target offers it, we answer this.
     Answer(&'static str),
     /// Only initiators send it.
     Foreign,
@@ -152,13 +152,18 @@ struct Entry {
 #[derive(Debug)]
 pub(super) struct Negotiation {
     offer: Offer,
+    /// If not, the offer holds the session's settings, and only a connection's own keys count.
+    is_leading: bool,
+    reporting: Reporting,
     entries: [Entry; Key::ALL.len()],
 }
 
 impl Negotiation {
-    pub(super) fn new(offer: Offer) -> Self {
+    pub(super) fn new(offer: Offer, is_leading: bool) -> Self {
         Self {
             offer,
+            is_leading,
+            reporting: Reporting::Rfc3720,
             entries: [Entry::default(); Key::ALL.len()],
         }
     }
@@ -176,7 +181,8 @@ impl Negotiation {
         let params = &self.offer.params;
         match key {
             Key::TimeToWait => self.offer.time_to_wait,
-            Key::TimeToRetain => 0,
+            Key::TimeToRetain => params.time_to_retain,
+            Key::Connections => params.max_connections,
             Key::Level => params.recovery_level.into(),
             Key::InitialR2t => params.initial_r2t.into(),
             Key::ImmediateData => params.immediate_data.into(),
@@ -196,12 +202,9 @@ impl Negotiation {
             .unwrap_or_else(|| key.combine(self.wanted(key), key.default()))
     }
 
-    /// Section 13.19 allows one R2T at level 1 with sequences in order.
     fn allowed_r2ts(&self) -> u32 {
-        match self.result(Key::Level) > 0 && self.result(Key::SequencesInOrder) != 0 {
-            true => 1,
-            false => self.wanted(Key::MaxR2t),
-        }
+        let is_in_order = self.result(Key::SequencesInOrder) != 0;
+        Params::allowed_r2ts(self.result(Key::Level), is_in_order, self.wanted(Key::MaxR2t))
     }
 
     fn propose(&mut self, key: Key, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
@@ -209,6 +212,7 @@ impl Negotiation {
         match key {
             Key::HeaderDigest => out.pair(key.name().as_bytes(), self.offer.header_digest.list()),
             Key::DataDigest => out.pair(key.name().as_bytes(), self.offer.data_digest.list()),
+            Key::TaskReporting => out.pair(key.name().as_bytes(), Reporting::OFFER),
             _ => key.write(value, out),
         }
     }
@@ -220,6 +224,13 @@ impl Negotiation {
         out: &mut Writer<'_>,
     ) -> Result<bool, TextError> {
         Key::Segment.write(self.offer.params.max_recv_segment, out)?;
+        if !self.is_leading {
+            self.propose(Key::HeaderDigest, 0, out)?;
+            return self.propose(Key::DataDigest, 0, out).map(|()| true);
+        }
+        if self.offer.params.reporting != Reporting::Rfc3720 {
+            self.propose(Key::TaskReporting, 0, out)?;
+        }
         for key in Key::COMMON
             .into_iter()
             .chain(Key::NORMAL.into_iter().filter(|_| !is_discovery))
@@ -296,6 +307,10 @@ impl Negotiation {
         }
         let result = match (rule, pair.value) {
             (Rule::Security, _) => None,
+            (Rule::Answer(_), answer) if entry.is_offered => {
+                self.reporting = Reporting::from_answer(answer);
+                None
+            }
             (Rule::Answer(_), _) if is_reserved(pair.value) => None,
             (Rule::Answer(answer), _) => {
                 let is_possible = key != Key::TaskReporting || pair.lists(answer.as_bytes());
@@ -308,6 +323,8 @@ impl Negotiation {
             // The target will expect unsolicited data up to the default, and no less.
             (_, b"Reject") if matches!(key, Key::FirstBurst | Key::MaxBurst) => Some(key.default()),
             (_, b"Irrelevant" | b"Reject") => None,
+            // LIO says this of whatever it takes for a key of the leading login.
+            (_, b"NotUnderstood") if !self.is_leading => None,
             (Rule::Declared(..), _) => Some(value.ok_or(bad)?),
             _ if entry.is_offered => Some(
                 value
@@ -340,7 +357,7 @@ impl Negotiation {
         }
     }
 
-    pub(super) fn finish(&self, algorithm: Option<Algorithm>) -> Result<Agreement, LoginError> {
+    pub(super) fn finish(&self, tsih: u16, algorithm: Option<Algorithm>) -> Result<Agreement, LoginError> {
         let is_on = |key| self.result(key) != 0;
         for (key, choice) in [
             (Key::HeaderDigest, self.offer.header_digest),
@@ -350,7 +367,7 @@ impl Negotiation {
                 return Err(LoginError::DigestRefused(key.name()));
             }
         }
-        let params = Params {
+        let mut params = Params {
             digests: Digests {
                 header: is_on(Key::HeaderDigest),
                 data: is_on(Key::DataDigest),
@@ -365,13 +382,23 @@ impl Negotiation {
             pdus_in_order: is_on(Key::PdusInOrder),
             sequences_in_order: is_on(Key::SequencesInOrder),
             recovery_level: u8::try_from(self.result(Key::Level)).unwrap_or(0),
+            max_connections: self.result(Key::Connections),
+            time_to_retain: self.result(Key::TimeToRetain),
+            reporting: self.reporting,
         };
+        if !self.is_leading {
+            params = Params {
+                max_send_segment: params.max_send_segment,
+                ..self.offer.params
+            };
+        }
         params
             .check()
             .map_err(|error| LoginError::BadValue(error.key))?;
         Ok(Agreement {
             params,
             time_to_wait: self.result(Key::TimeToWait),
+            tsih,
             portal_group: self
                 .entry(Key::PortalGroup)
                 .result

@@ -3,7 +3,11 @@
 //! What a login asks for, and what it ends with.
 
 use super::Algorithm;
-use crate::params::Params;
+use crate::{
+    cid::MAX_CONNECTIONS,
+    params::{Params, Reporting},
+    u32_from,
+};
 
 /// The initiator's half of a session's identity (RFC 7143, section 11.12.5).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +42,15 @@ pub enum DigestChoice {
 }
 
 impl DigestChoice {
+    /// The choice that leaves none.
+    pub(super) fn exactly(is_on: bool) -> Self {
+        if is_on {
+            Self::Require
+        } else {
+            Self::Off
+        }
+    }
+
     pub(super) fn list(self) -> &'static [u8] {
         match self {
             Self::Off => b"None",
@@ -49,6 +62,34 @@ impl DigestChoice {
 
     pub(super) fn permits(self, is_on: bool) -> bool {
         self != if is_on { Self::Off } else { Self::Require }
+    }
+}
+
+/// How far a session is to go beyond one connection at level 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Aims {
+    /// The highest level to offer unasked. Level 1 is of use only with data digests.
+    pub max_level: u8,
+    /// The level that the user has asked for.
+    pub level: Option<u8>,
+    /// DefaultTime2Retain at level 2, in seconds.
+    pub time_to_retain: Option<u32>,
+    /// Whether it wants more than one connection.
+    pub has_several_connections: bool,
+}
+
+impl Aims {
+    pub(super) fn level(&self, has_data_digests: bool) -> u8 {
+        let unasked = match self.max_level {
+            1 => has_data_digests.into(),
+            level => level,
+        };
+        self.level.unwrap_or(unasked).min(2)
+    }
+
+    /// The default is that of section 13.16.
+    pub(super) fn time_to_retain(&self) -> u32 {
+        self.time_to_retain.unwrap_or(20)
     }
 }
 
@@ -76,6 +117,8 @@ impl Default for Offer {
                 initial_r2t: false,
                 first_burst: 256 << 10,
                 max_burst: 0xff_fc00,
+                // Connections can be added later, but this cannot be negotiated again.
+                max_connections: u32_from(MAX_CONNECTIONS),
                 ..Params::default()
             },
             time_to_wait: 0,
@@ -84,19 +127,38 @@ impl Default for Offer {
 }
 
 impl Offer {
-    /// Offers retransmission too, up to `max_level`, if data digests are wanted.
-    pub fn with_recovery(mut self, max_level: u8) -> Self {
-        if max_level > 0
-            && matches!(
-                self.data_digest,
-                DigestChoice::Prefer | DigestChoice::Require
-            )
-        {
-            self.params.recovery_level = 1;
-            // Only then can any lost PDU be asked for again. The target may still insist.
-            self.params.sequences_in_order = false;
+    /// Asks for what `aims` need too.
+    pub fn with_aims(mut self, aims: &Aims) -> Self {
+        let params = &mut self.params;
+        params.recovery_level = aims.level(matches!(
+            self.data_digest,
+            DigestChoice::Prefer | DigestChoice::Require
+        ));
+        // Only out of order can any lost PDU be asked for again. The target may still insist.
+        params.sequences_in_order = params.recovery_level == 0;
+        params.time_to_retain = match params.recovery_level {
+            2 => aims.time_to_retain(),
+            _ => 0,
+        };
+        if aims.has_several_connections {
+            params.max_connections = u32_from(MAX_CONNECTIONS);
+            params.reporting = Reporting::FastAbort;
         }
         self
+    }
+
+    /// Asks for exactly what a login has got.
+    pub(super) fn repeating(params: Params, time_to_wait: u32) -> Self {
+        Self {
+            header_digest: DigestChoice::exactly(params.digests.header),
+            data_digest: DigestChoice::exactly(params.digests.data),
+            params: Params {
+                // Where it is irrelevant, iscsid may report any FirstBurstLength.
+                first_burst: params.first_burst.max(512),
+                ..params
+            },
+            time_to_wait,
+        }
     }
 }
 
@@ -107,6 +169,8 @@ pub struct Agreement {
     pub params: Params,
     /// DefaultTime2Wait, in seconds.
     pub time_to_wait: u32,
+    /// The target's half of the session's identity.
+    pub tsih: u16,
     /// TargetPortalGroupTag, if the target declared it.
     pub portal_group: Option<u16>,
     /// What CHAP used, if it ran.

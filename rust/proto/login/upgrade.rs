@@ -1,17 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Raises the recovery level of a login that iscsid drives.
+//! Raises the recovery level and the connections of a login that iscsid drives.
 //!
-//! iscsid offers level 0 and fails on any other answer. CHAP does not cover the operational keys,
-//! so its offer can be raised on the way out and the answer lowered on the way in.
+//! iscsid offers level 0 and one connection, and fails on any other answer or an unknown key. CHAP
+//! does not cover the operational keys, so its offer can be raised on the way out and the answer
+//! lowered on the way in.
 
+use super::Aims;
 use crate::{
-    params::Params,
+    cid::MAX_CONNECTIONS,
+    params::{Params, Reporting},
     pdu::{Bhs, FINAL},
     text::{self, Pair, TextError, Writer},
     u32_from,
 };
 
+const CONNECTIONS: &[u8] = b"MaxConnections";
+const RETAIN: &[u8] = b"DefaultTime2Retain";
+const REPORTING: &[u8] = b"TaskReporting";
 const LEVEL: &[u8] = b"ErrorRecoveryLevel";
 const IN_ORDER: &[u8] = b"DataSequenceInOrder";
 const MAX_R2T: &[u8] = b"MaxOutstandingR2T";
@@ -34,18 +40,30 @@ enum MaxR2t {
 /// Watches and edits the PDUs of one login.
 #[derive(Clone, Debug, Default)]
 pub struct Upgrade {
-    max_level: u8,
-    is_raised: bool,
+    aims: Aims,
+    /// The level that was offered, once the offer has been raised.
+    offered_level: Option<u8>,
     level: u8,
     sequences_in_any_order: bool,
     max_r2t: MaxR2t,
+    max_connections: u32,
+    time_to_retain: u32,
+    reporting: Reporting,
+}
+
+/// What iscsid is shown of an answer.
+enum Shown {
+    AsItIs,
+    /// The key, with this digit for a value.
+    With(u8),
+    Nothing,
 }
 
 impl Upgrade {
-    /// At a `max_level` of 0 the text is never changed.
-    pub fn new(max_level: u8) -> Self {
+    /// Without aims the text is never changed.
+    pub fn new(aims: Aims) -> Self {
         Self {
-            max_level: max_level.min(1),
+            aims,
             ..Self::default()
         }
     }
@@ -58,16 +76,13 @@ impl Upgrade {
         out: &mut [u8],
     ) -> Result<(), TextError> {
         let mut writer = Writer::new(out);
-        if self.should_raise(text) {
-            self.raise(bhs, text, &mut writer)?;
+        if let Some(level) = self.level_to_raise_to(text) {
+            self.raise(level, bhs, text, &mut writer)?;
         } else {
             writer.raw(text)?;
             if let MaxR2t::Withheld(offer) = self.max_r2t {
-                let offer = if self.level > 0 && !self.sequences_in_any_order {
-                    1
-                } else {
-                    offer
-                };
+                let is_in_order = !self.sequences_in_any_order;
+                let offer = Params::allowed_r2ts(self.level.into(), is_in_order, offer);
                 writer.number(MAX_R2T, offer)?;
                 self.max_r2t = MaxR2t::Sent(offer);
             }
@@ -76,31 +91,39 @@ impl Upgrade {
         Ok(())
     }
 
-    fn should_raise(&self, text: &[u8]) -> bool {
+    /// Nothing unless this is the request with the operational keys, and they fall short.
+    fn level_to_raise_to(&self, text: &[u8]) -> Option<u8> {
         let offers = |key, choice| text::find(text, key).is_some_and(|pair| pair.lists(choice));
-        self.max_level > 0
-            && !self.is_raised
-            && offers(b"DataDigest", b"CRC32C")
+        let level = self.aims.level(offers(b"DataDigest", b"CRC32C"));
+        let is_wanted = (level > 0 || self.aims.has_several_connections)
+            && self.offered_level.is_none()
             && offers(LEVEL, b"0")
-            && !offers(b"SessionType", b"Discovery")
+            && !offers(b"SessionType", b"Discovery");
+        is_wanted.then_some(level)
     }
 
     fn raise(
         &mut self,
+        level: u8,
         bhs: &mut Bhs,
         text: &[u8],
         writer: &mut Writer<'_>,
     ) -> Result<(), TextError> {
-        self.is_raised = true;
+        self.offered_level = Some(level);
         for pair in text::pairs(text) {
             let Pair { key, value } = pair?;
             match (key, text::number(value)) {
-                (LEVEL, _) => writer.number(key, self.max_level.into())?,
+                (LEVEL, _) => writer.number(key, level.into())?,
                 // Only then can any lost PDU be asked for again. The target may still insist.
-                (IN_ORDER, _) => writer.pair(key, b"No")?,
-                (MAX_R2T, Some(offer @ 2..)) => {
+                (IN_ORDER, _) if level > 0 => writer.pair(key, b"No")?,
+                (MAX_R2T, Some(offer @ 2..)) if level > 0 => {
                     self.max_r2t = MaxR2t::Withheld(offer);
                     bhs.set::<1, 1>([bhs.flags() & !(FINAL | NEXT_STAGE)]);
+                }
+                (RETAIN, _) if level == 2 => writer.number(key, self.aims.time_to_retain())?,
+                (CONNECTIONS, _) if self.aims.has_several_connections => {
+                    writer.number(key, u32_from(MAX_CONNECTIONS))?;
+                    writer.pair(REPORTING, Reporting::OFFER)?;
                 }
                 _ => writer.pair(key, value)?,
             }
@@ -108,33 +131,74 @@ impl Upgrade {
         Ok(())
     }
 
-    /// Notes the target's answers, and lowers the level in `text` to what iscsid offered.
-    pub fn handle_response(&mut self, text: &mut [u8]) {
-        for item in text.split_mut(|&byte| byte == 0) {
-            let Ok(Pair { key, value }) = Pair::parse(item) else {
-                continue;
+    /// Notes the target's answers, and lowers them to what iscsid offered. `bhs` then has the new
+    /// length of `text`.
+    pub fn handle_response(&mut self, bhs: &mut Bhs, text: &mut [u8]) {
+        let (mut read, mut written) = (0, 0usize);
+        while let Some(rest) = text.get_mut(read..).filter(|rest| !rest.is_empty()) {
+            let item = rest.split(|&byte| byte == 0).next().unwrap_or_default();
+            let length = item.len().saturating_add(1).min(rest.len());
+            let pair = Pair::parse(item).ok().filter(|_| length > item.len());
+            let value_at = pair.map_or(0, |pair| pair.key.len().saturating_add(1));
+            let kept = match pair.map_or(Shown::AsItIs, |pair| self.note(pair)) {
+                Shown::AsItIs => length,
+                Shown::With(digit) => {
+                    let value = rest.iter_mut().skip(value_at);
+                    value.zip([digit, 0]).for_each(|(to, from)| *to = from);
+                    value_at.saturating_add(2)
+                }
+                Shown::Nothing => 0,
             };
-            match (key, text::number(value), self.max_r2t) {
-                // An answer above our offer is left for iscsid to refuse.
-                (LEVEL, Some(1), _) if self.is_raised => {
-                    self.level = 1;
-                    if let Some(digit) = item.last_mut() {
-                        *digit = b'0';
-                    }
+            for at in 0..kept {
+                let byte = text.get(read.saturating_add(at)).copied();
+                if let Some((place, byte)) = text.get_mut(written).zip(byte) {
+                    *place = byte;
                 }
-                (IN_ORDER, ..) if self.is_raised => self.sequences_in_any_order = value == b"No",
-                // The target proposed the key itself, so what we send will be the answer.
-                (MAX_R2T, Some(proposal @ 1..), MaxR2t::Withheld(offer)) => {
-                    self.max_r2t = MaxR2t::Withheld(offer.min(proposal));
-                }
-                _ => {}
+                written = written.saturating_add(1);
             }
+            read = read.saturating_add(length);
         }
+        bhs.set_data_length(u32_from(written));
+    }
+
+    /// An answer above our offer is left for iscsid to refuse.
+    fn note(&mut self, Pair { key, value }: Pair<'_>) -> Shown {
+        let Some(offered_level) = self.offered_level else {
+            return Shown::AsItIs;
+        };
+        let is_shared = self.aims.has_several_connections;
+        match (key, text::number(value), self.max_r2t) {
+            (LEVEL, Some(level), _) if level <= offered_level.into() => {
+                self.level = u8::try_from(level).unwrap_or(0);
+                return Shown::With(b'0');
+            }
+            (CONNECTIONS, Some(count @ 1..), _) if is_shared && count <= u32_from(MAX_CONNECTIONS) => {
+                self.max_connections = count;
+                return Shown::With(b'1');
+            }
+            (REPORTING, ..) if is_shared => {
+                self.reporting = Reporting::from_answer(value);
+                return Shown::Nothing;
+            }
+            (RETAIN, Some(seconds), _) if offered_level == 2 => {
+                self.time_to_retain = seconds.min(self.aims.time_to_retain());
+                return Shown::With(b'0');
+            }
+            (IN_ORDER, ..) => self.sequences_in_any_order = value == b"No",
+            // The target proposed the key itself, so what we send will be the answer.
+            (MAX_R2T, Some(proposal @ 1..), MaxR2t::Withheld(offer)) => {
+                self.max_r2t = MaxR2t::Withheld(offer.min(proposal));
+            }
+            _ => {}
+        }
+        Shown::AsItIs
     }
 
     /// Corrects what iscsid believes was negotiated.
     pub fn correct(&self, params: &mut Params) {
         params.recovery_level = self.level;
+        params.max_connections = self.max_connections.max(1);
+        (params.time_to_retain, params.reporting) = (self.time_to_retain, self.reporting);
         // iscsid reports No for a key that the target left out, although the default is Yes.
         params.sequences_in_order = !self.sequences_in_any_order;
         params.max_outstanding_r2t = match self.max_r2t {
@@ -151,6 +215,13 @@ mod tests {
 
     const OFFER: &str = "DataDigest=None,CRC32C ErrorRecoveryLevel=0 DataSequenceInOrder=Yes ";
 
+    fn up_to(max_level: u8) -> Upgrade {
+        Upgrade::new(Aims {
+            max_level,
+            ..Aims::default()
+        })
+    }
+
     fn request(upgrade: &mut Upgrade, text: &str) -> (u8, String) {
         let (mut bhs, mut out) = (Bhs::new(0x43, 0x87), [0; 256]);
         upgrade
@@ -162,8 +233,9 @@ mod tests {
 
     fn response(upgrade: &mut Upgrade, text: &str) -> String {
         let mut text = text.replace(' ', "\0").into_bytes();
-        upgrade.handle_response(&mut text);
-        String::from_utf8_lossy(&text).replace('\0', " ")
+        let mut bhs = Bhs::default();
+        upgrade.handle_response(&mut bhs, &mut text);
+        String::from_utf8_lossy(&text[..bhs.data_length() as usize]).replace('\0', " ")
     }
 
     fn result(upgrade: &Upgrade) -> (u8, bool, u32) {
@@ -181,7 +253,7 @@ mod tests {
 
     #[test]
     fn an_offer_of_data_digests_is_raised_and_the_answer_hidden() {
-        let mut upgrade = Upgrade::new(1);
+        let mut upgrade = up_to(1);
         let raised = "DataDigest=None,CRC32C ErrorRecoveryLevel=1 DataSequenceInOrder=No ";
         assert_eq!(request(&mut upgrade, OFFER), (0x87, raised.into()));
         let shown = response(&mut upgrade, "ErrorRecoveryLevel=1 DataSequenceInOrder=No ");
@@ -190,11 +262,33 @@ mod tests {
     }
 
     #[test]
+    fn level_2_and_several_connections_need_no_digests_and_are_hidden_too() {
+        let mut upgrade = Upgrade::new(Aims {
+            max_level: 2,
+            has_several_connections: true,
+            ..Aims::default()
+        });
+        let offer = "ErrorRecoveryLevel=0 MaxConnections=1 DefaultTime2Retain=0 ";
+        let raised = "ErrorRecoveryLevel=2 MaxConnections=16 \
+            TaskReporting=FastAbort,ResponseFence,RFC3720 DefaultTime2Retain=20 ";
+        assert_eq!(request(&mut upgrade, offer).1, raised);
+        let answer = "ErrorRecoveryLevel=0x2 TaskReporting=FastAbort MaxConnections=12 \
+            DefaultTime2Retain=15 X=1";
+        assert_eq!(response(&mut upgrade, answer), format!("{offer}X=1"));
+        let mut params = Params::default();
+        upgrade.correct(&mut params);
+        assert_eq!(
+            (params.recovery_level, params.max_connections, params.time_to_retain, params.reporting),
+            (2, 12, 15, Reporting::FastAbort)
+        );
+    }
+
+    #[test]
     fn other_logins_pass_unchanged() {
         let discovery = format!("SessionType=Discovery {OFFER}");
         let plain = OFFER.replace(",CRC32C", "");
         for (max_level, text) in [(0, OFFER), (1, &discovery), (1, &plain)] {
-            let mut upgrade = Upgrade::new(max_level);
+            let mut upgrade = up_to(max_level);
             assert_eq!(request(&mut upgrade, text), (0x87, text.into()));
             assert_eq!(
                 response(&mut upgrade, "ErrorRecoveryLevel=1 "),
@@ -206,7 +300,7 @@ mod tests {
 
     #[test]
     fn an_answer_above_the_offer_is_not_hidden() {
-        let mut upgrade = Upgrade::new(1);
+        let mut upgrade = up_to(1);
         request(&mut upgrade, OFFER);
         assert_eq!(
             response(&mut upgrade, "ErrorRecoveryLevel=2 "),
@@ -222,7 +316,7 @@ mod tests {
             ("ErrorRecoveryLevel=0 DataSequenceInOrder=Yes ", 4),
             ("ErrorRecoveryLevel=0 MaxOutstandingR2T=2 ", 2),
         ] {
-            let mut upgrade = Upgrade::new(1);
+            let mut upgrade = up_to(1);
             let (flags, first) = request(&mut upgrade, &format!("MaxOutstandingR2T=4 {OFFER}"));
             assert_eq!(flags, 0x04);
             assert!(!first.contains("MaxOutstandingR2T"));

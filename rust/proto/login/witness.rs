@@ -2,7 +2,7 @@
 
 //! Notes how iscsid logs a session in, so that the login can be repeated without it.
 
-use super::{Algorithm, Algorithms, DigestChoice, Isid, Offer, Status};
+use super::{Agreement, Algorithm, Algorithms, Isid, Offer, Status};
 use crate::{params::Params, pdu::Bhs, text};
 
 /// How a session is to be logged in, but for its names and secrets.
@@ -22,6 +22,8 @@ pub struct Precedent {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Witness {
     isid: Isid,
+    tsih: u16,
+    portal_group: Option<u16>,
     has_responded: bool,
     has_challenged: bool,
     algorithm: Option<Algorithm>,
@@ -41,6 +43,9 @@ impl Witness {
     /// Takes a Login Response.
     pub fn handle_response(&mut self, bhs: &Bhs, text: &[u8]) {
         self.refusal = Some(Status::of(bhs)).filter(|status| status.class() > 1);
+        self.tsih = u16::from_be_bytes(bhs.get::<14, 2>());
+        let tag = text::find(text, b"TargetPortalGroupTag").and_then(|pair| text::number(pair.value));
+        self.portal_group = tag.and_then(|tag| tag.try_into().ok()).or(self.portal_group);
         // What the target says after iscsid has answered the challenge has no bearing on that.
         if let Some(pair) = text::find(text, b"CHAP_A").filter(|_| !self.has_responded) {
             self.algorithm = text::number(pair.value).and_then(Algorithm::new);
@@ -61,33 +66,22 @@ impl Witness {
         self.refusal
     }
 
-    /// What CHAP used, if it ran.
-    pub fn algorithm(&self) -> Option<Algorithm> {
-        self.algorithm.filter(|_| self.has_responded)
+    /// The result of this login, which has ended with `params`.
+    pub fn agreement(&self, params: Params) -> Agreement {
+        Agreement {
+            params,
+            time_to_wait: self.time_to_wait.unwrap_or(2),
+            tsih: self.tsih,
+            portal_group: self.portal_group,
+            algorithm: self.algorithm.filter(|_| self.has_responded),
+        }
     }
 
     /// A login that asks for what this one, which ended with `params`, got.
     pub fn precedent(&self, params: Params) -> Precedent {
-        let choice = |is_on| {
-            if is_on {
-                DigestChoice::Require
-            } else {
-                DigestChoice::Off
-            }
-        };
-        // Where it is irrelevant, iscsid may report any FirstBurstLength.
-        let first_burst = params.first_burst.max(512);
         Precedent {
             isid: self.isid,
-            offer: Offer {
-                header_digest: choice(params.digests.header),
-                data_digest: choice(params.digests.data),
-                params: Params {
-                    first_burst,
-                    ..params
-                },
-                time_to_wait: self.time_to_wait.unwrap_or(2),
-            },
+            offer: Offer::repeating(params, self.agreement(params).time_to_wait),
             chap: self
                 .has_responded
                 .then(|| self.algorithm.into_iter().collect()),

@@ -4,6 +4,7 @@
 
 use super::{inbound::Echo, opcode, Bhs, FINAL, IMMEDIATE, NO_TTT};
 use crate::{
+    cid::Cid,
     command::{Command, Direction, Lun, TaskId},
     itt::Itt,
     params::Digests,
@@ -12,6 +13,42 @@ use crate::{
 
 const SIMPLE_TASK: u8 = 0x01;
 const EXTENDED_CDB: u8 = 0x01;
+
+const TASK_REASSIGN: u8 = 8;
+
+/// The reason code of a Logout Request (section 11.14.1).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Logout {
+    Session,
+    Connection(Cid),
+    /// With the ExpStatSN of that connection, which is not the one that carries the request.
+    ForRecovery(Cid, StatSn),
+}
+
+impl Logout {
+    const FOR_RECOVERY: u8 = 2;
+
+    pub(crate) fn request(self) -> Bhs {
+        let (reason, cid, exp_stat_sn) = match self {
+            Self::Session => (0, Cid::LEADING, StatSn(0)),
+            Self::Connection(cid) => (1, cid, StatSn(0)),
+            Self::ForRecovery(cid, exp_stat_sn) => (Self::FOR_RECOVERY, cid, exp_stat_sn),
+        };
+        let mut bhs = Bhs::new(IMMEDIATE | opcode::LOGOUT_REQUEST, FINAL | reason);
+        bhs.set::<20, 2>([0, cid.number()]);
+        bhs.set_word::<28>(exp_stat_sn.0);
+        bhs
+    }
+
+    pub(crate) fn is_for_recovery(bhs: &Bhs) -> bool {
+        bhs.opcode() == opcode::LOGOUT_REQUEST && bhs.flags() & !FINAL == Self::FOR_RECOVERY
+    }
+
+    /// Whether `bhs` is a request that ends the connection that carries it.
+    pub(crate) fn is_farewell(bhs: &Bhs) -> bool {
+        bhs.opcode() == opcode::LOGOUT_REQUEST && !Self::is_for_recovery(bhs)
+    }
+}
 
 /// Where a PDU's data segment comes from. Its length is in the header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,13 +127,17 @@ impl Outbound {
             && (self.bhs.opcode() == opcode::SCSI_COMMAND || self.bhs.word::<20>() == NO_TTT)
     }
 
-    /// Fills in what depends on the connection.
-    pub(crate) fn seal(&mut self, exp_stat_sn: StatSn, digests: Digests) {
-        self.bhs.set_word::<28>(exp_stat_sn.0);
+    /// Fills in what depends on the connection, and says whether that includes its ExpStatSN.
+    pub(crate) fn seal(&mut self, exp_stat_sn: StatSn, digests: Digests) -> bool {
+        let acknowledges = !Logout::is_for_recovery(&self.bhs);
+        if acknowledges {
+            self.bhs.set_word::<28>(exp_stat_sn.0);
+        }
         self.digests = Digests {
             header: digests.header,
             data: digests.data && self.bhs.data_length() != 0,
         };
+        acknowledges
     }
 
     fn addressed(first: u8, flags: u8, lun: Lun, itt: Itt, tag: u32) -> Self {
@@ -192,6 +233,16 @@ impl Outbound {
         let mut pdu =
             Self::addressed(first, FINAL | function, lun, itt, ref_itt.0).numbered(cmd_sn);
         pdu.bhs.set_word::<32>(ref_cmd_sn.0);
+        pdu
+    }
+
+    /// Section 11.5.3 has the LUN reserved here, but LIO looks the task up by it.
+    pub(crate) fn reassignment(command: &Command, exp_data_sn: u32, cmd_sn: CmdSn) -> Self {
+        let task = Some((Itt::of_task(command.id), CmdSn(0)));
+        let itt = Itt::of_reassignment(command.id);
+        let mut pdu = Self::management(TASK_REASSIGN, command.lun, itt, task, cmd_sn);
+        pdu.bhs.set_word::<36>(exp_data_sn);
+        pdu.is_recovery = true;
         pdu
     }
 

@@ -86,6 +86,9 @@ impl Task {
         bhs: &Bhs,
         claimed: u32,
     ) -> Result<Option<Outcome>, Failure> {
+        if self.repair.is_abandoned {
+            return Ok(Some(Outcome::DataLost));
+        }
         let has_gaps = self.numbers.prefix() < self.next_number;
         if self.is_write()
             || !cx.params.retransmits()
@@ -95,9 +98,6 @@ impl Task {
                 "Residual Count",
                 self.command.length.saturating_sub(claimed),
             ));
-        }
-        if self.repair.is_abandoned {
-            return Ok(Some(Outcome::DataLost));
         }
         if self.repair.is_resegmenting() {
             // The response to the R-Data SNACK has come, and still data is missing.

@@ -30,6 +30,14 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
+    pub(super) fn beginning_at(first: u32, offset: u32) -> Self {
+        Self {
+            first,
+            offset,
+            ended_at: None,
+        }
+    }
+
     /// Follows a PDU that is numbered `expected` or higher.
     pub(super) fn enter(&mut self, params: &Params, expected: u32, pdu: &DataIn) {
         let end = pdu.offset.saturating_add(pdu.length);
@@ -63,7 +71,7 @@ pub(super) struct Repair {
     pub(super) is_abandoned: bool,
     /// Our MaxRecvDataSegmentLength when the command was sent.
     pub(super) segment_length: u32,
-    must_resend_command: bool,
+    pub(super) must_resend_command: bool,
     /// The tag and the next DataSN of a DataACK that is owed.
     owed_ack: Option<(u32, u32)>,
     /// The tag of the latest R-Data SNACK, or zero.
@@ -133,7 +141,7 @@ impl Task {
     }
 
     /// Drops a retry that has not left yet, if the target turns out to have the command.
-    pub(crate) fn review_command_loss(&mut self, window: &Window) {
+    pub(crate) fn review_command_loss(&mut self, window: Window<'_>) {
         let is_counted =
             matches!(self.stage, Stage::Sent(cmd_sn) if window.is_acknowledged(cmd_sn));
         if is_counted || self.next_number > 0 || self.status.is_some() {

@@ -53,6 +53,14 @@ impl Task {
         self.bursts.current.offset < self.bursts.current.end || !self.bursts.solicited.is_empty()
     }
 
+    /// Leaves the R2Ts that have arrived unanswered, and with `is_all` unsolicited data unsent.
+    pub(crate) fn stop_data_out(&mut self, pool: &mut Pool<'_>, is_all: bool) {
+        if is_all || self.bursts.current.ttt != NO_TTT {
+            self.bursts.current = Burst::default();
+        }
+        self.bursts.solicited.clear(pool);
+    }
+
     /// Builds the command PDU, for the first time or again, and queues the unsolicited data.
     pub(crate) fn send_command(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn) -> Outbound {
         let is_repeat = self.stage != Stage::Parked;
@@ -98,6 +106,11 @@ impl Task {
         };
         if r2t.length > room {
             return Err(bhs.malformed("Desired Data Transfer Length", r2t.length));
+        }
+        // The RFC does not say how a target numbers R2Ts after a reassignment.
+        if core::mem::take(&mut self.moves.awaits_first_r2t) {
+            self.numbers.reset(cx.pool, r2t.r2t_sn);
+            self.next_number = r2t.r2t_sn;
         }
         if !self.admit_number(cx, bhs, "R2TSN", r2t.r2t_sn)? {
             return Ok(());

@@ -190,6 +190,13 @@ impl Class {
         });
     }
 
+    /// How many seconds blocked disks wait for a login, if there is a limit. May sleep.
+    pub fn recovery_timeout(&self) -> Option<u32> {
+        // SAFETY: The session is registered. The value is an aligned word, so this is `READ_ONCE`.
+        self.with_session(|session| unsafe { (&raw const (*session).recovery_tmo).read_volatile() })
+            .and_then(|seconds| seconds.try_into().ok())
+    }
+
     /// Sets the state that sysfs shows, for a connection that the class has not started itself.
     pub fn show_connection(&self, is_up: bool) {
         let state = if is_up {

@@ -77,6 +77,14 @@ impl TcpSocket {
         address.parse()
     }
 
+    /// Makes the socket count as full while it has this many bytes that it has not sent yet. Zero
+    /// stands for the system's default.
+    pub fn limit_unsent(&self, bytes: u32) {
+        let tcp = self.sk().cast::<bindings::tcp_sock>();
+        // SAFETY: The socket is TCP's. Its own setter is a `WRITE_ONCE` without the lock too.
+        unsafe { (&raw mut (*tcp).notsent_lowat).write_volatile(bytes) }
+    }
+
     /// What TCP knows of the connection. May sleep.
     pub fn info(&self) -> TcpInfo {
         let mut info = bindings::tcp_info::default();

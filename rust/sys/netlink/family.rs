@@ -17,8 +17,6 @@ use kernel::{
     types::Opaque,
 };
 
-/// The room for a reply, and the least for a batch of a dump.
-const REPLY_LENGTH: usize = 7 << 10;
 const EVENT_LENGTH: usize = 2 << 10;
 
 /// The lengths of the netlink header and of the generic one.
@@ -79,7 +77,10 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal>;
 
     /// Describes the first item whose key is above `after`, and returns that key.
-    fn dump(&self, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>>;
+    fn dump(&self, command: u8, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>>;
+
+    /// The room for a reply, and the least for a batch of a dump.
+    fn reply_length(&self) -> u16;
 }
 
 /// A command of a family.
@@ -333,7 +334,7 @@ impl<H: Handler> Family<H> {
             // SAFETY: The buffer is new, and each way out consumes it. The family is registered.
             unsafe {
                 let skb =
-                    NonNull::new(bindings::rs_genlmsg_new(REPLY_LENGTH, true)).ok_or(ENOMEM)?;
+                    NonNull::new(bindings::rs_genlmsg_new(handler.reply_length().into(), true)).ok_or(ENOMEM)?;
                 match envelope.append(skb, |reply| handler.handle(&request, reply)) {
                     Ok(true) => Ok(bindings::rs_genlmsg_reply(skb.as_ptr(), info)),
                     other => {
@@ -385,9 +386,10 @@ impl<H: Handler> Family<H> {
                 &mut (*callback).__bindgen_anon_1.args[0],
             )
         };
+        let command = envelope.command;
         // A full buffer ends this with `EMSGSIZE`, which has netlink call again with an empty one.
         from_result(|| loop {
-            let describe = |reply: &Message| match handler.dump(&namespace, *cursor as u32, reply) {
+            let describe = |reply: &Message| match handler.dump(command, &namespace, *cursor as u32, reply) {
                 Ok(key) => key.ok_or(None),
                 Err(error) => Err(Some(error)),
             };

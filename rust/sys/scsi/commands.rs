@@ -62,6 +62,8 @@ pub enum Direction {
 pub struct Request {
     /// The command's name from here on.
     pub ticket: Ticket,
+    /// The hardware queue that it comes from.
+    pub queue: u32,
     /// The logical unit, in Linux's form.
     pub lun: u64,
     /// The command descriptor block. Bytes past `cdb_len` mean nothing.
@@ -259,6 +261,8 @@ impl Commands {
         let generation = (state as u16).wrapping_add(1);
         let request = Request {
             ticket: Ticket { tag, generation },
+            // SAFETY: `command` is valid, and has a hardware queue while it has a tag.
+            queue: unsafe { bindings::rs_scsi_cmd_queue(command) },
             // SAFETY: A command's device outlives it.
             lun: unsafe { (*raw.device).lun },
             cdb: raw.cmnd,

@@ -47,6 +47,8 @@ pub struct HostLimits {
     pub can_queue: u16,
     /// How many of those one device may have.
     pub per_device: u16,
+    /// How many hardware queues share those. It gets no more than there are CPUs.
+    pub queues: u32,
     /// The highest LUN to scan.
     pub max_lun: u64,
 }
@@ -59,8 +61,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// Takes a command, to end it later with [`Commands::complete`].
     fn queue(&self, request: &Request) -> Result<(), Busy>;
 
-    /// A batch has ended without a command that was marked as its last.
-    fn commit(&self);
+    /// A hardware queue's batch has ended without a command that was marked as its last.
+    fn commit(&self, queue: u32);
 
     /// Describes the queue of a device that was just found.
     fn device_limits(&self) -> DeviceLimits;
@@ -164,6 +166,9 @@ impl<T: Driver> Host<T> {
             private(host).store(Arc::into_raw(bound).cast_mut().cast(), Release);
             (*host).transportt = transport;
             (*host).can_queue = limits.can_queue.into();
+            (*host).nr_hw_queues = limits.queues;
+            // `Commands` needs each tag to be unique in the host.
+            (*host).set_host_tagset((limits.queues > 1).into());
             (*host).cmd_per_lun = i16::try_from(limits.per_device).unwrap_or(i16::MAX);
             (*host).max_lun = limits.max_lun;
             (*host).max_id = 0;
@@ -182,6 +187,11 @@ impl<T: Driver> Host<T> {
             bindings::scsi_add_host_with_dma(host, ptr::null_mut(), ptr::null_mut())
         })?;
         this.is_added = true;
+        // With shared tags the default is mq-deadline, which has one lock for all queues.
+        if limits.queues > 1 {
+            // SAFETY: The host has been added, so it has its tag set.
+            unsafe { bindings::rs_scsi_host_prefer_no_scheduler(host) };
+        }
         // Short of memory, the midlayer leaves the transport's part of a host uninitialised, and
         // does not say so.
         // SAFETY: The host has been added, with its transport.
@@ -274,7 +284,7 @@ unsafe extern "C" fn queue<T: Driver>(
 /// For the midlayer only, through the template of `T`.
 unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, _queue: u16) {
     // SAFETY: The caller is dispatching on one of the host's queues, which removal waits for.
-    unsafe { running::<T>(host) }.driver.commit();
+    unsafe { running::<T>(host) }.driver.commit(queue.into());
 }
 
 /// # Safety

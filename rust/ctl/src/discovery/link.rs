@@ -14,7 +14,7 @@ use proto::{
     params::Params,
     pdu::{opcode, padding, Bhs, Payload},
     serial::CmdSn,
-    window::Window,
+    window::{LocalNumbers, Window},
 };
 use socket2::{Domain, Socket, Type};
 use std::{
@@ -36,7 +36,7 @@ pub struct Link {
     socket: Socket,
     deadline: Instant,
     state: State,
-    window: Window,
+    numbers: LocalNumbers,
     framer: Framer,
     /// Whether the target has closed the connection.
     pub is_closed: bool,
@@ -111,16 +111,17 @@ impl Link {
             socket,
             deadline: route.deadline,
             state: State::default(),
-            window: Window::closed_at(CmdSn(1)),
+            numbers: LocalNumbers::default(),
             framer: Framer::new(crc32c),
             is_closed: false,
         };
+        Window(&this.numbers).close_at(CmdSn(1));
         this.connection().handle_bind(Default::default());
         Ok(this)
     }
 
     fn connection(&mut self) -> Connection<'_> {
-        Connection::new(&mut self.state, &mut self.window, &mut [], &mut [])
+        Connection::new(&mut self.state, Window(&self.numbers), &mut [], &mut [])
     }
 
     pub fn start(&mut self, params: Params) {

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A lane is a connection's place in its session: its tasks, its lock and its work items. It
+//! outlasts the sockets that it gets, and is made when it is first needed.
+
+use crate::{
+    history::History,
+    registry::Registry,
+    session::{now, ticket, Session},
+    transmit::{Path, Transmit},
+};
+use core::net::SocketAddr;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+use proto::{
+    cid::Cid,
+    command::{Completion, Outcome, TaskId},
+    connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
+    failure::Failure,
+    latency::Histogram,
+    pdu::Bhs,
+    placement::Load,
+};
+use sys::{
+    lock::{SpinLockBh, SpinLockBhGuard},
+    net::Stream,
+    new_spinlock_bh,
+    scsi::{self, Commands},
+    work::Work,
+};
+
+// What Documentation/usage.rst states as the cost of a slot.
+const _: () = assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE + 4 <= 384);
+
+/// What a lane's lock guards.
+pub(crate) struct Core {
+    pub(crate) state: KBox<State>,
+    slots: KVVec<Slot>,
+    runs: KVVec<Run>,
+    pub(crate) latency: KBox<Histogram>,
+    /// The data segment of the current Login or Text Request, and then of `login_response`.
+    pub(crate) request_text: KVec<u8>,
+    /// The answer to a Login Request of our own, until the supervisor takes it.
+    pub(crate) login_response: Option<Bhs>,
+    pub(crate) stream: Option<Arc<Stream<SessionLane>>>,
+    /// The local and the remote end of `stream`.
+    pub(crate) addresses: Option<(SocketAddr, SocketAddr)>,
+    /// What has befallen this connection alone.
+    pub(crate) history: History,
+    pub(crate) transmit: Transmit,
+}
+
+impl Core {
+    fn new(cid: Cid, slots: u16) -> Result<Self> {
+        Ok(Self {
+            state: KBox::new(State::new(cid), GFP_KERNEL)?,
+            slots: KVVec::from_elem(Slot::default(), slots.into(), GFP_KERNEL)?,
+            runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
+            latency: KBox::new(Histogram::default(), GFP_KERNEL)?,
+            request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
+            login_response: None,
+            stream: None,
+            addresses: None,
+            history: History::default(),
+            transmit: Transmit::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn connection<'a>(&'a mut self, session: &'a Session) -> Connection<'a> {
+        let window = session.dispatch.window();
+        Connection::new(&mut self.state, window, &mut self.slots, &mut self.runs)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        Clock {
+            now: now(),
+            acked: self.stream.as_ref().map_or(0, |stream| stream.acked()),
+        }
+    }
+}
+
+pub(crate) type Locked<'a> = SpinLockBhGuard<'a, Core>;
+
+#[pin_data]
+pub(crate) struct Lane {
+    /// Taken in task and softirq context, for decisions only: never across a copy, a call into the
+    /// socket or a completion, and never with another lane's.
+    #[pin]
+    pub(crate) core: SpinLockBh<Core>,
+    pub(crate) cid: Cid,
+    /// A [`Load`], which is written with `core` held.
+    load: Atomic<u32>,
+    /// Sends from softirq context.
+    pub(crate) softirq_send: Arc<Work<SessionLane>>,
+    /// Sends what the other paths could not.
+    pub(crate) send: Arc<Work<SessionLane>>,
+    /// Reads what softirq context left.
+    pub(crate) receive: Arc<Work<SessionLane>>,
+}
+
+/// What a socket and a work item are given, because a lane cannot hold its own session.
+pub(crate) struct SessionLane {
+    pub(crate) session: Arc<Session>,
+    pub(crate) lane: Arc<Lane>,
+}
+
+impl SessionLane {
+    fn transmit(&self, path: Path) {
+        self.session.transmit(&self.lane, self.lane.core.lock(), path)
+    }
+}
+
+impl Lane {
+    pub(crate) fn new(registry: &Registry, cid: Cid, slots: u16) -> Result<Arc<Self>> {
+        let lane = try_pin_init!(Self {
+            core <- new_spinlock_bh!(Core::new(cid, slots)?),
+            cid,
+            load: Atomic::new(0),
+            softirq_send: Work::new(&registry.softirq, |this: &SessionLane| {
+                this.transmit(Path::Softirq)
+            })?,
+            send: Work::new(&registry.worker, |this: &SessionLane| this.transmit(Path::Worker))?,
+            receive: Work::new(&registry.worker, SessionLane::receive_in_worker)?,
+        });
+        Arc::pin_init(lane, GFP_KERNEL)
+    }
+
+    #[inline]
+    pub(crate) fn load(&self) -> Load {
+        Load(self.load.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn publish_load(&self, core: &Core) {
+        let load = Load::new(core.state.load(), core.transmit.is_stalled);
+        self.load.store(load.0, Relaxed);
+    }
+}
+
+impl Session {
+    /// Releases the lock, and carries out what the protocol has decided under it. Any context.
+    #[inline]
+    pub(crate) fn settle<'a>(&self, lane: &'a Lane, mut core: Locked<'a>) {
+        if let Some(woken) = self.dispatch.poll_woken() {
+            for other in woken.filter_map(|cid| self.lane(cid)) {
+                other.softirq_send.schedule_in(0);
+            }
+        }
+        if core.transmit.is_ready() && core.connection(self).wants_transmit() {
+            lane.softirq_send.schedule_in(0);
+        }
+        self.settle_without_sending(lane, core);
+    }
+
+    pub(crate) fn settle_without_sending<'a>(&self, lane: &'a Lane, mut core: Locked<'a>) {
+        lane.publish_load(&core);
+        if core.connection(self).poll_attention() {
+            self.supervisor.hasten();
+        }
+        while let Some(completion) = core.connection(self).poll_completion() {
+            if let Outcome::Status { .. } = completion.outcome {
+                self.note_latency(&mut core, completion.id);
+            }
+            let has_more = core.connection(self).has_completion();
+            drop(core);
+            self.complete(completion);
+            if !has_more {
+                return;
+            }
+            core = lane.core.lock();
+        }
+    }
+
+    #[inline]
+    fn note_latency(&self, core: &mut Core, id: TaskId) {
+        if let Some(taken_at) = self.taken_at.get(usize::from(id.slot)) {
+            let elapsed = sys::time::now_us().wrapping_sub(taken_at.load(Relaxed));
+            core.latency.record(elapsed);
+        }
+    }
+
+    #[inline]
+    fn complete(&self, completion: Completion) {
+        let outcome = match completion.outcome {
+            Outcome::Status { status, residual } => scsi::Outcome::Status { status, residual },
+            Outcome::TargetFailure => scsi::Outcome::Error,
+            Outcome::DataLost => scsi::Outcome::Parity,
+            Outcome::Disrupted => scsi::Outcome::Disrupted,
+            Outcome::Unsent => scsi::Outcome::Requeue,
+            Outcome::Aborted => scsi::Outcome::Aborted,
+            Outcome::Reset => scsi::Outcome::Reset,
+        };
+        if completion.is_flush && completion.outcome == Outcome::Disrupted {
+            self.note_lost_flush();
+        }
+        self.commands.complete(ticket(completion.id), outcome);
+    }
+
+    /// Gives a connection up. Any context.
+    #[cold]
+    pub(crate) fn fail(&self, lane: &Lane, failure: Failure) {
+        let mut core = lane.core.lock();
+        core.connection(self).handle_failure(failure);
+        self.settle_without_sending(lane, core);
+    }
+}

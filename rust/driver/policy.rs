@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How many connections iscsid's sessions get, and which level: by target, or by the module's
+//! parameters.
+
+use crate::{
+    parameters,
+    registry::push,
+    session::Session,
+    settings::Settings,
+};
+use kernel::prelude::*;
+use proto::{
+    bundle::{Layout, Route},
+    cid::MAX_CONNECTIONS,
+    keeper::Owner,
+    login::Aims,
+    placement::Placement,
+};
+use sys::iscsi::Attribute;
+
+pub(crate) const MAX_POLICIES: usize = 1024;
+
+/// What a user has asked of a session's connections. The rest is left to defaults.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wish {
+    pub(crate) connections: Option<u8>,
+    pub(crate) placement: Option<Placement>,
+    pub(crate) level: Option<u8>,
+    pub(crate) time_to_retain: Option<u32>,
+    pub(crate) routes: [Option<Route>; MAX_CONNECTIONS - 1],
+}
+
+impl Wish {
+    pub(crate) fn layout(&self, usual_connections: u8) -> Layout {
+        Layout {
+            connections: self.connections.unwrap_or(usual_connections),
+            routes: self.routes,
+            placement: self.placement.unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn aims(&self) -> Aims {
+        Aims {
+            max_level: parameters::max_recovery_level(),
+            level: self.level,
+            time_to_retain: self.time_to_retain,
+            ..Aims::default()
+        }
+    }
+}
+
+pub(crate) struct Policy {
+    /// Rises with each policy that is set.
+    pub(crate) serial: u32,
+    pub(crate) target: KVec<u8>,
+    pub(crate) wish: Wish,
+}
+
+/// The serial of a policy, and the module's `max_connections`.
+pub(crate) type Arrangement = (Option<u32>, u8);
+
+/// In the order of their serials.
+#[derive(Default)]
+pub(crate) struct Policies {
+    all: KVVec<KBox<Policy>>,
+    last_serial: u32,
+}
+
+impl Policies {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Policy> {
+        self.all.iter().map(|policy| &**policy)
+    }
+
+    pub(crate) fn get(&self, target: &[u8]) -> Option<&Policy> {
+        self.iter().find(|policy| *policy.target == *target)
+    }
+
+    /// Fails with `ENOSPC` if there are too many. The old one stays unless this succeeds.
+    pub(crate) fn set(&mut self, name: &[u8], wish: &Wish) -> Result {
+        let is_replacement = self.get(name).is_some();
+        if !is_replacement && self.all.len() >= MAX_POLICIES {
+            return Err(ENOSPC);
+        }
+        let serial = self.last_serial.checked_add(1).ok_or(ENOSPC)?;
+        let mut target = KVec::new();
+        target.extend_from_slice(name, GFP_KERNEL)?;
+        let policy = Policy { serial, target, wish: *wish };
+        push(&mut self.all, KBox::new(policy, GFP_KERNEL)?)?;
+        self.last_serial = serial;
+        if is_replacement {
+            self.remove(name);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, target: &[u8]) {
+        let index = self.iter().position(|policy| *policy.target == *target);
+        drop(index.map(|index| self.all.remove(index)));
+    }
+
+    /// iscsid names the target only after the host has been made.
+    pub(crate) fn most_connections(&self) -> Result<usize> {
+        let usual = parameters::connections()?;
+        let counts = self.iter().map(|policy| policy.wish.layout(usual).count());
+        Ok(counts.fold(usual.into(), Ord::max))
+    }
+}
+
+impl Session {
+    /// Comes before each leading login. Connections that were added or removed by hand stay so
+    /// until the policy changes.
+    pub(crate) fn follow_policy(&self) {
+        if self.owner == Owner::Kernel {
+            return;
+        }
+        let mut settings = self.settings.lock();
+        let policies = self.registry.policies.lock();
+        let policy = settings.text(Attribute::TargetName).and_then(|name| policies.get(name));
+        let wish = policy.map(|policy| policy.wish).unwrap_or_default();
+        let usual = parameters::connections().unwrap_or(1);
+        let arrangement = (policy.map(|policy| policy.serial), usual);
+        settings.aims = wish.aims();
+        if settings.arranged_by.replace(arrangement) != Some(arrangement) {
+            self.with_hub(|hub, _| hub.bundle.arrange(&wish.layout(usual)));
+        }
+    }
+
+    pub(crate) fn aims(&self, settings: &Settings) -> Aims {
+        Aims {
+            has_several_connections: self.hub.lock().bundle.wants_several(),
+            ..settings.aims
+        }
+    }
+}

@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A session's connections as a whole: which there are, and what the loss of one leads to.
+//!
+//! The [keeper](crate::keeper) brings the leading connection about. From its login until the session
+//! is lost, the bundle adds and removes connections, recovers those that are lost, and runs task
+//! management across them. None of this is on the path of a command, which only needs
+//! [`Bundle::usable`].
+
+mod actions;
+mod manage;
+mod member;
+mod messages;
+mod recovery;
+mod routes;
+
+pub use actions::Action;
+pub use member::Standing;
+pub use routes::{Layout, Needed, Route};
+
+use crate::{
+    cid::{Cid, CidSet, MAX_CONNECTIONS},
+    connection::{Connection, Orders, RequestError},
+    failure::Failure,
+    keeper::Trouble,
+    login::{Agreement, LoginError, Membership},
+    pacing::{back_off, MIN_PAUSE},
+    params::Params,
+    pdu::{opcode, outbound::Logout, Bhs},
+    placement::Placement,
+    time::{Instant, Millis},
+};
+use core::net::SocketAddr;
+use member::{Member, Stage};
+
+/// Reaches a session's connections, one at a time.
+pub trait Connections {
+    /// Runs `action` on a connection, if there has ever been one with this ID. Afterwards the caller
+    /// looks at its outputs, as after any input.
+    fn with<R>(&mut self, cid: Cid, action: impl FnOnce(&mut Connection<'_>) -> R) -> Option<R>;
+
+    /// Runs `action` on each.
+    fn each(&mut self, mut action: impl FnMut(Cid, &mut Connection<'_>)) {
+        for cid in Cid::all() {
+            self.with(cid, |connection| action(cid, connection));
+        }
+    }
+}
+
+/// What lasts from a leading login until the session is lost.
+#[derive(Clone, Copy, Debug)]
+struct Epoch {
+    agreement: Agreement,
+    is_draining: bool,
+    /// The connection with a request that is not the bundle's own, and whether that is the logout.
+    lent: Option<(Cid, bool)>,
+    /// Why the session has to be logged in anew.
+    doom: Option<Failure>,
+    /// How many connections in a row have died right after logging another out.
+    spent_carriers: u8,
+}
+
+/// The state machine. After any input, call [`Self::poll`] until it returns nothing.
+#[derive(Debug, Default)]
+pub struct Bundle {
+    members: [Member; MAX_CONNECTIONS],
+    placement: Placement,
+    /// Where a route without a portal of its own leads.
+    home: Option<SocketAddr>,
+    /// Whether the leading connection's route has been tried since the last login.
+    has_tried_lead: bool,
+    epoch: Option<Epoch>,
+    is_closing: bool,
+    management: manage::Management,
+}
+
+impl Bundle {
+    fn member(&self, cid: Cid) -> Option<&Member> {
+        self.members.get(cid.index())
+    }
+
+    fn edit(&mut self, cid: Cid, change: impl FnOnce(&mut Member)) {
+        self.members.get_mut(cid.index()).map(change);
+    }
+
+    fn those(&self, is_wanted: impl Fn(&Member) -> bool) -> CidSet {
+        Cid::all()
+            .filter(|&cid| self.member(cid).is_some_and(&is_wanted))
+            .collect()
+    }
+
+    fn online(&self) -> CidSet {
+        self.those(|member| member.stage == Stage::Online)
+    }
+
+    /// The best of the connections that are logged in.
+    fn working(&self) -> CidSet {
+        let is_staying = |member: &Member| member.stage == Stage::Online && !member.is_retiring();
+        self.those(|member| is_staying(member) && !member.is_stalled)
+            .or(self.those(is_staying))
+            .or(self.online())
+    }
+
+    /// The connections that new commands may go to. During a recovery, one without a socket keeps
+    /// them until another can take them.
+    pub fn usable(&self) -> CidSet {
+        self.working().or(CidSet(Cid::LEADING.bit()))
+    }
+
+    /// How to choose among [`Self::usable`].
+    pub fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// Whether the session is logged in. Any other login is then that of a further connection.
+    pub fn is_online(&self) -> bool {
+        self.epoch.is_some()
+    }
+
+    /// Whether the session is logged in, and yet has no connection.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_online() && self.online().is_empty()
+    }
+
+    /// The result of the leading login, while the session is logged in.
+    pub fn agreement(&self) -> Option<Agreement> {
+        Some(self.epoch?.agreement)
+    }
+
+    /// What the login of a further connection needs.
+    pub fn membership(&self, cid: Cid) -> Option<Membership> {
+        let session = self.agreement()?;
+        Some(Membership { cid, session })
+    }
+
+    /// The leading connection has entered the full feature phase.
+    pub fn handle_login(&mut self, agreement: Agreement) {
+        self.epoch = Some(Epoch {
+            agreement,
+            is_draining: false,
+            lent: None,
+            doom: None,
+            spent_carriers: 0,
+        });
+        self.has_tried_lead = false;
+        self.edit(Cid::LEADING, |member| member.go_online());
+    }
+
+    /// The session is lost, and all of its sockets are dead: every task ends.
+    pub fn handle_loss(&mut self, connections: &mut impl Connections) {
+        connections.each(|_, connection| connection.handle_quiesced());
+        self.members.iter_mut().for_each(Member::reset);
+        self.management.handle_loss();
+        self.epoch = None;
+    }
+
+    /// TCP has connected after an [`Action::Connect`], and the caller begins the login.
+    pub fn handle_connected(&mut self, cid: Cid) {
+        self.edit(cid, |member| member.stage = Stage::LoggingIn);
+    }
+
+    /// That login has succeeded. Says whether the connection is still there to be used.
+    pub fn handle_joined(
+        &mut self,
+        now: Instant,
+        cid: Cid,
+        params: Params,
+        connections: &mut impl Connections,
+    ) -> bool {
+        let reset = self.management.reset_in_force();
+        let start = |connection: &mut Connection<'_>| {
+            reset.into_iter().for_each(|reset| connection.expect_reset(reset));
+            connection
+                .handle_start(now, params)
+                .then(|| connection.exp_cmd_sn_at_login())
+        };
+        let Some(exp_cmd_sn) = connections.with(cid, start).flatten() else {
+            return false;
+        };
+        self.edit(cid, |member| {
+            member.go_online();
+            member.note_reinstated(now, exp_cmd_sn);
+        });
+        self.give_orders(connections);
+        true
+    }
+
+    /// A connection or an attempt has ended, as [`Action::Disconnect`] asked or because of its
+    /// connect or login, and nothing touches its tasks' buffers any more. `patience` is how long
+    /// the user lets I/O wait for a recovery.
+    pub fn handle_disconnected(
+        &mut self,
+        now: Instant,
+        cid: Cid,
+        trouble: Option<Trouble>,
+        patience: Option<Millis>,
+        connections: &mut impl Connections,
+    ) {
+        connections.with(cid, |connection| connection.handle_suspended());
+        let Some(member) = self.members.get_mut(cid.index()) else {
+            return;
+        };
+        let earliest = member.attempted.after(MIN_PAUSE);
+        let stage = core::mem::replace(&mut member.stage, Stage::Waiting(earliest));
+        (member.is_stalled, member.is_asked_out) = (false, false);
+        match (stage, trouble) {
+            (Stage::Online | Stage::LoggingOut, _) => self.begin_recovery(now, cid, patience),
+            (Stage::Spent, _) | (_, None) => {}
+            (_, Some(trouble)) => {
+                member.pause = back_off(member.pause, trouble.is_passing());
+                member.stage = Stage::Waiting(now.after(member.pause));
+                if let Trouble::Login(LoginError::Refused(status)) = trouble {
+                    self.handle_refusal(cid, status);
+                }
+            }
+        }
+    }
+
+    /// Starts no more commands, so that a logout cuts none short.
+    pub fn handle_drain(&mut self, connections: &mut impl Connections) {
+        self.epoch.iter_mut().for_each(|epoch| epoch.is_draining = true);
+        self.give_orders(connections);
+    }
+
+    /// Whether no command is at the target.
+    pub fn is_quiet(&self, connections: &mut impl Connections) -> bool {
+        let mut is_quiet = true;
+        connections.each(|_, connection| is_quiet &= connection.is_quiet());
+        is_quiet
+    }
+
+    /// The session is being logged out or shut down, which must end in bounded time.
+    pub fn handle_closing(&mut self, now: Instant, connections: &mut impl Connections) {
+        connections.each(|_, connection| connection.handle_closing(now));
+        if !core::mem::replace(&mut self.is_closing, true) {
+            self.hurry_recovery(now);
+        }
+    }
+
+    /// The connection for a Login, Text or Logout Request of the session's.
+    pub fn carrier(&self) -> Cid {
+        let lent = self.epoch.and_then(|epoch| epoch.lent).map(|(cid, _)| cid);
+        lent.or(self.working().first()).unwrap_or(Cid::LEADING)
+    }
+
+    /// Hands such a request to [`Self::carrier`].
+    pub fn handle_request(
+        &mut self,
+        now: Instant,
+        bhs: &Bhs,
+        connections: &mut impl Connections,
+    ) -> Result<(), RequestError> {
+        let cid = self.carrier();
+        // The login of a further connection is ours alone.
+        if self.is_online() && bhs.opcode() == opcode::LOGIN_REQUEST {
+            return Err(RequestError::WrongPhase);
+        }
+        connections
+            .with(cid, |connection| connection.handle_request(now, bhs))
+            .unwrap_or(Err(RequestError::WrongPhase))?;
+        if let Some(epoch) = &mut self.epoch {
+            epoch.lent = Some((cid, Logout::is_farewell(bhs)));
+        }
+        self.give_orders(connections);
+        Ok(())
+    }
+
+    /// Has the session logged in anew.
+    pub fn handle_failure(&mut self, failure: Failure) {
+        if let Some(epoch) = &mut self.epoch {
+            epoch.doom.get_or_insert(failure);
+        }
+    }
+
+    /// The connection that carries the session's Logout Request.
+    fn leaver(&self) -> Option<Cid> {
+        let (cid, is_logout) = self.epoch?.lent?;
+        is_logout.then_some(cid)
+    }
+
+    fn give_orders(&self, connections: &mut impl Connections) {
+        let (is_shared, leaver) = (self.online().size() > 1, self.leaver());
+        let is_draining = self.epoch.is_some_and(|epoch| epoch.is_draining);
+        connections.each(|cid, connection| {
+            connection.handle_orders(Orders {
+                is_shared,
+                is_draining,
+                is_hushed: leaver.is_some_and(|leaver| leaver != cid),
+            })
+        });
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PDUs that concern one connection among several.
+
+use super::{member::Stage, Bundle};
+use crate::{
+    cid::Cid,
+    failure::Failure,
+    pdu::{opcode, Bhs},
+    time::{Instant, Millis},
+};
+
+const LOGOUT_REQUESTED: u8 = 1;
+const CONNECTION_DROPPED: u8 = 2;
+const NEGOTIATION_REQUESTED: u8 = 4;
+
+impl Bundle {
+    /// Takes a PDU that a connection has passed up. Says whether it is ours, and not for whoever
+    /// logs the session in and out. A Login Response that is ours goes to the connection's login.
+    pub fn handle_pdu(&mut self, now: Instant, cid: Cid, bhs: &Bhs) -> bool {
+        let Some(stage) = self.member(cid).map(|member| member.stage).filter(|_| self.is_online()) else {
+            return false;
+        };
+        let is_success = bhs.byte::<2>() == 0;
+        match (bhs.opcode(), stage) {
+            (opcode::LOGIN_RESPONSE, _) => true,
+            (opcode::LOGOUT_RESPONSE, _) if self.handle_recovery_response(now, cid, bhs) => true,
+            (opcode::LOGOUT_RESPONSE, Stage::LoggingOut) => {
+                self.edit(cid, |member| member.stage = Stage::Spent);
+                if !is_success {
+                    self.handle_failure(bhs.malformed("Response", bhs.byte::<2>().into()));
+                }
+                true
+            }
+            (opcode::LOGOUT_RESPONSE, _) if is_success => false,
+            (opcode::LOGOUT_RESPONSE | opcode::TEXT_RESPONSE, _) => {
+                self.epoch.iter_mut().for_each(|epoch| epoch.lent = None);
+                false
+            }
+            (opcode::ASYNC_MESSAGE, _) => self.handle_async(cid, bhs),
+            _ => false,
+        }
+    }
+
+    fn handle_async(&mut self, cid: Cid, bhs: &Bhs) -> bool {
+        let [named, wait, retain] = [bhs.get::<38, 2>(), bhs.get::<40, 2>(), bhs.get::<42, 2>()]
+            .map(|parameter| u32::from(u16::from_be_bytes(parameter)));
+        match bhs.byte::<36>() {
+            // If the target wants them all gone, the last takes the session with it.
+            LOGOUT_REQUESTED | NEGOTIATION_REQUESTED => {
+                let staying = self.those(|member| member.stage == Stage::Online && !member.is_retiring());
+                let has_heir = !staying.without(cid).is_empty();
+                self.edit(cid, |member| member.is_asked_out |= has_heir);
+                has_heir
+            }
+            CONNECTION_DROPPED => {
+                let dropped = Cid::new(named).filter(|&dropped| self.online().contains(dropped));
+                match dropped {
+                    Some(dropped) if self.has_level_2() => self.edit(dropped, |member| {
+                        member.dropped = Some((Millis::from_secs(wait), Millis::from_secs(retain)))
+                    }),
+                    Some(Cid::LEADING) => return false,
+                    Some(_) => self.handle_failure(Failure::Closed),
+                    None => {}
+                }
+                true
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tasks that leave a lost connection, and those that arrive from one (RFC 7143, section 7.2).
+
+use super::{table::Queue, Busy, Connection, RequestError, Wire};
+use crate::{
+    failure::Failure,
+    itt::Itt,
+    pdu::{opcode, outbound::Logout, Outbound},
+    serial::{CmdSn, StatSn},
+    stats::Step,
+    task::{Stage, Stray, Task},
+    time::{Instant, Millis},
+};
+
+/// How many TASK REASSIGNs may be unanswered. They are immediate, so no window holds them back.
+const BUDGET: u8 = 32;
+
+/// How long the target may leave all of them unanswered.
+const ANSWER_LIMIT: Millis = Millis::from_secs(10);
+
+/// How often the target may reject one as too many before it has answered any.
+const MAX_REJECTIONS: u8 = 2 * BUDGET;
+
+#[derive(Debug, Default)]
+pub(super) struct Reassignments {
+    unanswered: u8,
+    /// Since the last answer.
+    rejections: u8,
+    /// The target has rejected one, and so gets the one at a time that it must take.
+    is_throttled: bool,
+    waiting_since: Instant,
+}
+
+impl Reassignments {
+    pub(super) fn check_deadline(&self, now: Instant) -> Result<(), Failure> {
+        match self.unanswered > 0 && now.since(self.waiting_since) >= ANSWER_LIMIT {
+            true => Err(Failure::RecoveryTimeout),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Connection<'_> {
+    /// The socket is dead and nothing touches the tasks' buffers any more, but the session goes on.
+    pub(crate) fn handle_suspended(&mut self) {
+        // A login that has failed has no responses to acknowledge, and those of the connection that
+        // it was to reinstate are still owed.
+        if self.wire.max_segment != 0 {
+            self.books.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
+        }
+        *self.wire = Wire::default();
+        self.for_each(Queue::Draining, |this, slot| {
+            this.table.remove(Queue::Draining, slot);
+            this.table.push(Queue::Done, slot);
+        });
+        for slot in 0..self.table.capacity() {
+            let is_sent = |task: &&mut Task| matches!(task.stage, Stage::Sent(_));
+            if let Some(task) = self.table.get_mut(slot).filter(is_sent) {
+                task.strand(&mut self.pool);
+                self.table.remove_from_all(slot);
+                self.table.push(Queue::Stranded, slot);
+            }
+        }
+    }
+
+    pub(crate) fn lost_exp_stat_sn(&self) -> StatSn {
+        self.books.lost_exp_stat_sn
+    }
+
+    pub(crate) fn exp_cmd_sn_at_login(&self) -> CmdSn {
+        self.wire.exp_cmd_sn_at_login
+    }
+
+    /// The target has let go of the lost connection.
+    pub(crate) fn note_recovered(&mut self) {
+        let cid = self.books.cid.number().into();
+        self.books
+            .stats
+            .record(Step::ConnectionRecovered, Itt::NONE, cid);
+    }
+
+    pub(crate) fn handle_logout(&mut self, now: Instant, logout: Logout) -> Result<(), RequestError> {
+        self.handle_request(now, &logout.request())
+    }
+
+    /// Whether nothing of this connection's is at the target.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.books.outstanding == 0
+            && self.table.first(Queue::Draining).is_none()
+            && !self.is_reassigning()
+    }
+
+    pub(crate) fn is_reassigning(&self) -> bool {
+        self.wire.reassignments.unanswered > 0 || self.table.first(Queue::Reassigning).is_some()
+    }
+
+    /// Gives up a task that has no number yet.
+    pub(crate) fn take_parked(&mut self) -> Option<Stray> {
+        self.take(Queue::Parked)
+    }
+
+    /// Gives up a task of the lost connection.
+    pub(crate) fn take_stranded(&mut self) -> Option<Stray> {
+        self.take(Queue::Stranded)
+    }
+
+    fn take(&mut self, queue: Queue) -> Option<Stray> {
+        let slot = self.table.first(queue)?;
+        self.table.remove(queue, slot);
+        let task = self.table.get_mut(slot)?;
+        self.books.discharge(task);
+        let stray = task.pack(&mut self.pool);
+        self.table.release(slot);
+        Some(stray)
+    }
+
+    /// Takes a task as it is: parked, or stranded.
+    pub(crate) fn shelter(&mut self, stray: &Stray) -> Result<(), Busy> {
+        let slot = stray.task.command.id.slot;
+        let task = self.table.claim(slot).ok_or(Busy)?;
+        stray.settle_in(task, &mut self.pool);
+        self.books.submissions = self.books.submissions.wrapping_add(1);
+        task.order = self.books.submissions;
+        self.books.load = self.books.load.wrapping_add(task.weight());
+        if task.stage == Stage::Parked {
+            self.table.push(Queue::Parked, slot);
+        } else {
+            self.books.charge_sent(task);
+            self.table.push(Queue::Stranded, slot);
+        }
+        Ok(())
+    }
+
+    /// Goes on with a stranded task. The target has the commands before `exp_cmd_sn`, and has
+    /// discarded the others with their connection.
+    pub(crate) fn resume(&mut self, slot: u16, exp_cmd_sn: CmdSn) -> Result<(), Failure> {
+        let Some((task, cx)) = self.task(slot) else {
+            return Ok(());
+        };
+        let Stage::Stranded(cmd_sn) = task.stage else {
+            return Ok(());
+        };
+        let is_reassigned = cmd_sn.precedes(exp_cmd_sn);
+        task.moves.count(is_reassigned)?;
+        task.resume(&cx, cmd_sn, is_reassigned);
+        self.table.remove(Queue::Stranded, slot);
+        self.table.set_queued(Queue::Reassigning, slot, is_reassigned);
+        self.requeue(slot);
+        Ok(())
+    }
+
+    pub(super) fn has_reassignment(&self) -> bool {
+        let reassignments = &self.wire.reassignments;
+        self.table.first(Queue::Reassigning).is_some()
+            && reassignments.unanswered < if reassignments.is_throttled { 1 } else { BUDGET }
+    }
+
+    pub(super) fn poll_reassignment(&mut self) -> Option<Outbound> {
+        let slot = self
+            .table
+            .first(Queue::Reassigning)
+            .filter(|_| self.has_reassignment() && self.may_start())?;
+        self.table.remove(Queue::Reassigning, slot);
+        let task = self.table.get(slot)?;
+        let reassignments = &mut self.wire.reassignments;
+        if reassignments.unanswered == 0 {
+            reassignments.waiting_since = self.books.now;
+        }
+        reassignments.unanswered = reassignments.unanswered.saturating_add(1);
+        let (itt, exp_data_sn) = (Itt::of_task(task.command.id), task.exp_data_sn());
+        self.books
+            .stats
+            .record(Step::TaskReassigned, itt, exp_data_sn);
+        let cmd_sn = self.window.current();
+        Some(Outbound::reassignment(&task.command, exp_data_sn, cmd_sn))
+    }
+
+    pub(super) fn awaits_reassignment(&self, itt: Itt) -> bool {
+        itt.is_reassignment() && self.wire.reassignments.unanswered > 0
+    }
+
+    /// Ends the wait for the request with this tag, and returns its task unless that has ended.
+    fn end_reassignment(&mut self, itt: Itt) -> Option<&mut Task> {
+        let reassignments = &mut self.wire.reassignments;
+        reassignments.unanswered = reassignments.unanswered.saturating_sub(1);
+        reassignments.waiting_since = self.books.now;
+        // The error handler may be waiting for the last.
+        self.books.needs_attention |= reassignments.unanswered == 0;
+        self.table.get_mut(itt.slot()).filter(|task| {
+            matches!(task.stage, Stage::Sent(_)) && Itt::of_reassignment(task.command.id) == itt
+        })
+    }
+
+    pub(super) fn handle_reassigned(&mut self, itt: Itt, response: u8) -> Result<(), Failure> {
+        self.wire.reassignments.rejections = 0;
+        match (self.end_reassignment(itt), response) {
+            (None, _) => Ok(()),
+            (Some(task), 0) => {
+                task.moves.note_reassigned();
+                Ok(())
+            }
+            (Some(_), _) => Err(Failure::RecoveryRefused {
+                opcode: opcode::TMF_REQUEST,
+                response: response.into(),
+            }),
+        }
+    }
+
+    /// The target has no room for so many immediate requests (section 4.2.2.1).
+    pub(super) fn retry_reassignment(&mut self, itt: Itt) -> Result<(), Failure> {
+        if self.end_reassignment(itt).is_some() {
+            self.table.push(Queue::Reassigning, itt.slot());
+        }
+        let reassignments = &mut self.wire.reassignments;
+        reassignments.is_throttled = true;
+        reassignments.rejections = reassignments.rejections.saturating_add(1);
+        (reassignments.rejections <= MAX_REJECTIONS)
+            .then_some(())
+            .ok_or(Failure::RecoveryFutile)
+    }
+}

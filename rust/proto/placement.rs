@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which connection gets a new command.
+
+use crate::cid::{Cid, CidSet};
+
+/// A connection with no more than this outstanding keeps the commands of its CPUs. Past it, the
+/// bandwidth of the others is worth more than a warm cache.
+const KEEP_LOCAL: u32 = 256 << 10;
+
+/// The bit of a load that says that the connection's socket is full.
+const CONGESTED: u32 = 1 << 31;
+
+/// How much a connection has to do, as a word that can be read without its lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Load(pub u32);
+
+impl Load {
+    /// Any congested connection counts as busier than any that is not.
+    #[inline]
+    pub fn new(bytes: u64, is_congested: bool) -> Self {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(!CONGESTED);
+        Self(if is_congested { bytes | CONGESTED } else { bytes })
+    }
+}
+
+/// A rule for choosing among connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// That of the hardware queue, unless it is busy.
+    #[default]
+    Cpu,
+    /// Each in turn, unless it is congested.
+    RoundRobin,
+    /// The least busy.
+    LeastBytes,
+    /// The first.
+    Failover,
+}
+
+impl Placement {
+    /// All rules, in the order of their discriminants.
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::RoundRobin, Self::LeastBytes, Self::Failover];
+
+    /// Picks one of `usable` for a command from hardware queue `queue`. `next_turn` counts up with
+    /// each call.
+    #[inline]
+    pub fn choose(
+        self,
+        usable: CidSet,
+        queue: u32,
+        next_turn: impl FnOnce() -> u32,
+        load: impl Fn(Cid) -> Load,
+    ) -> Cid {
+        let least = || usable.from_turn(queue).min_by_key(|&cid| load(cid));
+        let unless_above = |turn, limit| {
+            let first = usable.from_turn(turn).next();
+            first.filter(|&cid| load(cid).0 <= limit).or_else(least)
+        };
+        let chosen = match self {
+            _ if usable.0.is_power_of_two() => usable.first(),
+            Self::Cpu => unless_above(queue, KEEP_LOCAL),
+            Self::RoundRobin => unless_above(next_turn(), !CONGESTED),
+            Self::LeastBytes => least(),
+            Self::Failover => usable.first(),
+        };
+        chosen.unwrap_or(Cid::LEADING)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Connection 1 is down. Returns the choices for queues and turns 0 to 3.
+    fn choices(placement: Placement, loads: [Load; 4]) -> [u8; 4] {
+        [0, 1, 2, 3].map(|turn| {
+            let cid = placement.choose(CidSet(0b1101), turn, || turn, |cid| loads[cid.index()]);
+            cid.number()
+        })
+    }
+
+    #[test]
+    fn each_rule_chooses_among_the_usable() {
+        let light = [8192, 0, 4096, 65536].map(|bytes| Load::new(bytes, false));
+        assert_eq!(choices(Placement::Cpu, light), [0, 2, 3, 0]);
+        assert_eq!(choices(Placement::RoundRobin, light), [0, 2, 3, 0]);
+        assert_eq!(choices(Placement::LeastBytes, light), [2; 4]);
+        assert_eq!(choices(Placement::Failover, light), [0; 4]);
+    }
+
+    #[test]
+    fn a_busy_or_congested_connection_is_passed_over() {
+        let loads = [(1 << 20, false), (0, false), (512, true), (4096, false)]
+            .map(|(bytes, is_congested)| Load::new(bytes, is_congested));
+        assert_eq!(choices(Placement::Cpu, loads), [3; 4]);
+        assert_eq!(choices(Placement::RoundRobin, loads), [0, 3, 3, 0]);
+    }
+}
