@@ -9,7 +9,7 @@ mod workload;
 
 use crate::{
     initiator::Initiator,
-    target::{Session, Target},
+    target::Target,
     wire::{opcode, Digests, Pdu},
 };
 use daemon::Daemon;
@@ -62,7 +62,7 @@ struct World {
     daemon: Daemon,
     workload: Workload,
     target: Target,
-    session: Session,
+    connection: usize,
     to_target: VecDeque<Flight>,
     to_initiator: VecDeque<Flight>,
     /// How much of the initiator's stream the target has read.
@@ -80,7 +80,7 @@ pub fn run(seed: u64, trace: bool) -> Summary {
         daemon: Daemon::default(),
         workload: Workload::new(&scenario),
         target: Target::new(scenario.target.clone(), rng.gen()),
-        session: Session::default(),
+        connection: 0,
         to_target: VecDeque::new(),
         to_initiator: VecDeque::new(),
         delivered: 0,
@@ -91,6 +91,7 @@ pub fn run(seed: u64, trace: bool) -> Summary {
         rng,
         trace,
     };
+    world.connection = world.target.accept();
     world.log(|world| format!("{:?}", world.scenario));
     world.initiator.state.set_keepalive(Keepalive {
         interval: Millis(5000),
@@ -115,7 +116,7 @@ impl World {
         self.initiator.now = Instant(self.now);
         self.run_target();
         self.run_initiator();
-        let is_closed = self.session.is_closed && self.to_initiator.is_empty();
+        let is_closed = self.target.is_closed(self.connection) && self.to_initiator.is_empty();
         if self.initiator.state.failure().is_some() || is_closed {
             self.reconnect();
         }
@@ -144,14 +145,16 @@ impl World {
         {
             let flight = self.to_target.pop_front().unwrap();
             self.delivered = flight.position;
-            if let Some((pdu, length)) = Pdu::decode(&flight.bytes, self.session.digests()) {
+            if let Some((pdu, length)) =
+                Pdu::decode(&flight.bytes, self.target.digests(self.connection))
+            {
                 assert_eq!(length, flight.bytes.len());
-                self.session.handle_pdu(&mut self.target, self.now, pdu);
+                self.target.handle_pdu(self.connection, self.now, pdu);
             }
         }
-        self.session.handle_timeout(&mut self.target, self.now);
+        self.target.handle_timeout(self.now);
         assert_eq!(self.target.report.violations, [""; 0]);
-        while let Some((pdu, digests)) = self.session.poll_transmit() {
+        while let Some((pdu, digests)) = self.target.poll_transmit(self.connection) {
             let bytes = self.disturb("<-", pdu, digests);
             self.launch(false, bytes, self.delivered);
         }
@@ -315,7 +318,8 @@ impl World {
         self.to_target.clear();
         self.to_initiator.clear();
         self.delivered = 0;
-        std::mem::take(&mut self.session).close(&mut self.target);
+        self.target.close(self.connection, self.now);
+        self.connection = self.target.accept();
         self.initiator.quiesce();
         self.daemon.log_in(&mut self.initiator, &self.scenario);
     }

@@ -1,28 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A model target without I/O, which also checks the initiator against RFC 7143.
+//! Time is in milliseconds.
 
+mod admission;
 mod disk;
 mod login;
 mod options;
+mod outcome;
 mod read;
 pub mod server;
 mod session;
+mod tape;
+mod transport;
 mod write;
 
 pub use disk::BLOCK;
 pub use options::{Options, Policy};
-pub use session::Session;
 
+use crate::wire::{Digests, Pdu};
 use rand::{rngs::StdRng, SeedableRng};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use session::Session;
+use std::collections::{BTreeMap, BTreeSet};
+use transport::Transport;
 
 /// What the target has seen.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
+    /// Leading logins.
     pub logins: u32,
-    /// The keys that the initiator sent in its latest login.
+    /// Logins that joined a session.
+    pub connection_logins: u32,
+    /// The connections that are logged in now.
+    pub connections: usize,
+    pub commands_by_cid: BTreeMap<u16, u64>,
+    pub reassigned: u64,
+    /// Logout Requests with reason 2 that succeeded.
+    pub recovery_logouts: u32,
+    pub reinstated_connections: u32,
+    pub task_terminations_acknowledged: u32,
+    /// The most times that one CmdSN of one session was executed.
+    pub most_executions: u32,
+    /// The records on the tape, without its filemarks.
+    pub tape_records: usize,
+    /// The keys that the initiator sent in its latest leading login.
     pub offer: BTreeMap<String, String>,
     /// Commands that have arrived and are not answered, now and at the most.
     pub outstanding: usize,
@@ -39,12 +61,20 @@ pub struct Report {
     pub violations: Vec<String>,
 }
 
-/// What all sessions share.
+/// All sessions and connections, and the devices behind them.
 pub struct Target {
     pub options: Options,
     pub report: Report,
     disks: disk::Disks,
+    tape: tape::Tape,
     rng: StdRng,
+    /// By TSIH.
+    sessions: BTreeMap<u16, Box<Session>>,
+    last_tsih: u16,
+    transports: BTreeMap<usize, Transport>,
+    accepted: usize,
+    /// The transports that have had something queued or were shut, so that a server need not ask all.
+    stirred: BTreeSet<usize>,
 }
 
 impl Target {
@@ -54,12 +84,126 @@ impl Target {
             report: Report::default(),
             disks: Default::default(),
             rng: StdRng::seed_from_u64(seed),
+            tape: Default::default(),
+            sessions: BTreeMap::new(),
+            last_tsih: 0,
+            transports: BTreeMap::new(),
+            accepted: 0,
+            stirred: BTreeSet::new(),
         }
     }
 
     /// The contents of a range of blocks.
     pub fn blocks(&self, lun: u16, first: u64, count: u64) -> Vec<u8> {
         self.disks.read(lun, first, count)
+    }
+
+    /// Takes a new TCP connection. No id is given out twice.
+    pub fn accept(&mut self) -> usize {
+        let id = self.accepted;
+        self.accepted += 1;
+        self.transports.insert(id, Transport::default());
+        id
+    }
+
+    pub fn handle_pdu(&mut self, id: usize, now: u64, pdu: Pdu) {
+        let Some(transport) = self.transports.get(&id) else {
+            return;
+        };
+        let (is_closed, tsih) = (transport.is_closed, transport.tsih);
+        self.check(
+            !transport.follows_logout(&pdu),
+            "a new request after a logout",
+        );
+        match tsih {
+            _ if is_closed => {}
+            None => self.handle_login(id, now, &pdu),
+            Some(tsih) => self.with_session(tsih, |session, target| {
+                session.handle_pdu(target, id, now, pdu)
+            }),
+        }
+    }
+
+    /// Lets time pass, and picks up a change of the options.
+    pub fn handle_timeout(&mut self, now: u64) {
+        for tsih in self.sessions.keys().copied().collect::<Vec<_>>() {
+            self.with_session(tsih, |session, target| session.handle_timeout(target, now));
+        }
+    }
+
+    /// The next PDU to send, with the digests that it carries.
+    pub fn poll_transmit(&mut self, id: usize) -> Option<(Pdu, Digests)> {
+        self.transports.get_mut(&id)?.outgoing.pop_front()
+    }
+
+    /// The digests that the next PDU from the initiator carries.
+    pub fn digests(&self, id: usize) -> Digests {
+        self.transports
+            .get(&id)
+            .map(|transport| transport.digests)
+            .unwrap_or_default()
+    }
+
+    /// Whether the connection is to be closed after what is queued.
+    pub fn is_closed(&self, id: usize) -> bool {
+        self.transports
+            .get(&id)
+            .is_none_or(|transport| transport.is_closed)
+    }
+
+    /// The TCP connection is gone.
+    pub fn close(&mut self, id: usize, now: u64) {
+        if let Some(tsih) = self.session_of(id) {
+            self.with_session(tsih, |session, target| session.handle_loss(target, id, now));
+        }
+        self.transports.remove(&id);
+        self.stirred.remove(&id);
+    }
+
+    /// Sends an asynchronous message on every connection.
+    pub fn announce(&mut self, event: u8) {
+        for (id, _) in self.logged_in() {
+            if let Some(tsih) = self.session_of(id) {
+                self.with_session(tsih, |session, target| {
+                    session.announce(target, id, event, [0, 0, 10])
+                });
+            }
+        }
+    }
+
+    /// Sends an asynchronous message on one connection, and about it.
+    pub fn announce_on(&mut self, id: usize, event: u8) {
+        if let Some(tsih) = self.session_of(id) {
+            self.with_session(tsih, |session, target| {
+                session.announce(target, id, event, session.event_parameters(id, event))
+            });
+        }
+    }
+
+    /// The id and CID of each connection that is logged in, oldest first.
+    pub fn logged_in(&self) -> Vec<(usize, u16)> {
+        self.transports
+            .iter()
+            .filter(|(_, transport)| transport.tsih.is_some() && !transport.is_closed)
+            .map(|(&id, transport)| (id, transport.cid))
+            .collect()
+    }
+
+    fn session_of(&self, id: usize) -> Option<u16> {
+        self.transports
+            .get(&id)
+            .filter(|transport| !transport.is_closed)?
+            .tsih
+    }
+
+    /// The session is taken out meanwhile, so that it can change the rest of the target.
+    fn with_session(&mut self, tsih: u16, action: impl FnOnce(&mut Session, &mut Self)) {
+        if let Some(mut session) = self.sessions.remove(&tsih) {
+            action(&mut session, self);
+            if !session.is_over() {
+                self.sessions.insert(tsih, session);
+            }
+        }
     }
 
     fn check(&mut self, is_allowed: bool, violation: &str) -> bool {

@@ -22,6 +22,7 @@ pub mod at {
     pub const EXP_CMD_SN: usize = 28;
     pub const MAX_CMD_SN: usize = 32;
     pub const REF_CMD_SN: usize = 32;
+    pub const EXP_DATA_SN: usize = 36;
     pub const DATA_SN: usize = 36;
     pub const OFFSET: usize = 40;
     pub const BEG_RUN: usize = 40;
@@ -80,6 +81,16 @@ impl Pdu {
 
     pub fn lun(&self) -> [u8; 8] {
         self.bhs[at::LUN..][..8].try_into().unwrap()
+    }
+
+    /// The CID of a Login or Logout Request.
+    pub fn cid(&self) -> u16 {
+        (self.word(20) >> 16) as u16
+    }
+
+    /// The TSIH of a Login PDU.
+    pub fn tsih(&self) -> u16 {
+        self.word(12) as u16
     }
 
     pub fn word(&self, at: usize) -> u32 {

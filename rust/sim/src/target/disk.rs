@@ -10,12 +10,12 @@ pub const BLOCK: usize = 512;
 /// Data for the initiator, or a sense key with an additional sense code.
 pub type Reply = Result<Vec<u8>, (u8, u8)>;
 
-const ILLEGAL_REQUEST: u8 = 5;
+pub const ILLEGAL_REQUEST: u8 = 5;
 
 #[derive(Default)]
 pub struct Disks(HashMap<(u16, u64), Box<[u8; BLOCK]>>);
 
-fn big_endian(bytes: &[u8]) -> u64 {
+pub fn big_endian(bytes: &[u8]) -> u64 {
     bytes
         .iter()
         .fold(0, |total, &byte| (total << 8) | u64::from(byte))
@@ -34,7 +34,7 @@ fn transfer(cdb: &[u8]) -> Option<(bool, u64, u64)> {
     Some((is_write, big_endian(first), big_endian(count)))
 }
 
-fn inquiry(cdb: &[u8], lun: u16, exists: bool) -> Reply {
+pub fn inquiry(cdb: &[u8], lun: u16, exists: bool) -> Reply {
     let mut data = match (cdb[1] & 1, cdb[2]) {
         (0, _) => [
             &[0, 0, 5, 2, 31, 0, 0, 2][..],
@@ -54,7 +54,7 @@ fn inquiry(cdb: &[u8], lun: u16, exists: bool) -> Reply {
     Ok(data)
 }
 
-fn report_luns(cdb: &[u8], luns: u16) -> Vec<u8> {
+pub fn report_luns(cdb: &[u8], luns: u16) -> Vec<u8> {
     let mut data = (u64::from(luns) << 35).to_be_bytes().to_vec();
     // Flat space addressing from 256 on.
     data.extend(

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The target's side of a login.
+//! The target's side of a login's authentication and negotiation.
 
 use super::{Options, Target};
-use crate::wire::{opcode, text, Pdu, FINAL};
+use crate::wire::{at, opcode, text, Pdu, FINAL};
 use md5::{Digest, Md5};
 use proto::params::Params;
 use rand::Rng;
@@ -11,10 +11,56 @@ use rand::Rng;
 const CHAP_ID: u8 = 7;
 const AUTHENTICATION_FAILED: [u8; 2] = [2, 1];
 
+/// The keys of section 13 whose use is LO.
+const LEADING_ONLY: [&str; 14] = [
+    "MaxConnections",
+    "InitialR2T",
+    "ImmediateData",
+    "MaxBurstLength",
+    "FirstBurstLength",
+    "DefaultTime2Wait",
+    "DefaultTime2Retain",
+    "MaxOutstandingR2T",
+    "DataPDUInOrder",
+    "DataSequenceInOrder",
+    "ErrorRecoveryLevel",
+    "SessionType",
+    "TaskReporting",
+    "iSCSIProtocolLevel",
+];
+
+/// What a leading login settles about connections and their recovery. Times are in seconds.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub max_connections: u32,
+    pub time_to_wait: u32,
+    pub time_to_retain: u32,
+    pub fast_abort: bool,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            max_connections: 1,
+            time_to_wait: 2,
+            time_to_retain: 20,
+            fast_abort: false,
+        }
+    }
+}
+
 /// `params` are seen from the initiator: it receives `max_recv_segment`.
 #[derive(Default)]
 pub struct Login {
     pub params: Params,
+    pub terms: Terms,
+    pub isid: [u8; 6],
+    pub tsih: u16,
+    pub cid: u16,
+    pub cmd_sn: u32,
+    pub stat_sn: u32,
+    /// The first request's ExpStatSN, which is that of the connection to reinstate.
+    pub old_exp_stat_sn: u32,
     challenge: Vec<u8>,
     is_authenticated: bool,
 }
@@ -24,18 +70,49 @@ fn yes_or_no(value: bool) -> String {
 }
 
 impl Login {
+    pub fn new(options: &Options, first: &Pdu) -> Self {
+        Self {
+            isid: first.bhs[8..14].try_into().unwrap(),
+            tsih: first.tsih(),
+            cid: first.cid(),
+            cmd_sn: options.first_cmd_sn.unwrap_or(first.word(at::CMD_SN)),
+            stat_sn: options.first_stat_sn,
+            old_exp_stat_sn: first.word(at::EXP_STAT_SN),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.tsih == 0
+    }
+
+    /// Takes over a session's parameters, but not those that each connection negotiates.
+    pub fn inherit(&mut self, session: &Params) {
+        let own = std::mem::take(&mut self.params);
+        self.params.clone_from(session);
+        self.params.digests = own.digests;
+        self.params.max_recv_segment = own.max_recv_segment;
+        self.params.max_send_segment = own.max_send_segment;
+    }
+
     pub fn answer(&mut self, target: &mut Target, request: &Pdu) -> Pdu {
         let mut answers = Vec::new();
         for (key, value) in request.pairs() {
+            if !self.is_leading() && LEADING_ONLY.contains(&key.as_str()) {
+                target.check(false, &format!("{key} in a login that is not leading"));
+                continue;
+            }
             answers.extend(self.authenticate(target, &key, &value));
             answers.extend(
                 self.negotiate(&target.options, &key, &value)
                     .map(|answer| (key.clone(), answer)),
             );
-            target.report.offer.insert(key, value);
+            if self.is_leading() {
+                target.report.offer.insert(key, value);
+            }
         }
         let mut response = Pdu::new(opcode::LOGIN_RESPONSE, request.bhs[1], request.itt())
-            .with_bytes(8, &request.bhs[8..14]);
+            .with_bytes(8, &request.bhs[8..16]);
         if target.options.chap.is_some() && !self.is_authenticated {
             response.bhs[1] &= !(FINAL | 3);
             if answers.is_empty() || request.bhs[1] & 0x0c != 0 {
@@ -49,8 +126,6 @@ impl Login {
                 !is_restricted || params.max_outstanding_r2t == 1,
                 "several R2Ts against section 13.19",
             );
-            target.report.logins += 1;
-            response = response.with_bytes(14, &(target.report.logins as u16).to_be_bytes());
         }
         response.with_data(text(&answers))
     }
@@ -88,7 +163,7 @@ impl Login {
     }
 
     fn negotiate(&mut self, options: &Options, key: &str, value: &str) -> Option<String> {
-        let params = &mut self.params;
+        let (params, terms) = (&mut self.params, &mut self.terms);
         let number = value.parse().unwrap_or(0u32);
         let least = |field: &mut u32, ours: u32| {
             *field = number.min(ours);
@@ -130,9 +205,22 @@ impl Login {
                 params.recovery_level = number.min(options.recovery_level) as u8;
                 params.recovery_level.to_string()
             }
-            "DefaultTime2Wait" => number.max(options.time_to_wait).to_string(),
-            "DefaultTime2Retain" => "0".into(),
-            "MaxConnections" => "1".into(),
+            "DefaultTime2Wait" => {
+                terms.time_to_wait = number.max(options.time_to_wait);
+                terms.time_to_wait.to_string()
+            }
+            "DefaultTime2Retain" => least(&mut terms.time_to_retain, options.time_to_retain),
+            "MaxConnections" => least(&mut terms.max_connections, options.max_connections),
+            "TaskReporting" => {
+                terms.fast_abort =
+                    options.fast_abort && value.split(',').any(|item| item == "FastAbort");
+                if terms.fast_abort {
+                    "FastAbort"
+                } else {
+                    "RFC3720"
+                }
+                .into()
+            }
             "IFMarker" | "OFMarker" => "No".into(),
             _ => return None,
         })

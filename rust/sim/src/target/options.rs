@@ -19,6 +19,8 @@ pub enum Policy {
 pub struct Options {
     pub luns: u16,
     pub blocks: u64,
+    /// Makes LUN 0 a sequential device.
+    pub is_tape: bool,
 
     // The target's side of the negotiation.
     pub max_recv_segment: u32,
@@ -29,6 +31,10 @@ pub struct Options {
     pub max_r2t: u32,
     pub recovery_level: u32,
     pub time_to_wait: u32,
+    pub time_to_retain: u32,
+    pub max_connections: u32,
+    /// Whether TaskReporting is answered with FastAbort if that is offered.
+    pub fast_abort: bool,
     /// If false, the target answers No to both order keys, whatever was offered, and shuffles.
     pub in_order: bool,
     /// A one-way CHAP secret, and the length of the challenge in bytes.
@@ -47,6 +53,13 @@ pub struct Options {
     /// How long a Data-Out sequence may stall at level 1 before it is asked for again.
     pub sequence_timeout_ms: u64,
     pub ping_interval_ms: Option<u64>,
+    /// After a reassignment, Data-In starts at the last DataACK, whatever ExpDataSN says.
+    pub resends_all: bool,
+    /// After a reassignment, a write's R2Ts are numbered from 0 again.
+    pub restarts_r2t_sn: bool,
+    /// No PDU is lost or damaged on a connection that lives. Only then can a CmdSN out of order be
+    /// told from a retry above level 0, and ExpStatSN shows which responses have arrived.
+    pub is_lossless: bool,
 
     /// Commands with these SCSI opcodes are not executed while they are listed.
     pub held: Vec<u8>,
@@ -56,6 +69,9 @@ pub struct Options {
     pub snack: Policy,
     pub ping: Policy,
     pub logout: Policy,
+    /// For a Logout Request with reason 2. Reinstatement is always served.
+    pub recovery_logout: Policy,
+    pub reassign: Policy,
 }
 
 impl Default for Options {
@@ -63,6 +79,7 @@ impl Default for Options {
         Self {
             luns: 1,
             blocks: 131072,
+            is_tape: false,
             max_recv_segment: 65536,
             max_burst: 262144,
             first_burst: 65536,
@@ -71,6 +88,9 @@ impl Default for Options {
             max_r2t: 16,
             recovery_level: 1,
             time_to_wait: 0,
+            time_to_retain: 20,
+            max_connections: 16,
+            fast_abort: false,
             in_order: true,
             chap: None,
             window: 128,
@@ -82,6 +102,9 @@ impl Default for Options {
             latency_ms: 0,
             sequence_timeout_ms: 3000,
             ping_interval_ms: None,
+            resends_all: false,
+            restarts_r2t_sn: false,
+            is_lossless: false,
             held: Vec::new(),
             abort: Policy::Serve,
             unit_reset: Policy::Serve,
@@ -89,6 +112,8 @@ impl Default for Options {
             snack: Policy::Serve,
             ping: Policy::Serve,
             logout: Policy::Serve,
+            recovery_logout: Policy::Serve,
+            reassign: Policy::Serve,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 //! Cuts a command's reply into PDUs.
 
-use super::{disk::Reply, Target};
+use super::{outcome::Outcome, Target};
 use crate::wire::{at, opcode, Pdu, ACKNOWLEDGE, FINAL, HAS_STATUS, NO_TAG};
 use proto::params::Params;
 use rand::seq::SliceRandom;
@@ -40,46 +40,73 @@ pub fn data_in(target: &mut Target, params: &Params, command: &Pdu, data: &[u8])
     pdus
 }
 
-/// The PDUs that answer a command. The last has the status, but no StatSN yet.
-pub fn answer(
-    target: &mut Target,
-    params: &Params,
-    command: &Pdu,
-    reply: &Reply,
-    status_in_data: bool,
-) -> Vec<Pdu> {
+/// The SCSI Response that follows `count` Data-In PDUs.
+pub fn response(command: &Pdu, outcome: &Outcome, count: usize) -> Pdu {
     let expected = command.word(at::TRANSFER_LENGTH) as usize;
     let is_write = command.has(0x20);
-    let data = reply.as_deref().unwrap_or_default();
-    let moved = if is_write && reply.is_ok() {
+    let moved = if is_write && outcome.sense.is_none() {
         expected
     } else {
-        data.len()
+        outcome.data.len()
     };
     let flags = match moved.cmp(&expected) {
         std::cmp::Ordering::Less => UNDERFLOW,
         std::cmp::Ordering::Equal => 0,
         std::cmp::Ordering::Greater => OVERFLOW,
     };
-    let mut pdus = data_in(target, params, command, &data[..data.len().min(expected)]);
-    if pdus.is_empty() || !status_in_data {
-        let mut response = Pdu::new(opcode::SCSI_RESPONSE, FINAL, command.itt())
-            .with(at::DATA_SN, pdus.len() as u32);
-        if let &Err((key, code)) = reply {
-            let sense = [
-                0, 18, 0x70, 0, key, 0, 0, 0, 0, 10, 0, 0, 0, 0, code, 0, 0, 0, 0, 0,
-            ];
-            response = response.with_bytes(3, &[2]).with_data(sense.to_vec());
-        }
-        pdus.push(response);
+    let response = Pdu::new(opcode::SCSI_RESPONSE, FINAL | flags, command.itt())
+        .with(at::DATA_SN, count as u32)
+        .with(at::RESIDUAL, moved.abs_diff(expected) as u32);
+    match outcome.sense {
+        Some(sense) => response
+            .with_bytes(3, &[2])
+            .with_data([&[0, 18][..], &sense].concat()),
+        None => response,
     }
-    let last = pdus.last_mut().unwrap();
-    last.bhs[1] |= flags
-        | if last.opcode() == opcode::DATA_IN {
-            HAS_STATUS
-        } else {
-            0
-        };
-    last.set(at::RESIDUAL, moved.abs_diff(expected) as u32);
+}
+
+/// The PDUs that answer a command. The last has the status, but no StatSN yet.
+pub fn answer(
+    target: &mut Target,
+    params: &Params,
+    command: &Pdu,
+    outcome: &Outcome,
+    status_in_data: bool,
+) -> Vec<Pdu> {
+    let length = outcome
+        .data
+        .len()
+        .min(command.word(at::TRANSFER_LENGTH) as usize);
+    let mut pdus = data_in(target, params, command, &outcome.data[..length]);
+    let response = response(command, outcome, pdus.len());
+    match pdus.last_mut() {
+        Some(last) if status_in_data && outcome.sense.is_none() => {
+            last.bhs[1] |= response.bhs[1] | HAS_STATUS;
+            last.set(at::RESIDUAL, response.word(at::RESIDUAL));
+        }
+        _ => pdus.push(response),
+    }
     pdus
+}
+
+/// Cuts the Data-In PDUs from the number `first` on to a shorter segment length.
+pub fn shorten(pdus: &mut Vec<Pdu>, first: usize, segment: usize) {
+    for whole in pdus.split_off(first) {
+        for (index, bytes) in whole.data.chunks(segment).enumerate() {
+            let mut part = Pdu::from_header(whole.bhs)
+                .with(at::DATA_SN, pdus.len() as u32)
+                .with(
+                    at::OFFSET,
+                    whole.word(at::OFFSET) + (index * segment) as u32,
+                );
+            if (index + 1) * segment < whole.data.len() {
+                part = part
+                    .with_bytes(1, &[0])
+                    .with(at::TTT, NO_TAG)
+                    .with(at::STAT_SN, 0)
+                    .with(at::RESIDUAL, 0);
+            }
+            pdus.push(part.with_data(bytes.to_vec()));
+        }
+    }
 }

@@ -2,11 +2,12 @@
 
 //! The model target on a TCP socket.
 
-use super::{Options, Report, Session, Target};
+use super::{Options, Report, Target};
 use crate::{control, wire::Reader};
 use serde::Deserialize;
 use serde_json::{json, Map, Value};
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{mpsc, Arc, Mutex},
@@ -24,63 +25,56 @@ enum Request {
     Set(Map<String, Value>),
     /// Sends an asynchronous message with this event code.
     Announce(u8),
+    /// Sends one on the connections with this CID, with this event code.
+    AnnounceOn(u16, u8),
     /// Closes every connection.
     Cut,
+    /// Closes one logged-in connection, counted modulo their number, and drops what is queued for it.
+    CutOne(usize),
     Report,
 }
 
 struct Connection {
-    id: usize,
-    session: Session,
+    socket: Arc<TcpStream>,
     /// To the thread that writes. It closes the socket when this is dropped.
     bytes: mpsc::Sender<Vec<u8>>,
 }
 
 struct Server {
     target: Target,
-    connections: Vec<Connection>,
+    connections: BTreeMap<usize, Connection>,
     started: Instant,
 }
 
 impl Server {
-    /// Lets `action` work on each session, and then sends what came of it.
-    fn each(&mut self, mut action: impl FnMut(usize, &mut Session, &mut Target, u64)) {
-        let now = self.started.elapsed().as_millis() as u64;
-        self.connections
-            .retain_mut(|Connection { id, session, bytes }| {
-                action(*id, session, &mut self.target, now);
-                while let Some((pdu, digests)) = session.poll_transmit() {
-                    // A writer that has gone means a dead socket, which the reader will notice.
-                    let _ = bytes.send(pdu.encode(digests));
-                }
-                !session.is_closed
-            });
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
     }
 
-    fn with(&mut self, id: usize, action: impl FnOnce(&mut Session, &mut Target, u64)) {
-        let mut action = Some(action);
-        self.each(|other, session, target, now| {
-            if let Some(action) = action.take_if(|_| other == id) {
-                action(session, target, now);
+    /// Hands what the target has queued to the writers.
+    fn flush(&mut self) {
+        while let Some(id) = self.target.stirred.pop_first() {
+            let Some(connection) = self.connections.get(&id) else {
+                continue;
+            };
+            while let Some((pdu, digests)) = self.target.poll_transmit(id) {
+                // A writer that has gone means a dead socket, which the reader will notice.
+                let _ = connection.bytes.send(pdu.encode(digests));
             }
-        });
-    }
-
-    fn session(&self, id: usize) -> Option<&Session> {
-        self.connections
-            .iter()
-            .find(|connection| connection.id == id)
-            .map(|connection| &connection.session)
-    }
-
-    /// Section 6.3.5: a new login with the same ISID ends the old session.
-    fn reinstate(&mut self, id: usize) {
-        let isid = self.session(id).map(|session| session.isid);
-        self.each(|other, session, target, _| {
-            if other != id && Some(session.isid) == isid {
-                session.close(target);
+            if self.target.is_closed(id) {
+                self.connections.remove(&id);
             }
-        });
+        }
+    }
+
+    fn tick(&mut self) {
+        self.target.handle_timeout(self.now());
+        self.flush();
+    }
+
+    fn close(&mut self, id: usize) -> Option<Connection> {
+        self.target.close(id, self.now());
+        self.connections.remove(&id)
     }
 
     fn answer(&mut self, request: Request) -> Result<Report, serde_json::Error> {
@@ -91,19 +85,42 @@ impl Server {
                     .into_iter()
                     .for_each(|(key, value)| options[key] = value);
                 self.target.options = serde_json::from_value(options)?;
-                self.each(|_, session, target, now| session.handle_timeout(target, now));
+                self.tick();
             }
-            Request::Announce(event) => {
-                self.each(|_, session, target, _| session.announce(target, event))
+            Request::Announce(event) => self.target.announce(event),
+            Request::AnnounceOn(cid, event) => {
+                for (id, _) in self
+                    .target
+                    .logged_in()
+                    .into_iter()
+                    .filter(|&(_, other)| other == cid)
+                {
+                    self.target.announce_on(id, event);
+                }
             }
-            Request::Cut => self.each(|_, session, target, _| session.close(target)),
+            Request::Cut => {
+                while let Some((&id, _)) = self.connections.first_key_value() {
+                    self.close(id);
+                }
+            }
+            Request::CutOne(index) => {
+                let candidates = self.target.logged_in();
+                if let Some(connection) = index
+                    .checked_rem(candidates.len())
+                    .and_then(|index| self.close(candidates[index].0))
+                {
+                    // It fails only if the peer has closed it already.
+                    let _ = connection.socket.shutdown(Shutdown::Both);
+                }
+            }
             Request::Report => {}
         }
+        self.flush();
         Ok(self.target.report.clone())
     }
 }
 
-fn write_all(mut socket: TcpStream, bytes: mpsc::Receiver<Vec<u8>>) {
+fn write_all(mut socket: &TcpStream, bytes: mpsc::Receiver<Vec<u8>>) {
     while let Ok(mut batch) = bytes.recv() {
         bytes
             .try_iter()
@@ -116,35 +133,29 @@ fn write_all(mut socket: TcpStream, bytes: mpsc::Receiver<Vec<u8>>) {
     let _ = socket.shutdown(Shutdown::Both);
 }
 
-fn serve_connection(server: &Mutex<Server>, id: usize, socket: TcpStream) -> io::Result<()> {
+fn serve_connection(server: &Mutex<Server>, socket: TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (bytes, queued) = mpsc::channel();
-    let writer = socket.try_clone()?;
-    thread::spawn(move || write_all(writer, queued));
-    server.lock().unwrap().connections.push(Connection {
-        id,
-        session: Session::default(),
-        bytes,
-    });
+    let socket = Arc::new(socket);
+    let (writer, source) = (socket.clone(), socket.clone());
+    thread::spawn(move || write_all(&writer, queued));
+    let mut reader = Reader::new(&*source);
+    let id = {
+        let mut server = server.lock().unwrap();
+        let id = server.target.accept();
+        server.connections.insert(id, Connection { socket, bytes });
+        id
+    };
 
-    let (mut reader, mut digests) = (Reader::new(socket), Default::default());
+    let mut digests = Default::default();
     while let Some(pdu) = reader.read(|| digests) {
         let mut server = server.lock().unwrap();
-        let is_login = server
-            .session(id)
-            .is_some_and(|session| !session.is_logged_in());
-        server.with(id, |session, target, now| {
-            session.handle_pdu(target, now, pdu);
-            digests = session.digests();
-        });
-        if is_login {
-            server.reinstate(id);
-        }
+        let now = server.now();
+        server.target.handle_pdu(id, now, pdu);
+        digests = server.target.digests(id);
+        server.flush();
     }
-    server
-        .lock()
-        .unwrap()
-        .with(id, |session, target, _| session.close(target));
+    server.lock().unwrap().close(id);
     Ok(())
 }
 
@@ -153,22 +164,19 @@ pub fn run(listener: TcpListener, seed: u64) -> io::Result<()> {
     let target = Target::new(Options::default(), seed);
     let server = Arc::new(Mutex::new(Server {
         target,
-        connections: Vec::new(),
+        connections: BTreeMap::new(),
         started: Instant::now(),
     }));
     let (acceptor, accepting, ticking) = (listener.try_clone()?, server.clone(), server.clone());
     thread::spawn(move || {
-        for (id, socket) in acceptor.incoming().flatten().enumerate() {
+        for socket in acceptor.incoming().flatten() {
             let server = accepting.clone();
-            thread::spawn(move || serve_connection(&server, id, socket));
+            thread::spawn(move || serve_connection(&server, socket));
         }
     });
     thread::spawn(move || loop {
         thread::sleep(TICK);
-        ticking
-            .lock()
-            .unwrap()
-            .each(|_, session, target, now| session.handle_timeout(target, now));
+        ticking.lock().unwrap().tick();
     });
     control::serve(&listener, |request| server.lock().unwrap().answer(request))
 }

@@ -25,6 +25,8 @@ pub struct Write {
     /// By transfer tag.
     sequences: BTreeMap<u32, Sequence>,
     unasked: VecDeque<Range<u32>>,
+    /// Apart from R2TSN, which a reassignment may start again.
+    next_ttt: u32,
 }
 
 impl Write {
@@ -135,7 +137,8 @@ impl Write {
         }
     }
 
-    pub fn handle_timeout(&mut self) {
+    /// Gives up on the open sequences, so that what they lack is asked for again.
+    pub fn abandon_sequences(&mut self) {
         while let Some((&ttt, _)) = self.sequences.last_key_value() {
             self.end_sequence(ttt);
         }
@@ -155,14 +158,16 @@ impl Write {
             return None;
         }
         let range = self.unasked.pop_front()?;
+        let ttt = self.next_ttt;
+        self.next_ttt += 1;
         let r2t = Pdu::new(opcode::R2T, FINAL, command.itt())
             .with_bytes(at::LUN, &command.lun())
-            .with(at::TTT, r2t_sn)
+            .with(at::TTT, ttt)
             .with(at::DATA_SN, r2t_sn)
             .with(at::OFFSET, range.start)
             .with(at::DESIRED_LENGTH, range.end - range.start);
         self.sequences.insert(
-            r2t_sn,
+            ttt,
             Sequence {
                 range,
                 next_data_sn: 0,

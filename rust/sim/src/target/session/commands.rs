@@ -4,13 +4,13 @@
 
 use super::Session;
 use crate::{
-    target::{disk::Reply, read, write::Write, Target},
-    wire::{at, precedes, Pdu},
+    target::{outcome::Outcome, read, write::Write, Target},
+    wire::{at, opcode, precedes, Pdu, HAS_STATUS},
 };
 use rand::Rng;
 
 #[derive(PartialEq, Eq)]
-enum Stage {
+pub(super) enum Stage {
     /// A command with a lower number has not arrived.
     Early,
     Gathering,
@@ -21,15 +21,23 @@ enum Stage {
 
 pub(super) struct Task {
     pub(super) command: Pdu,
-    stage: Stage,
-    write: Write,
+    /// The connection that it is allegiant to, or last was.
+    pub(super) connection: usize,
+    pub(super) stage: Stage,
+    pub(super) write: Write,
     /// When it last asked for data, or began to expect some.
     asked_at: u64,
-    pub(super) reply: Reply,
+    pub(super) outcome: Outcome,
+    /// That of its status on its connection.
+    pub(super) stat_sn: Option<u32>,
     /// Its Data-In or R2T PDUs, by their number.
     pub(super) sent: Vec<Pdu>,
     /// The first DataSN that has not been acknowledged.
     pub(super) acknowledged: u32,
+    /// The highest ExpDataSN of its reassignments.
+    pub(super) resumed_at: u32,
+    /// The highest ExpDataSN that the initiator can have reached.
+    pub(super) transmitted: usize,
 }
 
 impl Task {
@@ -49,9 +57,13 @@ impl Task {
 }
 
 impl Session {
-    pub(super) fn handle_command(&mut self, target: &mut Target, command: Pdu) {
+    pub(super) fn handle_command(&mut self, target: &mut Target, id: usize, command: Pdu) {
         let (itt, cmd_sn) = (command.itt(), command.word(at::CMD_SN));
         target.check(!command.is_immediate(), "an immediate command");
+        self.note_arrival(target, id, &command);
+        if !command.is_data_intact {
+            return;
+        }
         if precedes(cmd_sn, self.exp_cmd_sn) || self.early.contains_key(&cmd_sn) {
             target.check(self.retransmits(), "a command was sent twice at level 0");
             return;
@@ -65,8 +77,16 @@ impl Session {
         ) {
             return;
         }
+        let connection = self.connection(id);
+        connection.aborted.remove(&itt);
+        connection.silenced.remove(&itt);
+        *target
+            .report
+            .commands_by_cid
+            .entry(connection.cid)
+            .or_default() += 1;
         let write = match command.has(0x20) {
-            true => Write::new(target, &self.login.params, &command),
+            true => Write::new(target, &connection.params, &command),
             false => Write::default(),
         };
         let task = Task {
@@ -74,9 +94,13 @@ impl Session {
             stage: Stage::Early,
             write,
             asked_at: self.now,
-            reply: Ok(Vec::new()),
+            connection: id,
+            outcome: Outcome::default(),
+            stat_sn: None,
             sent: Vec::new(),
             acknowledged: 0,
+            resumed_at: 0,
+            transmitted: 0,
         };
         self.tasks.insert(itt, task);
         target.report.outstanding += 1;
@@ -84,47 +108,79 @@ impl Session {
             .report
             .most_outstanding
             .max(target.report.outstanding);
-        self.take_number(target, cmd_sn, Some(itt));
+        self.take_number(target, id, cmd_sn, Some(itt));
     }
 
     /// Counts a CmdSN as received, and starts what is then in order.
-    pub(super) fn take_number(&mut self, target: &mut Target, cmd_sn: u32, itt: Option<u32>) {
-        self.early.insert(cmd_sn, itt);
-        while let Some(itt) = self.early.remove(&self.exp_cmd_sn) {
-            self.exp_cmd_sn = self.exp_cmd_sn.wrapping_add(1);
+    pub(super) fn take_number(
+        &mut self,
+        target: &mut Target,
+        id: usize,
+        cmd_sn: u32,
+        itt: Option<u32>,
+    ) {
+        if !precedes(cmd_sn, self.exp_cmd_sn) {
+            self.early.insert(cmd_sn, (id, itt));
+        }
+        while let Some((_, itt)) = self.early.remove(&self.exp_cmd_sn) {
+            let cmd_sn = self.exp_cmd_sn;
+            self.exp_cmd_sn = cmd_sn.wrapping_add(1);
             if let Some((itt, task)) = itt.and_then(|itt| Some((itt, self.tasks.get_mut(&itt)?))) {
                 task.stage = Stage::Gathering;
+                self.history
+                    .note_delivery(target, task.command.word(at::CMD_SN));
                 self.running += 1;
                 self.gather(target, itt);
             }
         }
-        self.run_reset(target);
     }
 
-    pub(super) fn handle_data_out(&mut self, target: &mut Target, pdu: &Pdu) {
-        self.last_data_out = self.now;
+    /// Checks that a PDU for a task has come on the task's connection.
+    pub(super) fn check_allegiance(&self, target: &mut Target, id: usize, itt: u32) -> bool {
+        let is_allegiant = self
+            .tasks
+            .get(&itt)
+            .is_none_or(|task| task.connection == id);
+        // After an abort, the tag can be in use elsewhere before the old task's PDUs have arrived.
+        target.check(
+            is_allegiant || self.connections[&id].aborted.contains(&itt),
+            "a PDU for a task on another connection",
+        );
+        is_allegiant
+    }
+
+    pub(super) fn handle_data_out(&mut self, target: &mut Target, id: usize, pdu: &Pdu) {
+        self.connection(id).last_data_out = self.now;
+        target.check(
+            !self.connections[&id].silenced.contains(&pdu.itt()),
+            "Data-Out after the request under FastAbort",
+        );
+        if !self.check_allegiance(target, id, pdu.itt()) {
+            return;
+        }
         // Its command may have been rejected, lost or aborted.
         let Some(task) = self.tasks.get_mut(&pdu.itt()) else {
             return;
         };
-        if !task.write.handle_data(target, &self.login.params, pdu) && !self.retransmits() {
-            return self.close(target);
+        if !task.write.handle_data(target, &self.params, pdu) && !self.retransmits() {
+            return self.handle_loss(target, id, self.now);
         }
         self.gather(target, pdu.itt());
     }
 
-    fn gather(&mut self, target: &mut Target, itt: u32) {
+    pub(super) fn gather(&mut self, target: &mut Target, itt: u32) {
         let task = self.tasks.get_mut(&itt).unwrap();
-        if task.stage != Stage::Gathering {
+        let id = task.connection;
+        if task.stage != Stage::Gathering
+            || !(self.connections[&id].is_live() || task.write.is_complete())
+        {
             return;
         }
         let first_new = task.sent.len();
-        while let Some(r2t) = task.write.poll_r2t(
-            target,
-            &self.login.params,
-            &task.command,
-            task.sent.len() as u32,
-        ) {
+        while let Some(r2t) =
+            task.write
+                .poll_r2t(target, &self.params, &task.command, task.sent.len() as u32)
+        {
             task.asked_at = self.now;
             task.sent.push(r2t);
         }
@@ -135,21 +191,27 @@ impl Session {
                 itt,
             ));
         }
+        task.transmitted = task.transmitted.max(task.sent.len());
         let r2ts = task.sent[first_new..].to_vec();
         for r2t in r2ts {
-            self.send(target, r2t);
+            self.send(target, id, r2t);
         }
     }
 
     pub(super) fn check_sequences(&mut self, target: &mut Target) {
         let timeout = target.options.sequence_timeout_ms;
-        if !self.retransmits() || self.now < self.last_data_out + timeout {
+        if !self.retransmits() {
             return;
         }
-        let is_stalled =
-            |task: &Task| task.stage == Stage::Gathering && self.now >= task.asked_at + timeout;
+        let is_stalled = |task: &Task| {
+            task.stage == Stage::Gathering && {
+                let connection = &self.connections[&task.connection];
+                connection.is_live()
+                    && self.now >= task.asked_at.max(connection.last_data_out) + timeout
+            }
+        };
         for itt in self.tags_where(is_stalled) {
-            self.tasks.get_mut(&itt).unwrap().write.handle_timeout();
+            self.tasks.get_mut(&itt).unwrap().write.abandon_sequences();
             self.gather(target, itt);
         }
     }
@@ -163,7 +225,7 @@ impl Session {
         }
     }
 
-    fn tags_where(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<u32> {
+    pub(super) fn tags_where(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<u32> {
         self.tasks
             .iter()
             .filter(|(_, task)| is_wanted(task))
@@ -172,10 +234,11 @@ impl Session {
     }
 
     pub(super) fn run_ready(&mut self, target: &mut Target) {
-        while self
-            .ready
-            .first()
-            .is_some_and(|&(time, _)| time <= self.now)
+        while self.fence.is_none()
+            && self
+                .ready
+                .first()
+                .is_some_and(|&(time, _)| time <= self.now)
         {
             let (_, itt) = self.ready.pop_first().unwrap();
             let Some(task) = self
@@ -190,42 +253,84 @@ impl Session {
                 task.stage = Stage::Held;
                 continue;
             }
-            *target.report.executed.entry(cdb[0]).or_default() += 1;
-            task.reply =
-                target
-                    .disks
-                    .execute(&target.options, task.command.lun(), &cdb, &task.write.data);
+            self.history
+                .note_execution(target, task.command.word(at::CMD_SN));
+            task.outcome = target.execute(task.command.lun(), &cdb, &task.write.data);
             task.stage = Stage::Answered;
+            let params = &self.connections[&task.connection].params;
             let mut pdus = read::answer(
                 target,
-                &self.login.params,
+                params,
                 &task.command,
-                &task.reply,
+                &task.outcome,
                 target.options.status_in_data,
             );
+            pdus.retain(|pdu| pdu.opcode() == opcode::DATA_IN);
+            let first = task.sent.len();
+            task.sent.extend(pdus);
             self.running -= 1;
             target.report.outstanding -= 1;
-
-            let status = pdus.pop().unwrap();
-            pdus.iter().for_each(|pdu| self.send(target, pdu.clone()));
-            pdus.push(self.respond(target, status));
-            pdus.retain(|pdu| pdu.opcode() == crate::wire::opcode::DATA_IN);
-            self.tasks.get_mut(&itt).unwrap().sent.extend(pdus);
+            self.send_answer(target, itt, first);
         }
     }
 
-    /// Ends the unanswered commands that `is_affected` picks, and says whether there were any.
+    /// Sends a task's Data-In from the number `first` on, and its status with a new StatSN.
+    pub(super) fn send_answer(&mut self, target: &mut Target, itt: u32, first: usize) {
+        let task = &self.tasks[&itt];
+        let id = task.connection;
+        if !self.connections[&id].is_live() {
+            return;
+        }
+        let is_data = |pdu: &&Pdu| pdu.opcode() == opcode::DATA_IN;
+        let mut pdus: Vec<_> = task
+            .sent
+            .iter()
+            .skip(first)
+            .filter(is_data)
+            .cloned()
+            .collect();
+        let status = match pdus.last() {
+            Some(last) if last.has(HAS_STATUS) => pdus.pop().unwrap(),
+            _ => read::response(
+                &task.command,
+                &task.outcome,
+                task.sent.iter().filter(is_data).count(),
+            ),
+        };
+        pdus.into_iter().for_each(|pdu| self.send(target, id, pdu));
+        let stat_sn = self.respond(target, id, status);
+        let task = self.tasks.get_mut(&itt).unwrap();
+        task.stat_sn = Some(stat_sn);
+        task.transmitted = task.transmitted.max(task.sent.len());
+        if let Some(last) = task.sent.last_mut().filter(|last| last.is_status()) {
+            last.set(at::STAT_SN, stat_sn);
+        }
+    }
+
+    /// Ends the tasks that `is_affected` picks, unless their status is on its way.
     pub(super) fn abort_where(
         &mut self,
         target: &mut Target,
-        is_affected: impl Fn(&Pdu) -> bool,
-    ) -> bool {
-        let tags = self.tags_where(|task| !task.is_answered() && is_affected(&task.command));
-        for itt in &tags {
-            self.running -= usize::from(self.tasks.remove(itt).unwrap().stage != Stage::Early);
-            self.aborted.insert(*itt);
+        is_affected: impl Fn(&Task) -> bool,
+    ) -> Vec<Task> {
+        let tags = self.tags_where(|task| {
+            is_affected(task)
+                && !(task.is_answered() && self.connections[&task.connection].is_live())
+        });
+        let tasks: Vec<_> = tags
+            .iter()
+            .filter_map(|itt| self.tasks.remove(itt))
+            .collect();
+        for task in tasks.iter().filter(|task| !task.is_answered()) {
+            match self.early.get_mut(&task.command.word(at::CMD_SN)) {
+                Some((_, itt)) => *itt = None,
+                None => self.running -= 1,
+            }
+            self.connection(task.connection)
+                .aborted
+                .insert(task.command.itt());
             target.report.outstanding -= 1;
         }
-        !tags.is_empty()
+        tasks
     }
 }

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which session a login makes, joins or reinstates (RFC 7143, section 6.3).
+
+use super::{login::Login, session::Session, Target};
+use crate::wire::{at, opcode, Pdu};
+
+const TOO_MANY_CONNECTIONS: [u8; 2] = [2, 0x06];
+const NO_SUCH_SESSION: [u8; 2] = [2, 0x0a];
+
+impl Target {
+    pub(super) fn handle_login(&mut self, id: usize, now: u64, request: &Pdu) {
+        if !request.is_header_intact
+            || !self.check(
+                request.opcode() == opcode::LOGIN_REQUEST,
+                "a PDU before the login",
+            )
+        {
+            return self.shut(id);
+        }
+        let begun = self.transports.get_mut(&id).unwrap().login.take();
+        let mut login = begun.unwrap_or_else(|| self.begin_login(id, now, request));
+        // Asked at every step, as the session may end or fill up meanwhile.
+        let refusal = self.refusal(&login);
+        let mut response = match refusal {
+            Some(status) => Pdu::new(opcode::LOGIN_RESPONSE, 0, request.itt())
+                .with_bytes(8, &request.bhs[8..16])
+                .with_bytes(36, &status),
+            None => login.answer(self, request),
+        };
+        response.set(at::STAT_SN, login.stat_sn);
+        login.stat_sn = login.stat_sn.wrapping_add(1);
+        if response.ends_login() {
+            return self.admit(id, now, &login, response);
+        }
+        let (exp_cmd_sn, max_cmd_sn) = match self.sessions.get(&login.tsih) {
+            Some(session) => session.window(),
+            None => (
+                login.cmd_sn,
+                login
+                    .cmd_sn
+                    .wrapping_add(self.options.window)
+                    .wrapping_sub(1),
+            ),
+        };
+        self.queue(
+            id,
+            response
+                .with(at::EXP_CMD_SN, exp_cmd_sn)
+                .with(at::MAX_CMD_SN, max_cmd_sn),
+        );
+        self.transports.get_mut(&id).unwrap().login = Some(login);
+        if refusal.is_some() {
+            self.shut(id);
+        }
+    }
+
+    fn begin_login(&mut self, id: usize, now: u64, request: &Pdu) -> Box<Login> {
+        let mut login = Login::new(&self.options, request);
+        if login.is_leading() {
+            self.report.offer.clear();
+            self.end_sessions_of(login.isid, now);
+        } else if let Some(session) = self.sessions.get(&login.tsih) {
+            login.inherit(&session.params);
+            // Numbers of its own, so that mistaking one connection's for another's shows.
+            login.stat_sn = login
+                .stat_sn
+                .wrapping_add((id as u32).wrapping_mul(0x0101_0000));
+        }
+        Box::new(login)
+    }
+
+    /// Section 6.3.5: a new leading login ends the session with the same ISID.
+    fn end_sessions_of(&mut self, isid: [u8; 6], now: u64) {
+        let old = self
+            .sessions
+            .iter()
+            .find(|(_, session)| session.isid == isid);
+        if let Some((&tsih, _)) = old {
+            self.with_session(tsih, |session, target| session.end(target, now));
+        }
+        let rivals: Vec<_> = self
+            .transports
+            .iter()
+            .filter(|(_, transport)| {
+                transport
+                    .login
+                    .as_ref()
+                    .is_some_and(|login| login.isid == isid)
+            })
+            .map(|(&id, _)| id)
+            .collect();
+        rivals.into_iter().for_each(|id| self.shut(id));
+    }
+
+    fn refusal(&self, login: &Login) -> Option<[u8; 2]> {
+        match self
+            .sessions
+            .get(&login.tsih)
+            .filter(|session| session.isid == login.isid)
+        {
+            _ if login.is_leading() => None,
+            None => Some(NO_SUCH_SESSION),
+            Some(session) => (!session.has_room_for(login.cid)).then_some(TOO_MANY_CONNECTIONS),
+        }
+    }
+
+    fn admit(&mut self, id: usize, now: u64, login: &Login, response: Pdu) {
+        let tsih = if login.is_leading() {
+            self.report.logins += 1;
+            let tsih = self.free_tsih();
+            self.sessions.insert(tsih, Box::new(Session::new(login)));
+            tsih
+        } else {
+            self.report.connection_logins += 1;
+            login.tsih
+        };
+        let response = response.with_bytes(14, &tsih.to_be_bytes());
+        self.with_session(tsih, |session, target| {
+            session.join(target, id, now, login, response)
+        });
+        let transport = self.transports.get_mut(&id).unwrap();
+        (transport.tsih, transport.cid, transport.digests) =
+            (Some(tsih), login.cid, login.params.digests);
+        self.report.connections += 1;
+    }
+
+    fn free_tsih(&mut self) -> u16 {
+        loop {
+            self.last_tsih = self.last_tsih.wrapping_add(1);
+            if self.last_tsih != 0 && !self.sessions.contains_key(&self.last_tsih) {
+                return self.last_tsih;
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the execution of a SCSI command comes to.
+
+use super::{disk::Reply, Target};
+
+/// A tape can have both data and sense for one command.
+#[derive(Default)]
+pub struct Outcome {
+    pub data: Vec<u8>,
+    pub sense: Option<[u8; 18]>,
+}
+
+/// Sense data in the fixed format. `key` includes the flags that share its byte.
+pub fn sense(key: u8, code: [u8; 2], information: Option<i32>) -> [u8; 18] {
+    let mut sense = [0; 18];
+    sense[0] = if information.is_some() { 0xf0 } else { 0x70 };
+    (sense[2], sense[7]) = (key, 10);
+    sense[3..7].copy_from_slice(&information.unwrap_or(0).to_be_bytes());
+    sense[12..14].copy_from_slice(&code);
+    sense
+}
+
+impl From<Reply> for Outcome {
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Ok(data) => Self { data, sense: None },
+            Err((key, code)) => Self {
+                data: Vec::new(),
+                sense: Some(sense(key, [code, 0], None)),
+            },
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn execute(&mut self, lun: [u8; 8], cdb: &[u8], written: &[u8]) -> Outcome {
+        *self.report.executed.entry(cdb[0]).or_default() += 1;
+        if !self.options.is_tape || lun != [0; 8] {
+            return self.disks.execute(&self.options, lun, cdb, written).into();
+        }
+        let outcome = self.tape.execute(&self.options, cdb, written);
+        self.report.tape_records = self.tape.records;
+        outcome
+    }
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ends of connections: loss, logout, reinstatement and expiry (sections 7.5 and 11.14).
+
+use super::{commands::Stage, connection::State, Session};
+use crate::{
+    target::{login::Login, transport::Farewell, Policy, Target},
+    wire::{at, opcode, Pdu, FINAL},
+};
+
+const CLOSE_SESSION: u8 = 0;
+const FOR_RECOVERY: u8 = 2;
+
+const CLOSED: u8 = 0;
+const NO_SUCH_CID: u8 = 1;
+const NO_RECOVERY: u8 = 2;
+
+fn reason(request: &Pdu) -> u8 {
+    request.bhs[1] & 0x7f
+}
+
+impl Session {
+    pub fn handle_loss(&mut self, target: &mut Target, id: usize, now: u64) {
+        self.now = now;
+        target.shut(id);
+        self.connection(id).state = State::Lost(now);
+        if !self.recovers_connections() {
+            // The rest still runs, as it would behind a real target, and can overtake a retry.
+            self.abort_where(target, |task| {
+                task.connection == id && !task.write.is_complete()
+            });
+        }
+    }
+
+    pub fn end(&mut self, target: &mut Target, now: u64) {
+        self.now = now;
+        while let Some((&id, _)) = self.connections.first_key_value() {
+            self.terminate(target, id);
+        }
+    }
+
+    /// Whether this PDU's ExpStatSN is not that of the connection that carries it.
+    pub(super) fn logs_out_another(&self, id: usize, pdu: &Pdu) -> bool {
+        pdu.opcode() == opcode::LOGOUT_REQUEST
+            && reason(pdu) != CLOSE_SESSION
+            && pdu.cid() != self.connections[&id].cid
+    }
+
+    pub(super) fn handle_logout(&mut self, target: &mut Target, id: usize, request: &Pdu) {
+        let (reason, cmd_sn) = (reason(request), request.word(at::CMD_SN));
+        if !request.is_immediate() {
+            self.take_number(target, id, cmd_sn, None);
+        }
+        let closing = match reason {
+            CLOSE_SESSION => self.connections.keys().copied().collect(),
+            _ => Vec::from_iter(self.find(request.cid())),
+        };
+        for &other in &closing {
+            if let Some(transport) = target
+                .transports
+                .get_mut(&other)
+                .filter(|_| other == id || reason == CLOSE_SESSION)
+            {
+                transport.farewell = Some(Farewell {
+                    cmd_sn,
+                    came_this_way: other == id,
+                });
+            }
+        }
+        let is_recovery = reason == FOR_RECOVERY;
+        let policy = if is_recovery {
+            target.options.recovery_logout
+        } else {
+            target.options.logout
+        };
+        let result = match policy {
+            Policy::Ignore => return,
+            _ if is_recovery && (policy == Policy::Refuse || !self.recovers_connections()) => {
+                NO_RECOVERY
+            }
+            _ if closing.is_empty() => NO_SUCH_CID,
+            _ => CLOSED,
+        };
+        let retain = if is_recovery {
+            self.terms.time_to_retain as u16
+        } else {
+            0
+        };
+        let response = Pdu::new(opcode::LOGOUT_RESPONSE, FINAL, request.itt())
+            .with_bytes(2, &[result])
+            .with_bytes(42, &retain.to_be_bytes());
+        self.respond(target, id, response);
+        for old in closing.into_iter().filter(|_| result == CLOSED) {
+            if is_recovery {
+                target.report.recovery_logouts += 1;
+                self.suspend(target, old, request.word(at::EXP_STAT_SN));
+            } else {
+                self.terminate(target, old);
+            }
+        }
+    }
+
+    /// Section 6.3.4: a login with a CID in use logs that connection out.
+    pub(super) fn reinstate(&mut self, target: &mut Target, login: &Login) {
+        let Some(old) = self.find(login.cid) else {
+            return;
+        };
+        target.report.reinstated_connections += 1;
+        if self.recovers_connections() {
+            self.suspend(target, old, login.old_exp_stat_sn);
+        } else {
+            self.terminate(target, old);
+        }
+    }
+
+    fn find(&self, cid: u16) -> Option<usize> {
+        self.connections
+            .iter()
+            .find(|(_, connection)| connection.cid == cid && !connection.is_logged_out())
+            .map(|(&id, _)| id)
+    }
+
+    fn suspend(&mut self, target: &mut Target, id: usize, exp_stat_sn: u32) {
+        // An initiator that missed the end of the login still has an older connection's number.
+        if self.connections[&id].has_spoken {
+            self.handle_acknowledgement(target, id, exp_stat_sn);
+        }
+        self.discard_unacknowledged(target, id);
+        self.connection(id).state = State::LoggedOut(self.now);
+    }
+
+    fn terminate(&mut self, target: &mut Target, id: usize) {
+        self.discard_unacknowledged(target, id);
+        self.abort_where(target, |task| task.connection == id);
+        self.tasks.retain(|_, task| task.connection != id);
+        self.connections.remove(&id);
+    }
+
+    /// Shuts a connection, and makes holes of its requests that ExpCmdSN does not cover.
+    fn discard_unacknowledged(&mut self, target: &mut Target, id: usize) {
+        target.shut(id);
+        self.abort_where(target, |task| {
+            task.connection == id && task.stage == Stage::Early
+        });
+        self.early.retain(|_, (connection, _)| *connection != id);
+        self.resets.retain(|(connection, _)| *connection != id);
+        self.history.lost_up_to = Some(self.max_cmd_sn).filter(|_| self.retransmits());
+    }
+
+    /// Forgets the connections that have been gone for too long. The session ends with the last.
+    pub(super) fn expire(&mut self, target: &mut Target) {
+        let (wait, retain) = (
+            u64::from(self.terms.time_to_wait) * 1000,
+            u64::from(self.terms.time_to_retain) * 1000,
+        );
+        let expired: Vec<_> = self
+            .connections
+            .iter()
+            .filter(|(&id, connection)| match connection.state {
+                State::Live => false,
+                State::Lost(since) => self.now > since + wait + retain && !self.has_orphans(id),
+                // The Logout Response has a Time2Wait of 0, but a reinstatement has no such field.
+                State::LoggedOut(since) => self.now > since + wait + retain,
+            })
+            .map(|(&id, _)| id)
+            .collect();
+        expired
+            .into_iter()
+            .for_each(|id| self.terminate(target, id));
+    }
+
+    /// Whether a connection that was lost below level 2 has tasks that may yet execute.
+    fn has_orphans(&self, id: usize) -> bool {
+        let can_fill_holes = !self.live().is_empty();
+        !self.recovers_connections()
+            && self.tasks.values().any(|task| {
+                task.connection == id
+                    && !task.is_answered()
+                    && (task.stage != Stage::Early || can_fill_holes)
+            })
+    }
+}
