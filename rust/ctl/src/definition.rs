@@ -3,7 +3,8 @@
 //! What it takes to make a session, which is also the format of a saved one.
 
 use crate::{
-    error::{Error, Result},
+    document::{self, VERSION},
+    error::Result,
     input,
     names::{ChapName, Interface, IscsiName, Isid, Secret},
     portal::{Portal, Url},
@@ -12,8 +13,6 @@ use crate::{
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::Path};
-
-const VERSION: i64 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -84,36 +83,6 @@ fn yes() -> bool {
     true
 }
 
-/// What is read first, because a later version may have keys that this one does not know.
-#[derive(Deserialize)]
-struct Outline {
-    version: Option<toml::Spanned<i64>>,
-}
-
-fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
-    // serde quotes a value of the wrong type, which may be a secret.
-    let cause = match error.message().rsplit_once(", expected ") {
-        Some((found, expected)) if found.starts_with("invalid type") => {
-            format!("expected {expected}")
-        }
-        _ => error.message().trim().replace('\n', ": "),
-    };
-    let cause = cause.replace(
-        "expected i64",
-        "expected a whole number, without quotes or a unit",
-    );
-    let cause = if cause.is_empty() {
-        "this is not TOML"
-    } else {
-        &cause
-    };
-    input::at_line(
-        path,
-        input::line_of(text, error.span().map_or(0, |span| span.start)),
-        cause,
-    )
-}
-
 impl Definition {
     pub fn new(Url { portal, target }: Url) -> Self {
         Self {
@@ -149,44 +118,11 @@ impl Definition {
     }
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
-        let outline: Outline = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
-        match outline.version {
-            None => {
-                return Err(input::at_line(
-                    path,
-                    1,
-                    format!("`version = {VERSION}` is missing"),
-                ))
-            }
-            Some(version) if *version.get_ref() != VERSION => {
-                let cause = format!(
-                    "this iscsictl reads version {VERSION}, and not {}",
-                    version.get_ref()
-                );
-                return Err(input::at_line(
-                    path,
-                    input::line_of(text, version.span().start),
-                    cause,
-                ));
-            }
-            Some(_) => {}
-        }
-        let this: Self = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
-        let chap_line = 1 + text
-            .lines()
-            .position(|line| {
-                line.trim_start_matches([' ', '\t', '['])
-                    .starts_with("chap")
-            })
-            .unwrap_or(0);
+        let this: Self = document::parse(path, text)?;
         this.chap
             .as_ref()
             .map_or(Ok(()), Chap::check)
-            .map_err(|cause| input::at_line(path, chap_line, cause))?;
+            .map_err(|cause| input::at_line(path, document::line_of_key(text, "chap"), cause))?;
         Ok(this)
-    }
-
-    pub fn to_toml(&self) -> Result<String> {
-        toml::to_string(self).map_err(Error::invalid)
     }
 }

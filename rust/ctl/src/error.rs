@@ -35,7 +35,7 @@ pub const EXIT_STATUS: &str = "Exit status:
    9  the login failed for another reason
   10  the session is in use, or its disks cannot be flushed";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub exit: Exit,
     pub message: String,

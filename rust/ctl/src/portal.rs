@@ -208,9 +208,14 @@ impl Url {
     }
 }
 
+/// A URL of parts that need not be valid, as a target or the driver has named them.
+pub fn url_text(portal: impl fmt::Display, target: impl fmt::Display) -> String {
+    format!("{SCHEME}{portal}/{target}")
+}
+
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{SCHEME}{}/{}", self.portal, self.target)
+        f.write_str(&url_text(&self.portal, &self.target))
     }
 }
 

@@ -4,7 +4,7 @@
 
 use crate::{
     error::{Error, Exit},
-    portal::{Portal, Url},
+    portal::{url_text, Portal, Url},
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -166,7 +166,7 @@ impl Summary {
         let portal = self
             .portal()
             .map_or("?".into(), |portal| portal.to_string());
-        format!("iscsi://{portal}/{}", self.target.as_deref().unwrap_or("?"))
+        url_text(portal, self.target.as_deref().unwrap_or("?"))
     }
 
     pub fn is_kernels(&self) -> bool {

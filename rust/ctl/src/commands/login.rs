@@ -14,13 +14,15 @@ use crate::{
     disks,
     error::{Error, Exit, Failures, Result},
     input,
+    names::IscsiName,
     netlink::Driver,
     output,
     session::{Endpoint, Session},
-    store::Saved,
 };
 use serde_json::json;
 use std::{
+    cell::OnceCell,
+    collections::HashSet,
     thread,
     time::{Duration, Instant},
 };
@@ -31,14 +33,17 @@ const MARGIN: Duration = Duration::from_secs(3);
 /// How long the disk driver and udev may stand still.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
 
+/// What all the logins of one command look up.
+struct Known {
+    sessions: Vec<Session>,
+    saved_isids: HashSet<String>,
+    /// Read when the first login needs it.
+    default_initiator: OnceCell<Result<IscsiName>>,
+}
+
 /// Returns the session's number.
-fn start(
-    driver: &Driver,
-    arguments: &Login,
-    plan: &Plan,
-    sessions: &[Session],
-    all_saved: &[Saved],
-) -> Result<u32> {
+fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Result<u32> {
+    let sessions = &known.sessions;
     let Definition {
         portal,
         target,
@@ -47,11 +52,13 @@ fn start(
         settings,
         ..
     } = &plan.definition;
-    let initiator = plan
-        .definition
-        .initiator
-        .clone()
-        .map_or_else(input::default_initiator, Ok)?;
+    let initiator = match &plan.definition.initiator {
+        Some(name) => name.clone(),
+        None => known
+            .default_initiator
+            .get_or_init(input::default_initiator)
+            .clone()?,
+    };
     let interface = portal
         .interface(plan.definition.interface.as_ref())?
         .map(|name| name.0);
@@ -62,9 +69,10 @@ fn start(
         .iter()
         .filter(|session| session.leads_to(&url, &addresses))
     {
-        let is_saved = all_saved
-            .iter()
-            .any(|saved| Some(saved.isid().to_string()) == session.isid);
+        let is_saved = session
+            .isid
+            .as_ref()
+            .is_some_and(|isid| known.saved_isids.contains(isid));
         let has_same_route = (&session.interface, &session.source) == (&interface, source)
             && session.initiator.as_ref() == Some(&initiator.0);
         if !session.is_kernels() {
@@ -211,12 +219,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
     );
     let (all_saved, plans): (Vec<_>, Vec<_>);
     if arguments.saved {
-        all_saved = context
-            .store
-            .all()?
-            .into_iter()
-            .filter_map(|saved| failures.check(saved))
-            .collect();
+        all_saved = context.store.readable(&mut failures)?;
         let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
         plans = wanted
             .map(|saved| Plan {
@@ -256,10 +259,17 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         .collect::<Result<_>>()?;
 
     let driver = Driver::open()?;
-    let (mut waiter, existing, mut started) =
-        (Waiter::new(&driver)?, driver.sessions()?, Vec::new());
+    let (mut waiter, mut started) = (Waiter::new(&driver)?, Vec::new());
+    let known = Known {
+        sessions: driver.sessions()?,
+        saved_isids: all_saved
+            .iter()
+            .map(|saved| saved.isid().to_string())
+            .collect(),
+        default_initiator: OnceCell::new(),
+    };
     for (plan, name) in plans.into_iter().zip(names) {
-        let id = start(&driver, &arguments, &plan, &existing, &all_saved)
+        let id = start(&driver, &arguments, &plan, &known)
             .map_err(|error| error.about(plan.definition.url()));
         if let Some(id) = failures.check(id) {
             waiter.watch(id)?;

@@ -30,14 +30,8 @@ fn choose(
 ) -> Result<Vec<Session>> {
     let mut selectors = Vec::new();
     if arguments.saved {
-        selectors.extend(
-            context
-                .store
-                .all()?
-                .into_iter()
-                .filter_map(|saved| failures.check(saved))
-                .map(|saved| Selector::Saved(Box::new(saved))),
-        );
+        let all = context.store.readable(failures)?;
+        selectors.extend(all.into_iter().map(Box::new).map(Selector::Saved));
     }
     for word in &arguments.sessions {
         let selector = Selector::parse(&context.store, word)?;

@@ -35,12 +35,7 @@ pub fn describe(saved: &Saved) -> Value {
 
 pub fn list(context: &Context) -> Result {
     let mut failures = Failures::default();
-    let all: Vec<_> = context
-        .store
-        .all()?
-        .into_iter()
-        .filter_map(|saved| failures.check(saved))
-        .collect();
+    let all = context.store.readable(&mut failures)?;
     if context.json {
         output::json(&all.iter().map(describe).collect::<Vec<_>>())?;
     } else {

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The versioned TOML of saved files. An error names its line, and quotes no secret.
+
+use crate::{
+    error::{Error, Result},
+    input,
+};
+use serde::{de::DeserializeOwned, Deserialize};
+use std::path::Path;
+
+pub const VERSION: i64 = 1;
+
+/// What is read first, because a later version may have keys that this one does not know.
+#[derive(Deserialize)]
+struct Outline {
+    version: Option<toml::Spanned<i64>>,
+}
+
+fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
+    // serde quotes a value of the wrong type, which may be a secret.
+    let cause = match error.message().rsplit_once(", expected ") {
+        Some((found, expected)) if found.starts_with("invalid type") => {
+            format!("expected {expected}")
+        }
+        _ => error.message().trim().replace('\n', ": "),
+    };
+    let cause = cause.replace(
+        "expected i64",
+        "expected a whole number, without quotes or a unit",
+    );
+    let cause = if cause.is_empty() {
+        "this is not TOML"
+    } else {
+        &cause
+    };
+    input::at_line(
+        path,
+        input::line_of(text, error.span().map_or(0, |span| span.start)),
+        cause,
+    )
+}
+
+pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    let outline: Outline = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
+    match outline.version {
+        None => {
+            return Err(input::at_line(
+                path,
+                1,
+                format!("`version = {VERSION}` is missing"),
+            ))
+        }
+        Some(version) if *version.get_ref() != VERSION => {
+            let cause = format!(
+                "this iscsictl reads version {VERSION}, and not {}",
+                version.get_ref()
+            );
+            return Err(input::at_line(
+                path,
+                input::line_of(text, version.span().start),
+                cause,
+            ));
+        }
+        Some(_) => {}
+    }
+    toml::from_str(text).map_err(|error| explain(path, text, &error))
+}
+
+/// The first line that begins with this key or table, for an error that involves several keys.
+pub fn line_of_key(text: &str, key: &str) -> usize {
+    let has_key = |line: &str| line.trim_start_matches([' ', '\t', '[']).starts_with(key);
+    1 + text.lines().position(has_key).unwrap_or(0)
+}

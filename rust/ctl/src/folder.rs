@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A folder of TOML files, each of which is replaced in one step.
+
+use crate::{
+    error::{Error, Result},
+    input,
+    names::Isid,
+};
+use serde::Serialize;
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+const SUFFIX: &str = ".toml";
+pub const MAX_NAME: usize = 240;
+
+pub fn is_name_character(c: char) -> bool {
+    c.is_alphanumeric() || ".:@%+-_".contains(c)
+}
+
+/// A file's name for any text: the text itself, if that is safe.
+pub fn name_for(name: &str) -> String {
+    let plain = name.replace(|c| !is_name_character(c), "_");
+    if plain == name && name.len() <= MAX_NAME && !name.starts_with('.') {
+        return plain;
+    }
+    format!(
+        "{}_{}",
+        plain
+            .trim_start_matches('.')
+            .chars()
+            .take(48)
+            .collect::<String>(),
+        Isid::derived_from(name)
+    )
+}
+
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        Error::io(self.0.display(), error)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}{SUFFIX}"))
+    }
+
+    /// The file's text, if it is there.
+    pub fn read(&self, name: &str) -> Result<Option<String>> {
+        let path = self.path(name);
+        let metadata = match fs::metadata(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| Error::io(path.display(), error))?,
+        };
+        if !metadata.is_file() {
+            return Err(Error::invalid(format!("{} is not a file", path.display())));
+        }
+        input::read(&path).map(Some)
+    }
+
+    pub fn is_open_to_others(&self, name: &str) -> Result<bool> {
+        let allows = |path: &Path, others: u32| {
+            fs::metadata(path)
+                .map(|metadata| metadata.mode() & others != 0)
+                .map_err(|error| Error::io(path.display(), error))
+        };
+        Ok(allows(&self.path(name), 0o044)? && allows(&self.0, 0o011)?)
+    }
+
+    /// The names of the files, in order.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let entries = match fs::read_dir(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            other => other
+                .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+                .map_err(|error| self.failed(error))?,
+        };
+        let files = entries
+            .iter()
+            .map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let mut names: Vec<_> = files
+            .filter(|file| !file.starts_with('.'))
+            .filter_map(|file| file.strip_suffix(SUFFIX).map(str::to_owned))
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// Replaces the file in one step, and durably. Only its owner can read it.
+    pub fn put(&self, name: &str, content: &impl Serialize) -> Result {
+        let text = toml::to_string(content).map_err(Error::invalid)?;
+        let write = || {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&self.0)?;
+            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(self.path(name))?;
+            File::open(&self.0)?.sync_all()
+        };
+        write().map_err(|error| self.failed(error))
+    }
+
+    /// Says whether it was there.
+    pub fn remove(&self, name: &str) -> Result<bool> {
+        match fs::remove_file(self.path(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            other => other
+                .and_then(|()| File::open(&self.0)?.sync_all())
+                .map(|()| true)
+                .map_err(|error| self.failed(error)),
+        }
+    }
+}
