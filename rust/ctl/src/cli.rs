@@ -8,7 +8,7 @@ use crate::{
     input,
     names::{ChapName, Interface, IscsiName, Isid},
     output,
-    settings::Settings,
+    settings::{PolicySettings, Settings},
     store::check_name,
 };
 use clap::{value_parser, Args, Parser, Subcommand};
@@ -30,7 +30,7 @@ pub struct Cli {
     /// Print JSON
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
-    /// The folder whose `sessions` folder holds the saved sessions
+    /// The folder whose `sessions` and `policies` folders hold what is saved
     #[arg(
         long,
         global = true,
@@ -55,6 +55,12 @@ pub enum Command {
     Status(Watched),
     /// Log a session out and in again, and keep its disks
     Reconnect(Reconnect),
+    /// Add, remove or list the connections of live sessions
+    #[command(subcommand)]
+    Connection(ConnectionCommand),
+    /// Say how iscsid's sessions to a target are to be
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Print events as they happen
     Monitor(Monitor),
     /// Show each session's speed, live
@@ -187,7 +193,7 @@ pub struct Login {
     #[arg(value_name = "URL|NAME", required_unless_present = "saved")]
     pub sessions: Vec<String>,
     /// Log in each saved session that is meant for boot
-    #[arg(long, conflicts_with_all = ["sessions", "save", "isid", "Origin", "Authentication", "Settings"])]
+    #[arg(long, conflicts_with_all = ["sessions", "save", "isid", "portals", "Origin", "Authentication", "Settings"])]
     pub saved: bool,
     /// Once it has logged in, save the session so that it comes back at boot
     #[arg(long)]
@@ -201,6 +207,9 @@ pub struct Login {
     /// The session's ISID. Another one makes a second session to the same portal [default: random]
     #[arg(long, value_name = "HEX")]
     pub isid: Option<Isid>,
+    /// A further portal of the same portal group, for another connection. Up to 15 times
+    #[arg(long = "portal", value_name = "HOST[:PORT][,source=ADDRESS]")]
+    pub portals: Vec<String>,
     #[command(flatten)]
     pub patience: Patience,
     #[command(flatten)]
@@ -263,6 +272,74 @@ pub struct Reconnect {
     pub sessions: Vec<String>,
     #[command(flatten)]
     pub patience: Patience,
+}
+
+#[derive(Subcommand)]
+pub enum ConnectionCommand {
+    /// Give a live session one more connection, wait for its login, and print its number
+    Add(AddConnection),
+    /// Let a connection finish its commands, and take it from the live session
+    Remove(RemoveConnection),
+    /// List the connections of sessions
+    List {
+        /// The sessions [default: all]
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct AddConnection {
+    /// The session
+    pub session: String,
+    /// A portal of the same portal group [default: the session's]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub portal: Option<String>,
+    /// Connect from this local address [default: the session's]
+    #[arg(long, value_name = "ADDRESS")]
+    pub source: Option<IpAddr>,
+    /// If the login fails, leave the kernel trying
+    #[arg(long)]
+    pub keep_trying: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct RemoveConnection {
+    /// The session
+    pub session: String,
+    /// The connection's number
+    #[arg(value_parser = value_parser!(u32).range(0..=15))]
+    pub id: u32,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Replace a target's policy and save it. It holds from the next login
+    Set(SetPolicy),
+    /// Take a target's policy from the kernel, and delete its file
+    Remove {
+        /// The target's iSCSI name
+        target: IscsiName,
+    },
+    /// List the policies, and whether the kernel has them
+    List,
+    /// Send each saved policy to the kernel
+    Load,
+}
+
+#[derive(Args)]
+pub struct SetPolicy {
+    /// The target's iSCSI name
+    pub target: IscsiName,
+    /// A further portal of the same portal group, for another connection. Up to 15 times
+    #[arg(long = "portal", value_name = "HOST[:PORT][,source=ADDRESS]")]
+    pub portals: Vec<String>,
+    #[command(flatten)]
+    pub settings: PolicySettings,
 }
 
 #[derive(Args)]

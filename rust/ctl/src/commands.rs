@@ -2,6 +2,7 @@
 
 //! The subcommands.
 
+mod connection;
 mod discover;
 mod import;
 mod list;
@@ -9,6 +10,7 @@ mod login;
 mod logout;
 mod monitor;
 mod plan;
+mod policy;
 mod reconnect;
 mod saved;
 mod select;
@@ -19,6 +21,7 @@ use crate::{
     cli::{Cli, Command},
     error::{Error, Result},
     output,
+    policy::Policies,
     store::Store,
 };
 use clap::CommandFactory;
@@ -26,11 +29,13 @@ use clap::CommandFactory;
 pub struct Context {
     json: bool,
     store: Store,
+    policies: Policies,
 }
 
 pub fn run(cli: Cli) -> Result {
     let context = &Context {
         json: cli.json,
+        policies: Policies::new(&cli.config),
         store: Store::new(cli.config),
     };
     match cli.command {
@@ -40,6 +45,8 @@ pub fn run(cli: Cli) -> Result {
         Command::List => list::run(context),
         Command::Status(arguments) => status::once(context, &arguments),
         Command::Reconnect(arguments) => reconnect::run(context, &arguments),
+        Command::Connection(command) => connection::run(context, &command),
+        Command::Policy(command) => policy::run(context, command),
         Command::Monitor(arguments) => monitor::run(context, &arguments),
         Command::Top(arguments) => status::live(context, &arguments),
         Command::Saved => saved::list(context),
@@ -60,10 +67,14 @@ fn write_manual(folder: &std::path::Path) -> std::io::Result<()> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();
     std::fs::create_dir_all(folder)?;
-    for page in command.get_subcommands().chain([&command]) {
-        clap_mangen::Man::new(page.clone())
-            .section("8")
-            .generate_to(folder)?;
-    }
-    Ok(())
+    write_pages(&command, folder)
+}
+
+fn write_pages(command: &clap::Command, folder: &std::path::Path) -> std::io::Result<()> {
+    clap_mangen::Man::new(command.clone())
+        .section("8")
+        .generate_to(folder)?;
+    command
+        .get_subcommands()
+        .try_for_each(|inner| write_pages(inner, folder))
 }

@@ -8,6 +8,7 @@ use crate::{
     input,
     names::{ChapName, Interface, IscsiName, Isid, Secret},
     portal::{Portal, Url},
+    route::{self, FurtherPortal},
     settings::Settings,
 };
 use clap::ValueEnum;
@@ -67,6 +68,8 @@ impl Chap {
 pub struct Definition {
     version: i64,
     pub portal: Portal,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub portals: Vec<FurtherPortal>,
     pub target: IscsiName,
     pub initiator: Option<IscsiName>,
     pub isid: Option<Isid>,
@@ -88,6 +91,7 @@ impl Definition {
         Self {
             version: VERSION,
             portal,
+            portals: Vec::new(),
             target,
             initiator: None,
             isid: None,
@@ -123,6 +127,7 @@ impl Definition {
             .as_ref()
             .map_or(Ok(()), Chap::check)
             .map_err(|cause| input::at_line(path, document::line_of_key(text, "chap"), cause))?;
+        route::check_file(path, text, &this.portals, this.settings.connections)?;
         Ok(this)
     }
 }

@@ -3,6 +3,7 @@
 //! Errors, with their exit codes and what to do next.
 
 use crate::output;
+use rustix::io::Errno;
 use std::{fmt::Display, io};
 
 /// Scripts rely on these numbers.
@@ -33,13 +34,15 @@ pub const EXIT_STATUS: &str = "Exit status:
    7  authentication failed, or the initiator is not allowed
    8  no such target
    9  the login failed for another reason
-  10  the session is in use, or its disks cannot be flushed";
+  10  the session or connection is in use, or disks cannot be flushed";
 
 #[derive(Clone, Debug)]
 pub struct Error {
     pub exit: Exit,
     pub message: String,
     advice: Option<String>,
+    /// What the driver has refused a request with.
+    pub errno: Option<Errno>,
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -50,6 +53,7 @@ impl Error {
             exit,
             message: message.to_string(),
             advice: None,
+            errno: None,
         }
     }
 

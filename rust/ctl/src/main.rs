@@ -8,6 +8,7 @@
 mod abi;
 mod cli;
 mod commands;
+mod connection;
 mod definition;
 mod diagnosis;
 mod discovery;
@@ -20,7 +21,9 @@ mod names;
 mod netlink;
 mod node_record;
 mod output;
+mod policy;
 mod portal;
+mod route;
 mod session;
 mod settings;
 mod store;

@@ -7,7 +7,10 @@ mod socket;
 
 use crate::{
     abi::{self, Operation},
+    connection::Route,
     error::{Error, Exit, Result},
+    names::IscsiName,
+    policy::Loaded,
     session::{Event, Session},
 };
 use codec::Payload;
@@ -34,6 +37,11 @@ pub struct Created {
     pub existed: bool,
 }
 
+#[derive(Deserialize)]
+struct Added {
+    connection_id: u32,
+}
+
 fn not_loaded() -> Error {
     match Path::new("/sys/module/iscsi_tcp").exists() {
         true => Error::new(Exit::NoDriver, "the stock iscsi_tcp driver is loaded in place of iscsi_tcp_rs")
@@ -46,7 +54,7 @@ fn not_loaded() -> Error {
 impl From<Refusal> for Error {
     fn from(Refusal { errno, message }: Refusal) -> Self {
         let message = message.unwrap_or_else(|| format!("the driver refused the request: {errno}"));
-        match errno {
+        let mut error = match errno {
             Errno::NOENT => not_loaded(),
             Errno::PERM => Self::new(Exit::Permission, "changing a session needs CAP_NET_ADMIN")
                 .advise("run iscsictl as root, outside any user namespace"),
@@ -58,8 +66,12 @@ impl From<Refusal> for Error {
             Errno::BUSY => Self::new(Exit::Busy, message)
                 .advise("wait, or hurry it with `iscsictl logout --force`"),
             Errno::INVAL | Errno::RANGE | Errno::EXIST => Self::invalid(message),
+            Errno::OPNOTSUPP => Self::new(Exit::Other, message)
+                .advise("the loaded iscsi_tcp_rs may be older than this iscsictl"),
             _ => Self::new(Exit::Other, message),
-        }
+        };
+        error.errno = Some(errno);
+        error
     }
 }
 
@@ -151,6 +163,40 @@ impl Driver {
 
     pub fn reconnect(&self, id: u32) -> Result {
         self.call::<Value>(abi::SESSION_RECONNECT, NLM_F_ACK, &json!({ "id": id }))
+            .map(drop)
+    }
+
+    /// Returns the new connection's number.
+    pub fn add_connection(&self, id: u32, route: Route) -> Result<u32> {
+        self.ask(abi::CONNECTION_ADD, &json!({ "id": id, "route": route }))
+            .map(|added: Added| added.connection_id)
+    }
+
+    /// Begins to remove a connection, and says whether it was there.
+    pub fn remove_connection(&self, id: u32, connection: u32) -> Result<bool> {
+        let request = json!({ "id": id, "connection_id": connection });
+        match self.call::<Value>(abi::CONNECTION_DEL, NLM_F_ACK, &request) {
+            Err(error) if error.errno == Some(Errno::NXIO) => Ok(false),
+            Err(error) if error.errno == Some(Errno::BUSY) => Err(error.advise("another connection must be logged in first: `iscsictl connection add` makes one, and `iscsictl logout` ends the session")),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Nothing if the module is too old to have policies.
+    pub fn policies(&self) -> Result<Option<Vec<Loaded>>> {
+        match self.call(abi::POLICY_GET, NLM_F_DUMP, &json!({})) {
+            Err(error) if error.errno == Some(Errno::OPNOTSUPP) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub fn set_policy(&self, policy: &Loaded) -> Result {
+        self.call::<Value>(abi::POLICY_SET, NLM_F_ACK, &json!(policy))
+            .map(drop)
+    }
+
+    pub fn remove_policy(&self, target: &IscsiName) -> Result {
+        self.call::<Value>(abi::POLICY_DEL, NLM_F_ACK, &json!({ "target": target }))
             .map(drop)
     }
 

@@ -317,6 +317,7 @@ impl Record<'_> {
             scan: self.vital("node.session.scan", |text| {
                 choice(text, &[("auto", true), ("manual", false)])
             })?,
+            ..Settings::default()
         })
     }
 

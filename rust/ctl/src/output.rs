@@ -61,12 +61,21 @@ pub fn table<const N: usize>(
     heading: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result {
+    first_columns(N, heading, rows)
+}
+
+/// A table of the first `count` columns.
+pub fn first_columns<const N: usize>(
+    count: usize,
+    heading: Option<[&str; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result {
     let mut text: String = rows
         .into_iter()
-        .map(|row| row.map(escape).join("\t") + "\n")
+        .map(|row| row.map(escape)[..count].join("\t") + "\n")
         .collect();
     if let Some(heading) = heading.filter(|_| !text.is_empty()) {
-        text.insert_str(0, &(heading.join("\t") + "\n"));
+        text.insert_str(0, &(heading[..count].join("\t") + "\n"));
     }
     let mut aligned = Vec::new();
     let mut writer = TabWriter::new(&mut aligned);
@@ -76,6 +85,10 @@ pub fn table<const N: usize>(
         .map_err(|error| Error::io("a table", error))?;
     drop(writer);
     raw(&aligned)
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
 }
 
 pub fn time(seconds: u64) -> String {

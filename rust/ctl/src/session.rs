@@ -3,19 +3,36 @@
 //! What the driver says of a session. Enumerations stay text, so that new values pass through.
 
 use crate::{
+    connection::Connection,
     error::{Error, Exit},
+    output,
     portal::{url_text, Portal, Url},
 };
 use serde::{Deserialize, Serialize};
 use std::{
-    io,
+    fmt, io,
     net::{IpAddr, SocketAddr},
 };
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub port: u16,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(end: SocketAddr) -> Self {
+        Self {
+            address: end.ip(),
+            port: end.port(),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        SocketAddr::from(*self).fmt(f)
+    }
 }
 
 impl From<Endpoint> for SocketAddr {
@@ -78,6 +95,16 @@ impl Trouble {
         }
     }
 
+    pub fn describe_with_time(&self) -> String {
+        format!("{} at {}", self.describe(), output::time(self.time))
+    }
+
+    /// Whether another attempt would end the same way.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.reason.as_str(), "authentication" | "negotiation")
+            || matches!(self.login_status, Some(0x0200..0x0300))
+    }
+
     pub fn to_error(&self) -> Error {
         login_error(&self.reason, self.login_status, self.describe())
     }
@@ -100,6 +127,9 @@ pub struct Negotiated {
     pub chap_algorithm: Option<String>,
     pub mutual_chap: bool,
     pub logged_in_by: String,
+    pub max_connections: Option<u32>,
+    pub time_to_retain: Option<u32>,
+    pub fast_abort: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -185,6 +215,9 @@ pub struct Session {
     pub local: Option<Endpoint>,
     pub negotiated: Option<Negotiated>,
     pub statistics: Statistics,
+    /// Empty if the module knows only one connection for each session.
+    pub connections: Vec<Connection>,
+    pub placement: Option<String>,
 }
 
 impl std::ops::Deref for Session {
@@ -196,6 +229,25 @@ impl std::ops::Deref for Session {
 }
 
 impl Session {
+    pub fn connection(&self, id: u32) -> Option<&Connection> {
+        self.connections
+            .iter()
+            .find(|connection| connection.id == id)
+    }
+
+    pub fn has_several_connections(&self) -> bool {
+        self.connections.len() > 1
+    }
+
+    /// How many connections are logged in, and how many are wanted, as `3/4`.
+    pub fn connection_count(&self) -> String {
+        let up = self
+            .connections
+            .iter()
+            .filter(|connection| connection.is_logged_in());
+        format!("{}/{}", up.count(), self.connections.len())
+    }
+
     /// Whether the session goes to this target at this portal, which has these addresses.
     pub fn leads_to(&self, url: &Url, addresses: &[SocketAddr]) -> bool {
         let is_at_portal = self.portal().as_ref() == Some(&url.portal)
@@ -210,6 +262,14 @@ impl Session {
 #[derive(Serialize, Deserialize)]
 pub struct Event {
     pub event: String,
+    pub connection_id: Option<u32>,
     #[serde(flatten)]
     pub session: Summary,
+}
+
+impl Event {
+    /// Whether it is about one connection of a session that goes on.
+    pub fn is_of_connection(&self) -> bool {
+        self.event.starts_with("connection-")
+    }
 }

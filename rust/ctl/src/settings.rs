@@ -2,15 +2,25 @@
 
 //! A session's settings. A flag, a key of a saved file and a netlink attribute share each name.
 
-use crate::abi::{settings as id, Kind};
+use crate::{
+    abi::{settings as id, Kind},
+    output,
+};
 use clap::{builder::BoolishValueParser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
+use serde_json::{json, Map, Value};
 use std::str::FromStr;
 
 /// A number in the range of the setting with this attribute.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct Number<const ID: u16>(i64);
+
+impl<const ID: u16> Number<ID> {
+    pub fn get(self) -> i64 {
+        self.0
+    }
+}
 
 impl<const ID: u16> TryFrom<i64> for Number<ID> {
     type Error = String;
@@ -53,6 +63,59 @@ pub enum Digest {
     Prefer,
     /// Fail the login without it
     Require,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    /// That of the submitting CPU
+    #[default]
+    Cpu,
+    /// Each in turn
+    RoundRobin,
+    /// The one with the fewest bytes outstanding
+    LeastBytes,
+    /// The first that is logged in
+    Failover,
+}
+
+pub type Connections = Number<{ id::CONNECTIONS.id }>;
+pub type Level = Number<{ id::ERL.id }>;
+
+const ERL_HELP: &str = "The ErrorRecoveryLevel to offer, 0 to 2. Beware: task reassignment, at level 2, crashes LIO in Linux 7.3";
+
+/// One note, however many of these levels are 2.
+pub fn warn_of_level_2(levels: impl IntoIterator<Item = Option<Level>>) {
+    if levels.into_iter().flatten().any(|level| level.get() == 2) {
+        output::note("recovery level 2 reassigns tasks, which crashes a LIO target in Linux 7.3");
+    }
+}
+
+/// The settings that are given, as a JSON object.
+pub fn given(settings: &impl Serialize) -> Map<String, Value> {
+    let Value::Object(mut fields) = json!(settings) else {
+        return Map::new();
+    };
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+/// The settings that a policy can give iscsid's sessions.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
+#[serde(deny_unknown_fields)]
+#[command(next_help_heading = "Settings")]
+pub struct PolicySettings {
+    /// How many connections to keep [default: one for each portal]
+    #[arg(long, value_name = "COUNT")]
+    pub connections: Option<Connections>,
+    /// Which connection gets a new command [default: cpu]
+    #[arg(long, value_name = "HOW")]
+    pub placement: Option<Placement>,
+    #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
+    pub erl: Option<Level>,
+    /// DefaultTime2Retain, at level 2 [default: 20]
+    #[arg(long, value_name = "SECONDS")]
+    pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
 }
 
 /// What is left out gets the driver's default.
@@ -117,6 +180,17 @@ pub struct Settings {
     /// Look for LUNs [default: yes]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub scan: Option<bool>,
+    /// How many connections to keep [default: one for each portal]
+    #[arg(long, value_name = "COUNT")]
+    pub connections: Option<Connections>,
+    /// Which connection gets a new command [default: cpu]
+    #[arg(long, value_name = "HOW")]
+    pub placement: Option<Placement>,
+    #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
+    pub erl: Option<Level>,
+    /// DefaultTime2Retain, at level 2 [default: 20]
+    #[arg(long, value_name = "SECONDS")]
+    pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
 }
 
 impl Settings {
@@ -131,6 +205,7 @@ impl Settings {
         }
         merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
             immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
-            ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan)
+            ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan
+            connections placement erl time_to_retain)
     }
 }

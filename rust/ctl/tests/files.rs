@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Saved sessions and imports, which need no driver.
+//! Saved sessions, policies and imports, which need no driver.
 
 use serde_json::{json, Value};
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
@@ -8,6 +8,8 @@ use tempfile::TempDir;
 
 /// Every key of the first format. It must stay readable, whole, in every release.
 const VERSION_1: &str = include_str!("data/version1.toml");
+const CONNECTIONS: &str = include_str!("data/connections.toml");
+const POLICY: &str = include_str!("data/policy.toml");
 const RECORD: &str = include_str!("data/node_record");
 const MINIMAL: &str = "version = 1\nportal = \"san\"\ntarget = \"iqn.a\"\n";
 
@@ -60,6 +62,7 @@ fn version_1_opens_whole() {
         .as_object_mut()
         .unwrap()
         .retain(|key, _| !key.ends_with("secret"));
+    fields.insert("portals".into(), json!([]));
     fields.insert("name".into(), json!("a"));
     fields.insert(
         "url".into(),
@@ -86,6 +89,18 @@ fn a_bad_file_is_refused_with_its_line_and_the_others_are_read() {
         ("intiator = \"iqn.b\"", 4, "unknown field `intiator`"),
         ("isid = \"00023d000001\"", 4, "begin with 80"),
         ("target = \"iqn.b\"", 4, "duplicate key"),
+        ("portals = \"a\"", 4, "expected a sequence"),
+        ("portals = [\"me:sesame@a\"]", 4, "credentials"),
+        (
+            "portals = [\"a\"]\n[settings]\nconnections = 1",
+            6,
+            "at least 2",
+        ),
+        (
+            "[settings]\nplacement = \"round_robin\"",
+            5,
+            "`round-robin`",
+        ),
         ("chap = \"sesame\"", 4, "expected"),
         (
             "[chap]\nname = \"me\"\nsecret = sesame",
@@ -232,4 +247,90 @@ fn a_name_cannot_leave_the_folder_or_pass_for_a_number() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn connections_and_policies_open_whole() {
+    let home = Home::with(&[
+        ("sessions/a.toml", CONNECTIONS),
+        ("policies/a.toml", POLICY),
+    ]);
+    for (command, text) in [("saved", CONNECTIONS), ("policy list", POLICY)] {
+        let (code, listed, _) = home.run(command);
+        let expected = json!(text.parse::<toml::Table>().unwrap());
+        for key in ["target", "portals", "settings"] {
+            assert_eq!((code, &listed[0][key]), (0, &expected[key]));
+        }
+    }
+}
+
+#[test]
+fn flags_that_do_not_fit_are_refused_before_anything_is_done() {
+    for command in ["login iscsi://san/iqn.a", "policy set iqn.a"] {
+        for (flags, cause) in [
+            (" --connections 2 --portal a --portal b", "at least 3"),
+            (&" --portal a".repeat(16), "15 further portals"),
+            (" --portal me:sesame@a", "credentials"),
+            (" --connections 17", "1 to 16"),
+            (" --erl 3", "0 to 2"),
+        ] {
+            let (code, _, messages) = Home::with(&[]).run(&format!("{command}{flags}"));
+            assert!(code == 2 && messages.contains(cause), "{messages}");
+        }
+    }
+    assert_eq!(
+        Home::with(&[])
+            .run("policy set iscsi://me:sesame@san/iqn.a")
+            .0,
+        2
+    );
+}
+
+#[test]
+fn a_bad_policy_is_refused_with_its_line_and_the_others_are_read() {
+    for (from, to, cause) in [
+        ("erl = 2", "scan = true", "b.toml, line 8: unknown field"),
+        ("= 4", "= 2", "b.toml, line 6: the session's own portal"),
+        (
+            "192.0.2.2:3260",
+            "fe80::1%eth0",
+            "b.toml, line 3: a policy's portal",
+        ),
+        ("version = 1", "version = 2", "b.toml, line 1"),
+        ("= 30", "= 40", "the same target"),
+    ] {
+        let home = Home::with(&[
+            ("policies/a.toml", POLICY),
+            ("policies/b.toml", &POLICY.replace(from, to)),
+        ]);
+        let (code, listed, messages) = home.run("policy list");
+        assert!(code == 2 && messages.contains(cause), "{messages}");
+        assert_eq!(listed[0]["settings"]["time_to_retain"], 30);
+    }
+}
+
+#[test]
+fn policies_are_kept_without_the_module() {
+    // With it, this would change the machine's policies.
+    if std::path::Path::new("/sys/module/iscsi_tcp_rs").exists() {
+        return;
+    }
+    let home = Home::with(&[("policies/mine.toml", POLICY)]);
+    let target = "iqn.2026-01.org.example:disks";
+    let (code, _, messages) = home.run(&format!("policy set {target} --erl 2 --portal ::1"));
+    assert!(
+        code == 0 && messages.contains("policy load") && messages.contains("LIO"),
+        "{messages}"
+    );
+    assert_eq!(
+        home.run("policy list").1,
+        json!([{ "target": target, "portals": ["[::1]:3260"], "settings": { "erl": 2 }, "saved": true, "kernel": "absent" }])
+    );
+    assert_eq!(home.run("policy load").0, 3);
+    assert_eq!(home.run("policy set ../a").0, 0);
+    assert_eq!(fs::read_dir(home.path("policies")).unwrap().count(), 2);
+    for name in [target, target, "../a"] {
+        assert_eq!(home.run(&format!("policy remove {name}")).0, 0);
+    }
+    assert_eq!(home.run("policy list").1, json!([]));
 }

@@ -60,10 +60,16 @@ pub fn run(context: &Context) -> Result {
             listed.session.state.clone(),
             listed.url.clone(),
             listed.disk_names(),
+            listed.session.connection_count(),
         ]
     };
-    output::table(
-        Some(["ID", "OWNER", "STATE", "URL", "DISKS"]),
+    let heading = ["ID", "OWNER", "STATE", "URL", "DISKS", "CONNS"];
+    let has_several = sessions
+        .iter()
+        .any(|listed| listed.session.has_several_connections());
+    output::first_columns(
+        heading.len() - usize::from(!has_several),
+        Some(heading),
         sessions.iter().map(row),
     )
 }

@@ -16,8 +16,9 @@ use crate::{
     input,
     names::IscsiName,
     netlink::Driver,
-    output,
+    output, route,
     session::{Endpoint, Session},
+    settings::warn_of_level_2,
 };
 use serde_json::json;
 use std::{
@@ -32,6 +33,9 @@ const MARGIN: Duration = Duration::from_secs(3);
 
 /// How long the disk driver and udev may stand still.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
+
+/// What the further connections get, once their sessions are logged in.
+const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 
 /// What all the logins of one command look up.
 struct Known {
@@ -59,9 +63,9 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
             .get_or_init(input::default_initiator)
             .clone()?,
     };
-    let interface = portal
-        .interface(plan.definition.interface.as_ref())?
-        .map(|name| name.0);
+    let interface = portal.interface(plan.definition.interface.as_ref())?;
+    let routes = route::resolve_all(&plan.definition.portals, interface.as_ref(), *source)?;
+    let interface = interface.map(|name| name.0);
     let (url, addresses) = (plan.definition.url(), portal.resolve(*source)?);
 
     let mut isid = plan.isid();
@@ -85,18 +89,13 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
             isid = None;
         }
     }
-    let portals: Vec<_> = addresses
-        .iter()
-        .map(|address| Endpoint {
-            address: address.ip(),
-            port: address.port(),
-        })
-        .collect();
+    let portals: Vec<_> = addresses.into_iter().map(Endpoint::from).collect();
     let created = driver.create(&json!({
         "target": target,
         "initiator": initiator,
         "host": portal.host,
         "portals": portals,
+        "routes": routes,
         "isid": isid.map(|isid| isid.0 .0),
         "interface": interface,
         "source": source,
@@ -183,6 +182,26 @@ fn check_authentication(plan: &Plan, session: &Session) -> Result {
     }
 }
 
+fn note_missing_connections(session: &Session) {
+    for connection in session
+        .connections
+        .iter()
+        .filter(|connection| !connection.is_logged_in())
+    {
+        output::note(format!(
+            "session {}: connection {} is not {}: {}",
+            session.id,
+            connection.id,
+            if connection.is_granted() {
+                "logged in"
+            } else {
+                "granted"
+            },
+            connection.hindrance(session.negotiated.as_ref())
+        ));
+    }
+}
+
 fn print(context: &Context, sessions: Vec<Session>) -> Result {
     let listed: Vec<_> = sessions.into_iter().map(Listed::new).collect();
     if context.json {
@@ -248,6 +267,11 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
             .map(|word| plan(context, &arguments, chap.as_ref(), &all_saved, word))
             .collect::<Result<_>>()?;
     }
+    for Plan { definition, .. } in &plans {
+        route::check_flags(&definition.portals, definition.settings.connections)
+            .map_err(|error| error.about(definition.url()))?;
+    }
+    warn_of_level_2(plans.iter().map(|plan| plan.definition.settings.erl));
     let names: Vec<_> = plans
         .iter()
         .map(|plan| {
@@ -296,6 +320,19 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         }
         wait_for_disks(id);
         sessions.push(session);
+    }
+    let deadline = Instant::now() + CONNECTION_LIMIT;
+    for session in sessions
+        .iter_mut()
+        .filter(|session| session.has_several_connections())
+    {
+        if let Some(settled) = failures
+            .check(waiter.until_settled(session.id, deadline))
+            .flatten()
+        {
+            *session = settled;
+        }
+        note_missing_connections(session);
     }
     print(context, sessions)?;
     failures.finish()

@@ -5,10 +5,7 @@
 use super::Context;
 use crate::{cli::Monitor, error::Result, netlink::Driver, output, session::Event};
 use serde::Serialize;
-use std::{
-    net::SocketAddr,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::time::{Duration, UNIX_EPOCH};
 
 /// How often to look whether the module is still there. Its group goes without a word.
 const TICK: Duration = Duration::from_secs(2);
@@ -33,11 +30,16 @@ fn print(context: &Context, event: Event) -> Result {
     let session = &line.event.session;
     let detail = match (&session.error, session.peer) {
         (Some(trouble), _) => format!(": {}", trouble.describe()),
-        (None, Some(peer)) => format!(": {}", SocketAddr::from(peer)),
+        (None, Some(peer)) => format!(": {peer}"),
         (None, None) => String::new(),
     };
+    let connection = line
+        .event
+        .connection_id
+        .filter(|_| line.event.is_of_connection())
+        .map_or(String::new(), |id| format!(" {id}"));
     output::line(format!(
-        "{} session {} {} {}{detail}",
+        "{} session {} {} {}{connection}{detail}",
         output::time(line.time),
         session.id,
         line.url,

@@ -10,6 +10,7 @@ use crate::{
     names::Isid,
     output,
     portal::Url,
+    route,
     session::Session,
     store::{self, Saved},
 };
@@ -37,6 +38,7 @@ pub fn plan(
     all_saved: &[Saved],
     word: &str,
 ) -> Result<Plan> {
+    let portals = route::parse_flags(&arguments.portals)?;
     let with_flags = |mut definition: Definition| {
         let origin = &arguments.origin;
         definition.initiator = origin.initiator.clone().or(definition.initiator);
@@ -47,6 +49,9 @@ pub fn plan(
             (Some(flags), Some(saved)) => Some(flags.over(saved)),
             (flags, saved) => flags.or(saved),
         };
+        if !portals.is_empty() {
+            definition.portals.clone_from(&portals);
+        }
         definition.settings = arguments.settings.clone().over(definition.settings);
         definition
     };

@@ -5,7 +5,7 @@
 use super::Context;
 use crate::{
     error::{Failures, Result},
-    output,
+    output, settings,
     store::Saved,
 };
 use serde_json::{json, Value};
@@ -13,15 +13,11 @@ use serde_json::{json, Value};
 /// Everything but the secrets.
 pub fn describe(saved: &Saved) -> Value {
     let definition = &saved.definition;
-    let mut settings = json!(definition.settings);
-    settings
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     json!({
         "name": saved.name,
         "url": definition.url().to_string(),
         "portal": definition.portal,
+        "portals": definition.portals,
         "target": definition.target,
         "initiator": definition.initiator,
         "isid": saved.isid(),
@@ -29,7 +25,7 @@ pub fn describe(saved: &Saved) -> Value {
         "source": definition.source,
         "at_boot": definition.at_boot,
         "chap": definition.chap.as_ref().map(|chap| json!({ "name": chap.name, "target_name": chap.target_name, "algorithms": chap.algorithms })),
-        "settings": settings,
+        "settings": settings::given(&definition.settings),
     })
 }
 

@@ -70,3 +70,15 @@ pub fn existing(store: &Store, words: &[String], sessions: &[Session]) -> Result
     ids.dedup();
     Ok(ids)
 }
+
+/// The session that `word` means, which must be only one.
+pub fn one(store: &Store, word: &str, mut sessions: Vec<Session>) -> Result<Session> {
+    let ids = existing(store, &[word.to_owned()], &sessions)?;
+    sessions.retain(|session| ids.contains(&session.id));
+    <[Session; 1]>::try_from(sessions)
+        .map(|[session]| session)
+        .map_err(|_| {
+            Error::invalid(format!("{word} means the sessions {ids:?}"))
+                .advise("name one by its number")
+        })
+}

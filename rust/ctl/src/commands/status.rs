@@ -5,17 +5,17 @@
 use super::{list::Listed, select, Context};
 use crate::{
     cli::{Top, Watched},
+    connection::Connection,
     diagnosis::{Percentiles, Sample},
     error::Result,
     netlink::Driver,
-    output::{self, bytes, microseconds},
-    session::{Negotiated, Session, Statistics},
+    output::{self, bytes, microseconds, or_dash},
+    session::{Negotiated, Session, Statistics, Trouble},
 };
 use serde::Serialize;
 use std::{
     collections::HashMap,
     io::{self, IsTerminal},
-    net::SocketAddr,
     thread,
 };
 
@@ -97,6 +97,34 @@ fn describe_login(negotiated: &Negotiated) -> String {
     )
 }
 
+fn describe_connection(connection: &Connection) -> String {
+    let mut parts = vec![connection.state.clone()];
+    parts.extend(match connection.local.zip(connection.peer) {
+        Some((local, peer)) => Some(format!("{local} to {peer}")),
+        None => connection.route.map(|route| format!("to {route}")),
+    });
+    parts.extend(connection.commands.map(|count| format!("{count} commands")));
+    parts.extend(
+        connection
+            .outstanding
+            .map(|count| format!("{count} outstanding")),
+    );
+    parts.extend(connection.tcp.map(|tcp| {
+        format!(
+            "round trip {}, {} retransmits",
+            microseconds(tcp.round_trip_us),
+            tcp.retransmits
+        )
+    }));
+    parts.extend(
+        connection
+            .error
+            .as_ref()
+            .map(|trouble| format!("last error: {}", trouble.describe_with_time())),
+    );
+    parts.join(", ")
+}
+
 fn describe(
     Measured {
         listed,
@@ -116,9 +144,10 @@ fn describe(
     );
     row(
         "last error",
-        session.error.as_ref().map_or("none".into(), |trouble| {
-            format!("{} at {}", trouble.describe(), output::time(trouble.time))
-        }),
+        session
+            .error
+            .as_ref()
+            .map_or("none".into(), Trouble::describe_with_time),
     );
     row(
         "logins",
@@ -129,13 +158,38 @@ fn describe(
     );
     if let Some(negotiated) = &session.negotiated {
         row("login", describe_login(negotiated));
+        if session.has_several_connections() || negotiated.recovery_level == 2 {
+            row(
+                "negotiated",
+                format!(
+                    "MaxConnections {}, DefaultTime2Retain {}, FastAbort {}",
+                    or_dash(negotiated.max_connections),
+                    or_dash(negotiated.time_to_retain),
+                    if negotiated.fast_abort { "yes" } else { "no" }
+                ),
+            );
+        }
     }
     row("disks", listed.disk_names());
-    if let (Some(local), Some(peer), Some(tcp)) = (session.local, session.peer, statistics.tcp) {
+    if session.has_several_connections() {
         row(
-            "connection",
-            format!("{} to {}", SocketAddr::from(local), SocketAddr::from(peer)),
+            "connections",
+            format!(
+                "{} logged in, placement {}",
+                session.connection_count(),
+                or_dash(session.placement.as_ref())
+            ),
         );
+        for connection in &session.connections {
+            row(
+                &format!("connection {}", connection.id),
+                describe_connection(connection),
+            );
+        }
+    } else if let (Some(local), Some(peer), Some(tcp)) =
+        (session.local, session.peer, statistics.tcp)
+    {
+        row("connection", format!("{local} to {peer}"));
         row(
             "TCP",
             format!(
@@ -223,9 +277,8 @@ pub fn once(context: &Context, arguments: &Watched) -> Result {
     sessions.iter().try_for_each(describe)
 }
 
-fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 12] {
+fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 13] {
     let (session, tcp) = (&listed.session, listed.session.statistics.tcp);
-    let or_dash = |value: Option<String>| value.unwrap_or("-".into());
     [
         session.id.to_string(),
         session.state.clone(),
@@ -242,6 +295,7 @@ fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 12] {
             _ => sample.limit.name().into(),
         },
         listed.disk_names(),
+        session.connection_count(),
     ]
 }
 
@@ -272,9 +326,16 @@ pub fn live(context: &Context, arguments: &Top) -> Result {
         output::line(format!("{total} session(s)"))?;
         let heading = [
             "ID", "STATE", "CMD/S", "IN/S", "OUT/S", "50%", "99%", "RTT", "RETRANS", "CLOSED",
-            "LIMIT", "DISKS",
+            "LIMIT", "DISKS", "CONNS",
         ];
-        output::table(Some(heading), sessions.iter().map(top_row))?;
+        let has_several = sessions
+            .iter()
+            .any(|measured| measured.listed.session.has_several_connections());
+        output::first_columns(
+            heading.len() - usize::from(!has_several),
+            Some(heading),
+            sessions.iter().map(top_row),
+        )?;
     }
     Ok(())
 }

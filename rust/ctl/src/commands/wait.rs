@@ -3,6 +3,7 @@
 //! Waits for sessions to log in, and learns from events why one has not.
 
 use crate::{
+    connection::Connection,
     error::{Error, Exit, Result},
     netlink::{Driver, Events},
     output,
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 
 /// What a scan gets once its session is logged in. A LUN can take a SCSI timeout to answer.
 const SCAN_LIMIT: Duration = Duration::from_secs(300);
@@ -42,6 +43,9 @@ impl<'a> Waiter<'a> {
 
     fn take_events(&mut self, mut patience: Duration) -> Result {
         while let Some(event) = self.events.next(std::mem::take(&mut patience))? {
+            if event.is_of_connection() {
+                continue;
+            }
             let (Some(last), Some(trouble)) = (
                 self.troubles.get_mut(&event.session.id),
                 &event.session.error,
@@ -61,6 +65,21 @@ impl<'a> Waiter<'a> {
             *last = Some(trouble.clone());
         }
         Ok(())
+    }
+
+    /// Waits until none of the session's connections is about to log in, and describes it anew.
+    pub fn until_settled(&mut self, id: u32, deadline: Instant) -> Result<Option<Session>> {
+        loop {
+            let session = self.driver.session(id)?;
+            let is_pending = session
+                .iter()
+                .flat_map(|session| &session.connections)
+                .any(Connection::is_pending);
+            if !is_pending || Instant::now() >= deadline {
+                return Ok(session);
+            }
+            self.take_events(TICK)?;
+        }
     }
 
     /// Waits until the session has had more than `logins` logins, and has its LUNs.

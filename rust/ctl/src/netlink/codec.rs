@@ -198,6 +198,44 @@ mod tests {
     }
 
     #[test]
+    fn a_policy_reads_back() {
+        let text = include_str!("../../tests/data/policy.toml");
+        let policy = crate::policy::Policy::from_toml("f".as_ref(), text)
+            .unwrap()
+            .resolve()
+            .unwrap();
+        let payload = Payload::new(&abi::POLICY_SET, &json!(policy)).unwrap();
+        let read: crate::policy::Loaded = payload.read().unwrap();
+        assert!(read.is_like(&policy));
+        assert_eq!(
+            json!(read.routes),
+            json!([
+                { "portal": { "address": "192.0.2.2", "port": 3260 }, "source": null },
+                { "portal": { "address": "2001:db8::1", "port": 3261 }, "source": "2001:db8::2" },
+            ])
+        );
+        assert_eq!(read.settings["placement"], "least-bytes");
+    }
+
+    #[test]
+    fn no_routes_send_nothing_that_an_older_module_would_refuse() {
+        let payload = Payload::new(&abi::SESSION_NEW, &json!({ "routes": [] })).unwrap();
+        assert!(payload.bytes.is_empty());
+    }
+
+    #[test]
+    fn an_older_modules_login_is_read() {
+        let old = json!({
+            "max_recv_segment": 512, "max_send_segment": 512, "first_burst": 512, "max_burst": 512,
+            "max_r2t": 1, "recovery_level": 0, "time_to_wait": 0, "logged_in_by": "kernel",
+        });
+        let table = abi::negotiated::ALL;
+        let read = decode(table, &encode(table, &old).unwrap()).unwrap();
+        let read: crate::session::Negotiated = serde_json::from_value(read).unwrap();
+        assert_eq!((read.max_connections, read.fast_abort), (None, false));
+    }
+
+    #[test]
     fn a_request_reads_back() {
         let request = json!({
             "target": "iqn.a", "isid": [0x80, 0, 0, 0, 0, 1], "portals": [{ "address": "::1", "port": 1 }, { "address": "10.0.0.1", "port": 2 }],

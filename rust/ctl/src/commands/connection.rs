@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl connection`.
+
+use super::{select, wait::TICK, Context};
+use crate::{
+    cli::{AddConnection, ConnectionCommand, RemoveConnection},
+    connection::{Connection, Route},
+    error::{Error, Exit, Result},
+    names::Interface,
+    netlink::Driver,
+    output::{self, or_dash},
+    route::{self, FurtherPortal},
+    session::{Session, Trouble},
+};
+use serde::Serialize;
+use std::{thread, time::Instant};
+
+/// A connection as `add` and `list` print it.
+#[derive(Serialize)]
+struct Listed<'a> {
+    session: u32,
+    #[serde(flatten)]
+    connection: &'a Connection,
+}
+
+fn route_for(
+    session: &Session,
+    further: Option<FurtherPortal>,
+    arguments: &AddConnection,
+) -> Result<Route> {
+    let Some(mut further) = further else {
+        return Ok(Route {
+            portal: None,
+            source: arguments.source,
+        });
+    };
+    if further
+        .source
+        .zip(arguments.source)
+        .is_some_and(|(one, other)| one != other)
+    {
+        return Err(Error::invalid(
+            "--portal and --source name different sources",
+        ));
+    }
+    further.source = further.source.or(arguments.source);
+    further.resolve(
+        session.interface.clone().map(Interface).as_ref(),
+        session.source,
+    )
+}
+
+/// Waits until the connection is logged in, is not granted, is refused for good, or time is up.
+fn outcome(
+    driver: &Driver,
+    session: u32,
+    id: u32,
+    deadline: Instant,
+) -> Result<(Session, Connection)> {
+    let mut first_route = None;
+    loop {
+        let now = driver
+            .session(session)?
+            .ok_or_else(|| Error::new(Exit::NoSession, format!("session {session} was removed")))?;
+        // A new session login can give the number to another connection.
+        let connection = now
+            .connection(id)
+            .filter(|found| *first_route.get_or_insert(found.route) == found.route)
+            .cloned()
+            .ok_or_else(|| {
+                Error::new(
+                    Exit::Login,
+                    format!("connection {id} was removed or renumbered"),
+                )
+                .advise("`iscsictl connection list` shows the connections")
+            })?;
+        let is_refused = connection.error.as_ref().is_some_and(Trouble::is_lasting);
+        if connection.is_logged_in()
+            || !connection.is_granted()
+            || is_refused
+            || Instant::now() >= deadline
+        {
+            return Ok((now, connection));
+        }
+        thread::sleep(TICK);
+    }
+}
+
+/// Removes a connection, waits until it has gone, and says whether it was there.
+fn take_away(driver: &Driver, session: u32, id: u32, deadline: Instant) -> Result<bool> {
+    if !driver.remove_connection(session, id)? {
+        return Ok(false);
+    }
+    while driver
+        .session(session)?
+        .is_some_and(|now| now.connection(id).is_some())
+    {
+        if Instant::now() >= deadline {
+            return Err(Error::new(
+                Exit::Busy,
+                format!("connection {id} is still being removed"),
+            )
+            .advise("it goes by itself once its commands have finished"));
+        }
+        thread::sleep(TICK);
+    }
+    Ok(true)
+}
+
+fn add(context: &Context, arguments: &AddConnection) -> Result {
+    let further = route::parse_flags(arguments.portal.as_slice())?.pop();
+    let driver = Driver::open()?;
+    let session = select::one(&context.store, &arguments.session, driver.sessions()?)?;
+    let id = driver.add_connection(session.id, route_for(&session, further, arguments)?)?;
+    let deadline = || Instant::now() + arguments.patience.duration();
+    let (session, connection) = outcome(&driver, session.id, id, deadline())?;
+    if !connection.is_granted() {
+        output::note(format!(
+            "connection {id} stays, and is not granted: {}",
+            connection.hindrance(session.negotiated.as_ref())
+        ));
+        if !session.is_kernels() {
+            output::note(format!(
+                "`iscsictl reconnect {}` negotiates anew",
+                session.id
+            ));
+        }
+    } else if !connection.is_logged_in() {
+        let mut error = connection.error.as_ref().map_or_else(
+            || Error::new(Exit::Login, "the connection is not ready in time"),
+            Trouble::to_error,
+        );
+        if arguments.keep_trying {
+            error.message += &format!("; connection {id} keeps trying");
+        } else if let Err(stays) = take_away(&driver, session.id, id, deadline()) {
+            stays.report();
+        }
+        return Err(error.about(format!("session {}", session.id)));
+    }
+    match context.json {
+        true => output::json(&Listed {
+            session: session.id,
+            connection: &connection,
+        }),
+        false => output::line(id),
+    }
+}
+
+fn remove(context: &Context, arguments: &RemoveConnection) -> Result {
+    let driver = Driver::open()?;
+    let session = select::one(&context.store, &arguments.session, driver.sessions()?)?;
+    let deadline = Instant::now() + arguments.patience.duration();
+    if !take_away(&driver, session.id, arguments.id, deadline)? {
+        output::note(format!(
+            "session {} has no connection {}",
+            session.id, arguments.id
+        ));
+    }
+    Ok(())
+}
+
+fn row(
+    Listed {
+        session,
+        connection,
+    }: &Listed,
+) -> [String; 9] {
+    [
+        session.to_string(),
+        connection.id.to_string(),
+        connection.state.clone(),
+        or_dash(connection.local),
+        or_dash(connection.peer),
+        or_dash(connection.commands),
+        or_dash(connection.outstanding),
+        or_dash(
+            connection
+                .tcp
+                .map(|tcp| output::microseconds(tcp.round_trip_us)),
+        ),
+        or_dash(connection.error.as_ref().map(Trouble::describe_with_time)),
+    ]
+}
+
+fn list(context: &Context, words: &[String]) -> Result {
+    let mut sessions = Driver::open()?.sessions()?;
+    let ids = select::existing(&context.store, words, &sessions)?;
+    sessions.retain(|session| ids.is_empty() || ids.contains(&session.id));
+    let mut listed = Vec::new();
+    for session in &sessions {
+        if session.connections.is_empty() {
+            output::note(format!(
+                "the module lists no connections for session {}",
+                session.id
+            ));
+        }
+        listed.extend(session.connections.iter().map(|connection| Listed {
+            session: session.id,
+            connection,
+        }));
+    }
+    if context.json {
+        return output::json(&listed);
+    }
+    let heading = [
+        "SESSION",
+        "ID",
+        "STATE",
+        "LOCAL",
+        "PEER",
+        "COMMANDS",
+        "OUTSTANDING",
+        "RTT",
+        "LAST ERROR",
+    ];
+    output::table(Some(heading), listed.iter().map(row))
+}
+
+pub fn run(context: &Context, command: &ConnectionCommand) -> Result {
+    match command {
+        ConnectionCommand::Add(arguments) => add(context, arguments),
+        ConnectionCommand::Remove(arguments) => remove(context, arguments),
+        ConnectionCommand::List { sessions } => list(context, sessions),
+    }
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `iscsictl policy`.
+
+use super::Context;
+use crate::{
+    cli::{PolicyCommand, SetPolicy},
+    error::{Error, Exit, Failures, Result},
+    names::IscsiName,
+    netlink::Driver,
+    output,
+    policy::{check_target, Loaded, Policy},
+    route, settings,
+};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+/// The driver and its policies. If it can have none, a note says why, and what follows.
+fn kernel(consequence: &str) -> Result<Option<(Driver, Vec<Loaded>)>> {
+    let cause = match Driver::open() {
+        Ok(driver) => match driver.policies()? {
+            Some(loaded) => return Ok(Some((driver, loaded))),
+            None => "the loaded iscsi_tcp_rs is too old for policies".into(),
+        },
+        Err(error) if error.exit == Exit::NoDriver => error.message,
+        Err(error) => return Err(error),
+    };
+    output::note(format!("{cause}, so {consequence}"));
+    Ok(None)
+}
+
+fn set(context: &Context, arguments: SetPolicy) -> Result {
+    let portals = route::parse_flags(&arguments.portals)?;
+    let policy = Policy::new(arguments.target, portals, arguments.settings)?;
+    let resolved = policy.resolve()?;
+    settings::warn_of_level_2([policy.settings.erl]);
+    // What the driver refuses is not saved.
+    match kernel("the policy waits for `iscsictl policy load`")? {
+        Some((driver, _)) => {
+            driver.set_policy(&resolved)?;
+            context
+                .policies
+                .put(&policy)
+                .map_err(|error| error.about("the kernel has the policy, but it is not saved"))
+        }
+        None => context.policies.put(&policy),
+    }
+}
+
+fn remove(context: &Context, target: &IscsiName) -> Result {
+    check_target(target).map_err(Error::invalid)?;
+    let mut was_loaded = false;
+    if let Some((driver, loaded)) = kernel("only a saved policy is removed")? {
+        was_loaded = loaded.iter().any(|policy| policy.target == target.0);
+        driver.remove_policy(target)?;
+    }
+    if !context.policies.remove(target)? && !was_loaded {
+        output::note(format!("there is no policy for {target}"));
+    }
+    Ok(())
+}
+
+fn load(context: &Context) -> Result {
+    let (driver, mut failures) = (Driver::open()?, Failures::default());
+    let saved = context.policies.readable(&mut failures)?;
+    settings::warn_of_level_2(saved.iter().map(|policy| policy.settings.erl));
+    for policy in saved {
+        let sent = policy
+            .resolve()
+            .and_then(|resolved| driver.set_policy(&resolved));
+        failures.check(sent.map_err(|error| error.about(&policy.target)));
+    }
+    failures.finish()
+}
+
+#[derive(Serialize)]
+struct Listed {
+    target: String,
+    portals: Vec<String>,
+    settings: Map<String, Value>,
+    saved: bool,
+    /// `loaded`, `differs` or `absent`.
+    kernel: &'static str,
+}
+
+impl Listed {
+    fn saved(policy: &Policy, loaded: Option<&Loaded>) -> Self {
+        let is_current = |loaded: &Loaded| policy.resolve().is_ok_and(|ours| ours.is_like(loaded));
+        Self {
+            target: policy.target.0.clone(),
+            portals: policy.portals.iter().map(ToString::to_string).collect(),
+            settings: settings::given(&policy.settings),
+            saved: true,
+            kernel: match loaded.map(is_current) {
+                Some(true) => "loaded",
+                Some(false) => "differs",
+                None => "absent",
+            },
+        }
+    }
+
+    fn unsaved(loaded: Loaded) -> Self {
+        Self {
+            portals: loaded.routes.iter().map(ToString::to_string).collect(),
+            settings: settings::given(&loaded.settings),
+            target: loaded.target,
+            saved: false,
+            kernel: "loaded",
+        }
+    }
+
+    fn row(&self) -> [String; 8] {
+        let setting = |name| match self.settings.get(name) {
+            Some(Value::String(text)) => text.clone(),
+            other => output::or_dash(other),
+        };
+        [
+            self.target.clone(),
+            if self.saved { "yes" } else { "no" }.into(),
+            self.kernel.into(),
+            setting("connections"),
+            setting("placement"),
+            setting("erl"),
+            setting("time_to_retain"),
+            output::or_dash((!self.portals.is_empty()).then(|| self.portals.join(" "))),
+        ]
+    }
+}
+
+fn list(context: &Context) -> Result {
+    let (mut failures, mut listed) = (Failures::default(), Vec::new());
+    let mut loaded = kernel("no policy is in force")?.map_or(Vec::new(), |(_, loaded)| loaded);
+    for policy in context.policies.readable(&mut failures)? {
+        let place = loaded
+            .iter()
+            .position(|other| other.target == policy.target.0);
+        listed.push(Listed::saved(
+            &policy,
+            place.map(|place| loaded.remove(place)).as_ref(),
+        ));
+    }
+    listed.extend(loaded.into_iter().map(Listed::unsaved));
+    if context.json {
+        output::json(&listed)?;
+    } else {
+        let heading = [
+            "TARGET",
+            "SAVED",
+            "KERNEL",
+            "CONNS",
+            "PLACEMENT",
+            "ERL",
+            "RETAIN",
+            "PORTALS",
+        ];
+        output::table(Some(heading), listed.iter().map(Listed::row))?;
+    }
+    failures.finish()
+}
+
+pub fn run(context: &Context, command: PolicyCommand) -> Result {
+    match command {
+        PolicyCommand::Set(arguments) => set(context, arguments),
+        PolicyCommand::Remove { target } => remove(context, &target),
+        PolicyCommand::List => list(context),
+        PolicyCommand::Load => load(context),
+    }
+}

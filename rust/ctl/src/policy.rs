@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Policies for the sessions that iscsid makes: a folder with one file for each target.
+
+use crate::{
+    connection::Route,
+    document::{self, VERSION},
+    error::{Error, Failures, Result},
+    folder::{self, Folder},
+    input,
+    names::IscsiName,
+    route::{self, FurtherPortal},
+    settings::{self, Placement, PolicySettings},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{json, Map, Value};
+use std::{
+    collections::{btree_map::Entry, BTreeMap},
+    path::{Path, PathBuf},
+};
+
+/// The driver's DefaultTime2Retain.
+const TIME_TO_RETAIN: u32 = 20;
+
+/// A policy as it is saved.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    version: i64,
+    pub target: IscsiName,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub portals: Vec<FurtherPortal>,
+    #[serde(default)]
+    pub settings: PolicySettings,
+}
+
+/// A policy as the driver has it.
+#[derive(Serialize, Deserialize)]
+pub struct Loaded {
+    pub target: String,
+    pub settings: Value,
+    pub routes: Vec<Route>,
+}
+
+impl Loaded {
+    fn settings_with_defaults(&self) -> Map<String, Value> {
+        let mut all = settings::given(&json!({
+            "connections": 1 + self.routes.len(),
+            "placement": Placement::default(),
+            "time_to_retain": TIME_TO_RETAIN,
+        }));
+        all.extend(settings::given(&self.settings));
+        all
+    }
+
+    /// Whether both have the same effect.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.routes == other.routes
+            && self.settings_with_defaults() == other.settings_with_defaults()
+    }
+}
+
+fn check_scopes(portals: &[FurtherPortal]) -> std::result::Result<(), &'static str> {
+    match portals
+        .iter()
+        .any(|further| further.portal.host.contains('%'))
+    {
+        true => Err("a policy's portal has no scope: its connections use the session's interface"),
+        false => Ok(()),
+    }
+}
+
+/// A URL would pass for a name, and its policy would never apply.
+pub fn check_target(target: &IscsiName) -> std::result::Result<(), &'static str> {
+    match target.0.contains("://") {
+        true => Err("a policy is for a target's name, and not for a URL"),
+        false => Ok(()),
+    }
+}
+
+impl Policy {
+    pub fn new(
+        target: IscsiName,
+        portals: Vec<FurtherPortal>,
+        settings: PolicySettings,
+    ) -> Result<Self> {
+        check_target(&target).map_err(Error::invalid)?;
+        route::check_flags(&portals, settings.connections)?;
+        check_scopes(&portals).map_err(Error::invalid)?;
+        Ok(Self {
+            version: VERSION,
+            target,
+            portals,
+            settings,
+        })
+    }
+
+    pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
+        let this: Self = document::parse(path, text)?;
+        route::check_file(path, text, &this.portals, this.settings.connections)?;
+        let at = |key, cause| input::at_line(path, document::line_of_key(text, key), cause);
+        check_target(&this.target).map_err(|cause| at("target", cause))?;
+        check_scopes(&this.portals).map_err(|cause| at("portals", cause))?;
+        Ok(this)
+    }
+
+    pub fn resolve(&self) -> Result<Loaded> {
+        Ok(Loaded {
+            target: self.target.0.clone(),
+            settings: json!(self.settings),
+            routes: route::resolve_all(&self.portals, None, None)?,
+        })
+    }
+}
+
+/// The saved policies. A file that was written by hand can have any name.
+pub struct Policies(Folder);
+
+impl Policies {
+    pub fn new(configuration: &Path) -> Self {
+        Self(Folder::new(configuration.join("policies")))
+    }
+
+    fn get(&self, name: &str) -> Result<Option<Policy>> {
+        let text = self.0.read(name)?;
+        text.map(|text| Policy::from_toml(&self.0.path(name), &text))
+            .transpose()
+    }
+
+    /// In the order of their targets. A file that is not valid, or repeats a target, is a failure.
+    pub fn readable(&self, failures: &mut Failures) -> Result<Vec<Policy>> {
+        let mut found = BTreeMap::<String, (PathBuf, Policy)>::new();
+        for name in self.0.names()? {
+            let Some(policy) = failures.check(self.get(&name)).flatten() else {
+                continue;
+            };
+            let path = self.0.path(&name);
+            match found.entry(policy.target.0.clone()) {
+                Entry::Vacant(entry) => {
+                    entry.insert((path, policy));
+                }
+                Entry::Occupied(first) => {
+                    let message = format!(
+                        "{} is for the same target as {}",
+                        path.display(),
+                        first.get().0.display()
+                    );
+                    failures.check::<()>(Err(Error::invalid(message).advise("delete one of them")));
+                }
+            }
+        }
+        Ok(found.into_values().map(|(_, policy)| policy).collect())
+    }
+
+    /// The files of this target. One that is not valid counts if it has the target's name.
+    fn names_of(&self, target: &IscsiName) -> Result<Vec<String>> {
+        let (mut names, usual) = (self.0.names()?, folder::name_for(&target.0));
+        names.retain(|name| match self.get(name) {
+            Ok(Some(policy)) => policy.target == *target,
+            _ => *name == usual,
+        });
+        Ok(names)
+    }
+
+    /// Replaces what is saved for the target. Another target's file is never overwritten.
+    pub fn put(&self, policy: &Policy) -> Result {
+        let names = self.names_of(&policy.target)?;
+        if let Some((first, repeats)) = names.split_first() {
+            self.0.put(first, policy)?;
+            return repeats
+                .iter()
+                .try_for_each(|name| self.0.remove(name).map(drop));
+        }
+        let name = folder::name_for(&policy.target.0);
+        match self.get(&name)? {
+            None => self.0.put(&name, policy),
+            Some(other) => Err(Error::invalid(format!(
+                "{} holds the policy for {}",
+                self.0.path(&name).display(),
+                other.target
+            ))
+            .advise("rename that file")),
+        }
+    }
+
+    /// Says whether it was there.
+    pub fn remove(&self, target: &IscsiName) -> Result<bool> {
+        let names = self.names_of(target)?;
+        names
+            .iter()
+            .try_for_each(|name| self.0.remove(name).map(drop))?;
+        Ok(!names.is_empty())
+    }
+}
