@@ -3,17 +3,17 @@
 //! What it takes to make a session, which is also the format of a saved one.
 
 use crate::{
-    error::{Error, Result},
+    document::{self, VERSION},
+    error::Result,
     input,
     names::{ChapName, Interface, IscsiName, Isid, Secret},
     portal::{Portal, Url},
+    route::{self, FurtherPortal},
     settings::Settings,
 };
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::Path};
-
-const VERSION: i64 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -68,6 +68,8 @@ impl Chap {
 pub struct Definition {
     version: i64,
     pub portal: Portal,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub portals: Vec<FurtherPortal>,
     pub target: IscsiName,
     pub initiator: Option<IscsiName>,
     pub isid: Option<Isid>,
@@ -84,41 +86,12 @@ fn yes() -> bool {
     true
 }
 
-/// What is read first, because a later version may have keys that this one does not know.
-#[derive(Deserialize)]
-struct Outline {
-    version: Option<toml::Spanned<i64>>,
-}
-
-fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
-    // serde quotes a value of the wrong type, which may be a secret.
-    let cause = match error.message().rsplit_once(", expected ") {
-        Some((found, expected)) if found.starts_with("invalid type") => {
-            format!("expected {expected}")
-        }
-        _ => error.message().trim().replace('\n', ": "),
-    };
-    let cause = cause.replace(
-        "expected i64",
-        "expected a whole number, without quotes or a unit",
-    );
-    let cause = if cause.is_empty() {
-        "this is not TOML"
-    } else {
-        &cause
-    };
-    input::at_line(
-        path,
-        input::line_of(text, error.span().map_or(0, |span| span.start)),
-        cause,
-    )
-}
-
 impl Definition {
     pub fn new(Url { portal, target }: Url) -> Self {
         Self {
             version: VERSION,
             portal,
+            portals: Vec::new(),
             target,
             initiator: None,
             isid: None,
@@ -149,44 +122,12 @@ impl Definition {
     }
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
-        let outline: Outline = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
-        match outline.version {
-            None => {
-                return Err(input::at_line(
-                    path,
-                    1,
-                    format!("`version = {VERSION}` is missing"),
-                ))
-            }
-            Some(version) if *version.get_ref() != VERSION => {
-                let cause = format!(
-                    "this iscsictl reads version {VERSION}, and not {}",
-                    version.get_ref()
-                );
-                return Err(input::at_line(
-                    path,
-                    input::line_of(text, version.span().start),
-                    cause,
-                ));
-            }
-            Some(_) => {}
-        }
-        let this: Self = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
-        let chap_line = 1 + text
-            .lines()
-            .position(|line| {
-                line.trim_start_matches([' ', '\t', '['])
-                    .starts_with("chap")
-            })
-            .unwrap_or(0);
+        let this: Self = document::parse(path, text)?;
         this.chap
             .as_ref()
             .map_or(Ok(()), Chap::check)
-            .map_err(|cause| input::at_line(path, chap_line, cause))?;
+            .map_err(|cause| input::at_line(path, document::line_of_key(text, "chap"), cause))?;
+        route::check_file(path, text, &this.portals, this.settings.connections)?;
         Ok(this)
-    }
-
-    pub fn to_toml(&self) -> Result<String> {
-        toml::to_string(self).map_err(Error::invalid)
     }
 }

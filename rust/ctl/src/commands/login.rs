@@ -14,13 +14,16 @@ use crate::{
     disks,
     error::{Error, Exit, Failures, Result},
     input,
+    names::IscsiName,
     netlink::Driver,
-    output,
+    output, route,
     session::{Endpoint, Session},
-    store::Saved,
+    settings::warn_of_level_2,
 };
 use serde_json::json;
 use std::{
+    cell::OnceCell,
+    collections::HashSet,
     thread,
     time::{Duration, Instant},
 };
@@ -31,14 +34,20 @@ const MARGIN: Duration = Duration::from_secs(3);
 /// How long the disk driver and udev may stand still.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
 
+/// What the further connections get, once their sessions are logged in.
+const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
+
+/// What all the logins of one command look up.
+struct Known {
+    sessions: Vec<Session>,
+    saved_isids: HashSet<String>,
+    /// Read when the first login needs it.
+    default_initiator: OnceCell<Result<IscsiName>>,
+}
+
 /// Returns the session's number.
-fn start(
-    driver: &Driver,
-    arguments: &Login,
-    plan: &Plan,
-    sessions: &[Session],
-    all_saved: &[Saved],
-) -> Result<u32> {
+fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Result<u32> {
+    let sessions = &known.sessions;
     let Definition {
         portal,
         target,
@@ -47,14 +56,16 @@ fn start(
         settings,
         ..
     } = &plan.definition;
-    let initiator = plan
-        .definition
-        .initiator
-        .clone()
-        .map_or_else(input::default_initiator, Ok)?;
-    let interface = portal
-        .interface(plan.definition.interface.as_ref())?
-        .map(|name| name.0);
+    let initiator = match &plan.definition.initiator {
+        Some(name) => name.clone(),
+        None => known
+            .default_initiator
+            .get_or_init(input::default_initiator)
+            .clone()?,
+    };
+    let interface = portal.interface(plan.definition.interface.as_ref())?;
+    let routes = route::resolve_all(&plan.definition.portals, interface.as_ref(), *source)?;
+    let interface = interface.map(|name| name.0);
     let (url, addresses) = (plan.definition.url(), portal.resolve(*source)?);
 
     let mut isid = plan.isid();
@@ -62,9 +73,10 @@ fn start(
         .iter()
         .filter(|session| session.leads_to(&url, &addresses))
     {
-        let is_saved = all_saved
-            .iter()
-            .any(|saved| Some(saved.isid().to_string()) == session.isid);
+        let is_saved = session
+            .isid
+            .as_ref()
+            .is_some_and(|isid| known.saved_isids.contains(isid));
         let has_same_route = (&session.interface, &session.source) == (&interface, source)
             && session.initiator.as_ref() == Some(&initiator.0);
         if !session.is_kernels() {
@@ -77,18 +89,13 @@ fn start(
             isid = None;
         }
     }
-    let portals: Vec<_> = addresses
-        .iter()
-        .map(|address| Endpoint {
-            address: address.ip(),
-            port: address.port(),
-        })
-        .collect();
+    let portals: Vec<_> = addresses.into_iter().map(Endpoint::from).collect();
     let created = driver.create(&json!({
         "target": target,
         "initiator": initiator,
         "host": portal.host,
         "portals": portals,
+        "routes": routes,
         "isid": isid.map(|isid| isid.0 .0),
         "interface": interface,
         "source": source,
@@ -175,6 +182,26 @@ fn check_authentication(plan: &Plan, session: &Session) -> Result {
     }
 }
 
+fn note_missing_connections(session: &Session) {
+    for connection in session
+        .connections
+        .iter()
+        .filter(|connection| !connection.is_logged_in())
+    {
+        output::note(format!(
+            "session {}: connection {} is not {}: {}",
+            session.id,
+            connection.id,
+            if connection.is_granted() {
+                "logged in"
+            } else {
+                "granted"
+            },
+            connection.hindrance(session.negotiated.as_ref())
+        ));
+    }
+}
+
 fn print(context: &Context, sessions: Vec<Session>) -> Result {
     let listed: Vec<_> = sessions.into_iter().map(Listed::new).collect();
     if context.json {
@@ -211,12 +238,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
     );
     let (all_saved, plans): (Vec<_>, Vec<_>);
     if arguments.saved {
-        all_saved = context
-            .store
-            .all()?
-            .into_iter()
-            .filter_map(|saved| failures.check(saved))
-            .collect();
+        all_saved = context.store.readable(&mut failures)?;
         let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
         plans = wanted
             .map(|saved| Plan {
@@ -245,6 +267,11 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
             .map(|word| plan(context, &arguments, chap.as_ref(), &all_saved, word))
             .collect::<Result<_>>()?;
     }
+    for Plan { definition, .. } in &plans {
+        route::check_flags(&definition.portals, definition.settings.connections)
+            .map_err(|error| error.about(definition.url()))?;
+    }
+    warn_of_level_2(plans.iter().map(|plan| plan.definition.settings.erl));
     let names: Vec<_> = plans
         .iter()
         .map(|plan| {
@@ -256,10 +283,17 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         .collect::<Result<_>>()?;
 
     let driver = Driver::open()?;
-    let (mut waiter, existing, mut started) =
-        (Waiter::new(&driver)?, driver.sessions()?, Vec::new());
+    let (mut waiter, mut started) = (Waiter::new(&driver)?, Vec::new());
+    let known = Known {
+        sessions: driver.sessions()?,
+        saved_isids: all_saved
+            .iter()
+            .map(|saved| saved.isid().to_string())
+            .collect(),
+        default_initiator: OnceCell::new(),
+    };
     for (plan, name) in plans.into_iter().zip(names) {
-        let id = start(&driver, &arguments, &plan, &existing, &all_saved)
+        let id = start(&driver, &arguments, &plan, &known)
             .map_err(|error| error.about(plan.definition.url()));
         if let Some(id) = failures.check(id) {
             waiter.watch(id)?;
@@ -286,6 +320,19 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         }
         wait_for_disks(id);
         sessions.push(session);
+    }
+    let deadline = Instant::now() + CONNECTION_LIMIT;
+    for session in sessions
+        .iter_mut()
+        .filter(|session| session.has_several_connections())
+    {
+        if let Some(settled) = failures
+            .check(waiter.until_settled(session.id, deadline))
+            .flatten()
+        {
+            *session = settled;
+        }
+        note_missing_connections(session);
     }
     print(context, sessions)?;
     failures.finish()
