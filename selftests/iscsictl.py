@@ -12,12 +12,12 @@ from subprocess import DEVNULL
 
 from rig import ctl as exits
 from rig import driver
-from rig.ctl import Monitor, Own, attempt, chap, ctl, portal_of, refused, url
+from rig.ctl import Monitor, Own, attempt, chap, ctl, refused, url
 from rig.disk import Fio, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import LOGIN_RESPONSE, TEXT_RESPONSE, Model, Relay, rule
-from rig.session import SESSIONS, Session
-from rig.system import KernelLog, meminfo, read, run, wait_for, write
+from rig.session import SESSIONS, Session, portal_of
+from rig.system import KernelLog, add_link_local, meminfo, read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 SECRET, TARGET_SECRET = "initiator-sesame", "target-sesame-too"
@@ -177,14 +177,12 @@ def service_unavailable_three_times(stack):
 
 @case
 def host_names_ipv6_and_scopes(stack):
-    run("ip", "link", "add", "scoped", "up", "type", "dummy")
-    stack.callback(run, "ip", "link", "delete", "scoped")
-    run("ip", "address", "add", "fe80::1/64", "dev", "scoped", "nodad")
+    scoped = add_link_local(stack)
     hosts = stack.enter_context(tempfile.NamedTemporaryFile("w"))
     print("::1 array\n127.0.0.1 array", file=hosts, flush=True)
     run("mount", "--bind", hosts.name, "/etc/hosts")
     stack.callback(run, "umount", "/etc/hosts")
-    for listening, address in (("127.0.0.1", "array"), ("::", "::1"), ("::", "fe80::1%scoped")):
+    for listening, address in (("127.0.0.1", "array"), ("::", "::1"), ("::", scoped)):
         with Lio(address=listening) as target:
             target.address = address
             with Own(target) as session:

@@ -12,7 +12,7 @@ from rig.disk import Fio, read_direct, round_trip
 from rig.ktap import case, cases, main
 from rig.model import LOGIN_RESPONSE, Model, Relay, rule
 from rig.session import SESSIONS, Session
-from rig.system import KernelLog, read, run, wait_for, write
+from rig.system import KernelLog, add_link_local, read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 CHAP = {"auth": "CHAP", "username": "initiator", "password": "initiator-secret"}
@@ -102,9 +102,7 @@ def redirect(stack):
 def ipv6(row, stack):
     address, prefix = row
     if prefix:
-        run("ip", "link", "add", "scoped", "up", "type", "dummy")
-        stack.callback(run, "ip", "link", "delete", "scoped")
-        run("ip", "address", "add", "fe80::1/64", "dev", "scoped", "nodad")
+        add_link_local(stack)
     target = stack.enter_context(Lio(address=address))
 
     def describe(session):

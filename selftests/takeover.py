@@ -12,7 +12,7 @@ from rig.disk import Fio, round_trip
 from rig.ktap import case, main
 from rig.model import LOGIN_RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
-from rig.system import run, wait_for
+from rig.system import add_link_local, wait_for
 from rig.targets import Lio, Tgt
 
 
@@ -115,10 +115,8 @@ def iscsid_dies_during_an_outage(stack):
 
 @case
 def a_scope_is_kept_without_iscsid(stack):
-    run("ip", "link", "add", "scoped", "up", "type", "dummy")
-    stack.callback(run, "ip", "link", "delete", "scoped")
-    run("ip", "address", "add", "fe80::1/64", "dev", "scoped", "nodad")
-    session = stack.enter_context(Session(stack.enter_context(Lio(address="fe80::1%scoped"))))
+    scoped = add_link_local(stack)
+    session = stack.enter_context(Session(stack.enter_context(Lio(address=scoped))))
     port = session.local_port()
     stop_daemon(stack)
     session.cut()

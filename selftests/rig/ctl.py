@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from .session import SESSIONS, Portal, Sysfs
-from .system import wait_for
+from .session import SESSIONS, Portal, Sysfs, portal_of
+from .system import Json, wait_for
 
 INVALID, NO_DRIVER, PERMISSION, NO_SESSION, UNREACHABLE = range(2, 7)
 AUTHENTICATION, NO_TARGET, LOGIN, BUSY = range(7, 11)
-
-type Json = dict[str, Any]
 
 
 def attempt(
@@ -33,11 +31,6 @@ def ctl(*words: object, **how: Any) -> Any:
 def refused(code: int, text: str, *words: object, **how: Any) -> None:
     result = attempt(*words, **how)
     assert result.returncode == code and text in result.stderr, result
-
-
-def portal_of(portal: Portal) -> str:
-    host = f"[{portal.address}]" if ":" in portal.address else portal.address
-    return f"{host}:{portal.port}"
 
 
 def url(portal: Portal) -> str:

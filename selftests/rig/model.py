@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from .session import Portal
+from .system import Json
 
 # iSCSI opcodes.
 NOP_OUT, COMMAND, TMF_REQUEST, LOGIN_REQUEST, DATA_OUT, SNACK = 0x00, 0x01, 0x02, 0x03, 0x05, 0x10
@@ -17,8 +18,6 @@ DATA_IN, LOGOUT_RESPONSE, R2T, ASYNC, REJECT = 0x25, 0x26, 0x31, 0x32, 0x3F
 
 # SCSI opcodes.
 READS, WRITES, FLUSHES = [0x28, 0x88], [0x2A, 0x8A], [0x35, 0x91]
-
-type Json = dict[str, Any]
 
 
 def rule(opcodes: int | list[int], *actions: object, times: int | None = 1, **where: Any) -> Json:

@@ -50,6 +50,11 @@ class Portal(Protocol):
     first_lun: int
 
 
+def portal_of(portal: Portal) -> str:
+    host = f"[{portal.address}]" if ":" in portal.address else portal.address
+    return f"{host}:{portal.port}"
+
+
 class Sysfs:
     """A session, as the machine sees it."""
 
@@ -107,8 +112,7 @@ class Session(Sysfs):
 
     def __init__(self, portal: Portal, iface: str = "default", **settings: object) -> None:
         self.portal = portal
-        host = f"[{portal.address}]" if ":" in portal.address else portal.address
-        self.node = ["-m", "node", "-T", portal.name, "-p", f"{host}:{portal.port}", "-I", iface]
+        self.node = ["-m", "node", "-T", portal.name, "-p", portal_of(portal), "-I", iface]
         self.settings = {"time_to_wait": 0} | settings
         self.path = SESSIONS / "none"
 

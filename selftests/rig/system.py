@@ -6,8 +6,11 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+type Json = dict[str, Any]
 
 # What a kernel prints when something is wrong with it.
 COMPLAINT = re.compile(
@@ -58,6 +61,20 @@ def meminfo(key: str) -> int:
     """A line of /proc/meminfo, in bytes."""
     lines = dict(line.split(":") for line in read("/proc/meminfo").splitlines())
     return int(lines[key].split()[0]) * 1024
+
+
+def is_lockdep_off() -> bool:
+    """Whether the kernel has lockdep and has stopped it, as it does after its first report."""
+    stats = Path("/proc/lockdep_stats")
+    return stats.exists() and not re.search(r"debug_locks: +1", read(stats))
+
+
+def add_link_local(stack: ExitStack) -> str:
+    """Makes an interface with a link-local address, and returns that with its scope."""
+    run("ip", "link", "add", "scoped", "up", "type", "dummy")
+    stack.callback(run, "ip", "link", "delete", "scoped")
+    run("ip", "address", "add", "fe80::1/64", "dev", "scoped", "nodad")
+    return "fe80::1%scoped"
 
 
 class KernelLog:
