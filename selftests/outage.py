@@ -154,9 +154,10 @@ def target_dies(timeout, stack):
 
 
 def multipath(stack, paths):
-    """Logs in to one LIO disk through relays, and returns the relays, the sessions and the map."""
+    """Logs in to one disk through relays, and returns the relays, the sessions and the map."""
     load_modules("dm_multipath", "dm_service_time")
-    target = stack.enter_context(Lio(size=64 * MIB))
+    # Not LIO, whose Time2Retain timer trips lockdep when a failed path's session ends.
+    target = stack.enter_context(Tgt(size=64 * MIB))
     relays = [stack.enter_context(Relay(target)) for _ in range(paths)]
     quick = {"ping_interval": 1, "ping_timeout": 2, "login_timeout": 3}
     sessions = [stack.enter_context(Session(relay, **quick)) for relay in relays]

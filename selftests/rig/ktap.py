@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from . import driver
-from .system import KernelLog
+from .system import KernelLog, is_lockdep_off
 
 CASE_TIMEOUT = 600
 
@@ -57,6 +57,7 @@ def _run(function: Case) -> tuple[bool, str]:
         with ExitStack() as stack:
             function(stack)
         assert not log.complaints(), f"the kernel complained: {log.complaints()[0]}"
+        assert not is_lockdep_off(), "lockdep is off, so this case's locking was not checked"
     except Skip as reason:
         return True, f" # SKIP {reason}"
     except Exception:
