@@ -3,8 +3,9 @@
 # The kernel source, for lib.mk.
 KSRC ?= /lib/modules/$(shell uname -r)/source
 
-TEST_PROGS := boot.py memory.py recovery.py hostile.py error_handler.py outage.py data.py compat.py
-TEST_PROGS += login.py iscsictl.py reconnect.py takeover.py status.py family.py
+# The longest come first, so that the lab's guests finish together.
+TEST_PROGS := memory.py recovery.py error_handler.py iscsictl.py outage.py data.py login.py
+TEST_PROGS += takeover.py reconnect.py hostile.py status.py family.py boot.py compat.py
 # It powers the machine off, so it is not run with the others.
 TEST_PROGS_EXTENDED := power_off.py
 TEST_FILES := rig settings
