@@ -7,6 +7,7 @@ import os
 import struct
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 from rig import driver
@@ -15,7 +16,7 @@ from rig.ktap import case, cases, main
 from rig.model import DATA_IN, LOGIN_REQUEST, R2T, READS, RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
 from rig.system import load_modules, read, run, write
-from rig.targets import GENEROUS, MIB, Lio, Tgt
+from rig.targets import GENEROUS, MIB, Istgt, Lio, Tgt
 
 COLUMNS = {
     "immediate_data": "immediate_data",
@@ -44,6 +45,14 @@ def verify(session, target, size=4 * MIB):
     Fio(session.disk, size=size).finish()
     stored = target.files[0].read_bytes()[:size]
     assert stored != before and read_direct(session.disk, 0, size) == stored
+
+
+@cases({"lio": Lio, "tgt": Tgt, "istgt": partial(Istgt, MaxConnections=2)})
+def a_further_portal(make, stack):
+    target = stack.enter_context(make())
+    session = stack.enter_context(Session(target.add_portal("127.0.0.2")))
+    assert (session["address"], session["tpgt"]) == ("127.0.0.2", "1")
+    verify(session, target, MIB)
 
 
 @cases({"lio": Lio, "tgt": Tgt})

@@ -1,20 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Other people's targets: LIO and tgt, with their disks in files."""
+"""Other people's targets: LIO, tgt and istgt, with their disks in files."""
 
 import itertools
 import os
 import subprocess
 import tempfile
+from abc import ABC, abstractmethod
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from .driver import INITIATOR
-from .system import load_modules, mount_once, run, wait_for, write
+from .session import Portal, portal_of
+from .system import load_modules, mount_once, read, run, wait_for, write
 
 MIB = 1 << 20
 
-# What both are set to accept, so that the initiator's offer decides.
+# What they are set to accept, so that the initiator's offer decides.
 GENEROUS = {
     "InitialR2T": "No",
     "MaxBurstLength": 1048576,
@@ -23,16 +26,51 @@ GENEROUS = {
     "DefaultTime2Wait": 0,
 }
 
+ISTGT_CONF = """
+[Global]
+  NodeBase "iqn.2026-01.test.iscsi-rs"
+  PidFile {directory}/pid
+  AuthFile /dev/null
+  MediaDirectory {directory}
+  DiscoveryAuthMethod None
+{params}
+[UnitControl]
+  AuthMethod None
+[PortalGroup1]
+{portals}
+[InitiatorGroup1]
+  InitiatorName "ALL"
+  Netmask ALL
+[LogicalUnit1]
+  TargetName {name}
+  Mapping PortalGroup1 InitiatorGroup1
+  AuthMethod None
+  UseDigest Auto
+  UnitType Disk
+  UnitInquiry "istgt" "disk" "0" "{number}"
+  QueueDepth 64
+  LUN0 Storage {file} Auto
+"""
+
 _numbers = itertools.count(os.getpid() % 200 * 100)
 
 
-class _Target:
+@dataclass
+class _Portal:
+    name: str
+    address: str
+    port: int
+    first_lun: int
+
+
+class _Target(ABC):
     first_lun = 0
 
     def __init__(self, kind: str, size: int, address: str, luns: int) -> None:
         self.number = next(_numbers)
         self.name = f"iqn.2026-01.test.iscsi-rs:{kind}{self.number}"
         self.address, self.port = address, 10000 + self.number
+        self._portals: list[Portal] = [self]
         self._undo = ExitStack()
         directory = Path(self._undo.enter_context(tempfile.TemporaryDirectory(dir="/run")))
         self.files = [directory / f"lun{lun}" for lun in range(luns)]
@@ -45,6 +83,16 @@ class _Target:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
+
+    def add_portal(self, address: str) -> Portal:
+        """Listens on another address too, with the same port and in the same portal group."""
+        portal = _Portal(self.name, address, self.port, self.first_lun)
+        self._portals.append(portal)
+        self._listen(portal)
+        return portal
+
+    @abstractmethod
+    def _listen(self, portal: Portal) -> None: ...
 
 
 class Lio(_Target):
@@ -77,10 +125,14 @@ class Lio(_Target):
             write(store / "enable", 1)
             exported = self._link(self.group / f"lun/lun_{lun}", store)
             self._link(self.acl / f"lun_{lun}", exported)
-        host = "[::]" if ":" in address else address
-        self._make(self.group / "np" / f"{host}:{self.port}")
+        self._listen(self)
         write(self.group / "enable", 1)
         self._undo.callback(write, self.group / "enable", 0)
+
+    def _listen(self, portal: Portal) -> None:
+        # configfs takes no scope, so a link-local address is served by the wildcard.
+        name = f"[::]:{portal.port}" if "%" in portal.address else portal_of(portal)
+        self._make(self.group / "np" / name)
 
     def _make(self, directory: Path) -> Path:
         directory.mkdir()
@@ -137,7 +189,54 @@ class Tgt(_Target):
         self.admin("logicalunit", "new", "--tid=1", "--lun=1", "-b", self.files[0], *kind)
         self.set(**self._params)
         self.admin("target", "bind", "--tid=1", "-I", "ALL")
-        self.admin("portal", "new", "--param", f"portal={self.address}:{self.port}")
+        for portal in self._portals:
+            self._listen(portal)
+
+    def _listen(self, portal: Portal) -> None:
+        self.admin("portal", "new", "--param", f"portal={portal_of(portal)}")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Istgt(_Target):
+    """An istgt of its own, with one disk. `params` are its global keys, such as MaxConnections.
+
+    It reads its portals only as it starts, so `add_portal` restarts it.
+    """
+
+    def __init__(self, size: int = 16 * MIB, **params: object) -> None:
+        super().__init__("istgt", size, "127.0.0.1", 1)
+        # It refuses to start with InitialR2T=No.
+        self._params = GENEROUS | {"InitialR2T": "Yes"} | params
+        self.start()
+        self._undo.callback(self.kill)
+
+    def start(self) -> None:
+        directory = self.files[0].parent
+        text = ISTGT_CONF.format(
+            directory=directory,
+            params="\n".join(f"  {key} {value}" for key, value in self._params.items()),
+            portals="\n".join(f"  Portal DA1 {portal_of(portal)}" for portal in self._portals),
+            name=self.name,
+            number=self.number,
+            file=self.files[0],
+        )
+        write(directory / "conf", text)
+        (directory / "pid").unlink(missing_ok=True)
+        with open(directory / "log", "w") as log:
+            command = ["istgt", "-D", "-c", str(directory / "conf")]
+            self._process = subprocess.Popen(command, stdout=log, stderr=log)
+        wait_for("istgt", lambda: self._process.poll() is not None or self._is_listening())
+        assert self._process.poll() is None, read(directory / "log")
+
+    def _is_listening(self) -> bool:
+        return len(run("ss", "-Hltn", "sport", "=", self.port).splitlines()) == len(self._portals)
+
+    def _listen(self, portal: Portal) -> None:
+        self.kill()
+        self.start()
 
     def kill(self) -> None:
         self._process.kill()
