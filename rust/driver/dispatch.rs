@@ -58,7 +58,9 @@ impl Default for SharedNumbers {
 
 impl Numbers for SharedNumbers {
     fn load(&self, number: Number) -> u32 {
-        self.0.get(number as usize).map_or(0, |word| word.load(Acquire))
+        self.0
+            .get(number as usize)
+            .map_or(0, |word| word.load(Acquire))
     }
 
     fn replace(&self, number: Number, old: u32, new: u32) -> bool {

@@ -47,13 +47,21 @@ impl scsi::Driver for Session {
             .lane(self.dispatch.choose(request.queue, load))
             .ok_or(Busy)?;
         let mut core = lane.core.lock();
-        if core.connection(self).handle_command(time, &command).is_err() {
+        if core
+            .connection(self)
+            .handle_command(time, &command)
+            .is_err()
+        {
             drop(core);
             return self.turn_away(request, &command);
         }
         if request.is_last {
             self.transmit(lane, core, Path::Inline);
-            self.flush(self.dispatch.take_unflushed(request.queue).without(lane.cid));
+            self.flush(
+                self.dispatch
+                    .take_unflushed(request.queue)
+                    .without(lane.cid),
+            );
         } else {
             lane.publish_load(&core);
             self.dispatch.note_unflushed(request.queue, lane.cid);
@@ -79,7 +87,8 @@ impl scsi::Driver for Session {
             self.lanes().any(|lane| {
                 let mut core = lane.core.lock();
                 let clock = core.clock();
-                core.connection(self).handle_overdue(clock, task_id(ticket), is_recovering)
+                core.connection(self)
+                    .handle_overdue(clock, task_id(ticket), is_recovering)
             })
         });
         self.settle_all();
@@ -146,7 +155,8 @@ impl Session {
         if command.cdb.is_flush() {
             self.note_lost_flush();
         }
-        self.commands.complete(request.ticket, scsi::Outcome::FailFast);
+        self.commands
+            .complete(request.ticket, scsi::Outcome::FailFast);
         // The midlayer commits a batch only if a command was refused.
         self.flush(self.dispatch.take_unflushed(request.queue));
         Ok(())
@@ -160,7 +170,8 @@ impl Session {
     }
 
     fn settle_all(&self) {
-        self.lanes().for_each(|lane| self.settle(lane, lane.core.lock()));
+        self.lanes()
+            .for_each(|lane| self.settle(lane, lane.core.lock()));
     }
 
     /// Runs a task management function to its end.

@@ -112,7 +112,8 @@ pub(crate) struct SessionLane {
 
 impl SessionLane {
     fn transmit(&self, path: Path) {
-        self.session.transmit(&self.lane, self.lane.core.lock(), path)
+        self.session
+            .transmit(&self.lane, self.lane.core.lock(), path)
     }
 }
 

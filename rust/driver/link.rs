@@ -109,7 +109,9 @@ impl Link {
         let sender = Sender::new(attached.stream().clone())?;
 
         let mut core = lane.core.lock();
-        core.state.stats().trace_with(trace_step, session.class.id());
+        core.state
+            .stats()
+            .trace_with(trace_step, session.class.id());
         match is_leading {
             true => core.connection(session).handle_bind(now()),
             false => core.connection(session).handle_join(now()),
@@ -201,7 +203,8 @@ impl Session {
                 return Err(ENOTCONN);
             }
             hub.life.handle_login();
-            hub.keeper.handle_login(Millis::from_secs(agreement.time_to_wait));
+            hub.keeper
+                .handle_login(Millis::from_secs(agreement.time_to_wait));
             hub.bundle.handle_login(agreement);
             Ok(())
         })?;

@@ -107,7 +107,9 @@ impl Session {
         source: Option<IpAddr>,
     ) -> Result<(), Trouble> {
         let mut origin = self.settings.lock().origin.clone();
-        origin.source = source.or(origin.source.filter(|usual| usual.is_ipv4() == peer.is_ipv4()));
+        origin.source = source.or(origin
+            .source
+            .filter(|usual| usual.is_ipv4() == peer.is_ipv4()));
         self.note_state("connecting");
         let link = control.provide_link(cid).map_err(cannot_connect)?;
         link.connecting = Some(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?);
@@ -133,7 +135,9 @@ impl Session {
                 self.disconnect(control, true);
                 self.announce_redirect(to);
                 let keeper = &mut self.hub.lock().keeper;
-                keeper.handle_redirect(now(), to, is_permanent).map_err(Trouble::Login)
+                keeper
+                    .handle_redirect(now(), to, is_permanent)
+                    .map_err(Trouble::Login)
             }
             Progress::Done(agreement) => {
                 link.login = None;
@@ -169,14 +173,20 @@ impl Session {
                 Some(membership) => Login::joining(isid, membership, &terms, scratch),
                 None => Login::new(isid, precedent.offer.with_aims(&aims), &terms, scratch),
             }?);
-            self.lane(cid)
-                .map_or(Ok(()), |lane| self.queue_request(&mut lane.core.lock(), login, scratch))
+            self.lane(cid).map_or(Ok(()), |lane| {
+                self.queue_request(&mut lane.core.lock(), login, scratch)
+            })
         };
         begin().map_err(Trouble::Login)
     }
 
     /// Queues the login's next request. The supervisor sends it on its way out.
-    fn queue_request(&self, core: &mut Core, login: &Login, scratch: &mut [u8]) -> Result<(), LoginError> {
+    fn queue_request(
+        &self,
+        core: &mut Core,
+        login: &Login,
+        scratch: &mut [u8],
+    ) -> Result<(), LoginError> {
         let (bhs, text) = login.request(scratch);
         Writer::new(&mut core.request_text).raw(text)?;
         // This is refused only if the connection has failed, which the supervisor sees next.
@@ -210,8 +220,11 @@ impl Session {
     fn finish_joining(&self, cid: Cid, agreement: &Agreement) {
         let settings = self.settings.lock();
         let has_joined = self.with_hub(|hub, lanes| {
-            lanes.with(cid, |connection| connection.set_keepalive(settings.keepalive()));
-            hub.bundle.handle_joined(now(), cid, agreement.params, lanes)
+            lanes.with(cid, |connection| {
+                connection.set_keepalive(settings.keepalive())
+            });
+            hub.bundle
+                .handle_joined(now(), cid, agreement.params, lanes)
         });
         drop(settings);
         // It fails only if the connection has, which the supervisor sees next.

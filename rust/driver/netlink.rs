@@ -13,7 +13,10 @@ use crate::{
     registry::Registry,
     session::{now, Session},
 };
-use kernel::{prelude::*, sync::{atomic::Relaxed, Arc}};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
 use sys::{
     iscsi::Registration,
     net::Namespace,
@@ -178,7 +181,13 @@ impl Handler for Door {
         }
     }
 
-    fn dump(&self, command: u8, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>> {
+    fn dump(
+        &self,
+        command: u8,
+        namespace: &Namespace,
+        after: u32,
+        reply: &Message,
+    ) -> Result<Option<u32>> {
         if command == POLICY_GET {
             return self.dump_policy(after, reply);
         }

@@ -3,12 +3,7 @@
 //! How many connections iscsid's sessions get, and which level: by target, or by the module's
 //! parameters.
 
-use crate::{
-    parameters,
-    registry::push,
-    session::Session,
-    settings::Settings,
-};
+use crate::{parameters, registry::push, session::Session, settings::Settings};
 use kernel::prelude::*;
 use proto::{
     bundle::{Layout, Route},
@@ -85,7 +80,11 @@ impl Policies {
         let serial = self.last_serial.checked_add(1).ok_or(ENOSPC)?;
         let mut target = KVec::new();
         target.extend_from_slice(name, GFP_KERNEL)?;
-        let policy = Policy { serial, target, wish: *wish };
+        let policy = Policy {
+            serial,
+            target,
+            wish: *wish,
+        };
         push(&mut self.all, KBox::new(policy, GFP_KERNEL)?)?;
         self.last_serial = serial;
         if is_replacement {
@@ -116,7 +115,9 @@ impl Session {
         }
         let mut settings = self.settings.lock();
         let policies = self.registry.policies.lock();
-        let policy = settings.text(Attribute::TargetName).and_then(|name| policies.get(name));
+        let policy = settings
+            .text(Attribute::TargetName)
+            .and_then(|name| policies.get(name));
         let wish = policy.map(|policy| policy.wish).unwrap_or_default();
         let usual = parameters::connections().unwrap_or(1);
         let arrangement = (policy.map(|policy| policy.serial), usual);

@@ -186,9 +186,11 @@ impl<'a> Pass<'a> {
     fn end_pdu(&mut self, mut core: Locked<'a>, kept: usize, is_intact: bool) {
         self.pdus_left = self.pdus_left.saturating_sub(1);
         let control = self.receiver.control.get(..kept).unwrap_or_default();
-        let delivery =
-            core.connection(self.session)
-                .handle_pdu(self.receiver.framer.header(), control, is_intact);
+        let delivery = core.connection(self.session).handle_pdu(
+            self.receiver.framer.header(),
+            control,
+            is_intact,
+        );
         self.follow_framing(&mut core);
         let (bhs, control) = (
             self.receiver.framer.header(),
@@ -262,12 +264,15 @@ impl Session {
     #[cold]
     fn pass_up(&self, lane: &Lane, mut bhs: Bhs, data: &mut [u8]) {
         let mut hub = self.hub.lock();
-        let is_ours =
-            hub.bundle.handle_pdu(now(), lane.cid, &bhs) || hub.keeper.handle_pdu(now(), &bhs, data);
+        let is_ours = hub.bundle.handle_pdu(now(), lane.cid, &bhs)
+            || hub.keeper.handle_pdu(now(), &bhs, data);
         if bhs.opcode() == opcode::LOGIN_RESPONSE && is_ours {
             let mut core = lane.core.lock();
             // Both buffers have the same length.
-            core.login_response = Writer::new(&mut core.request_text).raw(data).ok().map(|()| bhs);
+            core.login_response = Writer::new(&mut core.request_text)
+                .raw(data)
+                .ok()
+                .map(|()| bhs);
         } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
             hub.witness.handle_response(&bhs, data);
             if let Some(upgrade) = &mut hub.upgrade {

@@ -46,7 +46,8 @@ pub(crate) struct Registry {
 pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
     if list.len() == list.capacity() {
         let mut longer = KVVec::with_capacity(list.len().saturating_mul(2).max(16), GFP_KERNEL)?;
-        list.drain_all().try_for_each(|old| longer.push_within_capacity(old))?;
+        list.drain_all()
+            .try_for_each(|old| longer.push_within_capacity(old))?;
         *list = longer;
     }
     Ok(list.push_within_capacity(item)?)

@@ -3,12 +3,7 @@
 //! A session, and the state that its contexts share.
 
 use crate::{
-    dispatch::Dispatch,
-    lane::Lane,
-    link::Control,
-    log::Log,
-    registry::Registry,
-    settings::Settings,
+    dispatch::Dispatch, lane::Lane, link::Control, log::Log, registry::Registry, settings::Settings,
 };
 use core::{fmt::Arguments, net::SocketAddr};
 use kernel::{
@@ -197,7 +192,9 @@ impl Session {
     fn publish(&self, bundle: &Bundle) {
         self.dispatch.publish(bundle);
         if bundle.wants_several() {
-            self.registry.has_had_several_connections.store(true, Relaxed);
+            self.registry
+                .has_had_several_connections
+                .store(true, Relaxed);
         }
     }
 

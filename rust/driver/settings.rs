@@ -211,7 +211,13 @@ impl Settings {
 
     /// Writes an attribute's value the way that `iscsi_tcp` does. `addresses` are the local and
     /// the remote end of a connection.
-    pub(crate) fn show(&self, owner: Owner, addresses: Option<(SocketAddr, SocketAddr)>, attribute: Attribute, out: &mut Writer<'_>) -> Result {
+    pub(crate) fn show(
+        &self,
+        owner: Owner,
+        addresses: Option<(SocketAddr, SocketAddr)>,
+        attribute: Attribute,
+        out: &mut Writer<'_>,
+    ) -> Result {
         if text_index(attribute).is_some() {
             // iscsid reads its secrets back when it restarts. Nobody needs those of our sessions.
             let is_hidden = owner == Owner::Kernel

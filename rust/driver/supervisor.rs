@@ -65,7 +65,12 @@ impl Session {
             self.transmit(lane, core, Path::Worker);
             tick
         });
-        let next = hurries.into_iter().flatten().chain(ticks).min().unwrap_or(time);
+        let next = hurries
+            .into_iter()
+            .flatten()
+            .chain(ticks)
+            .min()
+            .unwrap_or(time);
         self.supervised.notify_all();
         self.supervisor
             .schedule_in(u32::try_from(next.since(time).0).unwrap_or(u32::MAX));
@@ -134,7 +139,8 @@ impl Session {
             Action::Connect(portal) => {
                 self.follow_policy();
                 let (peer, source) = self.with_hub(|hub, _| {
-                    hub.bundle.lead(portal, hub.keeper.portals().is_redirected())
+                    hub.bundle
+                        .lead(portal, hub.keeper.portals().is_redirected())
                 });
                 self.connect(control, Cid::LEADING, peer, source)?
             }
@@ -178,7 +184,8 @@ impl Session {
         }
         let patience = self.class.recovery_timeout().map(Millis::from_secs);
         self.with_hub(|hub, lanes| {
-            hub.bundle.handle_disconnected(now(), cid, trouble, patience, lanes)
+            hub.bundle
+                .handle_disconnected(now(), cid, trouble, patience, lanes)
         });
         if let Some((lane, trouble)) = self.lane(cid).zip(trouble) {
             let is_news = lane.core.lock().history.record(trouble, true);

@@ -19,8 +19,14 @@ impl Session {
         for lane in self.lanes() {
             let mut core = lane.core.lock();
             totals.stats.merge(core.state.stats());
-            totals.outstanding = totals.outstanding.saturating_add(core.state.outstanding().into());
-            for (sum, count) in totals.recovery_pdus.iter_mut().zip(core.transmit.recovery_pdus) {
+            totals.outstanding = totals
+                .outstanding
+                .saturating_add(core.state.outstanding().into());
+            for (sum, count) in totals
+                .recovery_pdus
+                .iter_mut()
+                .zip(core.transmit.recovery_pdus)
+            {
                 *sum = sum.wrapping_add(count.0);
             }
         }
@@ -29,7 +35,8 @@ impl Session {
 
     pub(crate) fn latency(&self) -> Histogram {
         let mut latency = Histogram::default();
-        self.lanes().for_each(|lane| latency.merge(&lane.core.lock().latency));
+        self.lanes()
+            .for_each(|lane| latency.merge(&lane.core.lock().latency));
         latency
     }
 }

@@ -39,7 +39,11 @@ const DEFAULT_QUEUE_DEPTH: u16 = 32;
 static STORAGE: Storage<Session> = Storage::new();
 
 /// Zero stands for iscsid's default.
-pub(crate) fn host_limits(commands: u16, queue_depth: u16, connections: usize) -> Result<HostLimits> {
+pub(crate) fn host_limits(
+    commands: u16,
+    queue_depth: u16,
+    connections: usize,
+) -> Result<HostLimits> {
     let or_default = |value, default| if value == 0 { default } else { value };
     let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
     Ok(HostLimits {
@@ -161,8 +165,13 @@ impl Transport for Session {
         if !hub.keeper.handle_daemon_request(now(), &bhs) {
             return Err(ENOTCONN);
         }
-        let Hub { upgrade, witness, .. } = &mut *hub;
-        let stored = match upgrade.as_mut().filter(|_| bhs.opcode() == opcode::LOGIN_REQUEST) {
+        let Hub {
+            upgrade, witness, ..
+        } = &mut *hub;
+        let stored = match upgrade
+            .as_mut()
+            .filter(|_| bhs.opcode() == opcode::LOGIN_REQUEST)
+        {
             Some(upgrade) => {
                 witness.handle_request(&bhs, text);
                 upgrade.handle_request(&mut bhs, text, &mut core.request_text)
@@ -178,7 +187,9 @@ impl Transport for Session {
             ));
             return Err(EINVAL);
         }
-        hub.bundle.handle_request(now(), &bhs, &mut &*self).map_err(refusal)?;
+        hub.bundle
+            .handle_request(now(), &bhs, &mut &*self)
+            .map_err(refusal)?;
         drop(hub);
         self.transmit(lane, lane.core.lock(), Path::Inline);
         Ok(())
@@ -203,7 +214,9 @@ impl Transport for Session {
             lanes.each(|_, connection| connection.set_keepalive(settings.keepalive()));
             if attribute == Attribute::MaxRecvSegment && settings.terms.is_some() {
                 let length = settings.params.max_recv_segment;
-                lanes.with(hub.bundle.carrier(), |carrier| carrier.handle_segment_length(length));
+                lanes.with(hub.bundle.carrier(), |carrier| {
+                    carrier.handle_segment_length(length)
+                });
             }
         });
         Ok(())
@@ -212,11 +225,15 @@ impl Transport for Session {
     fn show(&self, attribute: Attribute, page: &mut [u8]) -> Result<usize> {
         let mut out = Writer::new(page);
         if attribute == Attribute::ExpStatSn {
-            let lane = self.lane(self.hub.lock().bundle.carrier()).ok_or(ENOTCONN)?;
+            let lane = self
+                .lane(self.hub.lock().bundle.carrier())
+                .ok_or(ENOTCONN)?;
             let number = lane.core.lock().state.exp_stat_sn();
             settings::show(number.0, &mut out)?;
         } else {
-            self.settings.lock().show(self.owner, self.addresses(), attribute, &mut out)?;
+            self.settings
+                .lock()
+                .show(self.owner, self.addresses(), attribute, &mut out)?;
         }
         settings::show('\n', &mut out)?;
         Ok(out.length())
@@ -225,7 +242,11 @@ impl Transport for Session {
     fn statistics(&self, custom: &mut dyn FnMut(&str, u64)) -> Statistics {
         use opcode::*;
 
-        let Totals { stats, recovery_pdus: [inline, softirq, worker], .. } = self.totals();
+        let Totals {
+            stats,
+            recovery_pdus: [inline, softirq, worker],
+            ..
+        } = self.totals();
         custom("eh_abort_cnt", stats.aborts.0);
         Step::ALL
             .into_iter()

@@ -169,7 +169,9 @@ impl Bundle {
     ) -> bool {
         let reset = self.management.reset_in_force();
         let start = |connection: &mut Connection<'_>| {
-            reset.into_iter().for_each(|reset| connection.expect_reset(reset));
+            reset
+                .into_iter()
+                .for_each(|reset| connection.expect_reset(reset));
             connection
                 .handle_start(now, params)
                 .then(|| connection.exp_cmd_sn_at_login())
@@ -218,7 +220,9 @@ impl Bundle {
 
     /// Starts no more commands, so that a logout cuts none short.
     pub fn handle_drain(&mut self, connections: &mut impl Connections) {
-        self.epoch.iter_mut().for_each(|epoch| epoch.is_draining = true);
+        self.epoch
+            .iter_mut()
+            .for_each(|epoch| epoch.is_draining = true);
         self.give_orders(connections);
     }
 

@@ -96,7 +96,10 @@ impl fmt::Display for Failure {
             }
             Self::RecoveryRefused { opcode, response } => {
                 let pdu = opcode::name(opcode);
-                return write!(f, "connection recovery: our {pdu} was refused with {response:#x}");
+                return write!(
+                    f,
+                    "connection recovery: our {pdu} was refused with {response:#x}"
+                );
             }
             Self::RecoveryTimeout => "connection recovery ran out of time",
             Self::RecoveryFutile => "connection recovery keeps losing connections",

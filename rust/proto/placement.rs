@@ -20,7 +20,11 @@ impl Load {
     #[inline]
     pub fn new(bytes: u64, is_congested: bool) -> Self {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(!CONGESTED);
-        Self(if is_congested { bytes | CONGESTED } else { bytes })
+        Self(if is_congested {
+            bytes | CONGESTED
+        } else {
+            bytes
+        })
     }
 }
 
@@ -40,7 +44,12 @@ pub enum Placement {
 
 impl Placement {
     /// All rules, in the order of their discriminants.
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::RoundRobin, Self::LeastBytes, Self::Failover];
+    pub const ALL: [Self; 4] = [
+        Self::Cpu,
+        Self::RoundRobin,
+        Self::LeastBytes,
+        Self::Failover,
+    ];
 
     /// Picks one of `usable` for a command from hardware queue `queue`. `next_turn` counts up with
     /// each call.

@@ -38,21 +38,31 @@ pub(super) fn placement_number(placement: Placement) -> u32 {
 fn read_route(attributes: Attributes<'_>, has_interface: bool) -> Result<Route, Refusal> {
     let source = attributes.get(route::SOURCE).map(ip_address).transpose()?;
     let endpoint = attributes.get(route::PORTAL).map(Value::nest);
-    let portal = endpoint.map(|endpoint| portal(endpoint, source, has_interface)).transpose()?;
+    let portal = endpoint
+        .map(|endpoint| portal(endpoint, source, has_interface))
+        .transpose()?;
     Ok(Route { portal, source })
 }
 
 pub(super) fn put_route(out: &Message, attribute: abi::Attribute, route: &Route) -> Result {
     out.nest(attribute, || {
-        route.portal.map_or(Ok(()), |portal| put_endpoint(out, route::PORTAL, portal))?;
-        route.source.map_or(Ok(()), |source| put_address(out, route::SOURCE, source))
+        route
+            .portal
+            .map_or(Ok(()), |portal| put_endpoint(out, route::PORTAL, portal))?;
+        route
+            .source
+            .map_or(Ok(()), |source| put_address(out, route::SOURCE, source))
     })
 }
 
 /// What a `session-new` or a `policy-set` asks of the connections.
 pub(super) fn wish(attributes: Attributes<'_>, has_interface: bool) -> Result<Wish, Refusal> {
     let wanted = nest(attributes, session::SETTINGS);
-    let small = |attribute| wanted.u32(attribute).and_then(|number| u8::try_from(number).ok());
+    let small = |attribute| {
+        wanted
+            .u32(attribute)
+            .and_then(|number| u8::try_from(number).ok())
+    };
     let placement = PLACEMENTS
         .into_iter()
         .find(|&(_, theirs)| wanted.u32(settings::PLACEMENT) == Some(theirs as u32));
@@ -68,14 +78,22 @@ pub(super) fn wish(attributes: Attributes<'_>, has_interface: bool) -> Result<Wi
         *places.next().ok_or_else(too_many)? = Some(read_route(route, has_interface)?);
     }
     let least = wish.layout(1).count();
-    if wish.connections.is_some_and(|count| usize::from(count) < least) {
-        return Err(invalid(format_args!("these routes need at least {least} connections")));
+    if wish
+        .connections
+        .is_some_and(|count| usize::from(count) < least)
+    {
+        return Err(invalid(format_args!(
+            "these routes need at least {least} connections"
+        )));
     }
     Ok(wish)
 }
 
 fn too_many() -> Refusal {
-    Refusal::new(ENOSPC, format_args!("a session has at most {MAX_CONNECTIONS} connections"))
+    Refusal::new(
+        ENOSPC,
+        format_args!("a session has at most {MAX_CONNECTIONS} connections"),
+    )
 }
 
 /// Until the session is logged in, its leading connection is the keeper's business.
@@ -93,16 +111,24 @@ fn state(standing: Standing, leading: Option<Activity>) -> ConnectionState {
 }
 
 impl Session {
-    pub(super) fn add_connection(&self, attributes: Attributes<'_>, reply: &Message) -> Result<(), Refusal> {
+    pub(super) fn add_connection(
+        &self,
+        attributes: Attributes<'_>,
+        reply: &Message,
+    ) -> Result<(), Refusal> {
         let has_interface = self.settings.lock().origin.interface.is_some();
         let route = read_route(nest(attributes, session::ROUTE), has_interface)?;
         let cid = self.with_hub(|hub, _| {
             let cid = hub.bundle.handle_addition(route)?;
-            self.lane(cid).inspect(|lane| lane.core.lock().history = History::default());
+            self.lane(cid)
+                .inspect(|lane| lane.core.lock().history = History::default());
             Some(cid)
         });
         reply.u32(session::ID, self.class.id())?;
-        Ok(reply.u32(session::CONNECTION_ID, cid.ok_or_else(too_many)?.number().into())?)
+        Ok(reply.u32(
+            session::CONNECTION_ID,
+            cid.ok_or_else(too_many)?.number().into(),
+        )?)
     }
 
     pub(super) fn remove_connection(&self, attributes: Attributes<'_>) -> Result<(), Refusal> {
@@ -114,9 +140,17 @@ impl Session {
             Some(hub.bundle.handle_removal(cid))
         });
         result
-            .ok_or_else(|| Refusal::new(ENXIO, format_args!("the session has no connection {number}")))?
+            .ok_or_else(|| {
+                Refusal::new(
+                    ENXIO,
+                    format_args!("the session has no connection {number}"),
+                )
+            })?
             .map_err(|_| {
-                Refusal::new(EBUSY, format_args!("no other connection can take the place of {number}"))
+                Refusal::new(
+                    EBUSY,
+                    format_args!("no other connection can take the place of {number}"),
+                )
             })
     }
 
@@ -146,9 +180,14 @@ impl Session {
         if let Some(lane) = self.lane(cid) {
             let mut core = lane.core.lock();
             let stats = core.state.stats();
-            counts = [stats.pdus(opcode::SCSI_COMMAND), stats.bytes_sent.0, stats.bytes_received.0];
+            counts = [
+                stats.pdus(opcode::SCSI_COMMAND),
+                stats.bytes_sent.0,
+                stats.bytes_received.0,
+            ];
             outstanding = core.state.outstanding();
-            let (stream, addresses, error) = (core.stream.clone(), core.addresses, core.history.last_error);
+            let (stream, addresses, error) =
+                (core.stream.clone(), core.addresses, core.history.last_error);
             drop(core);
             if let Some((stream, (local, peer))) = stream.zip(addresses) {
                 put_endpoint(out, connection::PEER, peer)?;
@@ -158,9 +197,13 @@ impl Session {
             put_trouble(out, connection::ERROR, error)?;
         }
         out.u32(connection::OUTSTANDING, outstanding.into())?;
-        [connection::COMMANDS, connection::BYTES_SENT, connection::BYTES_RECEIVED]
-            .into_iter()
-            .zip(counts)
-            .try_for_each(|(attribute, count)| out.uint(attribute, count))
+        [
+            connection::COMMANDS,
+            connection::BYTES_SENT,
+            connection::BYTES_RECEIVED,
+        ]
+        .into_iter()
+        .zip(counts)
+        .try_for_each(|(attribute, count)| out.uint(attribute, count))
     }
 }

@@ -54,14 +54,21 @@ fn describe(policy: &Policy, out: &Message) -> Result {
 impl Door {
     pub(super) fn set_policy(&self, attributes: Attributes<'_>) -> Result<(), Refusal> {
         let wanted = nest(attributes, session::SETTINGS);
-        let mut others = settings::ALL.iter().filter(|setting| !SETTINGS.contains(&setting.id));
+        let mut others = settings::ALL
+            .iter()
+            .filter(|setting| !SETTINGS.contains(&setting.id));
         if let Some(other) = others.find(|other| wanted.get(other.id).is_some()) {
             return Err(invalid(format_args!("a policy cannot set {}", other.name)));
         }
         // The interface is that of iscsid's connection, and is not known yet.
         let (target, wish) = (target(attributes)?, wish(attributes, true)?);
-        without_io(|| self.registry.policies.lock().set(target, &wish)).map_err(|error| match error == ENOSPC {
-            true => Refusal::new(error, format_args!("there are {MAX_POLICIES} policies already")),
+        without_io(|| self.registry.policies.lock().set(target, &wish)).map_err(|error| match error
+            == ENOSPC
+        {
+            true => Refusal::new(
+                error,
+                format_args!("there are {MAX_POLICIES} policies already"),
+            ),
             false => error.into(),
         })
     }
@@ -71,7 +78,11 @@ impl Door {
         Ok(())
     }
 
-    pub(super) fn get_policy(&self, attributes: Attributes<'_>, reply: &Message) -> Result<(), Refusal> {
+    pub(super) fn get_policy(
+        &self,
+        attributes: Attributes<'_>,
+        reply: &Message,
+    ) -> Result<(), Refusal> {
         let policies = self.registry.policies.lock();
         let policy = policies
             .get(target(attributes)?)

@@ -31,7 +31,11 @@ pub(super) fn put_address(out: &Message, attribute: abi::Attribute, address: IpA
     }
 }
 
-pub(super) fn put_endpoint(out: &Message, attribute: abi::Attribute, address: SocketAddr) -> Result {
+pub(super) fn put_endpoint(
+    out: &Message,
+    attribute: abi::Attribute,
+    address: SocketAddr,
+) -> Result {
     out.nest(attribute, || {
         put_address(out, endpoint::ADDRESS, address.ip())?;
         out.u32(endpoint::PORT, address.port().into())
@@ -69,9 +73,11 @@ fn reason(trouble: Trouble) -> Reason {
             Failure::HeaderDigest | Failure::DataDigest | Failure::RetriesExhausted => {
                 Reason::Digest
             }
-            Failure::Malformed { .. } | Failure::Rejected { .. } | Failure::RecoveryRefused { .. } | Failure::RecoveryFutile | Failure::TooFragmented => {
-                Reason::Protocol
-            }
+            Failure::Malformed { .. }
+            | Failure::Rejected { .. }
+            | Failure::RecoveryRefused { .. }
+            | Failure::RecoveryFutile
+            | Failure::TooFragmented => Reason::Protocol,
             Failure::SessionReset | Failure::BufferRevoked => Reason::Reset,
         },
     }
@@ -81,7 +87,11 @@ fn put_error(out: &Message, settings: &Settings) -> Result {
     put_trouble(out, session::ERROR, settings.history.last_error)
 }
 
-pub(super) fn put_trouble(out: &Message, attribute: abi::Attribute, last: Option<(Trouble, u64)>) -> Result {
+pub(super) fn put_trouble(
+    out: &Message,
+    attribute: abi::Attribute,
+    last: Option<(Trouble, u64)>,
+) -> Result {
     let Some((trouble, time)) = last else {
         return Ok(());
     };
@@ -110,7 +120,10 @@ fn put_negotiated(out: &Message, settings: &Settings, terms: Terms) -> Result {
     out.flag(negotiated::DATA_DIGEST, params.digests.data)?;
     out.flag(negotiated::INITIAL_R2T, params.initial_r2t)?;
     out.flag(negotiated::IMMEDIATE_DATA, params.immediate_data)?;
-    out.flag(negotiated::FAST_ABORT, params.reporting == Reporting::FastAbort)?;
+    out.flag(
+        negotiated::FAST_ABORT,
+        params.reporting == Reporting::FastAbort,
+    )?;
     if let Ok(tag) = u32::try_from(settings.portal_group) {
         out.u32(negotiated::PORTAL_GROUP, tag)?;
     }
@@ -136,16 +149,18 @@ fn put_negotiated(out: &Message, settings: &Settings, terms: Terms) -> Result {
 }
 
 pub(super) fn put_tcp(out: &Message, attribute: abi::Attribute, info: &TcpInfo) -> Result {
-    out.nest(attribute, || put_numbers(
-        out,
-        [
-            (tcp::ROUND_TRIP_US, info.round_trip_us),
-            (tcp::MIN_ROUND_TRIP_US, info.min_round_trip_us),
-            (tcp::RETRANSMITS, info.retransmits),
-            (tcp::OUT_OF_ORDER, info.out_of_order),
-            (tcp::CONGESTION_WINDOW, info.congestion_window),
-        ],
-    ))
+    out.nest(attribute, || {
+        put_numbers(
+            out,
+            [
+                (tcp::ROUND_TRIP_US, info.round_trip_us),
+                (tcp::MIN_ROUND_TRIP_US, info.min_round_trip_us),
+                (tcp::RETRANSMITS, info.retransmits),
+                (tcp::OUT_OF_ORDER, info.out_of_order),
+                (tcp::CONGESTION_WINDOW, info.congestion_window),
+            ],
+        )
+    })
 }
 
 impl Session {
@@ -231,7 +246,9 @@ impl Session {
         let hub = self.hub.lock();
         let (logins, age) = (hub.life.logins(), hub.keeper.age(now()));
         drop(hub);
-        let Totals { stats, outstanding, .. } = self.totals();
+        let Totals {
+            stats, outstanding, ..
+        } = self.totals();
         out.uint(statistics::LOGINS, logins.into())?;
         out.u32(statistics::OUTSTANDING, outstanding)?;
         out.uint(statistics::CLOCK_MS, age.0)?;
@@ -257,8 +274,12 @@ impl Session {
                     .and_then(|()| out.uint(bucket::COUNT, count))
             })?;
         }
-        let stream = self.lanes().find_map(|lane| lane.core.lock().stream.clone());
-        stream.map_or(Ok(()), |stream| put_tcp(out, statistics::TCP, &stream.socket().info()))
+        let stream = self
+            .lanes()
+            .find_map(|lane| lane.core.lock().stream.clone());
+        stream.map_or(Ok(()), |stream| {
+            put_tcp(out, statistics::TCP, &stream.socket().info())
+        })
     }
 
     /// Task context, with no lock but `control` held.
@@ -289,7 +310,11 @@ impl Session {
             if let Some((_, peer)) = self.lane(cid).and_then(|lane| lane.core.lock().addresses) {
                 put_endpoint(out, session::PEER, peer)?;
             }
-            put_trouble(out, session::ERROR, cause.map(|cause| (cause, sys::time::wall_clock())))
+            put_trouble(
+                out,
+                session::ERROR,
+                cause.map(|cause| (cause, sys::time::wall_clock())),
+            )
         });
     }
 

@@ -43,7 +43,10 @@ pub(super) fn invalid(message: Arguments<'_>) -> Refusal {
 }
 
 /// These end up in sysfs and in the names of links.
-pub(super) fn name(attributes: Attributes<'_>, attribute: abi::Attribute) -> Result<Option<&[u8]>, Refusal> {
+pub(super) fn name(
+    attributes: Attributes<'_>,
+    attribute: abi::Attribute,
+) -> Result<Option<&[u8]>, Refusal> {
     let text = attributes.get(attribute).map(Value::text);
     if text.is_some_and(|text| text.is_empty() || text.iter().any(u8::is_ascii_control)) {
         return Err(invalid(format_args!(
@@ -70,17 +73,29 @@ pub(super) fn portal(
     source: Option<IpAddr>,
     has_interface: bool,
 ) -> Result<SocketAddr, Refusal> {
-    let ip = ip_address(portal.get(endpoint::ADDRESS).ok_or_else(|| missing(endpoint::ADDRESS))?)?;
+    let ip = ip_address(
+        portal
+            .get(endpoint::ADDRESS)
+            .ok_or_else(|| missing(endpoint::ADDRESS))?,
+    )?;
     if ip.is_multicast() {
-        return Err(invalid(format_args!("a portal cannot have a multicast address")));
+        return Err(invalid(format_args!(
+            "a portal cannot have a multicast address"
+        )));
     }
     if matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) && !has_interface {
-        return Err(invalid(format_args!("a link-local portal needs an interface")));
+        return Err(invalid(format_args!(
+            "a link-local portal needs an interface"
+        )));
     }
     if source.is_some_and(|source| source.is_ipv4() != ip.is_ipv4()) {
-        return Err(invalid(format_args!("the source and a portal differ in their IP version")));
+        return Err(invalid(format_args!(
+            "the source and a portal differ in their IP version"
+        )));
     }
-    let port = portal.u32(endpoint::PORT).and_then(|port| port.try_into().ok());
+    let port = portal
+        .u32(endpoint::PORT)
+        .and_then(|port| port.try_into().ok());
     Ok(SocketAddr::new(ip, port.unwrap_or(DEFAULT_PORT)))
 }
 

@@ -158,7 +158,9 @@ impl Bundle {
                 && !self.management.is_under_way()
                 && connections.with(cid, |connection| {
                     connection.is_quiet()
-                        && connection.handle_logout(now, Logout::Connection(cid)).is_ok()
+                        && connection
+                            .handle_logout(now, Logout::Connection(cid))
+                            .is_ok()
                 }) == Some(true);
             if is_asked {
                 self.edit(cid, |member| member.stage = Stage::LoggingOut);

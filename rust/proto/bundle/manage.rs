@@ -48,7 +48,10 @@ impl Management {
     }
 
     pub(super) fn is_under_way(&self) -> bool {
-        matches!(self.step, Step::Gathering(..) | Step::Issued(_) | Step::Draining(..))
+        matches!(
+            self.step,
+            Step::Gathering(..) | Step::Issued(_) | Step::Draining(..)
+        )
     }
 
     pub(super) fn is_hurried(&self) -> bool {
@@ -111,10 +114,20 @@ impl Bundle {
         now: Instant,
         connections: &mut impl Connections,
     ) -> Result<Option<Step>, Failure> {
-        let Management { function, timeout, began, step, mark } = self.management;
+        let Management {
+            function,
+            timeout,
+            began,
+            step,
+            mark,
+        } = self.management;
         let has_arrived = |connections: &mut _, cid| {
-            let expected = Connections::with(connections, cid, |connection| connection.window().expected());
-            expected.zip(mark).is_none_or(|(expected, mark)| !expected.precedes(mark))
+            let expected = Connections::with(connections, cid, |connection| {
+                connection.window().expected()
+            });
+            expected
+                .zip(mark)
+                .is_none_or(|(expected, mark)| !expected.precedes(mark))
         };
         Ok(match step {
             Step::Idle | Step::Over(_) => None,
@@ -126,7 +139,9 @@ impl Bundle {
             }
             Step::AwaitingRecovery => Some(self.begin_function(now, connections)),
             Step::Gathering(cid, until) if now >= until || has_arrived(connections, cid) => {
-                connections.with(cid, |issuer| issuer.handle_management(now, function, timeout));
+                connections.with(cid, |issuer| {
+                    issuer.handle_management(now, function, timeout)
+                });
                 Some(Step::Issued(cid))
             }
             Step::Gathering(cid, _) => {
@@ -134,14 +149,17 @@ impl Bundle {
                 None
             }
             Step::Issued(cid) => {
-                let result = connections.with(cid, |issuer| issuer.poll_managed()).flatten();
+                let result = connections
+                    .with(cid, |issuer| issuer.poll_managed())
+                    .flatten();
                 result.map(|result| match has_arrived(connections, cid) {
                     true => self.end_function(cid, result, connections),
                     false => self.end_function(cid, Managed::Failed, connections),
                 })
             }
             Step::Draining(others, result) => {
-                let is_busy = |&cid: &Cid| connections.with(cid, |other| other.poll_managed()) == Some(None);
+                let is_busy =
+                    |&cid: &Cid| connections.with(cid, |other| other.poll_managed()) == Some(None);
                 let busy: CidSet = others.filter(is_busy).collect();
                 match busy.is_empty() {
                     true => Some(Step::Over(result)),
@@ -154,7 +172,8 @@ impl Bundle {
     fn begin_function(&mut self, now: Instant, connections: &mut impl Connections) -> Step {
         let (function, issuer) = (self.management.function, self.carrier());
         if let Function::Abort(id) = function {
-            let has_task = |&cid: &Cid| connections.with(cid, |holder| holder.has_task(id)) == Some(true);
+            let has_task =
+                |&cid: &Cid| connections.with(cid, |holder| holder.has_task(id)) == Some(true);
             return Step::Gathering(Cid::all().find(has_task).unwrap_or(issuer), now);
         }
         connections.each(|_, connection| connection.expect_reset(function));
@@ -163,7 +182,12 @@ impl Bundle {
         Step::Gathering(issuer, now.after(GATHER_LIMIT))
     }
 
-    fn end_function(&self, issuer: Cid, result: Managed, connections: &mut impl Connections) -> Step {
+    fn end_function(
+        &self,
+        issuer: Cid,
+        result: Managed,
+        connections: &mut impl Connections,
+    ) -> Step {
         let ends_here = |&cid: &Cid| {
             cid != issuer
                 && self.management.is_reset()

@@ -18,7 +18,11 @@ impl Bundle {
     /// Takes a PDU that a connection has passed up. Says whether it is ours, and not for whoever
     /// logs the session in and out. A Login Response that is ours goes to the connection's login.
     pub fn handle_pdu(&mut self, now: Instant, cid: Cid, bhs: &Bhs) -> bool {
-        let Some(stage) = self.member(cid).map(|member| member.stage).filter(|_| self.is_online()) else {
+        let Some(stage) = self
+            .member(cid)
+            .map(|member| member.stage)
+            .filter(|_| self.is_online())
+        else {
             return false;
         };
         let is_success = bhs.byte::<2>() == 0;
@@ -48,7 +52,8 @@ impl Bundle {
         match bhs.byte::<36>() {
             // If the target wants them all gone, the last takes the session with it.
             LOGOUT_REQUESTED | NEGOTIATION_REQUESTED => {
-                let staying = self.those(|member| member.stage == Stage::Online && !member.is_retiring());
+                let staying =
+                    self.those(|member| member.stage == Stage::Online && !member.is_retiring());
                 let has_heir = !staying.without(cid).is_empty();
                 self.edit(cid, |member| member.is_asked_out |= has_heir);
                 has_heir

@@ -84,7 +84,8 @@ impl Member {
     }
 
     fn is_carried_by(&self, carrier: Cid) -> bool {
-        self.debt.is_some_and(|debt| debt.step == Step::Asked(carrier))
+        self.debt
+            .is_some_and(|debt| debt.step == Step::Asked(carrier))
     }
 }
 
@@ -110,17 +111,23 @@ impl Bundle {
         failure: Failure,
         connections: &mut impl Connections,
     ) -> bool {
-        let is_lent = self.epoch.and_then(|epoch| epoch.lent).is_some_and(|(lent, _)| lent == cid);
+        let is_lent = self
+            .epoch
+            .and_then(|epoch| epoch.lent)
+            .is_some_and(|(lent, _)| lent == cid);
         let loses_request =
             is_lent && connections.with(cid, |connection| connection.has_request()) == Some(true);
         self.has_level_2()
-            && self.epoch.is_some_and(|epoch| epoch.agreement.params.time_to_retain > 0)
+            && self
+                .epoch
+                .is_some_and(|epoch| epoch.agreement.params.time_to_retain > 0)
             && failure.spares_session()
             && !(loses_request || self.is_closing || self.management.is_under_way())
     }
 
     pub(super) fn begin_recovery(&mut self, now: Instant, cid: Cid, patience: Option<Millis>) {
-        let (Some(epoch), Some(member)) = (&mut self.epoch, self.members.get_mut(cid.index())) else {
+        let (Some(epoch), Some(member)) = (&mut self.epoch, self.members.get_mut(cid.index()))
+        else {
             return;
         };
         let (wait, retain) = member.dropped.take().unwrap_or((
@@ -132,7 +139,10 @@ impl Bundle {
             patience.map(|patience| now.after(patience)),
             member.debt.map(|debt| debt.deadline),
         ];
-        let deadline = deadlines.into_iter().flatten().fold(not_before.after(retain), Ord::min);
+        let deadline = deadlines
+            .into_iter()
+            .flatten()
+            .fold(not_before.after(retain), Ord::min);
         member.debt = Some(Debt {
             step: Step::Due,
             not_before,
@@ -149,8 +159,15 @@ impl Bundle {
         } else if deadline <= not_before {
             self.handle_failure(Failure::RecoveryTimeout);
         }
-        for carried in self.members.iter_mut().filter(|member| member.is_carried_by(cid)) {
-            carried.debt.iter_mut().for_each(|debt| debt.step = Step::Due);
+        for carried in self
+            .members
+            .iter_mut()
+            .filter(|member| member.is_carried_by(cid))
+        {
+            carried
+                .debt
+                .iter_mut()
+                .for_each(|debt| debt.step = Step::Due);
         }
     }
 
@@ -172,8 +189,16 @@ impl Bundle {
     }
 
     /// Takes a Logout Response, and says whether it is that for a lost connection.
-    pub(super) fn handle_recovery_response(&mut self, now: Instant, carrier: Cid, bhs: &Bhs) -> bool {
-        let carried = self.members.iter_mut().find(|member| member.is_carried_by(carrier));
+    pub(super) fn handle_recovery_response(
+        &mut self,
+        now: Instant,
+        carrier: Cid,
+        bhs: &Bhs,
+    ) -> bool {
+        let carried = self
+            .members
+            .iter_mut()
+            .find(|member| member.is_carried_by(carrier));
         let Some(debt) = carried.and_then(|member| member.debt.as_mut()) else {
             return false;
         };
@@ -237,7 +262,10 @@ impl Bundle {
         };
         let logout = Logout::ForRecovery(cid, exp_stat_sn);
         // One that has an answer on its way to us is not free yet, although it has no request.
-        let is_free = |&carrier: &Cid| self.those(|member| member.is_carried_by(carrier)).is_empty();
+        let is_free = |&carrier: &Cid| {
+            self.those(|member| member.is_carried_by(carrier))
+                .is_empty()
+        };
         let carrier = self.working().filter(is_free).find(|&carrier| {
             connections.with(carrier, |connection| connection.handle_logout(now, logout))
                 == Some(Ok(()))
@@ -245,7 +273,10 @@ impl Bundle {
         if let Some(carrier) = carrier {
             self.edit(cid, |member| {
                 member.note_attempt();
-                member.debt.iter_mut().for_each(|debt| debt.step = Step::Asked(carrier));
+                member
+                    .debt
+                    .iter_mut()
+                    .for_each(|debt| debt.step = Step::Asked(carrier));
             });
         }
     }

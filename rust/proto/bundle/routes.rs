@@ -111,7 +111,10 @@ impl Bundle {
             self.choose_leader();
         }
         let route = self.member(Cid::LEADING).map(|member| member.route);
-        let Route { portal: own, source } = route.unwrap_or_default();
+        let Route {
+            portal: own,
+            source,
+        } = route.unwrap_or_default();
         if own.is_none() || !is_redirect {
             self.home = Some(portal);
         }

@@ -145,8 +145,10 @@ impl Connection<'_> {
 
     /// A reset of the session's is coming, on this connection or another.
     pub(crate) fn expect_reset(&mut self, function: Function) {
-        (self.books.management.function, self.books.management.progress) =
-            (function, Progress::Expected);
+        (
+            self.books.management.function,
+            self.books.management.progress,
+        ) = (function, Progress::Expected);
         if self.books.orders.is_shared {
             self.acknowledge_soon();
         }
@@ -238,9 +240,7 @@ impl Connection<'_> {
                 .abort_target(id)
                 .map(|task| (task.command.lun, task.stage))
             {
-                Some((lun, Stage::Sent(cmd_sn))) => {
-                    (1, lun, Some((Itt::of_task(id), cmd_sn)))
-                }
+                Some((lun, Stage::Sent(cmd_sn))) => (1, lun, Some((Itt::of_task(id), cmd_sn))),
                 _ => {
                     self.advance_management(Progress::Draining);
                     return None;

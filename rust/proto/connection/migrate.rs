@@ -80,7 +80,11 @@ impl Connection<'_> {
             .record(Step::ConnectionRecovered, Itt::NONE, cid);
     }
 
-    pub(crate) fn handle_logout(&mut self, now: Instant, logout: Logout) -> Result<(), RequestError> {
+    pub(crate) fn handle_logout(
+        &mut self,
+        now: Instant,
+        logout: Logout,
+    ) -> Result<(), RequestError> {
         self.handle_request(now, &logout.request())
     }
 
@@ -145,7 +149,8 @@ impl Connection<'_> {
         task.moves.count(is_reassigned)?;
         task.resume(&cx, cmd_sn, is_reassigned);
         self.table.remove(Queue::Stranded, slot);
-        self.table.set_queued(Queue::Reassigning, slot, is_reassigned);
+        self.table
+            .set_queued(Queue::Reassigning, slot, is_reassigned);
         self.requeue(slot);
         Ok(())
     }
@@ -153,7 +158,12 @@ impl Connection<'_> {
     pub(super) fn has_reassignment(&self) -> bool {
         let reassignments = &self.wire.reassignments;
         self.table.first(Queue::Reassigning).is_some()
-            && reassignments.unanswered < if reassignments.is_throttled { 1 } else { BUDGET }
+            && reassignments.unanswered
+                < if reassignments.is_throttled {
+                    1
+                } else {
+                    BUDGET
+                }
     }
 
     pub(super) fn poll_reassignment(&mut self) -> Option<Outbound> {

@@ -113,8 +113,7 @@ impl Connection<'_> {
             return Err(bhs.malformed("Initiator Task Tag", itt.0));
         }
         let is_live = self.table.get(slot).is_some_and(|task| {
-            matches!(task.stage, Stage::Sent(_))
-                && Itt::of_task(task.command.id) == itt
+            matches!(task.stage, Stage::Sent(_)) && Itt::of_task(task.command.id) == itt
         });
         Ok(is_live.then_some(slot))
     }
@@ -197,7 +196,8 @@ impl Connection<'_> {
                 if let Some((task, mut cx)) = slot.and_then(|slot| self.task(slot)) {
                     task.handle_r2t(&mut cx, bhs, r2t)?;
                 }
-                slot.into_iter().for_each(|slot| self.silence_if_reset(slot));
+                slot.into_iter()
+                    .for_each(|slot| self.silence_if_reset(slot));
                 self.settle(bhs, slot)?;
             }
             Body::TargetNop(echo) => {

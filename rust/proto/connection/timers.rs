@@ -115,7 +115,9 @@ impl Connection<'_> {
         self.handle_clock(clock);
         let is_waiting = |task: &Task| {
             let is_moving = self.wire.phase == Phase::FullFeature && self.is_moving(task);
-            task.command.id == id && task.extensions < MAX_EXTENSIONS && (is_moving || is_recovering)
+            task.command.id == id
+                && task.extensions < MAX_EXTENSIONS
+                && (is_moving || is_recovering)
         };
         if !self.table.get(id.slot).is_some_and(is_waiting) {
             return false;

@@ -162,9 +162,11 @@ impl Connection<'_> {
         if let Some(task) = slot.and_then(|slot| self.table.get_mut(slot)) {
             task.sent_to = self.wire.position;
         } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
-            self.wire
-                .liveness
-                .note_ping_sent(self.books.now, self.wire.position, self.window.current());
+            self.wire.liveness.note_ping_sent(
+                self.books.now,
+                self.wire.position,
+                self.window.current(),
+            );
         }
         Some(pdu)
     }
@@ -215,7 +217,9 @@ impl Connection<'_> {
         self.wire.outbox.reply_count > 0
             || self.wire.outbox.owes_acknowledgement
             || self.wire.statuses.has_snack()
-            || ((self.wire.liveness.is_ping_due() || self.books.management.is_queued() || self.has_reassignment())
+            || ((self.wire.liveness.is_ping_due()
+                || self.books.management.is_queued()
+                || self.has_reassignment())
                 && self.may_start())
             || self.queued_request().is_some()
     }

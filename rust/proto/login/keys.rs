@@ -204,7 +204,11 @@ impl Negotiation {
 
     fn allowed_r2ts(&self) -> u32 {
         let is_in_order = self.result(Key::SequencesInOrder) != 0;
-        Params::allowed_r2ts(self.result(Key::Level), is_in_order, self.wanted(Key::MaxR2t))
+        Params::allowed_r2ts(
+            self.result(Key::Level),
+            is_in_order,
+            self.wanted(Key::MaxR2t),
+        )
     }
 
     fn propose(&mut self, key: Key, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
@@ -357,7 +361,11 @@ impl Negotiation {
         }
     }
 
-    pub(super) fn finish(&self, tsih: u16, algorithm: Option<Algorithm>) -> Result<Agreement, LoginError> {
+    pub(super) fn finish(
+        &self,
+        tsih: u16,
+        algorithm: Option<Algorithm>,
+    ) -> Result<Agreement, LoginError> {
         let is_on = |key| self.result(key) != 0;
         for (key, choice) in [
             (Key::HeaderDigest, self.offer.header_digest),

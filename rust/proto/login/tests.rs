@@ -277,7 +277,10 @@ fn several_r2ts_are_offered_only_where_section_13_19_allows() {
             data_digest: DigestChoice::Prefer,
             ..Offer::default()
         }
-        .with_aims(&Aims { max_level: 1, ..Aims::default() });
+        .with_aims(&Aims {
+            max_level: 1,
+            ..Aims::default()
+        });
         offer.params.max_outstanding_r2t = 4;
         for proposal in ["", "MaxOutstandingR2T=9 "] {
             let mut script = Script::operational(offer);

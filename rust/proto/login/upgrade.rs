@@ -172,7 +172,9 @@ impl Upgrade {
                 self.level = u8::try_from(level).unwrap_or(0);
                 return Shown::With(b'0');
             }
-            (CONNECTIONS, Some(count @ 1..), _) if is_shared && count <= u32_from(MAX_CONNECTIONS) => {
+            (CONNECTIONS, Some(count @ 1..), _)
+                if is_shared && count <= u32_from(MAX_CONNECTIONS) =>
+            {
                 self.max_connections = count;
                 return Shown::With(b'1');
             }
@@ -278,7 +280,12 @@ mod tests {
         let mut params = Params::default();
         upgrade.correct(&mut params);
         assert_eq!(
-            (params.recovery_level, params.max_connections, params.time_to_retain, params.reporting),
+            (
+                params.recovery_level,
+                params.max_connections,
+                params.time_to_retain,
+                params.reporting
+            ),
             (2, 12, 15, Reporting::FastAbort)
         );
     }

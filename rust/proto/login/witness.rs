@@ -44,8 +44,11 @@ impl Witness {
     pub fn handle_response(&mut self, bhs: &Bhs, text: &[u8]) {
         self.refusal = Some(Status::of(bhs)).filter(|status| status.class() > 1);
         self.tsih = u16::from_be_bytes(bhs.get::<14, 2>());
-        let tag = text::find(text, b"TargetPortalGroupTag").and_then(|pair| text::number(pair.value));
-        self.portal_group = tag.and_then(|tag| tag.try_into().ok()).or(self.portal_group);
+        let tag =
+            text::find(text, b"TargetPortalGroupTag").and_then(|pair| text::number(pair.value));
+        self.portal_group = tag
+            .and_then(|tag| tag.try_into().ok())
+            .or(self.portal_group);
         // What the target says after iscsid has answered the challenge has no bearing on that.
         if let Some(pair) = text::find(text, b"CHAP_A").filter(|_| !self.has_responded) {
             self.algorithm = text::number(pair.value).and_then(Algorithm::new);

@@ -77,7 +77,13 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal>;
 
     /// Describes the first item whose key is above `after`, and returns that key.
-    fn dump(&self, command: u8, namespace: &Namespace, after: u32, reply: &Message) -> Result<Option<u32>>;
+    fn dump(
+        &self,
+        command: u8,
+        namespace: &Namespace,
+        after: u32,
+        reply: &Message,
+    ) -> Result<Option<u32>>;
 
     /// The room for a reply, and the least for a batch of a dump.
     fn reply_length(&self) -> u16;
@@ -333,8 +339,11 @@ impl<H: Handler> Family<H> {
             };
             // SAFETY: The buffer is new, and each way out consumes it. The family is registered.
             unsafe {
-                let skb =
-                    NonNull::new(bindings::rs_genlmsg_new(handler.reply_length().into(), true)).ok_or(ENOMEM)?;
+                let skb = NonNull::new(bindings::rs_genlmsg_new(
+                    handler.reply_length().into(),
+                    true,
+                ))
+                .ok_or(ENOMEM)?;
                 match envelope.append(skb, |reply| handler.handle(&request, reply)) {
                     Ok(true) => Ok(bindings::rs_genlmsg_reply(skb.as_ptr(), info)),
                     other => {
@@ -389,10 +398,11 @@ impl<H: Handler> Family<H> {
         let command = envelope.command;
         // A full buffer ends this with `EMSGSIZE`, which has netlink call again with an empty one.
         from_result(|| loop {
-            let describe = |reply: &Message| match handler.dump(command, &namespace, *cursor as u32, reply) {
-                Ok(key) => key.ok_or(None),
-                Err(error) => Err(Some(error)),
-            };
+            let describe =
+                |reply: &Message| match handler.dump(command, &namespace, *cursor as u32, reply) {
+                    Ok(key) => key.ok_or(None),
+                    Err(error) => Err(Some(error)),
+                };
             // SAFETY: The buffer is linear and ours during the call, and the family is registered.
             match unsafe { envelope.append(NonNull::new(skb).ok_or(EINVAL)?, describe) } {
                 Ok(key) => *cursor = key as c_long,
