@@ -4,36 +4,18 @@
 
 import hashlib
 import os
-import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from rig import multipath
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, RESPONSE, WRITES, Relay, rule
 from rig.session import SESSIONS, Session
 from rig.system import KernelLog, load_modules, read, run, wait_for, write
 from rig.targets import MIB, Lio, Tgt
-
-MULTIPATH_CONF = """
-defaults {
-    polling_interval 1
-    max_polling_interval 1
-    find_multipaths off
-}
-overrides {
-    path_grouping_policy multibus
-    path_checker tur
-    prio const
-    detect_prio no
-    detect_checker no
-    hardware_handler "0"
-    fast_io_fail_tmo 3
-    no_path_retry queue
-}
-"""
 
 
 def cut_live_command(relay, session, opcode, **where):
@@ -153,30 +135,19 @@ def target_dies(timeout, stack):
         assert isinstance(reader.exception(10), OSError) and log.lines("abandoned a cache flush")
 
 
-def multipath(stack, paths):
+def paths_to_one_disk(stack, paths):
     """Logs in to one disk through relays, and returns the relays, the sessions and the map."""
-    load_modules("dm_multipath", "dm_service_time")
     # Not LIO, whose Time2Retain timer trips lockdep when a failed path's session ends.
     target = stack.enter_context(Tgt(size=64 * MIB))
     relays = [stack.enter_context(Relay(target)) for _ in range(paths)]
     quick = {"ping_interval": 1, "ping_timeout": 2, "login_timeout": 3}
     sessions = [stack.enter_context(Session(relay, **quick)) for relay in relays]
-    write("/etc/multipath.conf", MULTIPATH_CONF)
-    stack.callback(os.unlink, "/etc/multipath.conf")
-    stack.callback(run, "dmsetup", "remove_all")
-    daemon = subprocess.Popen(
-        ["multipathd", "-d", "-s"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    stack.callback(daemon.wait)
-    stack.callback(daemon.terminate)
-    for session in sessions:
-        holder = wait_for("the map", lambda session=session: list(session.block.glob("holders/*")))
-    return relays, sessions, Path("/dev", holder[0].name)
+    return relays, sessions, multipath.join(stack, sessions)
 
 
 @case
 def multipath_failover(stack):
-    relays, sessions, device = multipath(stack, 2)
+    relays, sessions, device = paths_to_one_disk(stack, 2)
     wait_for(
         "fast_io_fail_tmo", lambda: all(session["recovery_tmo"] == "3" for session in sessions)
     )
@@ -220,7 +191,7 @@ def multipath_failover(stack):
 
 @case
 def logout_of_all_paths_with_a_disk_open(stack):
-    _, sessions, device = multipath(stack, 4)
+    _, sessions, device = paths_to_one_disk(stack, 4)
     round_trip(device)
     with open(sessions[0].disk, "rb", 0):
         started = time.monotonic()

@@ -3,13 +3,12 @@
 """Recovery level 1: a bad digest costs one PDU."""
 
 import re
-import subprocess
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from rig import driver
+from rig.capture import PORT, Capture
 from rig.disk import Fio, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import (
@@ -101,39 +100,16 @@ def each_repair_with_lio(stack):
     target = stack.enter_context(
         Lio(recovery_level=1, MaxXmitDataSegmentLength=8192, FirstBurstLength=65536)
     )
-    relay = stack.enter_context(Relay(target, port=3260))
-    capture = Path(stack.enter_context(tempfile.TemporaryDirectory()), "recoveries.pcap")
-    dumpcap = subprocess.Popen(
-        ["dumpcap", "-q", "-B", "32", "-i", "lo", "-f", "tcp port 3260", "-w", capture],
-        stderr=subprocess.DEVNULL,
-    )
-    stack.callback(dumpcap.kill)
-    wait_for("the capture", capture.exists)
+    relay, capture = stack.enter_context(Relay(target, port=PORT)), Capture(stack)
     with Session(relay, max_r2t=4, **SMALL_SEGMENTS) as session:
         assert session["max_outstanding_r2t"] == "1"
-        started = time.time()
+        capture.skip_to_now()
         repair_each(FAULTS, relay, session)
         data = round_trip(session.disk)
         assert target.files[0].read_bytes()[: len(data)] == data
-    dumpcap.terminate()
-    dumpcap.wait()
-
-    # tshark takes the scan's replies, which are cut to the length asked for, for malformed.
-    fields = ("frame.time_epoch", "iscsi.snack.type", "_ws.malformed", "_ws.col.info")
-    output = run(
-        "tshark",
-        "-r",
-        capture,
-        "-Y",
-        "iscsi || _ws.malformed",
-        "-T",
-        "fields",
-        *(f"-e{field}" for field in fields),
-    )
-    rows = [line.split("\t") for line in output.splitlines() if line.count("\t") == 3]
-    rows = [row for row in rows if float(row[0]) >= started]
-    assert len(rows) > 100 and {kind for row in rows for kind in row[1].split(",")} >= {"0", "1"}
-    assert not (malformed := [row for row in rows if row[2]]), malformed
+    packets = capture.decode("iscsi.snack.type")
+    kinds = {kind for packet in packets for kind in packet.get("iscsi.snack.type", [])}
+    assert len(packets) > 100 and kinds >= {"0", "1"}
 
 
 @case

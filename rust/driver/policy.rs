@@ -3,7 +3,7 @@
 //! How many connections iscsid's sessions get, and which level: by target, or by the module's
 //! parameters.
 
-use crate::{parameters, registry::push, session::Session, settings::Settings};
+use crate::{parameters, registry::{copy_of, push}, session::Session, settings::Settings};
 use kernel::prelude::*;
 use proto::{
     bundle::{Layout, Route},
@@ -78,8 +78,7 @@ impl Policies {
             return Err(ENOSPC);
         }
         let serial = self.last_serial.checked_add(1).ok_or(ENOSPC)?;
-        let mut target = KVec::new();
-        target.extend_from_slice(name, GFP_KERNEL)?;
+        let target = copy_of(name)?;
         let policy = Policy {
             serial,
             target,

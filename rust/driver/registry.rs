@@ -53,6 +53,15 @@ pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
     Ok(list.push_within_capacity(item)?)
 }
 
+/// [`KVec::extend_from_slice`] has arithmetic that could panic.
+pub(crate) fn copy_of(bytes: &[u8]) -> Result<KVec<u8>> {
+    let mut copy = KVec::with_capacity(bytes.len(), GFP_KERNEL)?;
+    bytes
+        .iter()
+        .try_for_each(|&byte| copy.push_within_capacity(byte))?;
+    Ok(copy)
+}
+
 impl Registry {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let registry = try_pin_init!(Self {

@@ -2,7 +2,7 @@
 
 //! What a session is told, and the text that sysfs shows for it.
 
-use crate::{history::History, policy::Arrangement};
+use crate::{history::History, policy::Arrangement, registry::copy_of};
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,
@@ -145,9 +145,7 @@ impl Settings {
         let place = text_index(attribute)
             .and_then(|index| self.texts.get_mut(index))
             .ok_or(EINVAL)?;
-        let mut copy = KVec::new();
-        copy.extend_from_slice(value, GFP_KERNEL)?;
-        *place = Some(Text(copy));
+        *place = Some(Text(copy_of(value)?));
         Ok(())
     }
 

@@ -65,10 +65,7 @@ impl Session {
             self.transmit(lane, core, Path::Worker);
             tick
         });
-        let next = hurries
-            .into_iter()
-            .flatten()
-            .chain(ticks)
+        let next = Iterator::chain(hurries.into_iter().flatten(), ticks)
             .min()
             .unwrap_or(time);
         self.supervised.notify_all();

@@ -58,6 +58,20 @@ def describe(sid: int, **how: Any) -> Json:
     return dict(session)
 
 
+def connections(session: Sysfs) -> dict[int, Json]:
+    return {connection["id"]: connection for connection in describe(session.sid)["connections"]}
+
+
+def wait_for_connections(session: Sysfs, *states: str) -> dict[int, Json]:
+    """Waits until the session's connections have these states, in any order."""
+
+    def probe() -> dict[int, Json] | None:
+        found = connections(session)
+        return found if sorted(each["state"] for each in found.values()) == sorted(states) else None
+
+    return wait_for(f"connections that are {', '.join(states)}", probe)
+
+
 class Own(Sysfs):
     """A session of the kernel's own, logged in while it is entered."""
 

@@ -128,10 +128,10 @@ class Fio:
         self._process.kill()
         self._process.wait(120)
 
-    def stop(self) -> Totals:
+    def stop(self, allow_errors: bool = False) -> Totals:
         assert self._process.poll() is None, f"fio ended early: {self._process.communicate()[1]}"
         self._process.terminate()
-        return self.finish()
+        return self.finish(allow_errors)
 
     def finish(self, allow_errors: bool = False) -> Totals:
         """Waits for the end. A wrong byte is a failure even where errors are allowed."""

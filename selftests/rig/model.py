@@ -71,7 +71,7 @@ class Model(_Instrument):
         super().__init__("target", f"{address}:0", prefix=prefix)
         self.address = address
         self.name = f"iqn.2026-01.test.iscsi-rs:model{self.port}"
-        self.is_strict = True
+        self.is_strict, self.is_tape = True, bool(options.get("is_tape"))
         self.set(**options)
 
     def __exit__(self, *_: object) -> None:
@@ -85,6 +85,13 @@ class Model(_Instrument):
 
     def announce(self, event: int) -> None:
         self._ask({"announce": event})
+
+    def announce_on(self, cid: int, event: int) -> None:
+        self._ask({"announce_on": [cid, event]})
+
+    def cut_one(self) -> None:
+        """Closes a connection that is picked at random."""
+        self._ask({"cut_one": random.getrandbits(16)})
 
 
 class Relay(_Instrument):

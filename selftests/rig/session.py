@@ -3,6 +3,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -50,6 +51,19 @@ class Portal(Protocol):
     first_lun: int
 
 
+@dataclass
+class _OtherPortal:
+    name: str
+    address: str
+    port: int
+    first_lun: int
+
+
+def portal_at(address: str, portal: Portal) -> Portal:
+    """The same target and port at another address."""
+    return _OtherPortal(portal.name, address, portal.port, portal.first_lun)
+
+
 def portal_of(portal: Portal) -> str:
     host = f"[{portal.address}]" if ":" in portal.address else portal.address
     return f"{host}:{portal.port}"
@@ -87,6 +101,10 @@ class Sysfs:
     def __getitem__(self, name: str) -> str:
         """A sysfs attribute of the session or its connection."""
         return read(self.path / name if (self.path / name).exists() else self.connection / name)
+
+    def failed_commands(self) -> int:
+        """How many commands have ended with anything but GOOD, which each retry begins with."""
+        return int(read(self.block / "device/ioerr_cnt"), 16)
 
     def set_timeout(self, seconds: int) -> None:
         write(self.block / "device/timeout", seconds)

@@ -6,13 +6,13 @@ import os
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from .driver import INITIATOR
-from .session import Portal, portal_of
+from .session import Portal, portal_at, portal_of
 from .system import load_modules, mount_once, read, run, wait_for, write
 
 MIB = 1 << 20
@@ -55,14 +55,6 @@ ISTGT_CONF = """
 _numbers = itertools.count(os.getpid() % 200 * 100)
 
 
-@dataclass
-class _Portal:
-    name: str
-    address: str
-    port: int
-    first_lun: int
-
-
 class _Target(ABC):
     first_lun = 0
 
@@ -86,7 +78,7 @@ class _Target(ABC):
 
     def add_portal(self, address: str) -> Portal:
         """Listens on another address too, with the same port and in the same portal group."""
-        portal = _Portal(self.name, address, self.port, self.first_lun)
+        portal = portal_at(address, self)
         self._portals.append(portal)
         self._listen(portal)
         return portal
@@ -96,7 +88,7 @@ class _Target(ABC):
 
 
 class Lio(_Target):
-    """LIO, through configfs. `params` are its iSCSI keys."""
+    """LIO, through configfs. `params` are its iSCSI keys, and `prefix` enters its namespace."""
 
     def __init__(
         self,
@@ -104,9 +96,11 @@ class Lio(_Target):
         address: str = "127.0.0.1",
         luns: int = 1,
         recovery_level: int = 0,
+        prefix: Sequence[str] = (),
         **params: object,
     ) -> None:
         super().__init__("lio", size, address, luns)
+        self._prefix = prefix
         load_modules("target_core_mod", "target_core_file", "iscsi_target_mod")
         mount_once("configfs", "/sys/kernel/config")
         root = Path("/sys/kernel/config/target")
@@ -132,7 +126,12 @@ class Lio(_Target):
     def _listen(self, portal: Portal) -> None:
         # configfs takes no scope, so a link-local address is served by the wildcard.
         name = f"[::]:{portal.port}" if "%" in portal.address else portal_of(portal)
-        self._make(self.group / "np" / name)
+        directory = self.group / "np" / name
+        if self._prefix:
+            run(*self._prefix, "mkdir", directory)
+            self._undo.callback(directory.rmdir)
+        else:
+            self._make(directory)
 
     def _make(self, directory: Path) -> Path:
         directory.mkdir()

@@ -65,7 +65,7 @@ impl Bundle {
 
     /// How many connections are wanted.
     pub fn wanted(&self) -> usize {
-        self.those(|member| member.is_wanted).count()
+        crate::usize_from(self.those(|member| member.is_wanted).size())
     }
 
     /// Whether more than one connection is wanted.

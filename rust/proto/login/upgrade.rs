@@ -143,7 +143,7 @@ impl Upgrade {
             let kept = match pair.map_or(Shown::AsItIs, |pair| self.note(pair)) {
                 Shown::AsItIs => length,
                 Shown::With(digit) => {
-                    let value = rest.iter_mut().skip(value_at);
+                    let value = rest.get_mut(value_at..).unwrap_or_default().iter_mut();
                     value.zip([digit, 0]).for_each(|(to, from)| *to = from);
                     value_at.saturating_add(2)
                 }

@@ -115,7 +115,9 @@ unsafe extern "C" fn create_session<T: Transport>(
             Ok(session)
         }
     };
-    T::host_limits(&request)
+    let storage = T::STORAGE;
+    // SAFETY: The class calls only a registered transport, and unregistering waits for this call.
+    T::host_limits(unsafe { storage.shared() }, &request)
         .and_then(create)
         .unwrap_or(ptr::null_mut())
 }

@@ -68,6 +68,14 @@ impl<T: Transport> Storage<T> {
     pub(super) fn host_template(&self) -> *const bindings::scsi_host_template {
         self.host_template.get()
     }
+
+    /// # Safety
+    ///
+    /// The storage must be filled, and stay so while the result lives.
+    pub(super) unsafe fn shared(&self) -> &T::Shared {
+        // SAFETY: By the caller's guarantee.
+        unsafe { (*self.shared.get()).assume_init_ref() }
+    }
 }
 
 /// A `&'static Storage<T>`. A constant may not hold a reference to mutable memory, and a function
@@ -221,7 +229,7 @@ pub(super) unsafe fn create_session<T: Transport>(
     let pin = unsafe { ModulePin::<T>::new() }?;
     let class_template = NonNull::new(storage.class_template.load(Acquire)).ok_or(ENODEV)?;
     // SAFETY: The storage is filled, and `pin` keeps it so.
-    let shared = unsafe { (*storage.shared.get()).assume_init_ref() };
+    let shared = unsafe { storage.shared() };
 
     let (commands, class) = (Commands::new(limits.can_queue)?, Class::new()?);
     let room = KBox::<Entry<T>>::new_uninit(GFP_KERNEL)?;

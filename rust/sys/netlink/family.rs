@@ -371,10 +371,13 @@ impl<H: Handler> Family<H> {
 
     /// # Safety
     ///
-    /// For generic netlink only.
+    /// For generic netlink only, as an operation of a `Family<H>`.
     unsafe extern "C" fn start_dump(callback: *mut bindings::netlink_callback) -> c_int {
-        // SAFETY: The state of the dump is ours during the call.
-        unsafe { (*callback).min_dump_alloc = REPLY_LENGTH as u32 };
+        // SAFETY: By the caller's guarantee. The state of the dump is ours during the call.
+        unsafe {
+            let (handler, ..) = Self::parts(bindings::rs_genl_info_dump(callback), 0);
+            (*callback).min_dump_alloc = handler.reply_length().into();
+        }
         0
     }
 

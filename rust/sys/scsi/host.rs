@@ -282,7 +282,7 @@ unsafe extern "C" fn queue<T: Driver>(
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, _queue: u16) {
+unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, queue: u16) {
     // SAFETY: The caller is dispatching on one of the host's queues, which removal waits for.
     unsafe { running::<T>(host) }.driver.commit(queue.into());
 }

@@ -1,0 +1,164 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""Runs in a guest: reads over a long, lossy link, and the stall that a cut causes.
+
+Documentation/performance.rst describes the method.
+"""
+
+import argparse
+import os
+import socket
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
+
+from rig import driver
+from rig.ctl import Own
+from rig.disk import BLOCK, Fio, in_background, read_direct
+from rig.model import Relay
+from rig.session import Portal, Session
+from rig.system import load_modules, read, run, wait_for
+from rig.targets import MIB, Lio
+
+ROUND_TRIP_MS = 20
+LOSS = "0.1%"
+# Slow start is over by then.
+WARM_UP = 3
+
+type Door = Callable[[Portal], Own | Session]
+# MiB/s, and the share of the time that the guest's CPUs were idle.
+type Speed = tuple[float, float]
+
+
+def speed(received: Callable[[], int], seconds: float) -> Speed:
+    def sample() -> tuple[float, float, int]:
+        uptime, idle = map(float, read("/proc/uptime").split())
+        return uptime, idle / (os.cpu_count() or 1), received()
+
+    before = received()
+    wait_for("data", lambda: received() > before)
+    time.sleep(WARM_UP)
+    start = sample()
+    time.sleep(seconds)
+    took, idle, length = (b - a for a, b in zip(start, sample(), strict=True))
+    return length / MIB / took, idle / took
+
+
+def stream_speed(seconds: float) -> Speed:
+    received = 0
+
+    def send(peer: socket.socket) -> None:
+        with peer, suppress(OSError):
+            while True:
+                peer.sendall(bytes(MIB))
+
+    def receive(client: socket.socket) -> None:
+        nonlocal received
+        buffer = bytearray(MIB // 4)
+        while length := client.recv_into(buffer, 0, socket.MSG_WAITALL):
+            received += length
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as client,
+    ):
+        in_background(send, server.accept()[0])
+        in_background(receive, client)
+        result = speed(lambda: received, seconds)
+        client.shutdown(socket.SHUT_RDWR)
+    return result
+
+
+def disk_speed(door: Door, target: Lio, seconds: float) -> Speed:
+    load = {"rw": "read", "bs": "1m", "iodepth": 4, "size": "64m"}
+    unverified = dict.fromkeys(("verify", "verify_backlog", "bsrange"))
+    with door(target) as session, Fio.endless(session.disk, **load, **unverified) as fio:
+        wait_for("fio", lambda: int(read(session.block / "inflight").split()[0]) > 1)
+        result = speed(lambda: int(read(session.block / "stat").split()[2]) * BLOCK, seconds)
+        fio.stop()
+    return result
+
+
+def compare_speeds(rounds: int, seconds: float) -> None:
+    speeds: dict[str, list[Speed]] = defaultdict(list)
+    load_modules("sch_netem")
+    with ExitStack() as stack:
+        target = stack.enter_context(Lio(size=64 * MIB))
+        # One packet at a time, or netem would lose 64 KiB at once.
+        run("ip", "link", "set", "lo", "mtu", 1500, "gso_max_segs", 1)
+        stack.callback(run, "ip", "link", "set", "lo", "mtu", 65536, "gso_max_segs", 65535)
+        link = ["delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS]
+        run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *link)
+        stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
+        for number in range(1, rounds + 1):
+            print(f"round {number} of {rounds}", flush=True)
+            speeds["a plain TCP stream"].append(stream_speed(seconds))
+            speeds["iscsi_tcp_rs"].append(disk_speed(Own, target, seconds))
+            with driver.stock():
+                speeds["iscsi_tcp"].append(disk_speed(Session, target, seconds))
+
+    print(f"1 MiB reads at a round trip of {ROUND_TRIP_MS} ms and {LOSS} loss, in MiB/s:")
+    for name, samples in speeds.items():
+        rates, idle = zip(*samples, strict=True)
+        print(
+            f"  {name:24} mean {statistics.mean(rates):.2f}, {min(rates):.2f} to {max(rates):.2f},"
+            f" CPUs {statistics.mean(idle):.0%} idle",
+            flush=True,
+        )
+
+
+def stalls(door: Door, cuts: int) -> list[float]:
+    """From each cut to the end of the next read."""
+    times = []
+    with Lio() as target, Relay(target) as relay, door(relay) as session:
+        disk = session.disk
+        for _ in range(cuts):
+            # A session that has only just logged in backs off.
+            time.sleep(1)
+            port, started = session.local_port(), time.monotonic()
+            relay.cut()
+            read_direct(disk, 0, 4096)
+            times.append(time.monotonic() - started)
+            session.wait_for_login(after=port)
+    return times
+
+
+def compare_stalls(cuts: int) -> None:
+    print(f"The stall of {cuts} cuts with DefaultTime2Wait=0, in seconds:")
+    for name, door, loaded in (
+        ("iscsi_tcp_rs, iscsictl", partial(Own), nullcontext),
+        ("iscsi_tcp_rs, iscsid", partial(Session), nullcontext),
+        ("iscsi_tcp, iscsid", partial(Session), driver.stock),
+    ):
+        with loaded():
+            times = stalls(door, cuts)
+        print(
+            f"  {name:24} median {statistics.median(times):.2f}, worst {max(times):.2f}", flush=True
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="alternated runs on the lossy link")
+    parser.add_argument("--seconds", type=float, default=15, help="the length of each run")
+    parser.add_argument("--cuts", type=int, default=8, help="cuts of each kind of session")
+    arguments = parser.parse_args()
+    if min(arguments.rounds, arguments.cuts) < 0 or arguments.seconds <= 0:
+        parser.error("these arguments leave nothing to measure")
+
+    driver.ensure_loaded()
+    if arguments.rounds:
+        compare_speeds(arguments.rounds, arguments.seconds)
+    if arguments.cuts:
+        compare_stalls(arguments.cuts)
+
+
+if __name__ == "__main__":
+    main()
