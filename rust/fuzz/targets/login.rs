@@ -10,8 +10,8 @@ use libfuzzer_sys::{
 };
 use proto::{
     login::{
-        Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, Offer, Progress, Terms,
-        Witness, MAX_HASH, SCRATCH_LENGTH,
+        Aims, Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, Offer, Progress,
+        Terms, Witness, MAX_HASH, SCRATCH_LENGTH,
     },
     pdu::Bhs,
     text::{find, pairs},
@@ -104,7 +104,10 @@ fuzz_target!(|input: Input<'_>| {
         data_digest,
         ..Offer::default()
     }
-    .with_recovery(1);
+    .with_aims(&Aims {
+        max_level: 1,
+        ..Aims::default()
+    });
     offer.params.max_outstanding_r2t = u32::from(input.max_r2t) + 1;
     let mut scratch = vec![0; SCRATCH_LENGTH];
     let mut login = Login::new(Isid::default(), offer, &terms, &mut scratch).unwrap();

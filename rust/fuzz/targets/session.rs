@@ -172,7 +172,10 @@ fuzz_target!(|input: ([bool; 4], Vec<Event>)| {
             Event::Manage(_) => {}
             Event::Overdue => {
                 if let Some(id) = oldest {
-                    script.initiator.connection().handle_overdue(clock, id);
+                    script
+                        .initiator
+                        .connection()
+                        .handle_overdue(clock, id, false);
                 }
             }
             Event::Resegment => script.initiator.connection().handle_segment_length(4096),

@@ -166,7 +166,7 @@ fn a_value_that_the_offer_rules_out_is_named() {
         "MaxOutstandingR2T=2",
         "MaxRecvDataSegmentLength=16777216",
         "ErrorRecoveryLevel=1",
-        "MaxConnections=2",
+        "MaxConnections=17",
         "DefaultTime2Wait=4",
         "DefaultTime2Wait=3601",
         "InitialR2T=No",

@@ -11,12 +11,12 @@ use proto::{
     command::{Command, Direction, Outcome, TaskId},
     connection::{runs_for, Clock, Connection, Delivery, Run, Sink, Slot, State, MAX_CONTROL_DATA},
     framer::{Frame, Framer, Want},
-    login::Upgrade,
+    login::{Aims, Upgrade},
     params::Params,
     pdu::{sense_in, Bhs, Payload},
     serial::CmdSn,
     time::Instant,
-    window::Window,
+    window::{LocalNumbers, Window},
 };
 use std::ops::Range;
 
@@ -45,7 +45,7 @@ pub struct Finished {
 
 pub struct Initiator {
     pub state: State,
-    window: Window,
+    numbers: LocalNumbers,
     slots: Vec<Slot>,
     runs: Vec<Run>,
     upgrade: Upgrade,
@@ -66,9 +66,11 @@ pub struct Initiator {
 
 impl Initiator {
     pub fn new(slots: u16, first: CmdSn) -> Self {
+        let numbers = LocalNumbers::default();
+        Window(&numbers).close_at(first);
         Self {
             state: State::default(),
-            window: Window::closed_at(first),
+            numbers,
             slots: vec![Slot::default(); slots.into()],
             runs: vec![Run::default(); runs_for(slots)],
             upgrade: Upgrade::default(),
@@ -89,7 +91,7 @@ impl Initiator {
     pub fn connection(&mut self) -> Connection<'_> {
         Connection::new(
             &mut self.state,
-            &mut self.window,
+            Window(&self.numbers),
             &mut self.slots,
             &mut self.runs,
         )
@@ -111,7 +113,13 @@ impl Initiator {
     }
 
     pub fn bind(&mut self, max_recovery_level: u8) {
-        (self.framer, self.upgrade) = (Framer::new(crc32c), Upgrade::new(max_recovery_level));
+        (self.framer, self.upgrade) = (
+            Framer::new(crc32c),
+            Upgrade::new(Aims {
+                max_level: max_recovery_level,
+                ..Aims::default()
+            }),
+        );
         (self.sent, self.acked) = (0, 0);
         let now = self.now;
         self.connection().handle_bind(now);
@@ -278,7 +286,7 @@ impl Initiator {
     }
 
     fn end_pdu(&mut self, is_intact: bool) {
-        let (bhs, mut control) = (*self.framer.header(), std::mem::take(&mut self.control));
+        let (mut bhs, mut control) = (*self.framer.header(), std::mem::take(&mut self.control));
         if let Some((pending, range)) = self.landing(0..bhs.data_length()) {
             pending.is_verified[range].fill(is_intact);
         }
@@ -295,7 +303,8 @@ impl Initiator {
         }
         if self.connection().handle_pdu(&bhs, &control, is_intact) == Delivery::PassUp {
             if bhs.opcode() == opcode::LOGIN_RESPONSE {
-                self.upgrade.handle_response(&mut control);
+                self.upgrade.handle_response(&mut bhs, &mut control);
+                control.truncate(bhs.data_length() as usize);
             }
             self.passed_up
                 .push(Pdu::from_header(bhs.0).with_data(control));

@@ -93,7 +93,7 @@ pub fn run(seed: u64, trace: bool) -> Summary {
     };
     world.connection = world.target.accept();
     world.log(|world| format!("{:?}", world.scenario));
-    world.initiator.state.set_keepalive(Keepalive {
+    world.initiator.connection().set_keepalive(Keepalive {
         interval: Millis(5000),
         timeout: Millis(5000),
     });
@@ -222,7 +222,7 @@ impl World {
         let victim = self.initiator.outstanding().choose(&mut self.rng).copied();
         let clock = self.initiator.clock();
         let function = match (self.workload.poll_overdue(self.now, SCSI_TIMEOUT), victim) {
-            (Some(id), _) if !self.initiator.connection().handle_overdue(clock, id) => {
+            (Some(id), _) if !self.initiator.connection().handle_overdue(clock, id, false) => {
                 assert!(
                     self.scenario.weather >= Weather::Lossy,
                     "a command timed out"

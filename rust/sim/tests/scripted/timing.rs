@@ -10,7 +10,7 @@ fn with_pings() -> Script {
         first_burst: 65536,
         ..params(0)
     });
-    script.initiator.state.set_keepalive(Keepalive {
+    script.initiator.connection().set_keepalive(Keepalive {
         interval: Millis(1000),
         timeout: Millis(2000),
     });
@@ -51,11 +51,18 @@ fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
     script.reply(data_in(&reads[1], 0, 0));
     let clock = script.initiator.clock();
     assert_eq!(
-        ids.map(|id| script.initiator.connection().handle_overdue(clock, id)),
+        ids.map(|id| script
+            .initiator
+            .connection()
+            .handle_overdue(clock, id, false)),
         [false, true, true]
     );
-    let extensions =
-        (0..100).take_while(|_| script.initiator.connection().handle_overdue(clock, ids[2]));
+    let extensions = (0..100).take_while(|_| {
+        script
+            .initiator
+            .connection()
+            .handle_overdue(clock, ids[2], false)
+    });
     assert_eq!(extensions.count(), 15);
 }
 
