@@ -18,6 +18,7 @@
 #[path = "../abi/abi.rs"]
 mod abi;
 mod dispatch;
+mod heap;
 mod history;
 mod host;
 mod lane;

@@ -4,6 +4,7 @@
 //! outlasts the sockets that it gets, and is made when it is first needed.
 
 use crate::{
+    heap::boxed,
     history::History,
     registry::Registry,
     session::{now, ticket, Session},
@@ -58,10 +59,10 @@ pub(crate) struct Core {
 impl Core {
     fn new(cid: Cid, slots: u16) -> Result<Self> {
         Ok(Self {
-            state: KBox::new(State::new(cid), GFP_KERNEL)?,
+            state: boxed(|| State::new(cid))?,
             slots: KVVec::from_elem(Slot::default(), slots.into(), GFP_KERNEL)?,
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
-            latency: KBox::new(Histogram::default(), GFP_KERNEL)?,
+            latency: boxed(Histogram::default)?,
             request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
             login_response: None,
             stream: None,

@@ -2,7 +2,7 @@
 
 //! The list of sessions, and what they all share.
 
-use crate::{
+use crate::{heap::push, 
     login::Hashes,
     policy::Policies,
     session::{now, Session},
@@ -40,26 +40,6 @@ pub(crate) struct Registry {
     /// session's `settings`.
     #[pin]
     pub(crate) policies: Mutex<Policies>,
-}
-
-/// The list's own `push` has arithmetic that can panic.
-pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
-    if list.len() == list.capacity() {
-        let mut longer = KVVec::with_capacity(list.len().saturating_mul(2).max(16), GFP_KERNEL)?;
-        list.drain_all()
-            .try_for_each(|old| longer.push_within_capacity(old))?;
-        *list = longer;
-    }
-    Ok(list.push_within_capacity(item)?)
-}
-
-/// [`KVec::extend_from_slice`] has arithmetic that could panic.
-pub(crate) fn copy_of(bytes: &[u8]) -> Result<KVec<u8>> {
-    let mut copy = KVec::with_capacity(bytes.len(), GFP_KERNEL)?;
-    bytes
-        .iter()
-        .try_for_each(|&byte| copy.push_within_capacity(byte))?;
-    Ok(copy)
 }
 
 impl Registry {

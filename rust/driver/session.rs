@@ -3,7 +3,7 @@
 //! A session, and the state that its contexts share.
 
 use crate::{
-    dispatch::Dispatch, lane::Lane, link::Control, log::Log, registry::Registry, settings::Settings,
+    dispatch::Dispatch, heap::boxed, lane::Lane, link::Control, log::Log, registry::Registry, settings::Settings,
 };
 use core::{fmt::Arguments, net::SocketAddr};
 use kernel::{
@@ -59,7 +59,7 @@ pub(crate) struct Blueprint {
     pub(crate) first_cmd_sn: CmdSn,
     pub(crate) keeper: KBox<Keeper>,
     pub(crate) bundle: KBox<Bundle>,
-    pub(crate) settings: Settings,
+    pub(crate) settings: KBox<Settings>,
 }
 
 /// The session's slow path.
@@ -89,7 +89,7 @@ pub(crate) struct Session {
     pub(crate) control: Mutex<Control>,
     /// What has been set, and what sysfs shows. Task context.
     #[pin]
-    pub(crate) settings: Mutex<Settings>,
+    pub(crate) settings: Mutex<KBox<Settings>>,
     /// Held by the error handler for the length of a task management function.
     #[pin]
     pub(crate) management: Mutex<()>,
@@ -125,7 +125,7 @@ impl Session {
             bundle,
             settings,
         } = blueprint;
-        let dispatch = KBox::new(Dispatch::default(), GFP_KERNEL)?;
+        let dispatch = boxed(Dispatch::default)?;
         dispatch.window().close_at(first_cmd_sn);
         let mut taken_at = KVVec::with_capacity(slots.into(), GFP_KERNEL)?;
         (0..slots).try_for_each(|_| taken_at.push_within_capacity(Atomic::new(0)))?;

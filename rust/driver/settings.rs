@@ -2,7 +2,7 @@
 
 //! What a session is told, and the text that sysfs shows for it.
 
-use crate::{history::History, policy::Arrangement, registry::copy_of};
+use crate::{heap::{boxed, copy_of}, history::History, policy::Arrangement};
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,
@@ -109,8 +109,8 @@ fn signed(value: &[u8]) -> Option<i64> {
 }
 
 impl Settings {
-    pub(crate) fn new(origin: Origin) -> Self {
-        Self {
+    pub(crate) fn new(origin: Origin) -> Result<KBox<Self>> {
+        boxed(|| Self {
             texts: Default::default(),
             params: Params::default(),
             terms: None,
@@ -127,7 +127,7 @@ impl Settings {
             target_reset_timeout: 30,
             ping_interval: 0,
             ping_timeout: 0,
-        }
+        })
     }
 
     pub(crate) fn keepalive(&self) -> Keepalive {

@@ -4,6 +4,7 @@
 
 use crate::{
     abi::Event,
+    heap::boxed,
     link::Control,
     parameters,
     registry::Registry,
@@ -80,10 +81,10 @@ impl Transport for Session {
                 namespace: Namespace::initial(),
                 interface: None,
                 source: None,
-            }),
-            bundle: KBox::new(Bundle::default(), GFP_KERNEL)?,
+            })?,
+            bundle: boxed(Bundle::default)?,
             first_cmd_sn: CmdSn(request.initial_cmd_sn),
-            keeper: KBox::new(Keeper::for_daemon(now()), GFP_KERNEL)?,
+            keeper: boxed(|| Keeper::for_daemon(now()))?,
         };
         let session = Self::new(registry, blueprint, limits.can_queue, commands, class)?;
         session.launch();

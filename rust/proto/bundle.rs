@@ -61,7 +61,7 @@ struct Epoch {
 }
 
 /// The state machine. After any input, call [`Self::poll`] until it returns nothing.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Bundle {
     members: [Member; MAX_CONNECTIONS],
     placement: Placement,
@@ -72,6 +72,22 @@ pub struct Bundle {
     epoch: Option<Epoch>,
     is_closing: bool,
     management: manage::Management,
+}
+
+// An array's own `default` builds it on the stack.
+impl Default for Bundle {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            members: [Member::default(); MAX_CONNECTIONS],
+            placement: Placement::default(),
+            home: None,
+            has_tried_lead: false,
+            epoch: None,
+            is_closing: false,
+            management: manage::Management::default(),
+        }
+    }
 }
 
 impl Bundle {

@@ -52,6 +52,7 @@ fn describe(policy: &Policy, out: &Message) -> Result {
 }
 
 impl Door {
+    #[inline(never)]
     pub(super) fn set_policy(&self, attributes: Attributes<'_>) -> Result<(), Refusal> {
         let wanted = nest(attributes, session::SETTINGS);
         let mut others = settings::ALL

@@ -4,6 +4,7 @@
 
 use super::{connections::wish, missing};
 use crate::{
+    heap::boxed,
     abi::{self, chap, endpoint, session, settings},
     login::Hashes,
     session::{now, Blueprint},
@@ -233,6 +234,7 @@ pub(super) fn nest(attributes: Attributes<'_>, attribute: abi::Attribute) -> Att
         .unwrap_or_default()
 }
 
+#[inline(never)]
 pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Blueprint, Refusal> {
     let (attributes, wanted) = (
         request.attributes,
@@ -249,7 +251,7 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
             .transpose()?,
     };
     let portals = portals(attributes, &origin)?;
-    let mut new = Settings::new(origin);
+    let mut new = Settings::new(origin)?;
     set_names(
         &mut new,
         attributes,
@@ -274,14 +276,15 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
     new.precedent.offer = offer(wanted);
     new.portal_group = -1;
     (new.ping_interval, new.ping_timeout) = (DEFAULT_PING_SECONDS, DEFAULT_PING_SECONDS);
+    let timeouts = &mut *new;
     for (attribute, seconds) in [
-        (settings::PING_INTERVAL, &mut new.ping_interval),
-        (settings::PING_TIMEOUT, &mut new.ping_timeout),
-        (settings::ABORT_TIMEOUT, &mut new.abort_timeout),
-        (settings::LUN_RESET_TIMEOUT, &mut new.unit_reset_timeout),
+        (settings::PING_INTERVAL, &mut timeouts.ping_interval),
+        (settings::PING_TIMEOUT, &mut timeouts.ping_timeout),
+        (settings::ABORT_TIMEOUT, &mut timeouts.abort_timeout),
+        (settings::LUN_RESET_TIMEOUT, &mut timeouts.unit_reset_timeout),
         (
             settings::TARGET_RESET_TIMEOUT,
-            &mut new.target_reset_timeout,
+            &mut timeouts.target_reset_timeout,
         ),
     ] {
         *seconds = wanted.u32(attribute).unwrap_or(*seconds);
@@ -299,18 +302,23 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
         },
         scans: wanted.u32(settings::SCAN) != Some(0),
     };
-    let keeper =
-        KBox::new(Keeper::for_kernel(now(), portals, policy), GFP_KERNEL).map_err(Error::from)?;
-    let mut bundle = KBox::new(Bundle::default(), GFP_KERNEL).map_err(Error::from)?;
-    let wish = wish(attributes, new.origin.interface.is_some())?;
-    bundle.arrange(&wish.layout(1));
-    new.aims = wish.aims();
+    let keeper = boxed(|| Keeper::for_kernel(now(), portals, policy))?;
+    let mut bundle = boxed(Bundle::default)?;
+    arrange(attributes, &mut bundle, &mut new)?;
     Ok(Blueprint {
         bundle,
         first_cmd_sn: CmdSn(1),
         keeper,
         settings: new,
     })
+}
+
+#[inline(never)]
+fn arrange(attributes: Attributes<'_>, bundle: &mut Bundle, settings: &mut Settings) -> Result<(), Refusal> {
+    let wish = wish(attributes, settings.origin.interface.is_some())?;
+    bundle.arrange(&wish.layout(1));
+    settings.aims = wish.aims();
+    Ok(())
 }
 
 pub(super) fn host_limits(wanted: Attributes<'_>, connections: usize) -> Result<HostLimits> {
