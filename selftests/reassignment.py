@@ -141,14 +141,13 @@ def tshark_decodes_it(stack):
         run("udevadm", "settle")
         capture.skip_to_now()
         cut_at_each_step(target, relay, session, 2)
-    names = ("logout.reason", "taskmanfun.function", "taskmanfun.response", "expdatasn")
+    names = ("logout.reason", "taskmanfun.function", "taskmanfun.response")
     packets = capture.decode(*(f"iscsi.{name}" for name in names))
-    reasons, functions, responses, _ = (
+    reasons, functions, responses = (
         [int(value, 0) for packet in packets for value in packet.get(f"iscsi.{name}", [])]
         for name in names
     )
-    assert reasons == [2] * len(CUTS) + [0], reasons
-    assert (functions, responses) == ([8] * 3, [0] * 3)
+    assert (reasons, functions, responses) == ([2] * len(CUTS), [8] * 3, [0] * 3)
 
 
 FALLBACKS = {
@@ -175,14 +174,17 @@ def falls_back(row, stack):
 def tgt_claims_it_and_lacks_it(count, stack):
     claims = {"ErrorRecoveryLevel": 2, "MaxConnections": 4, "DefaultTime2Wait": 0}
     relay = stack.enter_context(Relay(stack.enter_context(Tgt(**claims))))
-    session = stack.enter_context(Own(relay, connections=count, **LEVEL_2))
+    session = stack.enter_context(Own(relay, connections=count, max_recv_segment=8192, **LEVEL_2))
+    log = KernelLog()
     assert session["erl"] == "2"
+    run("udevadm", "settle")
     for logins, cut in enumerate((CUTS[2][0], CUTS[3][0]), 2):
         wait_for_connections(session, *[UP] * count)
         relay.rules(cut)
         round_trip(session.disk, 256 * 1024)
         relay.assert_hit()
         assert session.describe()["statistics"]["logins"] == logins
+    assert not log.lines("I/O error")
 
 
 @case

@@ -115,6 +115,8 @@ struct Books {
     takes_commands: bool,
     /// Whether the login under way begins a session.
     is_leading: bool,
+    /// No such login is sent before then.
+    settled_at: Instant,
     /// The last ExpStatSN of the connection whose tasks are stranded.
     lost_exp_stat_sn: StatSn,
     /// The weights of the tasks that are not finished.
@@ -347,6 +349,7 @@ impl<'pool> Connection<'pool> {
     /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
     pub fn handle_quiesced(&mut self) {
         self.note_early_death();
+        self.let_target_settle();
         // A target at level 0 reports a bad data digest by closing the connection.
         if self
             .table

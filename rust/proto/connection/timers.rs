@@ -22,6 +22,10 @@ const QUICK_TICK: Millis = Millis(10);
 /// lasted less than this, the next has to last this long before it gets any.
 const PROBATION: Millis = Millis(200);
 
+/// LIO crashes if a session is reinstated while it still has several connections, and it takes two
+/// seconds to close one that was reset in the middle of a PDU.
+const SETTLING: Millis = Millis::from_secs(3);
+
 /// How long a target that has answered a write may leave its data untaken.
 const DRAIN_LIMIT: Millis = Millis::from_secs(10);
 
@@ -87,7 +91,8 @@ impl Connection<'_> {
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let is_hurried = self.table.first(Queue::Draining).is_some()
             || self.wire.timers.acknowledge_by.is_some()
-            || self.wire.timers.is_on_probation;
+            || self.wire.timers.is_on_probation
+            || self.is_settling();
         now.after(if is_hurried { QUICK_TICK } else { TICK })
     }
 
@@ -203,6 +208,18 @@ impl Connection<'_> {
             .is_some_and(|until| self.books.now < until);
         self.books.is_flapping |=
             is_young && (self.books.outstanding > 0 || self.wire.timers.is_on_probation);
+    }
+
+    /// The session is ending.
+    pub(super) fn let_target_settle(&mut self) {
+        let is_logout = !self.may_start();
+        if self.books.orders.is_shared && !is_logout {
+            self.books.settled_at = self.books.now.after(SETTLING);
+        }
+    }
+
+    pub(super) fn is_settling(&self) -> bool {
+        self.wire.phase == Phase::Login && self.books.now < self.books.settled_at
     }
 
     /// The target asked for an acknowledgement. The next command usually carries it for free.

@@ -259,6 +259,7 @@ impl Connection<'_> {
 
     fn queued_request(&self) -> Option<&Bhs> {
         match &self.wire.outbox.request {
+            _ if self.is_settling() => None,
             Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
             _ => None,
         }
