@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: GPL-2.0
-"""Runs in a guest: reads over a long, lossy link, and the stall that a cut causes.
+"""Runs in a guest: a long, lossy link, several shaped links, and the stall that a cut causes.
 
 Documentation/performance.rst describes the method.
 """
@@ -19,11 +19,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from rig import driver
+from rig import driver, multipath
 from rig.ctl import Own
 from rig.disk import BLOCK, Fio, in_background, read_direct
 from rig.model import Relay
-from rig.session import Portal, Session
+from rig.session import Portal, Session, portal_of
 from rig.system import load_modules, read, run, wait_for
 from rig.targets import MIB, Lio
 
@@ -31,6 +31,9 @@ ROUND_TRIP_MS = 20
 LOSS = "0.1%"
 # Slow start is over by then.
 WARM_UP = 3
+# Four such links leave an emulated CPU room to spare.
+LINK_RATE = "8mbit"
+LINKS = 4
 
 type Door = Callable[[Portal], Own | Session]
 # MiB/s, and the share of the time that the guest's CPUs were idle.
@@ -76,14 +79,35 @@ def stream_speed(seconds: float) -> Speed:
     return result
 
 
-def disk_speed(door: Door, target: Lio, seconds: float) -> Speed:
-    load = {"rw": "read", "bs": "1m", "iodepth": 4, "size": "64m"}
+def disk_speed(disk: Path, seconds: float, **load: object) -> Speed:
+    block = Path("/sys/block", disk.name)
     unverified = dict.fromkeys(("verify", "verify_backlog", "bsrange"))
-    with door(target) as session, Fio.endless(session.disk, **load, **unverified) as fio:
-        wait_for("fio", lambda: int(read(session.block / "inflight").split()[0]) > 1)
-        result = speed(lambda: int(read(session.block / "stat").split()[2]) * BLOCK, seconds)
+
+    def moved() -> int:
+        counters = read(block / "stat").split()
+        return (int(counters[2]) + int(counters[6])) * BLOCK
+
+    with Fio.endless(disk, size="64m", **load, **unverified) as fio:
+        wait_for("fio", lambda: sum(map(int, read(block / "inflight").split())) > 1)
+        result = speed(moved, seconds)
         fio.stop()
     return result
+
+
+def read_speed(door: Door, target: Lio, seconds: float) -> Speed:
+    with door(target) as session:
+        return disk_speed(session.disk, seconds, rw="read", bs="1m", iodepth=4)
+
+
+def show(title: str, speeds: dict[str, list[Speed]]) -> None:
+    print(f"{title}, in MiB/s:")
+    for name, samples in speeds.items():
+        rates, idle = zip(*samples, strict=True)
+        print(
+            f"  {name:36} mean {statistics.mean(rates):.2f}, {min(rates):.2f} to {max(rates):.2f},"
+            f" CPUs {statistics.mean(idle):.0%} idle",
+            flush=True,
+        )
 
 
 def compare_speeds(rounds: int, seconds: float) -> None:
@@ -100,18 +124,47 @@ def compare_speeds(rounds: int, seconds: float) -> None:
         for number in range(1, rounds + 1):
             print(f"round {number} of {rounds}", flush=True)
             speeds["a plain TCP stream"].append(stream_speed(seconds))
-            speeds["iscsi_tcp_rs"].append(disk_speed(Own, target, seconds))
+            speeds["iscsi_tcp_rs"].append(read_speed(Own, target, seconds))
             with driver.stock():
-                speeds["iscsi_tcp"].append(disk_speed(Session, target, seconds))
+                speeds["iscsi_tcp"].append(read_speed(Session, target, seconds))
+    show(f"1 MiB reads at a round trip of {ROUND_TRIP_MS} ms and {LOSS} loss", speeds)
 
-    print(f"1 MiB reads at a round trip of {ROUND_TRIP_MS} ms and {LOSS} loss, in MiB/s:")
-    for name, samples in speeds.items():
-        rates, idle = zip(*samples, strict=True)
-        print(
-            f"  {name:24} mean {statistics.mean(rates):.2f}, {min(rates):.2f} to {max(rates):.2f},"
-            f" CPUs {statistics.mean(idle):.0%} idle",
-            flush=True,
-        )
+
+def shaped_portals(stack: ExitStack) -> list[Portal]:
+    """LIO in a namespace of its own, with a portal at the end of each link."""
+    run("ip", "netns", "add", "far")
+    stack.callback(run, "ip", "netns", "delete", "far")
+    far = ["nsenter", "--net=/run/netns/far"]
+    for link in range(LINKS):
+        device = f"link{link}"
+        run("ip", "link", "add", device, "type", "veth", "peer", device, "netns", "far")
+        for host, prefix in enumerate(([], far), 1):
+            run(*prefix, "ip", "address", "add", f"10.0.{link}.{host}/24", "dev", device)
+            run(*prefix, "ip", "link", "set", device, "up", "mtu", 9000)
+            shape = ["tbf", "rate", LINK_RATE, "burst", "32k", "limit", "4m"]
+            run(*prefix, "tc", "qdisc", "add", "dev", device, "root", *shape)
+    target = stack.enter_context(Lio(64 * MIB, "10.0.0.2", prefix=far, MaxConnections=LINKS))
+    return [target, *(target.add_portal(f"10.0.{link}.2") for link in range(1, LINKS))]
+
+
+def compare_links(seconds: float) -> None:
+    speeds: dict[str, list[Speed]] = defaultdict(list)
+
+    def measure(name: str, disk: Path) -> None:
+        for pattern in ("randread", "randwrite"):
+            load = {"rw": pattern, "bs": "64k", "iodepth": 32}
+            speeds[f"{name}, {pattern}"].append(disk_speed(disk, seconds, **load))
+
+    with ExitStack() as stack:
+        first, *others = portals = shaped_portals(stack)
+        with Own(first) as session:
+            measure("iscsi_tcp_rs, 1 link", session.disk)
+        with Own(first, *(f"--portal={portal_of(other)}" for other in others)) as session:
+            measure(f"iscsi_tcp_rs, {LINKS} links", session.disk)
+        with driver.stock(), ExitStack() as paths:
+            sessions = [paths.enter_context(Session(portal)) for portal in portals]
+            measure(f"iscsi_tcp, {LINKS} paths", multipath.join(paths, sessions))
+    show(f"64 KiB at depth 32 over links of {LINK_RATE}", speeds)
 
 
 def stalls(door: Door, cuts: int) -> list[float]:
@@ -149,6 +202,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="alternated runs on the lossy link")
     parser.add_argument("--seconds", type=float, default=15, help="the length of each run")
     parser.add_argument("--cuts", type=int, default=8, help="cuts of each kind of session")
+    parser.add_argument("--no-links", action="store_true", help="leave the shaped links out")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.cuts) < 0 or arguments.seconds <= 0:
         parser.error("these arguments leave nothing to measure")
@@ -156,6 +210,8 @@ def main() -> None:
     driver.ensure_loaded()
     if arguments.rounds:
         compare_speeds(arguments.rounds, arguments.seconds)
+    if not arguments.no_links:
+        compare_links(arguments.seconds)
     if arguments.cuts:
         compare_stalls(arguments.cuts)
 

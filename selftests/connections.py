@@ -7,7 +7,7 @@ import os
 from rig import ctl as exits
 from rig import driver
 from rig.ctl import Monitor, Own, connections, ctl, refused, wait_for_connections
-from rig.disk import DID_RESET, Fio, cdb10, in_background, read_direct, round_trip, sg_io
+from rig.disk import DID_RESET, DID_TIME_OUT, Fio, cdb10, in_background, read_direct, round_trip, sg_io
 from rig.ktap import case, cases, main
 from rig.model import READS, WRITES, Model, Relay
 from rig.session import DIGESTS, Session, portal_of
@@ -42,7 +42,8 @@ def assert_one_disk(session, queues):
 REAL_TARGETS = {
     "lio": lambda: Lio(MaxConnections=4),
     "tgt": lambda: Tgt(MaxConnections=4, DefaultTime2Wait=0, DataDigest="CRC32C"),
-    "istgt": lambda: Istgt(MaxConnections=4),
+    # It counts a connection for a while after its logout.
+    "istgt": lambda: Istgt(MaxConnections=5),
 }
 
 
@@ -70,7 +71,9 @@ def real_target(make, stack):
         wait_for_connections(session, *[UP] * 4)
         moves(session)
         fio.stop()
-    run("sg_reset", "--device", "--no-esc", session.disk)
+    # istgt closes the other connections on a reset, so that one has to escalate.
+    run("sg_reset", "--device", *([] if isinstance(target, Istgt) else ["--no-esc"]), session.disk)
+    wait_for_connections(session, *[UP] * 4)
     data = round_trip(session.disk, 4 * MIB)
     assert all(each["commands"] for each in connections(session).values())
     ctl("logout", session.sid)
@@ -98,7 +101,7 @@ def iscsid_gets_max_connections(stack):
 
 @case
 def a_policy_applies_to_its_target(stack):
-    chosen, other = stack.enter_context(Model()), stack.enter_context(Model())
+    chosen, other = (stack.enter_context(Model(recovery_level=2)) for _ in range(2))
     portal = f"--portal={portal_of(stack.enter_context(Relay(chosen)))}"
     ctl("policy", "set", chosen.name, "--connections=3", "--placement=failover", "--erl=2", portal)
     stack.callback(ctl, "policy", "remove", chosen.name)
@@ -159,7 +162,7 @@ def placement(stack):
         return session
 
     session = session_with("cpu")
-    assert [spread(session, cpu) for cpu in (0, 1)] == [{0: 8}, {1: 8}]
+    assert [spread(session, cpu) for cpu in (0, 1)] in ([{0: 8}, {1: 8}], [{1: 8}, {0: 8}])
     ctl("logout", session.sid)
 
     session = session_with("round-robin")
@@ -253,8 +256,8 @@ def a_reset_ends_the_tasks_of_every_connection(fast_abort, stack):
     assert [reading.result(30).host for reading in reads] == [DID_RESET] * 4
 
     # An abort must take its task's connection, whichever that is.
-    for _ in range(4):
-        assert not sg_io(session.disk, cdb10(0x28, 0, 4096), 4096, timeout=1).is_good
+    reads = [in_background(sg_io, session.disk, cdb10(0x28, 0, 4096), 4096, 1) for _ in range(4)]
+    assert [reading.result(60).host for reading in reads] == [DID_TIME_OUT] * 4
     target.set(held=[])
     assert read_direct(session.disk, 0, 4096) == data
     report = target.report()

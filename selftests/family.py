@@ -25,6 +25,7 @@ from rig.system import run, wait_for
 SPEC = Path(__file__).parents[1] / "Documentation/netlink/iscsi_rs.yaml"
 SOURCE = Path(os.environ.get("KSRC", f"/lib/modules/{os.uname().release}/source"))
 GET, NEW, DEL, RECONNECT = 1, 2, 3, 4
+ADD_CONNECTION, DEL_CONNECTION, SET_POLICY, DEL_POLICY, GET_POLICY = 6, 7, 8, 9, 10
 
 
 def ynl_command():
@@ -61,6 +62,11 @@ def ynl_drives_it_from_the_spec(stack):
     got = session["negotiated"]
     assert (got["chap-algorithm"], got["max-burst"], got["recovery-level"]) == ("md5", 32768, 1)
     assert session["statistics"]["bytes-sent"] > 1 << 20 and session["statistics"]["latency"]
+
+    assert ynl("--do", "connection-add", id=sid, route={"source": "127.0.0.2"})["connection-id"] == 1
+    wait_for("the connection", lambda: target.report()["connections"] == 2)
+    added = ynl("--do", "session-get", id=sid)["connections"][1]
+    assert (added["state"], added["local"]["address"]) == ("logged-in", "127.0.0.2")
 
     ynl("--do", "session-del", id=sid)
     wait_for("the session to go", lambda: not list(SESSIONS.iterdir()))
@@ -140,6 +146,39 @@ def malformed_requests_are_refused(stack):
 
 
 @case
+def bad_connections_and_policies_are_refused(stack):
+    door, target = stack.enter_context(Genetlink()), stack.enter_context(Model())
+    sid = u32(1, stack.enter_context(Own(target, scan="no")).sid)
+    name, route = text(2, "iqn.a"), nest(23, nest(1, attribute(1, bytes([127, 0, 0, 1]))))
+    mixed = nest(24, nest(1, attribute(1, bytes([127, 0, 0, 1]))) + attribute(2, bytes(16)))
+    for command, payload, error, message in (
+        (NEW, new_session("iqn.a", 1) + route * 16, errno.ENOSPC, "at most 16"),
+        (NEW, new_session("iqn.a", 1) + nest(9, u32(20, 17)), errno.ERANGE, "range"),
+        (ADD_CONNECTION, u32(1, 9999), errno.ENODEV, "no session"),
+        (ADD_CONNECTION, sid + nest(24, attribute(2, bytes(5))), errno.EINVAL, "4 or 16 bytes"),
+        (ADD_CONNECTION, sid + mixed, errno.EINVAL, "IP version"),
+        (DEL_CONNECTION, sid, errno.EINVAL, "connection_id is missing"),
+        (DEL_CONNECTION, sid + u32(25, 16), errno.ERANGE, "range"),
+        (DEL_CONNECTION, sid + u32(25, 3), errno.ENXIO, "no connection 3"),
+        (DEL_CONNECTION, sid + u32(25, 0), errno.EBUSY, "no other connection"),
+        (SET_POLICY, b"", errno.EINVAL, "target is missing"),
+        (SET_POLICY, name + nest(9, u32(22, 3)), errno.ERANGE, "range"),
+        (SET_POLICY, name + nest(9, u32(5, 4096)), errno.EINVAL, "cannot set max_burst"),
+        (SET_POLICY, name + route * 2 + nest(9, u32(20, 2)), errno.EINVAL, "at least 3"),
+        (GET_POLICY, name, errno.ENXIO, "no policy"),
+    ):
+        code, reply = door.call(command, payload)
+        assert code == error and message.encode() in reply, (message, code, reply)
+
+    names = [text(2, f"iqn.{number:04}") for number in range(1025)]
+    for name in names:
+        stack.callback(door.call, DEL_POLICY, name)
+    assert [door.call(SET_POLICY, name)[0] for name in names] == [0] * 1024 + [errno.ENOSPC]
+    assert door.call(SET_POLICY, names[0] + route)[0] == 0
+    assert door.call(GET_POLICY, b"", DUMP)[1].count(b"iqn.") == 1024
+
+
+@case
 def changes_need_privilege_in_the_initial_user_namespace(stack):
     target = stack.enter_context(Model())
     session = stack.enter_context(Own(target))
@@ -150,7 +189,7 @@ def changes_need_privilege_in_the_initial_user_namespace(stack):
     for prefix in (nobody, without, in_own_namespaces):
         words = ("login", url(target) + "x", f"--initiator={driver.INITIATOR}")
         refused(exits.PERMISSION, "CAP_NET_ADMIN", *words, prefix=prefix)
-    for words in (("logout", "--force"), ("reconnect",)):
+    for words in (("logout", "--force"), ("reconnect",), ("connection", "add")):
         refused(exits.PERMISSION, "CAP_NET_ADMIN", *words, session.sid, prefix=nobody)
     assert [listed["id"] for listed in ctl("list", prefix=nobody)] == [session.sid]
     assert session.local_port() == port

@@ -175,6 +175,9 @@ def allocations_fail_during_login_and_scan(stack):
 
     sweep("creating a session of the kernel's", lambda: family.send(2, request), wait_until_gone)
 
+    policy = text(2, "iqn.a")
+    sweep("setting a policy", lambda: family.send(8, policy), lambda: watcher.call(9, policy))
+
     # Only of a LUN that is known: with any driver, Linux 7.3 frees a new device's budget map
     # twice when an allocation fails in scsi_alloc_sdev().
     session = stack.enter_context(Session(target))
