@@ -98,6 +98,8 @@ impl Bundle {
         let is_staying = |member: &Member| member.stage == Stage::Online && !member.is_retiring();
         self.those(|member| is_staying(member) && !member.is_stalled)
             .or(self.those(is_staying))
+            // One that the user has removed stands in while the others log out and in again.
+            .or(self.those(|member| member.stage == Stage::Online && !member.is_asked_out))
             .or(self.online())
     }
 
@@ -206,7 +208,12 @@ impl Bundle {
         let stage = core::mem::replace(&mut member.stage, Stage::Waiting(earliest));
         (member.is_stalled, member.is_asked_out) = (false, false);
         match (stage, trouble) {
-            (Stage::Online | Stage::LoggingOut, _) => self.begin_recovery(now, cid, patience),
+            (Stage::Online, _) => self.begin_recovery(now, cid, patience),
+            (Stage::LoggingOut, _) => {
+                self.begin_recovery(now, cid, patience);
+                // Its own Logout Request may have succeeded.
+                self.edit(cid, Member::note_attempt);
+            }
             (Stage::Spent, _) | (_, None) => {}
             (_, Some(trouble)) => {
                 member.pause = back_off(member.pause, trouble.is_passing());
@@ -226,9 +233,9 @@ impl Bundle {
         self.give_orders(connections);
     }
 
-    /// Whether no command is at the target.
+    /// Whether no command is at the target, and no recovery keeps a connection from a logout.
     pub fn is_quiet(&self, connections: &mut impl Connections) -> bool {
-        let mut is_quiet = true;
+        let mut is_quiet = !self.awaits_recovery_response();
         connections.each(|_, connection| is_quiet &= connection.is_quiet());
         is_quiet
     }

@@ -5,6 +5,9 @@
 use crate::pdu::opcode;
 use core::fmt;
 
+/// The Reject of a request that has crossed the target's request for a logout (section 11.9.1).
+const WAITING_FOR_LOGOUT: u8 = 0x0c;
+
 /// The reason for giving up a connection. What follows is connection or session recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -73,6 +76,10 @@ impl Failure {
                 | Self::RetriesExhausted
                 | Self::Rejected {
                     opcode: opcode::SNACK,
+                    ..
+                }
+                | Self::Rejected {
+                    reason: WAITING_FOR_LOGOUT,
                     ..
                 }
         )

@@ -128,6 +128,7 @@ impl Bundle {
         let is_due = |member: &Member| {
             matches!(member.stage, Stage::Waiting(until) if now >= until)
                 && self.has_use_for_connect(member)
+                && !self.has_stray_logout(member)
                 && member.debt.map_or(has_room, |debt| debt.allows_login(now))
         };
         let cid = self.those(is_due).first()?;

@@ -4,7 +4,7 @@
 
 use super::{recovery::Debt, Bundle, Route};
 use crate::{
-    cid::Cid,
+    cid::{Cid, CidSet},
     time::{Instant, Millis},
 };
 
@@ -46,6 +46,8 @@ pub(super) struct Member {
     pub(super) dropped: Option<(Millis, Millis)>,
     /// When the logout of another connection was last answered on it.
     pub(super) carried_at: Option<Instant>,
+    /// The connections that were lost with a Logout Request for this one on them.
+    pub(super) lost_carriers: CidSet,
     pub(super) debt: Option<Debt>,
 }
 
@@ -65,6 +67,7 @@ impl Member {
 
     pub(super) fn go_online(&mut self) {
         (self.stage, self.pause, self.is_proven) = (Stage::Online, Millis(0), true);
+        self.lost_carriers = CidSet::default();
     }
 
     /// Keeps only what outlasts the session's login.

@@ -41,12 +41,12 @@ impl Bundle {
                 self.epoch.iter_mut().for_each(|epoch| epoch.lent = None);
                 false
             }
-            (opcode::ASYNC_MESSAGE, _) => self.handle_async(cid, bhs),
+            (opcode::ASYNC_MESSAGE, _) => self.handle_async(now, cid, bhs),
             _ => false,
         }
     }
 
-    fn handle_async(&mut self, cid: Cid, bhs: &Bhs) -> bool {
+    fn handle_async(&mut self, now: Instant, cid: Cid, bhs: &Bhs) -> bool {
         let [named, wait, retain] = [bhs.get::<38, 2>(), bhs.get::<40, 2>(), bhs.get::<42, 2>()]
             .map(|parameter| u32::from(u16::from_be_bytes(parameter)));
         match bhs.byte::<36>() {
@@ -59,8 +59,11 @@ impl Bundle {
                 has_heir
             }
             CONNECTION_DROPPED => {
-                let dropped = Cid::new(named).filter(|&dropped| self.online().contains(dropped));
-                match dropped {
+                match Cid::new(named) {
+                    Some(dropped) if !self.online().contains(dropped) => self
+                        .edit(dropped, |member| {
+                            member.note_late_drop(now, Millis::from_secs(wait))
+                        }),
                     Some(dropped) if self.has_level_2() => self.edit(dropped, |member| {
                         member.dropped = Some((Millis::from_secs(wait), Millis::from_secs(retain)))
                     }),

@@ -6,7 +6,10 @@
 //! more arrive on it at the target, and that response's ExpCmdSN divides its tasks: those before
 //! it are reassigned, and the others are sent again with their numbers.
 
-use super::{member::Member, Bundle, Connections};
+use super::{
+    member::{Member, Stage},
+    Bundle, Connections,
+};
 use crate::{
     cid::{Cid, CidSet},
     connection::Connection,
@@ -76,6 +79,13 @@ impl Member {
         }
     }
 
+    /// The target has announced the drop of a connection whose loss we had noticed already.
+    pub(super) fn note_late_drop(&mut self, now: Instant, wait: Millis) {
+        if let Some(debt) = self.debt.as_mut().filter(|debt| debt.step == Step::Due) {
+            debt.not_before = debt.not_before.max(now.after(wait));
+        }
+    }
+
     /// A login with its CID is a logout too (section 6.3.4).
     pub(super) fn note_reinstated(&mut self, now: Instant, exp_cmd_sn: CmdSn) {
         if let Some(debt) = self.debt.as_mut().filter(|debt| !debt.is_logged_out()) {
@@ -117,11 +127,14 @@ impl Bundle {
             .is_some_and(|(lent, _)| lent == cid);
         let loses_request =
             is_lent && connections.with(cid, |connection| connection.has_request()) == Some(true);
+        let is_leaving = self
+            .member(cid)
+            .is_some_and(|member| member.stage == Stage::LoggingOut);
         self.has_level_2()
             && self
                 .epoch
                 .is_some_and(|epoch| epoch.agreement.params.time_to_retain > 0)
-            && failure.spares_session()
+            && (failure.spares_session() || (is_leaving && failure == Failure::Withheld))
             && !(loses_request || self.is_closing || self.management.is_under_way())
     }
 
@@ -168,7 +181,26 @@ impl Bundle {
                 .debt
                 .iter_mut()
                 .for_each(|debt| debt.step = Step::Due);
+            carried.lost_carriers.0 |= cid.bit();
         }
+    }
+
+    /// Whether a Logout Request for this CID can still reach the target, where it would end a new
+    /// connection with it. If its carrier can be neither logged out nor reinstated, that is risked.
+    pub(super) fn has_stray_logout(&self, member: &Member) -> bool {
+        let is_cut_off = self.online().is_empty();
+        let mut carriers = member.lost_carriers.filter_map(|cid| self.member(cid));
+        carriers.any(|carrier| {
+            let has_failed_to_connect = carrier.pause != Millis(0);
+            carrier.debt.is_some_and(|debt| !debt.is_logged_out())
+                && !(is_cut_off && has_failed_to_connect)
+        })
+    }
+
+    /// Whether a Logout Request for a lost connection is unanswered.
+    pub(super) fn awaits_recovery_response(&self) -> bool {
+        let mut debts = self.members.iter().filter_map(|member| member.debt);
+        debts.any(|debt| matches!(debt.step, Step::Asked(_)))
     }
 
     pub(super) fn hurry_recovery(&mut self, now: Instant) {

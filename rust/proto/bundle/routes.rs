@@ -161,3 +161,121 @@ impl Bundle {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn portal(host: u8) -> SocketAddr {
+        SocketAddr::from(([192, 0, 2, host], 3260))
+    }
+
+    fn cid(number: u32) -> Cid {
+        Cid::new(number).unwrap()
+    }
+
+    /// The session's own portal is host 0.
+    fn arranged(connections: u8, hosts: &[u8]) -> Bundle {
+        let mut layout = Layout {
+            connections,
+            ..Layout::default()
+        };
+        for (place, &host) in layout.routes.iter_mut().zip(hosts) {
+            *place = Some(Route {
+                portal: Some(portal(host)),
+                source: None,
+            });
+        }
+        let mut bundle = Bundle::default();
+        bundle.arrange(&layout);
+        bundle
+    }
+
+    fn routes(bundle: &Bundle) -> Vec<SocketAddr> {
+        let routes = Cid::all().filter_map(|cid| bundle.describe(cid));
+        routes
+            .map(|(_, route)| route.portal.unwrap_or(portal(0)))
+            .collect()
+    }
+
+    fn leaders<const N: usize>(bundle: &mut Bundle) -> [SocketAddr; N] {
+        [(); N].map(|()| bundle.lead(portal(0), false).0)
+    }
+
+    #[test]
+    fn connections_take_the_routes_in_turn_and_each_route_gets_one() {
+        assert_eq!(routes(&arranged(5, &[1, 2])), [0, 1, 2, 0, 1].map(portal));
+        assert_eq!(routes(&arranged(0, &[1, 2])), [0, 1, 2].map(portal));
+        assert_eq!(arranged(200, &[]).wanted(), MAX_CONNECTIONS);
+    }
+
+    #[test]
+    fn each_route_leads_in_turn_and_none_is_lost() {
+        let mut bundle = arranged(3, &[1, 2]);
+        assert_eq!(leaders(&mut bundle), [0, 1, 2, 0, 1].map(portal));
+        assert_eq!(routes(&bundle), [1, 2, 0].map(portal));
+    }
+
+    #[test]
+    fn after_a_login_only_proven_routes_lead() {
+        let mut bundle = arranged(3, &[1, 2]);
+        for number in [0, 2] {
+            bundle.edit(cid(number), |member| member.is_proven = true);
+        }
+        assert_eq!(leaders(&mut bundle), [0, 2, 0, 2].map(portal));
+    }
+
+    #[test]
+    fn a_removed_leader_is_replaced_and_stays_removed() {
+        let mut bundle = arranged(3, &[1, 2]);
+        assert_eq!(bundle.handle_removal(Cid::LEADING), Ok(()));
+        let mut tried = leaders::<4>(&mut bundle);
+        tried.sort();
+        assert_eq!(tried, [1, 1, 2, 2].map(portal));
+        assert_eq!(bundle.wanted(), 2);
+    }
+
+    #[test]
+    fn a_redirect_is_followed_and_moves_only_the_routes_without_a_portal() {
+        let mut bundle = arranged(2, &[1]);
+        bundle.lead(portal(0), false);
+        assert_eq!(
+            (bundle.lead(portal(9), true).0, bundle.home),
+            (portal(9), Some(portal(9)))
+        );
+        assert_eq!(bundle.lead(portal(0), false).0, portal(1));
+        assert_eq!(
+            (bundle.lead(portal(8), true).0, bundle.home),
+            (portal(8), Some(portal(0)))
+        );
+    }
+
+    #[test]
+    fn iscsids_connection_takes_the_place_of_the_sessions_own_route() {
+        let mut bundle = arranged(2, &[1]);
+        leaders::<2>(&mut bundle);
+        assert_eq!(routes(&bundle), [1, 0].map(portal));
+        bundle.handle_daemon_bind(portal(0));
+        assert_eq!(routes(&bundle), [0, 1].map(portal));
+    }
+
+    #[test]
+    fn the_last_wanted_proven_or_working_connection_is_needed() {
+        assert_eq!(arranged(1, &[]).handle_removal(Cid::LEADING), Err(Needed));
+        let mut bundle = arranged(3, &[]);
+        bundle.edit(cid(0), |member| member.is_proven = true);
+        assert_eq!(bundle.handle_removal(cid(0)), Err(Needed));
+        bundle.edit(cid(1), Member::go_online);
+        assert_eq!(bundle.handle_removal(cid(1)), Err(Needed));
+        assert_eq!(bundle.handle_removal(cid(0)), Ok(()));
+    }
+
+    #[test]
+    fn an_addition_takes_an_id_that_nobody_uses() {
+        let mut bundle = arranged(15, &[]);
+        bundle.edit(cid(3), |member| member.stage = Stage::LoggingOut);
+        bundle.handle_removal(cid(3)).unwrap();
+        assert_eq!(bundle.handle_addition(Route::default()), Some(cid(15)));
+        assert_eq!(bundle.handle_addition(Route::default()), None);
+    }
+}

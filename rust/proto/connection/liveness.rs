@@ -41,6 +41,9 @@ pub(super) struct Liveness {
     pinged_at: Option<Instant>,
     /// Since when TCP is known to have had bytes that the peer does not acknowledge.
     stuck_since: Option<Instant>,
+    /// The session's CmdSN at the last tick, and the tick at which that last differed.
+    cmd_sn: CmdSn,
+    numbered_at: Instant,
     epoch_began: Instant,
     /// The oldest task that made progress in this epoch and in the one before.
     oldest_moving: [Option<u64>; 2],
@@ -49,6 +52,10 @@ pub(super) struct Liveness {
 impl Liveness {
     pub(super) fn acked(&self) -> u64 {
         self.acked
+    }
+
+    pub(super) fn silence(&self, now: Instant) -> Millis {
+        now.since(self.heard_at)
     }
 
     pub(super) fn handle_traffic(&mut self, now: Instant) {
@@ -85,6 +92,17 @@ impl Liveness {
             .iter()
             .flatten()
             .any(|&oldest| oldest <= order)
+    }
+
+    pub(super) fn note_cmd_sn(&mut self, now: Instant, cmd_sn: CmdSn) {
+        if core::mem::replace(&mut self.cmd_sn, cmd_sn) != cmd_sn {
+            self.numbered_at = now;
+        }
+    }
+
+    /// Whether any connection has started a command recently.
+    pub(super) fn is_window_moving(&self, now: Instant) -> bool {
+        now.since(self.numbered_at).0 < EPOCH.0.saturating_mul(2)
     }
 
     pub(super) fn is_draining(&self, now: Instant) -> bool {

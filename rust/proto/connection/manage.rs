@@ -150,8 +150,33 @@ impl Connection<'_> {
             self.books.management.progress,
         ) = (function, Progress::Expected);
         if self.books.orders.is_shared {
+            self.release_rejects(function);
             self.acknowledge_soon();
         }
+    }
+
+    /// Whether a reset that waits for this connection's acknowledgements is about to end a task.
+    pub(super) fn is_fenced_in(&self, slot: u16) -> bool {
+        let management = &self.books.management;
+        self.books.orders.is_shared
+            && management.is_resetting()
+            && self
+                .table
+                .get(slot)
+                .is_some_and(|task| management.function.affects(task))
+    }
+
+    /// A write holds back the StatSN of a Reject until it ends, and the response that ends it here
+    /// waits for that StatSN to be acknowledged (section 4.2.2.3.3).
+    fn release_rejects(&mut self, function: Function) {
+        self.for_each(Queue::Repairing, |this, slot| {
+            let is_affected = |task: &&mut Task| task.is_write() && function.affects(task);
+            if let Some(task) = this.table.get_mut(slot).filter(is_affected) {
+                task.held = None;
+                this.requeue(slot);
+            }
+        });
+        self.recount_holds();
     }
 
     /// The reset on another connection has ended. [`Self::poll_managed`] then reports it here,
@@ -202,6 +227,7 @@ impl Connection<'_> {
                 this.requeue(slot);
             }
         });
+        self.release_rejects(Function::ResetUnit(lun));
         self.wire.outbox.owe_reply(Some(Echo { lun, ttt: NO_TTT }));
     }
 

@@ -18,6 +18,7 @@ const BUDGET: u8 = 32;
 
 /// How long the target may leave all of them unanswered.
 const ANSWER_LIMIT: Millis = Millis::from_secs(10);
+const SILENCE_LIMIT: Millis = Millis::from_secs(5);
 
 /// How often the target may reject one as too many before it has answered any.
 const MAX_REJECTIONS: u8 = 2 * BUDGET;
@@ -33,8 +34,10 @@ pub(super) struct Reassignments {
 }
 
 impl Reassignments {
-    pub(super) fn check_deadline(&self, now: Instant) -> Result<(), Failure> {
+    /// If the pings of that time have got no answer either, it is the connection that has failed.
+    pub(super) fn check_deadline(&self, now: Instant, silence: Millis) -> Result<(), Failure> {
         match self.unanswered > 0 && now.since(self.waiting_since) >= ANSWER_LIMIT {
+            true if silence >= SILENCE_LIMIT => Err(Failure::PingTimeout),
             true => Err(Failure::RecoveryTimeout),
             false => Ok(()),
         }
@@ -139,7 +142,7 @@ impl Connection<'_> {
     /// Goes on with a stranded task. The target has the commands before `exp_cmd_sn`, and has
     /// discarded the others with their connection.
     pub(crate) fn resume(&mut self, slot: u16, exp_cmd_sn: CmdSn) -> Result<(), Failure> {
-        let Some((task, cx)) = self.task(slot) else {
+        let Some((task, mut cx)) = self.task(slot) else {
             return Ok(());
         };
         let Stage::Stranded(cmd_sn) = task.stage else {
@@ -147,7 +150,7 @@ impl Connection<'_> {
         };
         let is_reassigned = cmd_sn.precedes(exp_cmd_sn);
         task.moves.count(is_reassigned)?;
-        task.resume(&cx, cmd_sn, is_reassigned);
+        task.resume(&mut cx, cmd_sn, is_reassigned);
         self.table.remove(Queue::Stranded, slot);
         self.table
             .set_queued(Queue::Reassigning, slot, is_reassigned);

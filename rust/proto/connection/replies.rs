@@ -151,7 +151,8 @@ impl Connection<'_> {
             // Only a recovery R2T makes us send data again (section 11.17.1). LIO drops the
             // write if this Reject is acknowledged before that R2T is answered.
             (opcode::DATA_OUT, Some(slot)) if can_repair => {
-                if let Some(task) = self.table.get_mut(slot) {
+                let may_hold = !self.is_fenced_in(slot);
+                if let Some(task) = self.table.get_mut(slot).filter(|_| may_hold) {
                     self.wire.statuses.hold(*task.held.get_or_insert(stat_sn));
                     self.table.push(Queue::Repairing, slot);
                 }

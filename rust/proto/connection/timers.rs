@@ -145,7 +145,13 @@ impl Connection<'_> {
         let is_in_the_pipe = task.sent_to > liveness.acked()
             || task.has_data_out()
             || (task.stage == Stage::Parked && self.window.is_open());
-        liveness.is_moving(task.order) || (is_in_the_pipe && liveness.is_draining(self.books.now))
+        // Other connections can take each number as the window opens.
+        let is_in_line = task.stage == Stage::Parked
+            && self.books.orders.is_shared
+            && liveness.is_window_moving(self.books.now);
+        liveness.is_moving(task.order)
+            || is_in_line
+            || (is_in_the_pipe && liveness.is_draining(self.books.now))
     }
 
     /// Sets the time, and books what has passed to whatever the connection was waiting for.
@@ -245,7 +251,9 @@ impl Connection<'_> {
         self.wire.timers.async_counts = [0; 3];
         self.books.management.check_deadline(now)?;
         self.check_draining(now)?;
-        self.wire.reassignments.check_deadline(now)?;
+        let silence = self.wire.liveness.silence(now);
+        self.wire.reassignments.check_deadline(now, silence)?;
+        self.wire.liveness.note_cmd_sn(now, self.window.current());
         if self.wire.params.retransmits() || self.books.orders.is_shared {
             self.check_completions(now);
         }

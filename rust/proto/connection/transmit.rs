@@ -286,11 +286,14 @@ impl Connection<'_> {
             Some(outcome) => self.conclude(slot, outcome),
             None => self.requeue(slot),
         }
-        // The reply to a ping that went before the retry would report the same loss again.
-        if pdu.is_some_and(|pdu| pdu.bhs.opcode() == opcode::SCSI_COMMAND) {
+        let pdu = pdu?;
+        self.note_unsolicited(slot, &pdu);
+        if pdu.bhs.opcode() == opcode::SCSI_COMMAND {
+            // The reply to a ping that went before the retry would report the same loss again.
             self.wire.liveness.next_ping_generation();
+            self.silence_if_reset(slot);
         }
-        pdu.inspect(|pdu| self.note_unsolicited(slot, pdu))
+        Some(pdu)
     }
 
     fn startable_command(&self) -> Option<u16> {

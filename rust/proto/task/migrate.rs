@@ -24,6 +24,10 @@ pub(crate) struct Moves {
 }
 
 impl Moves {
+    pub(super) fn has_moved(&self) -> bool {
+        self.count > 0
+    }
+
     pub(crate) fn note_reassigned(&mut self) {
         self.fruitless = 0;
     }
@@ -93,8 +97,13 @@ impl Task {
     }
 
     /// Makes a stranded task this connection's. One that is not reassigned is sent again.
-    pub(crate) fn resume(&mut self, cx: &Context<'_, '_>, cmd_sn: CmdSn, is_reassigned: bool) {
+    pub(crate) fn resume(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn, is_reassigned: bool) {
         self.stage = Stage::Sent(cmd_sn);
+        // Section 11.5.6: data past ExpDataSN is discarded. Out of order, it cannot be told from
+        // the rest, and stays until it comes again.
+        if !self.is_write() && cx.params.pdus_in_order && cx.params.sequences_in_order {
+            self.bytes.reset(cx.pool, self.bytes.prefix());
+        }
         self.repair.segment_length = cx.params.max_recv_segment;
         self.repair.must_resend_command = !is_reassigned;
         self.repair.retries.wait_from(cx.now);

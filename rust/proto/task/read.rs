@@ -37,8 +37,13 @@ impl Task {
             }
             let is_late = pdu.data_sn < self.next_number;
             let is_new = self.admit_number(cx, bhs, "DataSN", pdu.data_sn)?;
-            // A retransmission must not undo what a later PDU has laid over its range.
-            if is_new && is_late && self.bytes.overlaps(cx.pool, range.clone()) {
+            // A retransmission must not undo what a later PDU has laid over its range. After a
+            // move, what lies there can be the same PDU from the lost connection.
+            if is_new
+                && is_late
+                && !self.moves.has_moved()
+                && self.bytes.overlaps(cx.pool, range.clone())
+            {
                 return Err(bhs.malformed("Buffer Offset", pdu.offset));
             }
             is_new
