@@ -9,13 +9,13 @@ use libfuzzer_sys::{
     fuzz_target,
 };
 use proto::{
+    bundle::Route,
+    cid::Cid,
     command::{Direction, Lun},
     connection::Function,
-    params::{Digests, Params},
-    time::Millis,
 };
 use sim::{
-    script::Script,
+    script::SessionScript,
     wire::{at, opcode, Pdu},
 };
 
@@ -42,16 +42,23 @@ enum Event {
     },
     Transmit,
     Acknowledge,
+    /// ExpCmdSN moves on by one.
+    TakeCommand,
     Reply(Reply),
     Wait(u8),
     Manage(u8),
     Overdue,
     Resegment,
-    Close,
-    Reconnect,
+    Cut,
+    ServeLogin,
+    Add,
+    Remove,
+    LogOut,
 }
 
 const UNIT: u32 = 64;
+const CONNECTIONS: u8 = 4;
+const SLOTS: u8 = 4;
 
 fn forge(reply: &Reply, sent: &[Pdu]) -> Option<Pdu> {
     use opcode::*;
@@ -91,38 +98,80 @@ fn forge(reply: &Reply, sent: &[Pdu]) -> Option<Pdu> {
         .with(at::DATA_SN, reply.words[0].into())
         .with(at::OFFSET, u32::from(reply.words[1]) * UNIT)
         .with(at::RESIDUAL, u32::from(reply.words[2]) * UNIT);
+    let pdu = match kind {
+        ASYNC_MESSAGE => {
+            pdu.with_bytes(36, &[reply.length % 6, 0, 0, reply.words[0] % CONNECTIONS])
+        }
+        _ => pdu,
+    };
     Some(Pdu {
         is_data_intact: reply.is_intact,
         ..pdu.with_data(data)
     })
 }
 
-fuzz_target!(|input: ([bool; 4], Vec<Event>)| {
-    let ([retransmits, sequences_in_order, initial_r2t, immediate_data], events) = input;
-    let params = Params {
-        digests: Digests {
-            header: false,
-            data: true,
-        },
-        max_send_segment: 512,
-        first_burst: 1024,
-        max_burst: 1024,
-        recovery_level: retransmits.into(),
-        sequences_in_order,
-        initial_r2t,
-        immediate_data,
-        ..Params::default()
+#[derive(Arbitrary, Debug)]
+struct Input {
+    connections: u8,
+    level: u8,
+    sequences_in_order: bool,
+    initial_r2t: bool,
+    immediate_data: bool,
+    fast_abort: bool,
+    /// Each with the connection that it concerns.
+    events: Vec<(u8, Event)>,
+}
+
+fn log_in(input: &Input) -> SessionScript {
+    let yes_or_no = |is_on| if is_on { "Yes" } else { "No" };
+    let keys = [
+        ("MaxRecvDataSegmentLength", "512"),
+        ("FirstBurstLength", "1024"),
+        ("MaxBurstLength", "1024"),
+        (
+            "ErrorRecoveryLevel",
+            ["2", "1", "0"][usize::from(input.level % 3)],
+        ),
+        ("DataSequenceInOrder", yes_or_no(input.sequences_in_order)),
+        ("InitialR2T", yes_or_no(input.initial_r2t)),
+        ("ImmediateData", yes_or_no(input.immediate_data)),
+        (
+            "TaskReporting",
+            if input.fast_abort {
+                "FastAbort"
+            } else {
+                "RFC3720"
+            },
+        ),
+    ];
+    SessionScript::new(1 + input.connections % CONNECTIONS, &keys)
+}
+
+fn answer(script: &mut SessionScript, cid: usize, reply: &Reply, sent: &[Pdu]) {
+    let Some(pdu) = forge(reply, sent) else {
+        return;
     };
-    let mut script = Script::new(params);
+    let mut pdu = script.number(cid, pdu);
+    let error = (reply.stat_sn_error / 16).into();
+    pdu.set(
+        at::STAT_SN,
+        pdu.word(at::STAT_SN).wrapping_add_signed(error),
+    );
+    if let Some((word, value)) = reply.overwrite {
+        pdu.set(usize::from(word % 12) * 4, value);
+    }
+    script.deliver(cid, &pdu);
+}
+
+fuzz_target!(|input: Input| {
+    let mut script = log_in(&input);
     let (mut sent, mut is_managing) = (Vec::new(), false);
-    for event in events {
-        let clock = script.initiator.clock();
-        let oldest = script
-            .initiator
-            .outstanding()
-            .next()
-            .map(|command| command.id);
-        is_managing &= script.initiator.connection().poll_managed().is_none();
+    for (number, event) in input.events {
+        let cid = usize::from(number % CONNECTIONS);
+        let commands = script.initiator.shared.commands();
+        let oldest = commands.outstanding().next().map(|command| command.id);
+        drop(commands);
+        is_managing &= script.initiator.bundle.poll_managed().is_none();
         match event {
             Event::Submit {
                 slot,
@@ -135,57 +184,52 @@ fuzz_target!(|input: ([bool; 4], Vec<Event>)| {
                     Direction::Read
                 };
                 script.try_submit(
-                    u16::from(slot) % Script::SLOTS,
+                    cid,
+                    (slot % SLOTS).into(),
                     direction,
                     u32::from(length % 64) * UNIT,
                 );
             }
-            Event::Transmit => sent.extend(script.transmit_unacknowledged()),
-            Event::Acknowledge => script.initiator.acked = script.initiator.sent,
-            Event::Reply(reply) => {
-                if let Some(pdu) = forge(&reply, &sent) {
-                    let mut pdu = script.number(pdu);
-                    pdu.set(
-                        at::STAT_SN,
-                        pdu.word(at::STAT_SN)
-                            .wrapping_add_signed((reply.stat_sn_error / 16).into()),
-                    );
-                    if let Some((word, value)) = reply.overwrite {
-                        pdu.set(usize::from(word % 12) * 4, value);
-                    }
-                    script.deliver(&pdu);
-                }
-            }
+            Event::Transmit => sent.extend(script.transmit_unacknowledged(cid)),
+            Event::Acknowledge => script.acknowledge(cid),
+            Event::TakeCommand => script.exp_cmd_sn = script.exp_cmd_sn.wrapping_add(1),
+            Event::Reply(reply) => answer(&mut script, cid, &reply, &sent),
             Event::Wait(tenths) => script.wait(u64::from(tenths) * 100),
             Event::Manage(choice) if !is_managing => {
-                let function = match (choice % 3, oldest) {
+                script.manage(match (choice % 3, oldest) {
                     (0, Some(id)) => Function::Abort(id),
                     (1, _) => Function::ResetUnit(Lun::default()),
                     _ => Function::ResetTarget,
-                };
-                script
-                    .initiator
-                    .connection()
-                    .handle_management(clock.now, function, Millis(5000));
+                });
                 is_managing = true;
             }
             Event::Manage(_) => {}
-            Event::Overdue => {
-                if let Some(id) = oldest {
-                    script
-                        .initiator
-                        .connection()
-                        .handle_overdue(clock, id, false);
-                }
+            Event::Overdue => drop(oldest.map(|id| script.initiator.handle_overdue(id))),
+            Event::Resegment => script.initiator.declare_segment_length(4096),
+            Event::Cut => script.cut(cid),
+            Event::ServeLogin => drop(script.serve_login(cid)),
+            Event::Add if script.initiator.bundle.wanted() < CONNECTIONS.into() => {
+                script.initiator.bundle.handle_addition(Route::default());
             }
-            Event::Resegment => script.initiator.connection().handle_segment_length(4096),
-            Event::Close => script.initiator.connection().handle_closing(clock.now),
-            Event::Reconnect => script.reconnect(),
+            Event::Add => {}
+            Event::Remove => {
+                let _ = script
+                    .initiator
+                    .bundle
+                    .handle_removal(Cid::new(cid as u32).unwrap());
+            }
+            Event::LogOut => drop(script.initiator.keeper.handle_removal(false)),
         }
     }
-    script.initiator.quiesce();
+    // The teardown checks that every command has ended.
+    script.initiator.keeper.handle_removal(true);
+    script.wait(1000);
     assert!(
-        !is_managing || script.initiator.connection().poll_managed().is_some(),
+        !script.initiator.bundle.is_online(),
+        "the removal would hang"
+    );
+    assert!(
+        !is_managing || script.initiator.bundle.poll_managed().is_some(),
         "the error handler would hang"
     );
 });

@@ -6,14 +6,14 @@
 
 use libfuzzer_sys::fuzz_target;
 use proto::{
-    login::Upgrade,
+    login::{Aims, Upgrade},
     params::Params,
     pdu::Bhs,
     text::{number, pairs, Writer},
 };
 
-fuzz_target!(|texts: (u8, &[u8], Vec<u8>)| {
-    let (max_level, request, mut response) = texts;
+fuzz_target!(|texts: (u8, bool, &[u8], Vec<u8>)| {
+    let (max_level, has_several_connections, request, mut response) = texts;
 
     let parsed: Vec<_> = pairs(request).flatten().collect();
     let mut buffer = vec![0; request.len() + 1];
@@ -29,16 +29,24 @@ fuzz_target!(|texts: (u8, &[u8], Vec<u8>)| {
     }
     assert_eq!(pairs(&buffer).collect::<Result<Vec<_>, _>>(), Ok(parsed));
 
-    let (mut upgrade, mut params) = (Upgrade::new(max_level), Params::default());
+    let aims = Aims {
+        max_level,
+        has_several_connections,
+        ..Aims::default()
+    };
+    let (mut upgrade, mut params) = (Upgrade::new(aims), Params::default());
     let (mut bhs, mut sent, answer) = (Bhs::default(), [0; 256], response.clone());
     let is_sent = upgrade.handle_request(&mut bhs, request, &mut sent).is_ok();
-    upgrade.handle_response(&mut response);
-    if max_level == 0 {
+    let mut shown = Bhs::default();
+    upgrade.handle_response(&mut shown, &mut response);
+    assert!(shown.data_length() as usize <= answer.len());
+    response.truncate(shown.data_length() as usize);
+    if max_level == 0 && !has_several_connections {
         assert!(!is_sent || sent[..bhs.data_length() as usize] == *request);
         assert_eq!(response, answer);
     }
     let _ = upgrade.handle_request(&mut bhs, &[], &mut sent);
     upgrade.correct(&mut params);
-    assert!(params.recovery_level <= max_level.min(1));
+    assert!(params.recovery_level <= max_level.min(2));
     assert_eq!(params.check(), Ok(()));
 });

@@ -1,20 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A logged-in initiator whose target is played by the test, one PDU at a time.
+//! A logged-in connection whose target is played by the test, one PDU at a time.
+
+mod session;
+
+pub use session::SessionScript;
 
 use crate::{
-    initiator::Initiator,
-    wire::{at, opcode, text, Digests, Pdu},
+    initiator::{Lane, Shared},
+    wire::{at, opcode, Digests, Pdu},
 };
 use proto::{
+    cid::Cid,
     command::{Cdb, Command, Direction, Outcome, TaskId},
     failure::Failure,
     params::Params,
     serial::CmdSn,
+    time::Millis,
 };
 
+fn transfer(slot: u16, direction: Direction, length: u32) -> (Command, Vec<u8>) {
+    let code = if direction == Direction::Write {
+        0x2a
+    } else {
+        0x28
+    };
+    let command = Command {
+        id: TaskId {
+            slot,
+            generation: 0,
+        },
+        cdb: Cdb::new([code; 32], 10),
+        direction,
+        min_length: length,
+        ..Command::default()
+    };
+    (
+        command,
+        (0..length).map(|index| (index / 256) as u8).collect(),
+    )
+}
+
 pub struct Script {
-    pub initiator: Initiator,
+    pub lane: Lane,
     params: Params,
     /// The numbers that [`Self::number`] gives the next PDU.
     pub stat_sn: u32,
@@ -27,9 +55,9 @@ impl Script {
 
     /// Both sequence numbers start just below the wrap.
     pub fn new(params: Params) -> Self {
-        let initiator = Initiator::new(Self::SLOTS, CmdSn(u32::MAX));
+        let lane = Lane::new(Cid::LEADING, Shared::new(Self::SLOTS, CmdSn(u32::MAX)));
         let mut script = Self {
-            initiator,
+            lane,
             params,
             stat_sn: u32::MAX - 1,
             exp_cmd_sn: u32::MAX,
@@ -40,62 +68,33 @@ impl Script {
     }
 
     pub fn reconnect(&mut self) {
-        self.initiator.quiesce();
-        self.initiator.bind(self.params.recovery_level);
-        let offer = text(&[("DataDigest", "CRC32C"), ("ErrorRecoveryLevel", "0")]);
-        self.initiator
-            .request(&Pdu::new(0x40 | opcode::LOGIN_REQUEST, 0x87, 0).with_data(offer));
+        self.lane.detach();
+        self.lane.connection().handle_quiesced();
+        self.lane.collect();
+        let survivors = self.lane.shared.commands().outstanding().count();
+        assert_eq!(survivors, 0, "a command outlived its connection");
+        self.lane.attach(true);
+        self.lane
+            .request(&Pdu::new(0x40 | opcode::LOGIN_REQUEST, 0x87, 0));
         let request = self.transmit().remove(0);
         self.exp_cmd_sn = request.word(at::CMD_SN);
-        let in_order = if self.params.sequences_in_order {
-            "Yes"
-        } else {
-            "No"
-        };
-        let answer = text(&[
-            (
-                "ErrorRecoveryLevel",
-                &*self.params.recovery_level.to_string(),
-            ),
-            ("DataSequenceInOrder", in_order),
-        ]);
-        let response =
-            self.number(Pdu::new(opcode::LOGIN_RESPONSE, 0x87, request.itt()).with_data(answer));
-        self.initiator
+        let response = self.number(Pdu::new(opcode::LOGIN_RESPONSE, 0x87, request.itt()));
+        self.lane
             .receive(&mut &response.encode(Digests::default())[..]);
-        self.initiator.passed_up.clear();
-        self.params = self.initiator.start(self.params);
+        self.lane.passed_up.clear();
+        let now = self.lane.now();
+        assert!(self.lane.connection().handle_start(now, self.params));
     }
 
     /// Submits a READ(10) or WRITE(10) that must be transferred whole.
     pub fn try_submit(&mut self, slot: u16, direction: Direction, length: u32) -> Option<TaskId> {
-        let cdb = Cdb::new(
-            [if direction == Direction::Write {
-                0x2a
-            } else {
-                0x28
-            }; 32],
-            10,
-        );
-        let command = Command {
-            id: TaskId {
-                slot,
-                generation: 0,
-            },
-            cdb,
-            direction,
-            min_length: length,
-            ..Command::default()
-        };
-        self.initiator.submit(
-            command,
-            (0..length).map(|index| (index / 256) as u8).collect(),
-        )
+        let (command, buffer) = transfer(slot, direction, length);
+        self.lane.submit(command, &buffer)
     }
 
     /// Everything that the initiator has to send. TCP does not acknowledge it yet.
     pub fn transmit_unacknowledged(&mut self) -> Vec<Pdu> {
-        let pdus: Vec<_> = std::iter::from_fn(|| Some(self.initiator.transmit()?.0))
+        let pdus: Vec<_> = std::iter::from_fn(|| Some(self.lane.transmit()?.0))
             .take(100_000)
             .collect();
         assert!(pdus.len() < 100_000, "the initiator sends without end");
@@ -112,7 +111,7 @@ impl Script {
 
     pub fn transmit(&mut self) -> Vec<Pdu> {
         let pdus = self.transmit_unacknowledged();
-        self.initiator.acked = self.initiator.sent;
+        self.lane.acked = self.lane.sent;
         pdus
     }
 
@@ -127,8 +126,7 @@ impl Script {
     }
 
     pub fn deliver(&mut self, pdu: &Pdu) {
-        self.initiator
-            .receive(&mut &pdu.encode(self.params.digests)[..]);
+        self.lane.receive(&mut &pdu.encode(self.params.digests)[..]);
     }
 
     /// Numbers and delivers a PDU, and returns it as it was sent.
@@ -140,19 +138,21 @@ impl Script {
 
     pub fn wait(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds / 100 {
-            self.initiator.now.0 += 100;
-            self.initiator.tick();
+            self.lane.shared.now.set(self.lane.now().after(Millis(100)));
+            self.lane.tick();
         }
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        self.initiator.state.failure()
+        self.lane.state.failure()
     }
 
     /// How the commands have ended since the last call.
     pub fn outcomes(&mut self) -> Vec<Outcome> {
-        self.initiator.collect();
-        self.initiator
+        self.lane.collect();
+        self.lane
+            .shared
+            .commands()
             .finished
             .drain(..)
             .map(|finished| finished.outcome)

@@ -3,53 +3,45 @@
 //! Runs the real protocol core against the model target, in virtual time. A seed decides
 //! everything: the settings, the commands and the faults. A broken invariant is a panic.
 
-mod daemon;
+mod audit;
+mod error_handler;
+mod faults;
+mod network;
 mod scenario;
+mod traffic;
 mod workload;
 
 use crate::{
-    initiator::Initiator,
+    initiator::{Event, Initiator},
     target::Target,
-    wire::{opcode, Digests, Pdu},
 };
-use daemon::Daemon;
+use network::Socket;
 use proto::{
-    connection::{Function, Managed},
+    bundle::Standing,
+    cid::{Cid, CidSet},
+    command::Outcome,
+    connection::Function,
     failure::Failure,
-    params::Keepalive,
-    serial::CmdSn,
-    stats::Stats,
-    time::{Instant, Millis},
+    keeper::{Activity, Trouble},
+    params::Params,
+    stats::{Stats, Step},
+    time::Instant,
 };
-use rand::{rngs::StdRng, seq::IteratorRandom, Rng, SeedableRng};
+use rand::{rngs::StdRng, Rng, SeedableRng};
 use scenario::{Scenario, Weather};
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use workload::Workload;
 
-/// Nothing may take longer than this many virtual milliseconds.
-const HANG: u64 = 3_600_000;
-
-/// How many unacknowledged bytes the initiator's socket takes.
-const SEND_BUFFER: u64 = 32 * 1024;
-
-/// The faults stop after this many logins. At level 0 they can be too dense for any progress.
-const STORMY_LOGINS: u32 = 50;
-
-const SCSI_TIMEOUT: u64 = 30_000;
-
-/// Bytes on their way, the time at which they arrive, and a position in the initiator's stream:
-/// where they end, or in the other direction how much they acknowledge.
-struct Flight {
-    arrival: u64,
-    bytes: Vec<u8>,
-    position: u64,
-}
+/// How many virtual milliseconds the workload gets, and then the session to heal and to log out.
+const WORKLOAD_LIMIT: u64 = 3_600_000;
+const HEALING_LIMIT: u64 = 120_000;
+const LOGOUT_LIMIT: u64 = 20_000;
 
 /// What a run did.
 pub struct Summary {
     pub stats: Stats,
-    pub logins: u32,
-    pub functions: usize,
+    /// The rare things that happened in it, in words.
+    pub milestones: BTreeSet<String>,
     pub duration_ms: u64,
 }
 
@@ -59,16 +51,25 @@ struct World {
     trace: bool,
     now: u64,
     initiator: Initiator,
-    daemon: Daemon,
     workload: Workload,
     target: Target,
-    connection: usize,
-    to_target: VecDeque<Flight>,
-    to_initiator: VecDeque<Flight>,
-    /// How much of the initiator's stream the target has read.
-    delivered: u64,
-    next_tick: u64,
+    sockets: Vec<Socket>,
+    faults: faults::Faults,
+    audit: audit::Audit,
+    supervise_at: u64,
     function: Option<Function>,
+    /// How many there have been.
+    functions: u32,
+    answered_at: u64,
+    logged_in: CidSet,
+    /// The outcome of the latest leading login.
+    params: Params,
+    /// The number of leading logins when a command was last disrupted.
+    disrupted_session: Option<u32>,
+    /// Whether the session is being logged out, at the target's or the user's wish.
+    is_leaving: bool,
+    is_destroyed: bool,
+    milestones: BTreeSet<String>,
 }
 
 /// Runs one seed.
@@ -76,260 +77,291 @@ pub fn run(seed: u64, trace: bool) -> Summary {
     let mut rng = StdRng::seed_from_u64(seed);
     let scenario = Scenario::draw(&mut rng);
     let mut world = World {
-        initiator: Initiator::new(scenario.slots, CmdSn(scenario.first_cmd_sn)),
-        daemon: Daemon::default(),
+        initiator: Initiator::new(scenario.initiator.clone()),
         workload: Workload::new(&scenario),
         target: Target::new(scenario.target.clone(), rng.gen()),
-        connection: 0,
-        to_target: VecDeque::new(),
-        to_initiator: VecDeque::new(),
-        delivered: 0,
+        sockets: Vec::new(),
+        faults: Default::default(),
+        audit: Default::default(),
         now: 0,
-        next_tick: 0,
+        supervise_at: 0,
         function: None,
+        functions: 0,
+        answered_at: 0,
+        logged_in: CidSet::default(),
+        params: Params::default(),
+        disrupted_session: None,
+        is_leaving: false,
+        is_destroyed: false,
+        milestones: BTreeSet::new(),
         scenario,
         rng,
         trace,
     };
-    world.connection = world.target.accept();
-    world.log(|world| format!("{:?}", world.scenario));
-    world.initiator.connection().set_keepalive(Keepalive {
-        interval: Millis(5000),
-        timeout: Millis(5000),
+    world.log(|| format!("{:?}", world.scenario));
+    world.run_until("the workload", WORKLOAD_LIMIT, |world| {
+        world.workload.is_done()
     });
-    world.daemon.log_in(&mut world.initiator, &world.scenario);
-    while !world.workload.is_done() {
-        assert!(world.now < HANG, "the workload hangs");
-        world.step();
-    }
+    world.faults.are_over = true;
+    world.run_until("the healing", HEALING_LIMIT, World::is_whole);
+    assert!(world.initiator.keeper.handle_removal(false));
+    (world.is_leaving, world.initiator.is_hastened) = (true, true);
+    world.run_until("the logout", LOGOUT_LIMIT, |world| world.is_destroyed);
     world.finish()
 }
 
 impl World {
-    fn log(&self, line: impl FnOnce(&Self) -> String) {
+    fn log(&self, line: impl FnOnce() -> String) {
         if self.trace {
-            println!("{:>8} {}", self.now, line(self));
+            println!("{:>8} {}", self.now, line());
         }
+    }
+
+    fn reach(&mut self, milestone: impl Into<String>) {
+        self.milestones.insert(milestone.into());
+    }
+
+    fn run_until(&mut self, what: &str, limit: u64, is_done: impl Fn(&mut Self) -> bool) {
+        let deadline = self.now + limit;
+        while !is_done(self) {
+            assert!(self.now < deadline, "{what} does not end");
+            self.step();
+        }
+    }
+
+    /// Whether the session has all the connections that are wanted and granted, and no others.
+    fn is_whole(&mut self) -> bool {
+        let bundle = &self.initiator.bundle;
+        let count = bundle.wanted().min(self.params.max_connections as usize);
+        self.function.is_none()
+            && self.initiator.keeper.activity() == Activity::LoggedIn
+            && (
+                self.logged_in.size() as usize,
+                self.target.report.connections,
+            ) == (count, count)
+            && !self.sockets.iter().any(Socket::is_doomed)
+            && !bundle.is_recovering(&mut self.initiator.lanes)
     }
 
     fn step(&mut self) {
-        self.initiator.now = Instant(self.now);
-        self.run_target();
-        self.run_initiator();
-        let is_closed = self.target.is_closed(self.connection) && self.to_initiator.is_empty();
-        if self.initiator.state.failure().is_some() || is_closed {
-            self.reconnect();
-        }
-        let arrivals = [&self.to_target, &self.to_initiator]
-            .into_iter()
-            .filter_map(|flights| Some(flights.front()?.arrival));
-        let target_tick = self.now
-            + if self.target.report.outstanding > 0 {
-                20
-            } else {
-                500
-            };
-        self.now = arrivals
-            .chain([self.next_tick, target_tick])
-            .min()
-            .unwrap()
-            .max(self.now);
-    }
+        self.initiator.shared.now.set(Instant(self.now));
+        let mut sockets = std::mem::take(&mut self.sockets);
+        sockets.retain(|socket| socket.cid.is_some() || socket.id.is_some());
+        // Whoever comes first gets what room the window has.
+        let first = self.rng.gen_range(0..sockets.len().max(1));
+        sockets.rotate_left(first);
 
-    fn run_target(&mut self) {
-        let before = self.delivered;
-        while self
-            .to_target
-            .front()
-            .is_some_and(|flight| flight.arrival <= self.now)
-        {
-            let flight = self.to_target.pop_front().unwrap();
-            self.delivered = flight.position;
-            if let Some((pdu, length)) =
-                Pdu::decode(&flight.bytes, self.target.digests(self.connection))
-            {
-                assert_eq!(length, flight.bytes.len());
-                self.target.handle_pdu(self.connection, self.now, pdu);
-            }
-        }
+        sockets
+            .iter_mut()
+            .for_each(|socket| self.deliver_to_target(socket));
         self.target.handle_timeout(self.now);
         assert_eq!(self.target.report.violations, [""; 0]);
-        while let Some((pdu, digests)) = self.target.poll_transmit(self.connection) {
-            let bytes = self.disturb("<-", pdu, digests);
-            self.launch(false, bytes, self.delivered);
+        self.meddle(&mut sockets);
+        for socket in &mut sockets {
+            self.send_from_target(socket);
+            self.deliver_to_initiator(socket);
         }
-        if self.delivered > before {
-            self.launch(false, Vec::new(), self.delivered);
+        self.run_supervisor(&mut sockets);
+        self.run_scsi_layer(&sockets);
+        sockets
+            .iter_mut()
+            .for_each(|socket| self.send_from_initiator(socket));
+
+        self.wake_supervisor();
+        let target_tick = if self.target.report.outstanding > 0 {
+            20
+        } else {
+            500
+        };
+        let events = sockets
+            .iter()
+            .filter_map(|socket| socket.next_event(self.now));
+        self.now = events
+            .fold(self.supervise_at.min(self.now + target_tick), u64::min)
+            .max(self.now + 1);
+        self.sockets = sockets;
+    }
+
+    /// A work item does not run at once.
+    fn wake_supervisor(&mut self) {
+        if self.initiator.poll_attention() {
+            self.supervise_at = self.supervise_at.min(self.now + self.rng.gen_range(0..3));
         }
     }
 
-    fn run_initiator(&mut self) {
-        while self
-            .to_initiator
-            .front()
-            .is_some_and(|flight| flight.arrival <= self.now)
-        {
-            let flight = self.to_initiator.pop_front().unwrap();
-            self.initiator.acked = flight.position;
-            let mut rest = &flight.bytes[..];
-            while !rest.is_empty() && self.initiator.connection().framing().is_some() {
-                let (mut segment, after) = rest.split_at(
-                    self.rng
-                        .gen_range(1..=self.scenario.max_tcp_segment)
-                        .min(rest.len()),
-                );
-                self.initiator.receive(&mut segment);
-                self.daemon
-                    .run(&mut self.initiator, &mut self.rng, &self.scenario);
-                rest = after;
+    fn run_supervisor(&mut self, sockets: &mut Vec<Socket>) {
+        self.wake_supervisor();
+        if self.now < self.supervise_at {
+            return;
+        }
+        self.supervise_at = self.initiator.supervise().0;
+        for event in std::mem::take(&mut self.initiator.events) {
+            self.log(|| format!("{event:?}"));
+            match event {
+                Event::Connect(cid) => sockets.push(Socket {
+                    cid: Some(cid),
+                    connects_at: Some(self.arrival()),
+                    ..Socket::default()
+                }),
+                Event::Close(cid) => {
+                    let socket = sockets
+                        .iter_mut()
+                        .find(|socket| socket.cid == Some(cid))
+                        .unwrap();
+                    (socket.cid, socket.connects_at) = (None, None);
+                    socket.to_target.sever(Some(self.arrival()));
+                }
+                Event::ConnectionUp(cid) => self.note_login(cid),
+                Event::ConnectionDown(cid, trouble) => self.judge_connection_loss(cid, trouble),
+                Event::SessionDown(trouble) => self.judge_session_loss(trouble),
+                Event::Destroyed => self.is_destroyed = true,
             }
         }
-        if self.now >= self.next_tick || self.initiator.connection().poll_attention() {
-            self.initiator.tick();
-            self.next_tick = self
-                .initiator
-                .connection()
-                .poll_timeout(Instant(self.now))
-                .0;
+        self.is_leaving |= self.initiator.keeper.activity() == Activity::LoggingOut;
+        // The reading that has paused since a Login Response goes on.
+        sockets
+            .iter_mut()
+            .for_each(|socket| self.deliver_to_initiator(socket));
+        for cid in Cid::all() {
+            match self.initiator.bundle.describe(cid) {
+                Some((Standing::Stalled, _)) => self.reach("a stalled connection"),
+                Some((Standing::NotGranted, _)) => self.reach("a connection not granted"),
+                _ => {}
+            }
         }
-        self.run_error_handler();
+    }
+
+    fn run_scsi_layer(&mut self, sockets: &[Socket]) {
+        let finished = std::mem::take(&mut self.initiator.shared.commands().finished);
+        for finished in finished {
+            match finished.outcome {
+                Outcome::Disrupted => self.disrupted_session = Some(self.target.report.logins),
+                Outcome::Status { .. } => self.answered_at = self.now,
+                _ => {}
+            }
+            self.workload.finish(finished);
+        }
+        self.run_error_handler(sockets.iter().any(Socket::is_doomed));
         self.workload
-            .run(&mut self.initiator, &mut self.rng, self.function);
-        while self.initiator.sent - self.initiator.acked < SEND_BUFFER {
-            let Some((pdu, digests)) = self.initiator.transmit() else {
-                break;
-            };
-            let bytes = self.disturb("->", pdu, digests);
-            self.launch(true, bytes, self.initiator.sent);
+            .issue(&mut self.initiator, &mut self.rng, self.function);
+    }
+
+    fn note_login(&mut self, cid: Cid) {
+        self.logged_in.0 |= cid.bit();
+        if let Some(agreement) = self.initiator.bundle.agreement() {
+            self.params = agreement.params;
+        }
+        if self.logged_in.size() == 16 {
+            self.reach("sixteen connections");
         }
     }
 
-    /// Aborts what has timed out, and in a storm anything. A refusal leads to a new session.
-    fn run_error_handler(&mut self) {
-        if let Some(function) = self.function {
-            let result = self.initiator.connection().poll_managed();
-            self.initiator.collect();
-            match result {
-                None => return,
-                Some(Managed::Failed) => self
-                    .initiator
-                    .connection()
-                    .handle_failure(Failure::SessionReset),
-                Some(Managed::Done) => self.workload.check_reach(&self.initiator, function),
-            }
-            self.function = None;
+    fn judge_connection_loss(&mut self, cid: Cid, trouble: Option<Trouble>) {
+        let was_logged_in = self.logged_in.contains(cid);
+        self.logged_in = self.logged_in.without(cid);
+        match trouble.filter(|_| was_logged_in) {
+            None => return,
+            Some(Trouble::LogoutRequested) => return self.reach("a logout at the target's wish"),
+            Some(Trouble::Dropped) => self.reach("an announced drop"),
+            Some(Trouble::Lost(Failure::PingTimeout)) => self.reach("a silent loss"),
+            Some(_) => {}
         }
-        let victim = self.initiator.outstanding().choose(&mut self.rng).copied();
-        let clock = self.initiator.clock();
-        let function = match (self.workload.poll_overdue(self.now, SCSI_TIMEOUT), victim) {
-            (Some(id), _) if !self.initiator.connection().handle_overdue(clock, id, false) => {
-                assert!(
-                    self.scenario.weather >= Weather::Lossy,
-                    "a command timed out"
-                );
-                Function::Abort(id)
-            }
-            (_, Some(victim))
-                if self.scenario.weather == Weather::Storm && self.rng.gen_ratio(1, 60) =>
-            {
-                [
-                    Function::Abort(victim.id),
-                    Function::ResetUnit(victim.lun),
-                    Function::ResetTarget,
-                ][self.rng.gen_range(0..5usize).saturating_sub(2)]
-            }
-            _ => return,
-        };
-        self.log(|_| format!("{function:?}"));
-        self.function = Some(function);
-        self.initiator
-            .connection()
-            .handle_management(clock.now, function, Millis(15_000));
-    }
-
-    /// The bytes that arrive of a PDU, which are none if it is lost.
-    fn disturb(&mut self, arrow: &str, mut pdu: Pdu, digests: Digests) -> Vec<u8> {
-        let is_login = matches!(pdu.opcode(), opcode::LOGIN_REQUEST | opcode::LOGIN_RESPONSE);
-        let is_calm = is_login || self.target.report.logins > STORMY_LOGINS;
-        let mut strikes = |weather, odds| {
-            !is_calm && self.scenario.weather >= weather && self.rng.gen_ratio(1, odds)
-        };
-        // iscsid does not send a Text Request again.
-        let is_spared = pdu.opcode() == opcode::TEXT_REQUEST;
-        let can_be_damaged = digests.data && !pdu.data.is_empty() && !is_spared;
-        pdu.is_data_intact = !(strikes(Weather::Noisy, 25) && can_be_damaged);
-        pdu.is_header_intact = !(strikes(Weather::Storm, 500) && digests.header);
-        let is_lost = strikes(Weather::Lossy, 50) && !is_spared;
-        if strikes(Weather::Storm, 700) {
-            self.log(|_| "cut".into());
-            self.initiator.connection().handle_failure(Failure::Closed);
-        }
-        self.log(|_| {
-            let fate = [
-                (is_lost, " LOST"),
-                (!pdu.is_data_intact, " BAD DATA"),
-                (!pdu.is_header_intact, " BAD HEADER"),
-            ];
-            let fate: String = fate
-                .iter()
-                .filter(|(is_so, _)| *is_so)
-                .map(|(_, word)| *word)
-                .collect();
-            let words: Vec<_> = (16..48).step_by(4).map(|at| pdu.word(at)).collect();
-            format!(
-                "{arrow} {} {:02x?} +{} {words:x?}{fate}",
-                opcode::name(pdu.opcode()),
-                &pdu.bhs[1..4],
-                pdu.data.len()
-            )
-        });
-        if is_lost {
-            Vec::new()
-        } else {
-            pdu.encode(digests)
-        }
-    }
-
-    fn launch(&mut self, to_target: bool, bytes: Vec<u8>, position: u64) {
-        let flights = if to_target {
-            &mut self.to_target
-        } else {
-            &mut self.to_initiator
-        };
-        let earliest =
-            self.now + self.scenario.delay_ms + self.rng.gen_range(0..=self.scenario.jitter_ms);
-        let arrival = flights
-            .back()
-            .map_or(earliest, |last| last.arrival.max(earliest));
-        flights.push_back(Flight {
-            arrival,
-            bytes,
-            position,
-        });
-    }
-
-    fn reconnect(&mut self) {
-        let failure = self.initiator.state.failure();
-        self.log(|_| format!("connection lost: {failure:?}"));
         assert!(
-            self.scenario.may_lose_connection(&self.daemon.params),
-            "the connection was lost: {failure:?}"
+            self.scenario.may_lose_connection(&self.params),
+            "{cid:?} was lost: {trouble:?}"
         );
-        self.to_target.clear();
-        self.to_initiator.clear();
-        self.delivered = 0;
-        self.target.close(self.connection, self.now);
-        self.connection = self.target.accept();
-        self.initiator.quiesce();
-        self.daemon.log_in(&mut self.initiator, &self.scenario);
+        assert_eq!(
+            self.params.recovery_level, 2,
+            "the session outlived a connection"
+        );
+        let time_to_wait = u64::from(self.scenario.target.time_to_wait) * 1000;
+        self.audit.note_loss(cid, self.now + time_to_wait);
+        if self.logged_in.is_empty() {
+            self.reach("the loss of the last connection");
+        }
+    }
+
+    fn judge_session_loss(&mut self, trouble: Option<Trouble>) {
+        self.logged_in = CidSet::default();
+        let was_leaving = std::mem::take(&mut self.is_leaving);
+        let is_whim = matches!(trouble, None | Some(Trouble::LogoutRequested));
+        let is_excused = self.scenario.may_lose_connection(&self.params)
+            && (!self.scenario.is_recoverable(&self.params)
+                || self.function.is_some()
+                || was_leaving);
+        // The target has no task to abort while the initiator still repairs its response.
+        let is_escalation = trouble == Some(Trouble::Lost(Failure::SessionReset))
+            && self.scenario.weather >= Weather::Noisy;
+        assert!(
+            is_whim || is_escalation || is_excused,
+            "the session was lost: {trouble:?}"
+        );
+        let Some(Trouble::Lost(failure)) = trouble else {
+            return;
+        };
+        assert!(
+            self.scenario.weather >= Weather::Lossy
+                || !matches!(failure, Failure::Malformed { .. } | Failure::BufferRevoked),
+            "the session was lost: {failure:?}"
+        );
+        match failure {
+            Failure::RecoveryRefused { opcode, .. } => {
+                self.reach(format!("a refused {}", proto::pdu::opcode::name(opcode)))
+            }
+            Failure::RecoveryTimeout => self.reach("a recovery out of time"),
+            _ => self.reach(format!(
+                "a session lost at level {}",
+                self.params.recovery_level
+            )),
+        }
     }
 
     fn finish(mut self) -> Summary {
-        self.workload.check_disks(&self.target);
+        let (report, stats) = (self.target.report.clone(), self.initiator.stats());
+        let is_undisturbed =
+            report.logins == 1 && self.functions == 0 && self.scenario.weather <= Weather::Noisy;
+        self.workload.check_media(&self.target);
+        if is_undisturbed {
+            self.workload
+                .check_no_retries(&report, stats.steps(Step::ReadAbandoned));
+        }
+        // No Logout Request can be sent while a Text Request is unanswered.
+        assert!(
+            self.scenario.resegments || report.connections == 0,
+            "the logout has left connections behind"
+        );
+        let counts = [
+            (
+                "an unnoticed reassignment",
+                is_undisturbed && report.reassigned > 0,
+            ),
+            (
+                "a tape that outlives a loss",
+                is_undisturbed && report.reassigned > 0 && report.tape_records > 0,
+            ),
+            ("a logout for recovery", report.recovery_logouts > 0),
+            ("a reinstated connection", report.reinstated_connections > 0),
+            (
+                "an acknowledged Task Termination",
+                report.task_terminations_acknowledged > 0,
+            ),
+            (
+                "a write repeated by session recovery",
+                report.most_executions > 1,
+            ),
+        ];
+        for (milestone, _) in counts.into_iter().filter(|&(_, is_reached)| is_reached) {
+            self.reach(milestone);
+        }
+        if report.commands_by_cid.len() > 1 {
+            self.reach(format!(
+                "placement by {:?}",
+                self.scenario.initiator.layout.placement
+            ));
+        }
         Summary {
-            stats: self.initiator.state.stats().clone(),
-            logins: self.target.report.logins,
-            functions: self.target.report.functions.len(),
+            stats,
+            milestones: self.milestones,
             duration_ms: self.now,
         }
     }

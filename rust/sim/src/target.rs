@@ -9,6 +9,7 @@ mod login;
 mod options;
 mod outcome;
 mod read;
+mod repeats;
 pub mod server;
 mod session;
 mod tape;
@@ -40,7 +41,8 @@ pub struct Report {
     pub recovery_logouts: u32,
     pub reinstated_connections: u32,
     pub task_terminations_acknowledged: u32,
-    /// The most times that one CmdSN of one session was executed.
+    /// The most times that one command was executed. A write counts as the retry of an equal one
+    /// that was dropped after its execution, with its status unacknowledged.
     pub most_executions: u32,
     /// The records on the tape, without its filemarks.
     pub tape_records: usize,
@@ -67,6 +69,7 @@ pub struct Target {
     pub report: Report,
     disks: disk::Disks,
     tape: tape::Tape,
+    unconfirmed: repeats::Unconfirmed,
     rng: StdRng,
     /// By TSIH.
     sessions: BTreeMap<u16, Box<Session>>,
@@ -85,6 +88,7 @@ impl Target {
             disks: Default::default(),
             rng: StdRng::seed_from_u64(seed),
             tape: Default::default(),
+            unconfirmed: Default::default(),
             sessions: BTreeMap::new(),
             last_tsih: 0,
             transports: BTreeMap::new(),
@@ -96,6 +100,11 @@ impl Target {
     /// The contents of a range of blocks.
     pub fn blocks(&self, lun: u16, first: u64, count: u64) -> Vec<u8> {
         self.disks.read(lun, first, count)
+    }
+
+    /// The records on the tape, from its beginning.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        self.tape.contents()
     }
 
     /// Takes a new TCP connection. No id is given out twice.

@@ -172,3 +172,45 @@ fn each_violation_is_reported() {
         );
     }
 }
+
+#[test]
+fn only_the_retry_of_an_unconfirmed_write_counts_as_a_second_execution() {
+    for is_confirmed in [false, true] {
+        let mut bench = Bench::new();
+        bench.send(0, write(0).with_data(vec![7; 4]));
+        bench.1[0] += u32::from(is_confirmed);
+        bench.send(0, logout(1));
+        bench.send(1, write(1).with_data(vec![7; 4]));
+        assert_eq!(bench.0.report.tape_records, 2);
+        assert_eq!(
+            bench.0.report.most_executions,
+            if is_confirmed { 1 } else { 2 }
+        );
+    }
+}
+
+#[test]
+fn tasks_are_kept_for_time2wait_and_time2retain() {
+    for (now, result) in [(22_000, 0), (22_001, 1)] {
+        let mut bench = Bench::new();
+        bench.send(0, write(0));
+        bench.send(1, logout(2));
+        bench.0.handle_timeout(now);
+        let mut sent = bench.send(1, manage(8));
+        sent.retain(|pdu| pdu.opcode() == opcode::TMF_RESPONSE);
+        assert_eq!(sent[0].bhs[2], result);
+    }
+}
+
+#[test]
+fn a_connection_that_holds_a_fence_up_is_dropped() {
+    let mut bench = Bench::new();
+    bench.send(0, write(0));
+    bench.send(1, manage(5));
+    bench.0.handle_timeout(9_999);
+    assert!(!bench.0.is_closed(0));
+    bench.0.handle_timeout(10_000);
+    let mut sent = std::iter::from_fn(|| bench.0.poll_transmit(1));
+    assert!(sent.any(|(pdu, _)| pdu.opcode() == opcode::TMF_RESPONSE));
+    assert!(bench.0.is_closed(0));
+}

@@ -5,47 +5,94 @@
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
 use proto::{params::Digests, stats::Step};
 use sim::{framing, simulator, wire::Pdu};
+use std::collections::BTreeMap;
+
+const SEEDS: u64 = 4000;
+
+/// How many seeds must reach each step and each milestone.
+const LEAST: usize = 10;
+
+const MILESTONES: [&str; 28] = [
+    "sixteen connections",
+    "placement by Cpu",
+    "placement by RoundRobin",
+    "placement by LeastBytes",
+    "placement by Failover",
+    "a connection not granted",
+    "a stalled connection",
+    "a connection logged out",
+    "a logout at the target's wish",
+    "an abort among connections",
+    "a standard reset across connections",
+    "a fast reset across connections",
+    "an acknowledged Task Termination",
+    "an announced drop",
+    "a silent loss",
+    "the loss of the last connection",
+    "a logout for recovery",
+    "a reinstated connection",
+    "CID not found",
+    "an unnoticed reassignment",
+    "a read resumed in the middle",
+    "a tape that outlives a loss",
+    "a TASK REASSIGN rejected",
+    "a refused Logout Request",
+    "a refused Login Request",
+    "a refused Task Management Function Request",
+    "a recovery out of time",
+    "a write repeated by session recovery",
+];
+
+const STEPS_OF_RECOVERY: [&str; 8] = [
+    "a recovery logout",
+    "a closing logout",
+    "a Logout Response",
+    "a reinstating login",
+    "a Login Response",
+    "a TASK REASSIGN",
+    "a reassignment's response",
+    "a command retry",
+];
 
 #[test]
-fn three_thousand_seeds_hold_the_invariants_and_reach_every_recovery_step() {
-    let summaries: Vec<_> = (0..3000)
-        .map(|seed| {
+fn the_seeds_hold_the_invariants_and_reach_every_kind_of_recovery() {
+    let mut counts = BTreeMap::<String, usize>::new();
+    for seed in 0..SEEDS {
+        let summary =
             std::panic::catch_unwind(|| simulator::run(seed, false)).unwrap_or_else(|_| {
                 panic!("replay it with: iscsi-model simulate --seed {seed} --trace")
-            })
-        })
-        .collect();
-    let needs_level_2 = [Step::ConnectionRecovered, Step::TaskReassigned];
-    for step in Step::ALL
-        .into_iter()
-        .filter(|step| !needs_level_2.contains(step))
-    {
-        let count: u64 = summaries
-            .iter()
-            .map(|summary| summary.stats.steps(step))
-            .sum();
-        assert!(count >= 20, "{step:?} was taken only {count} times");
+            });
+        let steps = Step::ALL
+            .into_iter()
+            .filter(|&step| summary.stats.steps(step) > 0);
+        for name in steps
+            .map(|step| step.name().into())
+            .chain(summary.milestones)
+        {
+            *counts.entry(name).or_default() += 1;
+        }
     }
-    assert!(
-        summaries
-            .iter()
-            .filter(|summary| summary.logins > 1)
-            .count()
-            > 100
-    );
-    assert!(
-        summaries
-            .iter()
-            .filter(|summary| summary.functions > 0)
-            .count()
-            > 100
-    );
+    println!("{counts:#?}");
+    let cuts = STEPS_OF_RECOVERY
+        .map(|step| ["before", "after"].map(|when| format!("a cut {when} {step}")));
+    let losses = [0, 1, 2].map(|level| format!("a session lost at level {level}"));
+    let rare: Vec<_> = (cuts
+        .as_flattened()
+        .iter()
+        .chain(&losses)
+        .map(String::as_str))
+    .chain(MILESTONES)
+    .chain(Step::ALL.map(Step::name))
+    .filter(|&name| counts.get(name).is_none_or(|&count| count < LEAST))
+    .collect();
+    assert_eq!(rare, [""; 0], "too few seeds reach these");
 }
 
 #[test]
 fn a_seed_replays() {
-    for seed in 0..20 {
+    for seed in 0..50 {
         let [first, second] = [(); 2].map(|()| simulator::run(seed, false));
+        assert_eq!(first.milestones, second.milestones);
         assert_eq!(first.duration_ms, second.duration_ms);
         assert_eq!(format!("{:?}", first.stats), format!("{:?}", second.stats));
     }

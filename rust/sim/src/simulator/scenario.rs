@@ -2,11 +2,21 @@
 
 //! What a seed decides before the run begins.
 
-use crate::target::Options;
-use proto::params::{Digests, Params};
+use crate::{
+    initiator::Settings,
+    target::{Options, Policy},
+};
+use proto::{
+    bundle::Layout,
+    login::{Aims, DigestChoice, Offer},
+    params::{Keepalive, Params},
+    placement::Placement,
+    serial::CmdSn,
+    time::Millis,
+};
 use rand::{seq::SliceRandom, Rng};
 
-/// Each kind has the faults of those before it too.
+/// What befalls single PDUs. Each kind has the faults of those before it too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weather {
     Clear,
@@ -14,29 +24,53 @@ pub enum Weather {
     Noisy,
     /// Whole PDUs vanish.
     Lossy,
-    /// Headers are damaged, connections cut, commands aborted and units reset.
+    /// Headers are damaged, and connections cut without a limit.
     Storm,
+}
+
+/// What keeps a connection recovery from succeeding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Logout(Policy),
+    Reassign(Policy),
+    /// A cut takes the portal away for longer than Time2Retain.
+    LongOutage,
+    /// The target lets go of tasks before the initiator notices a silent loss.
+    ShortRetention,
+    ShortPatience,
 }
 
 #[derive(Debug)]
 pub struct Scenario {
     pub weather: Weather,
-    pub slots: u16,
-    pub commands: u32,
-    pub first_cmd_sn: u32,
-    pub max_recovery_level: u8,
+    /// Whether connections are cut, above all in the middle of a recovery.
+    pub has_cuts: bool,
+    /// Whether some of those tell the initiator nothing.
+    pub has_silent_cuts: bool,
+    pub obstacle: Option<Obstacle>,
+    /// Whether connections freeze for a few seconds.
+    pub has_stalls: bool,
+    /// Whether the user adds and removes connections, and the target asks for logouts.
+    pub has_churn: bool,
+    /// Whether commands are aborted and units reset.
+    pub has_management: bool,
     /// Whether our segment length is declared anew from time to time.
     pub resegments: bool,
-    pub offer: Params,
+    pub commands: u32,
+    pub initiator: Settings,
     pub target: Options,
     pub delay_ms: u64,
     pub jitter_ms: u64,
     pub max_tcp_segment: usize,
 }
 
+fn one_of<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
+    *choices.choose(rng).unwrap()
+}
+
 /// Lengths that are not whole words or blocks are among them.
 pub fn length(rng: &mut impl Rng) -> u32 {
-    *[512, 1024, 1538, 4096, 8192, 65536].choose(rng).unwrap()
+    one_of(rng, &[512, 1024, 1538, 4096, 8192, 65536])
 }
 
 /// A sequence number that is about to wrap, in half of all cases.
@@ -48,62 +82,147 @@ fn first_number(rng: &mut impl Rng) -> u32 {
     }
 }
 
+fn draw_settings(rng: &mut impl Rng) -> Settings {
+    let digest = |is_on| {
+        if is_on {
+            DigestChoice::Prefer
+        } else {
+            DigestChoice::Off
+        }
+    };
+    let mut offer = Offer {
+        header_digest: digest(rng.gen()),
+        data_digest: digest(rng.gen_ratio(4, 5)),
+        ..Offer::default()
+    };
+    offer.params = Params {
+        max_recv_segment: length(rng),
+        initial_r2t: rng.gen_ratio(1, 3),
+        immediate_data: rng.gen_ratio(2, 3),
+        max_outstanding_r2t: rng.gen_range(1..=4),
+        ..offer.params
+    };
+    let any = rng.gen_range(1..=16);
+    let connections = one_of(rng, &[1, 1, 1, 2, 2, 3, 4, any, any]);
+    Settings {
+        slots: if rng.gen_ratio(1, 12) {
+            48
+        } else {
+            rng.gen_range(1..=12)
+        },
+        first_cmd_sn: CmdSn(first_number(rng)),
+        offer,
+        aims: Aims {
+            max_level: one_of(rng, &[0, 1, 1, 2, 2, 2, 2]),
+            level: None,
+            time_to_retain: Some(60),
+            has_several_connections: connections > 1,
+        },
+        layout: Layout {
+            connections,
+            placement: one_of(rng, &Placement::ALL),
+            ..Layout::default()
+        },
+        is_by_daemon: rng.gen(),
+        keepalive: Keepalive {
+            interval: Millis(5000),
+            timeout: Millis(5000),
+        },
+        patience: rng.gen::<bool>().then_some(Millis::from_secs(120)),
+    }
+}
+
+/// A deep queue behind a slow target would run into SCSI timeouts with no fault at all.
+fn draw_target(rng: &mut impl Rng, is_deep: bool) -> Options {
+    Options {
+        luns: 2,
+        is_tape: rng.gen_ratio(1, 3),
+        max_recv_segment: length(rng),
+        max_burst: length(rng),
+        first_burst: length(rng),
+        recovery_level: one_of(rng, &[1, 2, 2, 2, 2, 2, 2, 2]),
+        time_to_wait: one_of(rng, &[0, 0, 2]),
+        time_to_retain: 60,
+        max_connections: one_of(rng, &[1, 3, 16, 16, 16, 16]),
+        fast_abort: rng.gen(),
+        in_order: rng.gen(),
+        window: if is_deep {
+            64
+        } else {
+            one_of(rng, &[1, 2, 5, 64, 64])
+        },
+        first_stat_sn: first_number(rng),
+        status_in_data: rng.gen(),
+        asks_for_acks: rng.gen(),
+        latency_ms: one_of(rng, &[0, 0, 30, 30, 1500]),
+        ping_interval_ms: rng.gen_ratio(1, 4).then_some(700),
+        resends_all: rng.gen_ratio(1, 3),
+        restarts_r2t_sn: rng.gen(),
+        rejects_bursts: rng.gen_ratio(1, 5),
+        ..Options::default()
+    }
+}
+
 impl Scenario {
     pub fn draw(rng: &mut impl Rng) -> Self {
-        let weather = *[
-            Weather::Clear,
-            Weather::Noisy,
-            Weather::Lossy,
-            Weather::Storm,
-        ]
-        .choose(rng)
-        .unwrap();
-        let offer = Params {
-            digests: Digests {
-                header: rng.gen(),
-                data: rng.gen_ratio(4, 5),
-            },
-            max_recv_segment: length(rng),
-            initial_r2t: rng.gen_ratio(1, 3),
-            immediate_data: rng.gen_ratio(2, 3),
-            max_outstanding_r2t: rng.gen_range(1..=4),
-            ..Params::default()
-        };
-        let target = Options {
-            luns: 2,
-            max_recv_segment: length(rng),
-            max_burst: length(rng),
-            first_burst: length(rng),
-            in_order: rng.gen(),
-            window: *[1, 2, 5, 64].choose(rng).unwrap(),
-            first_stat_sn: first_number(rng),
-            status_in_data: rng.gen(),
-            asks_for_acks: rng.gen(),
-            latency_ms: *[0, 0, 30, 1500].choose(rng).unwrap(),
-            ping_interval_ms: rng.gen_ratio(1, 4).then_some(700),
-            ..Options::default()
-        };
+        use {Obstacle::*, Weather::*};
+        let weather = one_of(rng, &[Clear, Clear, Clear, Noisy, Noisy, Lossy, Storm]);
+        let mut initiator = draw_settings(rng);
+        let mut target = draw_target(rng, initiator.slots > 12);
+        target.is_lossless = weather == Clear;
+        // Unlike iscsid, our own login refuses a target that says No to an offer of order.
+        let offer = initiator.offer.with_aims(&initiator.aims);
+        target.in_order |= !initiator.is_by_daemon && offer.params.sequences_in_order;
+        initiator.offer.params.pdus_in_order = target.in_order;
+        let has_cuts = rng.gen_ratio(3, 5);
+        let obstacles = [
+            Logout(Policy::Refuse),
+            Logout(Policy::Ignore),
+            Reassign(Policy::Refuse),
+            Reassign(Policy::Ignore),
+            LongOutage,
+            ShortRetention,
+            ShortPatience,
+        ];
+        let obstacle = (has_cuts && rng.gen_ratio(1, 4)).then(|| one_of(rng, &obstacles));
+        match obstacle {
+            Some(Logout(policy)) => (target.recovery_logout, target.time_to_retain) = (policy, 5),
+            Some(Reassign(policy)) => target.reassign = policy,
+            Some(LongOutage | ShortRetention) => target.time_to_retain = 2,
+            Some(ShortPatience) => initiator.patience = Some(Millis(300)),
+            None => {}
+        }
+        let connections = initiator.layout.connections;
         Self {
             weather,
-            slots: rng.gen_range(1..=12),
-            commands: 60,
-            first_cmd_sn: first_number(rng),
-            max_recovery_level: rng.gen_ratio(5, 6).into(),
-            resegments: rng.gen_ratio(1, 8),
-            offer,
+            has_cuts,
+            has_silent_cuts: has_cuts && (obstacle == Some(ShortRetention) || rng.gen_ratio(1, 3)),
+            obstacle,
+            has_stalls: rng.gen_ratio(1, 4),
+            has_churn: connections > 1 && rng.gen_ratio(1, 3),
+            has_management: weather == Storm || rng.gen_ratio(1, 4),
+            resegments: connections == 1 && initiator.aims.max_level < 2 && rng.gen_ratio(1, 2),
+            commands: 60 + u32::from(initiator.slots),
+            initiator,
             target,
-            delay_ms: *[1, 5, 50].choose(rng).unwrap(),
-            jitter_ms: *[0, 3, 40].choose(rng).unwrap(),
-            max_tcp_segment: *[7, 100, 1448, 65536].choose(rng).unwrap(),
+            delay_ms: one_of(rng, &[1, 5, 50]),
+            jitter_ms: one_of(rng, &[0, 3, 40]),
+            max_tcp_segment: one_of(rng, &[7, 100, 1448, 1448, 65536]),
         }
     }
 
-    /// At level 1, damaged data alone must never cost the connection.
+    /// Whether the faults can cost a connection. Above level 0, damaged data alone must not.
     pub fn may_lose_connection(&self, negotiated: &Params) -> bool {
-        match self.weather {
-            Weather::Clear => false,
-            Weather::Noisy => negotiated.digests.data && negotiated.recovery_level == 0,
-            Weather::Lossy | Weather::Storm => true,
-        }
+        self.has_cuts
+            || match self.weather {
+                Weather::Clear => false,
+                Weather::Noisy => negotiated.digests.data && negotiated.recovery_level == 0,
+                Weather::Lossy | Weather::Storm => true,
+            }
+    }
+
+    /// Whether every loss of a connection is one that level 2 must recover.
+    pub fn is_recoverable(&self, negotiated: &Params) -> bool {
+        negotiated.recovery_level == 2 && self.obstacle.is_none() && self.weather <= Weather::Noisy
     }
 }

@@ -2,12 +2,13 @@
 
 //! The part of the SCSI layer: it issues commands, retries them, and checks every byte.
 //!
-//! Each slot works on a region of the disk of its own, so the right contents are always known.
+//! Each slot works on a region of the disk of its own, so the right contents are always known. With
+//! a tape, slot 0 appends to that, one record at a time as the tape driver does.
 
 use super::scenario::Scenario;
 use crate::{
     initiator::{Finished, Initiator},
-    target::{Target, BLOCK},
+    target::{Report, Target, BLOCK},
 };
 use proto::{
     command::{Cdb, Command, Direction, Lun, Outcome, TaskId},
@@ -17,35 +18,68 @@ use rand::{Rng, RngCore};
 
 const REGION_BLOCKS: usize = 32;
 const POISON: u8 = 0xa5;
+const QUEUES: u32 = 16;
+const GOOD: Outcome = Outcome::Status {
+    status: 0,
+    residual: 0,
+};
 
 struct Job {
     command: Command,
     first: usize,
     buffer: Vec<u8>,
+    attempts: usize,
     /// Its id and when its timer started, while the initiator has it.
     dispatched: Option<(TaskId, u64)>,
 }
 
+enum Medium {
+    Disk {
+        lun: u16,
+        contents: Vec<u8>,
+    },
+    /// The records that have been written, and how many attempts at each were sent.
+    Tape(Vec<(Vec<u8>, usize)>),
+}
+
 struct Region {
-    contents: Vec<u8>,
+    medium: Medium,
     job: Option<Job>,
 }
 
 pub struct Workload {
     regions: Vec<Region>,
-    unissued: u32,
-}
-
-fn place(slot: usize) -> (u16, u64) {
-    (slot as u16 % 2, (slot * REGION_BLOCKS) as u64)
+    commands: u32,
+    issued: u32,
+    retries: u64,
 }
 
 impl Job {
-    fn draw(slot: usize, rng: &mut impl RngCore) -> Self {
+    fn for_tape(rng: &mut impl RngCore) -> Self {
+        let mut buffer = vec![0; rng.gen_range(16..REGION_BLOCKS * BLOCK)];
+        rng.fill_bytes(&mut buffer);
+        // WRITE(6).
+        let mut cdb = [0; 32];
+        cdb[0] = 0x0a;
+        cdb[3..5].copy_from_slice(&(buffer.len() as u16).to_be_bytes());
+        let command = Command {
+            cdb: Cdb::new(cdb, 6),
+            direction: Direction::Write,
+            ..Command::default()
+        };
+        Self {
+            command,
+            first: 0,
+            buffer,
+            attempts: 1,
+            dispatched: None,
+        }
+    }
+
+    fn for_disk(slot: usize, lun: u16, rng: &mut impl RngCore) -> Self {
         let first = rng.gen_range(0..REGION_BLOCKS);
         let count = rng.gen_range(1..=REGION_BLOCKS - first);
-        let (lun, base) = place(slot);
-        let (is_write, block) = (rng.gen::<bool>(), base + first as u64);
+        let (is_write, block) = (rng.gen::<bool>(), (slot * REGION_BLOCKS + first) as u64);
         let mut buffer = vec![POISON; count * BLOCK];
         if is_write {
             rng.fill_bytes(&mut buffer);
@@ -78,6 +112,7 @@ impl Job {
             command,
             first,
             buffer,
+            attempts: 1,
             dispatched: None,
         }
     }
@@ -85,77 +120,83 @@ impl Job {
 
 impl Workload {
     pub fn new(scenario: &Scenario) -> Self {
-        let region = |_| Region {
-            contents: vec![0; REGION_BLOCKS * BLOCK],
+        let has_tape = scenario.target.is_tape;
+        let region = |slot| Region {
+            medium: match slot {
+                0 if has_tape => Medium::Tape(Vec::new()),
+                _ => Medium::Disk {
+                    lun: if has_tape { 1 } else { slot % 2 },
+                    contents: vec![0; REGION_BLOCKS * BLOCK],
+                },
+            },
             job: None,
         };
         Self {
-            regions: (0..scenario.slots).map(region).collect(),
-            unissued: scenario.commands,
+            regions: (0..scenario.initiator.slots).map(region).collect(),
+            commands: scenario.commands,
+            issued: 0,
+            retries: 0,
         }
     }
 
     pub fn is_done(&self) -> bool {
-        self.unissued == 0 && self.regions.iter().all(|region| region.job.is_none())
+        self.issued == self.commands && self.regions.iter().all(|region| region.job.is_none())
     }
 
     /// Like the SCSI layer, it issues nothing during a reset, and leaves an aborted slot alone.
-    pub fn run(
+    pub fn issue(
         &mut self,
         initiator: &mut Initiator,
         rng: &mut impl RngCore,
         function: Option<Function>,
     ) {
-        std::mem::take(&mut initiator.finished)
-            .into_iter()
-            .for_each(|finished| self.finish(finished));
         for (slot, region) in self.regions.iter_mut().enumerate() {
             if function.is_some_and(
                 |function| !matches!(function, Function::Abort(id) if usize::from(id.slot) != slot),
             ) {
                 continue;
             }
-            if region.job.is_none() && self.unissued > 0 {
-                self.unissued -= 1;
-                region.job = Some(Job::draw(slot, rng));
+            if region.job.is_none() && self.issued < self.commands {
+                self.issued += 1;
+                region.job = Some(match region.medium {
+                    Medium::Disk { lun, .. } => Job::for_disk(slot, lun, rng),
+                    Medium::Tape(_) => Job::for_tape(rng),
+                });
             }
             if let Some(job) = region.job.as_mut().filter(|job| job.dispatched.is_none()) {
                 job.dispatched = initiator
-                    .submit(job.command, job.buffer.clone())
-                    .map(|id| (id, initiator.now.0));
+                    .submit(rng.gen_range(0..QUEUES), job.command, &job.buffer)
+                    .map(|id| (id, initiator.now().0));
             }
         }
     }
 
-    fn finish(&mut self, finished: Finished) {
+    pub fn finish(&mut self, finished: Finished) {
         let region = &mut self.regions[usize::from(finished.command.id.slot)];
-        let job = region.job.as_mut().unwrap();
+        let mut job = region.job.take().unwrap();
         assert_eq!(
             job.dispatched.take().map(|(id, _)| id),
             Some(finished.command.id)
         );
-        let contents = &mut region.contents[job.first * BLOCK..][..job.buffer.len()];
-        match (finished.outcome, job.command.direction) {
-            (
-                Outcome::Status {
-                    status: 0,
-                    residual: 0,
-                },
-                Direction::Write,
-            ) => contents.copy_from_slice(&job.buffer),
-            (
-                Outcome::Status {
-                    status: 0,
-                    residual: 0,
-                },
-                _,
-            ) => assert!(finished.buffer == contents, "a read returned wrong data"),
+        match (finished.outcome, &mut region.medium) {
+            (GOOD, Medium::Tape(records)) => records.push((job.buffer, job.attempts)),
+            (GOOD, Medium::Disk { contents, .. }) => {
+                let contents = &mut contents[job.first * BLOCK..][..job.buffer.len()];
+                match job.command.direction {
+                    Direction::Write => contents.copy_from_slice(&job.buffer),
+                    _ => assert!(finished.buffer == contents, "a read returned wrong data"),
+                }
+            }
             (Outcome::Status { .. } | Outcome::TargetFailure, _) => {
                 panic!("unexpected {:?}", finished.outcome)
             }
-            _ => return job.command.is_retry = true,
+            (outcome, _) => {
+                job.command.is_retry = true;
+                job.attempts += usize::from(outcome != Outcome::Unsent);
+                region.job = Some(job);
+                self.retries += 1;
+            }
         }
-        region.job = None;
     }
 
     /// A command whose timer has expired. The timer starts again.
@@ -169,23 +210,37 @@ impl Workload {
         Some(*id)
     }
 
-    /// Checks that a function that is done has ended every command in its scope.
-    pub fn check_reach(&self, initiator: &Initiator, function: Function) {
-        let has_survived = initiator.outstanding().any(|command| match function {
-            Function::Abort(id) => command.id == id,
-            Function::ResetUnit(lun) => command.lun == lun,
-            Function::ResetTarget => true,
-        });
-        assert!(!has_survived, "a command has survived {function:?}");
+    /// Only a SCSI retry can repeat a record, and nothing can change their order.
+    pub fn check_media(&self, target: &Target) {
+        for (slot, region) in self.regions.iter().enumerate() {
+            match &region.medium {
+                Medium::Disk { lun, contents } => {
+                    let (first, count) = ((slot * REGION_BLOCKS) as u64, REGION_BLOCKS as u64);
+                    assert!(
+                        target.blocks(*lun, first, count) == *contents,
+                        "the disk holds wrong data"
+                    );
+                }
+                Medium::Tape(records) => {
+                    let mut found = target.records().peekable();
+                    for (record, attempts) in records {
+                        let copies = std::iter::from_fn(|| found.next_if_eq(&&record[..])).count();
+                        assert!(
+                            (1..=*attempts).contains(&copies),
+                            "a record is on the tape {copies} times"
+                        );
+                    }
+                    assert!(found.next().is_none(), "a record is out of order");
+                }
+            }
+        }
     }
 
-    pub fn check_disks(&self, target: &Target) {
-        for (slot, region) in self.regions.iter().enumerate() {
-            let (lun, first) = place(slot);
-            assert!(
-                target.blocks(lun, first, REGION_BLOCKS as u64) == region.contents,
-                "the disk holds wrong data"
-            );
-        }
+    /// Checks that no command was retried or executed twice, but for the reads that were abandoned.
+    pub fn check_no_retries(&self, report: &Report, abandoned: u64) {
+        assert!(self.retries <= abandoned, "the SCSI layer had to retry");
+        let executions: u64 = report.executed.values().sum();
+        assert_eq!(executions, u64::from(self.commands) + self.retries);
+        assert_eq!(report.most_executions, 1);
     }
 }

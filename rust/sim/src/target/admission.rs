@@ -67,6 +67,11 @@ impl Target {
                 .stat_sn
                 .wrapping_add((id as u32).wrapping_mul(0x0101_0000));
         }
+        // The last request of a login that was given up must not reinstate its successor.
+        self.shut_logins(|other_id, other| {
+            other_id < id
+                && (other.isid, other.tsih, other.cid) == (login.isid, login.tsih, login.cid)
+        });
         Box::new(login)
     }
 
@@ -79,14 +84,18 @@ impl Target {
         if let Some((&tsih, _)) = old {
             self.with_session(tsih, |session, target| session.end(target, now));
         }
+        self.shut_logins(|_, login| login.isid == isid);
+    }
+
+    fn shut_logins(&mut self, is_rival: impl Fn(usize, &Login) -> bool) {
         let rivals: Vec<_> = self
             .transports
             .iter()
-            .filter(|(_, transport)| {
+            .filter(|(&id, transport)| {
                 transport
                     .login
                     .as_ref()
-                    .is_some_and(|login| login.isid == isid)
+                    .is_some_and(|login| is_rival(id, login))
             })
             .map(|(&id, _)| id)
             .collect();

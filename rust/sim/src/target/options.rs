@@ -57,6 +57,8 @@ pub struct Options {
     pub resends_all: bool,
     /// After a reassignment, a write's R2Ts are numbered from 0 again.
     pub restarts_r2t_sn: bool,
+    /// Of the TASK REASSIGNs that reach a connection in one millisecond, all but one are rejected.
+    pub rejects_bursts: bool,
     /// No PDU is lost or damaged on a connection that lives. Only then can a CmdSN out of order be
     /// told from a retry above level 0, and ExpStatSN shows which responses have arrived.
     pub is_lossless: bool,
@@ -104,6 +106,7 @@ impl Default for Options {
             ping_interval_ms: None,
             resends_all: false,
             restarts_r2t_sn: false,
+            rejects_bursts: false,
             is_lossless: false,
             held: Vec::new(),
             abort: Policy::Serve,

@@ -25,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 const DATA_DIGEST_ERROR: u8 = 0x02;
 const SNACK_REJECT: u8 = 0x03;
 const PROTOCOL_ERROR: u8 = 0x04;
+const TOO_MANY_IMMEDIATE: u8 = 0x06;
 
 #[derive(Default)]
 pub struct Session {

@@ -94,6 +94,13 @@ impl Tape {
         reply.into()
     }
 
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.objects.iter().filter_map(|object| match object {
+            Object::Record(record) => Some(&record[..]),
+            Object::Filemark => None,
+        })
+    }
+
     fn erase_rest(&mut self) {
         self.records -= self
             .objects

@@ -2,17 +2,21 @@
 
 //! Exact sequences of PDUs, and what the protocol core must make of them.
 
+mod connections;
 mod management;
+mod reassignment;
 mod recovery;
 mod timing;
 mod transfers;
 
 use proto::{
     command::{Direction, Outcome},
+    failure::Failure,
+    keeper::Trouble,
     params::{Digests, Params},
 };
 use sim::{
-    script::Script,
+    script::{Script, SessionScript},
     wire::{at, opcode, Pdu, FINAL, HAS_STATUS, NO_TAG},
 };
 
@@ -43,6 +47,70 @@ fn start(script: &mut Script, slot: u16, direction: Direction, segments: u32) ->
         .try_submit(slot, direction, segments * SEGMENT)
         .unwrap();
     script.transmit().remove(0)
+}
+
+/// A session at level 2 with the lengths of [`params`], unless `keys` say otherwise.
+fn session(connections: u8, keys: &[(&str, &str)]) -> SessionScript {
+    let lengths = [
+        ("MaxRecvDataSegmentLength", "512"),
+        ("FirstBurstLength", "1024"),
+    ];
+    SessionScript::new(connections, &[keys, &lengths].concat())
+}
+
+/// Sends a command of so many segments, which the target does not acknowledge.
+fn send(
+    script: &mut SessionScript,
+    cid: usize,
+    slot: u16,
+    direction: Direction,
+    segments: u32,
+) -> Pdu {
+    script
+        .try_submit(cid, slot, direction, segments * SEGMENT)
+        .unwrap();
+    script.transmit(cid).remove(0)
+}
+
+/// The same, but the target's next PDU acknowledges it.
+fn begin(
+    script: &mut SessionScript,
+    cid: usize,
+    slot: u16,
+    direction: Direction,
+    segments: u32,
+) -> Pdu {
+    let command = send(script, cid, slot, direction, segments);
+    script.exp_cmd_sn = command.word(at::CMD_SN).wrapping_add(1);
+    command
+}
+
+/// What a connection sends, without pings and acknowledgements.
+fn requests(script: &mut SessionScript, cid: usize) -> Vec<Pdu> {
+    let mut pdus = script.transmit(cid);
+    pdus.retain(|pdu| pdu.opcode() != opcode::NOP_OUT);
+    pdus
+}
+
+#[track_caller]
+fn only_request(script: &mut SessionScript, cid: usize) -> Pdu {
+    let [request] = <[Pdu; 1]>::try_from(requests(script, cid)).unwrap();
+    request
+}
+
+/// The response with this code to a Logout or Task Management Function Request.
+fn verdict(request: &Pdu, code: u8) -> Pdu {
+    Pdu::new(request.opcode() | 0x20, FINAL, request.itt()).with_bytes(2, &[code])
+}
+
+fn async_message(event: u8, parameters: [u16; 3]) -> Pdu {
+    Pdu::new(opcode::ASYNC_MESSAGE, FINAL, NO_TAG)
+        .with_bytes(36, &[event])
+        .with_bytes(38, parameters.map(u16::to_be_bytes).as_flattened())
+}
+
+fn lost(failure: Failure) -> [Option<Trouble>; 1] {
+    [Some(Trouble::Lost(failure))]
 }
 
 /// The Data-In for one segment of a read.

@@ -6,14 +6,13 @@ use super::*;
 use proto::{
     command::Lun,
     connection::{Function, Managed},
-    failure::Failure,
     time::Millis,
 };
 
 fn manage(script: &mut Script, function: Function) -> Vec<Pdu> {
-    let now = script.initiator.now;
+    let now = script.lane.now();
     script
-        .initiator
+        .lane
         .connection()
         .handle_management(now, function, Millis(3000));
     script.transmit()
@@ -21,7 +20,7 @@ fn manage(script: &mut Script, function: Function) -> Vec<Pdu> {
 
 fn answer(script: &mut Script, request: &Pdu, response: u8) -> Option<Managed> {
     script.reply(Pdu::new(opcode::TMF_RESPONSE, FINAL, request.itt()).with_bytes(2, &[response]));
-    script.initiator.connection().poll_managed()
+    script.lane.connection().poll_managed()
 }
 
 fn abort_a_read(script: &mut Script) -> (Pdu, Pdu) {
@@ -43,7 +42,7 @@ fn an_abort_names_its_task_and_late_data_is_dropped() {
     start(&mut script, 0, Direction::Read, 1);
     script.reply(data_in(&read, 0, LAST));
     assert_eq!((script.outcomes(), script.failure()), (vec![], None));
-    assert_eq!(script.initiator.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
@@ -90,10 +89,7 @@ fn an_unanswered_function_ends_the_connection() {
     abort_a_read(&mut script);
     script.wait(3500);
     assert_eq!(script.failure(), Some(Failure::ManagementTimeout));
-    assert_eq!(script.initiator.connection().poll_managed(), None);
+    assert_eq!(script.lane.connection().poll_managed(), None);
     script.reconnect();
-    assert_eq!(
-        script.initiator.connection().poll_managed(),
-        Some(Managed::Done)
-    );
+    assert_eq!(script.lane.connection().poll_managed(), Some(Managed::Done));
 }

@@ -3,7 +3,6 @@
 //! Recovery level 1.
 
 use super::*;
-use proto::failure::Failure;
 use sim::wire::ACKNOWLEDGE;
 
 /// The type, BegRun and RunLength of each PDU, all of which must be SNACKs.
@@ -37,12 +36,12 @@ fn a_damaged_pdu_in_the_middle_is_asked_for_alone() {
     assert_eq!(snacks(&mut script), [(0, 0, 1)]);
     let status = script.reply(data_in(&read, 2, LAST)).word(at::STAT_SN);
     assert_eq!(
-        (script.outcomes(), script.initiator.state.exp_stat_sn().0),
+        (script.outcomes(), script.lane.state.exp_stat_sn().0),
         (vec![], status)
     );
     script.reply(data_in(&read, 0, 0));
     assert_eq!(
-        (script.outcomes(), script.initiator.state.exp_stat_sn().0),
+        (script.outcomes(), script.lane.state.exp_stat_sn().0),
         (vec![GOOD], script.stat_sn)
     );
 }
@@ -98,7 +97,7 @@ fn a_gap_in_an_older_sequence_is_asked_for_only_if_sequences_may_be_out_of_order
 fn a_new_segment_length_calls_for_an_r_data_snack() {
     let mut script = Script::new(params(1));
     let read = start(&mut script, 0, Direction::Read, 1);
-    script.initiator.connection().handle_segment_length(1024);
+    script.lane.connection().handle_segment_length(1024);
     let stat_sn = script
         .reply(damaged(data_in(&read, 0, LAST)))
         .word(at::STAT_SN);
@@ -155,7 +154,7 @@ fn an_older_status_takes_over_the_hold_of_a_reject() {
         is_data_intact: true,
         ..status
     });
-    assert_eq!(script.initiator.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]

@@ -3,14 +3,14 @@
 //! Pings, timeouts and logouts.
 
 use super::*;
-use proto::{failure::Failure, params::Keepalive, time::Millis};
+use proto::{params::Keepalive, time::Millis};
 
 fn with_pings() -> Script {
     let mut script = Script::new(Params {
         first_burst: 65536,
         ..params(0)
     });
-    script.initiator.connection().set_keepalive(Keepalive {
+    script.lane.connection().set_keepalive(Keepalive {
         interval: Millis(1000),
         timeout: Millis(2000),
     });
@@ -19,7 +19,7 @@ fn with_pings() -> Script {
 
 fn log_out(script: &mut Script) -> Pdu {
     script
-        .initiator
+        .lane
         .request(&Pdu::new(0x40 | opcode::LOGOUT_REQUEST, FINAL, 0));
     script.transmit().remove(0)
 }
@@ -30,7 +30,7 @@ fn a_ping_behind_our_own_data_waits_as_long_as_that_moves() {
     script.try_submit(0, Direction::Write, 65536);
     for _ in 0..20 {
         script.transmit_unacknowledged();
-        script.initiator.acked += 1000;
+        script.lane.acked += 1000;
         script.wait(500);
     }
     assert_eq!(script.failure(), None);
@@ -49,17 +49,14 @@ fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
     let reads = script.transmit();
     script.wait(30_000);
     script.reply(data_in(&reads[1], 0, 0));
-    let clock = script.initiator.clock();
+    let clock = script.lane.clock();
     assert_eq!(
-        ids.map(|id| script
-            .initiator
-            .connection()
-            .handle_overdue(clock, id, false)),
+        ids.map(|id| script.lane.connection().handle_overdue(clock, id, false)),
         [false, true, true]
     );
     let extensions = (0..100).take_while(|_| {
         script
-            .initiator
+            .lane
             .connection()
             .handle_overdue(clock, ids[2], false)
     });
@@ -70,8 +67,8 @@ fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
 fn a_closing_session_waits_ten_seconds_for_a_reply() {
     let mut script = Script::new(params(0));
     start(&mut script, 0, Direction::Read, 1);
-    let now = script.initiator.now;
-    script.initiator.connection().handle_closing(now);
+    let now = script.lane.now();
+    script.lane.connection().handle_closing(now);
     for _ in 0..10 {
         assert_eq!(script.failure(), None);
         script.reply(nop_in(NO_TAG));

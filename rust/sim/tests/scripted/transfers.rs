@@ -3,7 +3,6 @@
 //! Which commands succeed.
 
 use super::*;
-use proto::failure::Failure;
 
 fn malformed_field(script: &Script) -> &'static str {
     match script.failure() {
@@ -40,7 +39,10 @@ fn a_failed_read_reports_what_did_arrive() {
     let read = start(&mut script, 0, Direction::Read, 3);
     script.reply(data_in(&read, 0, FINAL));
     script.reply(check_condition(&read, 3));
-    assert_eq!(script.initiator.finished[0].sense, [0x70, 0, 3]);
+    assert_eq!(
+        script.lane.shared.commands().finished[0].sense,
+        [0x70, 0, 3]
+    );
     assert_eq!(
         script.outcomes(),
         [Outcome::Status {
@@ -79,7 +81,7 @@ fn an_early_answer_waits_until_tcp_has_let_go_of_the_pages() {
         script.wait(5000);
         assert_eq!(script.outcomes(), []);
         if is_taken {
-            script.initiator.acked = script.initiator.sent;
+            script.lane.acked = script.lane.sent;
         }
         script.wait(6000);
         assert_eq!(
@@ -127,7 +129,7 @@ fn vendor_messages_do_not_crowd_out_a_logout_request() {
         script.reply(Pdu::new(opcode::ASYNC_MESSAGE, FINAL, NO_TAG).with_bytes(36, &[event]));
     }
     let events: Vec<_> = script
-        .initiator
+        .lane
         .passed_up
         .iter()
         .map(|pdu| pdu.bhs[36])

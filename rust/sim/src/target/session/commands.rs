@@ -28,6 +28,8 @@ pub(super) struct Task {
     /// When it last asked for data, or began to expect some.
     asked_at: u64,
     pub(super) outcome: Outcome,
+    /// How often it has been executed, as this task and as those that it is the SCSI retry of.
+    executions: u32,
     /// That of its status on its connection.
     pub(super) stat_sn: Option<u32>,
     /// Its Data-In or R2T PDUs, by their number.
@@ -96,6 +98,7 @@ impl Session {
             asked_at: self.now,
             connection: id,
             outcome: Outcome::default(),
+            executions: 0,
             stat_sn: None,
             sent: Vec::new(),
             acknowledged: 0,
@@ -123,12 +126,9 @@ impl Session {
             self.early.insert(cmd_sn, (id, itt));
         }
         while let Some((_, itt)) = self.early.remove(&self.exp_cmd_sn) {
-            let cmd_sn = self.exp_cmd_sn;
-            self.exp_cmd_sn = cmd_sn.wrapping_add(1);
+            self.exp_cmd_sn = self.exp_cmd_sn.wrapping_add(1);
             if let Some((itt, task)) = itt.and_then(|itt| Some((itt, self.tasks.get_mut(&itt)?))) {
                 task.stage = Stage::Gathering;
-                self.history
-                    .note_delivery(target, task.command.word(at::CMD_SN));
                 self.running += 1;
                 self.gather(target, itt);
             }
@@ -233,14 +233,21 @@ impl Session {
             .collect()
     }
 
+    fn next_ready(&self) -> Option<(u64, u32)> {
+        let mut due = self
+            .ready
+            .iter()
+            .copied()
+            .take_while(|&(time, _)| time <= self.now);
+        due.find(|(_, itt)| {
+            let fenced = self.fence.as_ref().zip(self.tasks.get(itt));
+            !fenced.is_some_and(|(fence, task)| fence.holds_up(task))
+        })
+    }
+
     pub(super) fn run_ready(&mut self, target: &mut Target) {
-        while self.fence.is_none()
-            && self
-                .ready
-                .first()
-                .is_some_and(|&(time, _)| time <= self.now)
-        {
-            let (_, itt) = self.ready.pop_first().unwrap();
+        while let Some((time, itt)) = self.next_ready() {
+            self.ready.remove(&(time, itt));
             let Some(task) = self
                 .tasks
                 .get_mut(&itt)
@@ -253,8 +260,7 @@ impl Session {
                 task.stage = Stage::Held;
                 continue;
             }
-            self.history
-                .note_execution(target, task.command.word(at::CMD_SN));
+            task.executions = target.count_execution(&task.command, &task.write.data);
             task.outcome = target.execute(task.command.lun(), &cdb, &task.write.data);
             task.stage = Stage::Answered;
             let params = &self.connections[&task.connection].params;
@@ -321,6 +327,9 @@ impl Session {
             .iter()
             .filter_map(|itt| self.tasks.remove(itt))
             .collect();
+        for task in tasks.iter().filter(|task| task.is_answered()) {
+            target.note_unconfirmed(&task.command, &task.write.data, task.executions);
+        }
         for task in tasks.iter().filter(|task| !task.is_answered()) {
             match self.early.get_mut(&task.command.word(at::CMD_SN)) {
                 Some((_, itt)) => *itt = None,

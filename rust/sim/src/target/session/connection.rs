@@ -40,6 +40,7 @@ pub(super) struct Connection {
     /// The StatSNs of unacknowledged answers to TASK REASSIGN.
     pub reassign_answers: BTreeSet<u32>,
     pub ignored_reassigns: usize,
+    pub last_reassign: Option<u64>,
     pub last_data_out: u64,
     pub last_ping: u64,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The latest commands by CmdSN, which shows retries and repeated executions (section 7.2.1).
+//! The latest commands by CmdSN, which shows retries (section 7.2.1).
 
 use super::Session;
 use crate::{
@@ -16,34 +16,14 @@ struct Record {
     /// The header without ExpStatSN, which is all that a retry may change.
     header: [u8; 48],
     connection: usize,
-    executions: u32,
 }
 
 #[derive(Default)]
 pub(super) struct History {
     records: BTreeMap<u32, Record>,
     arrivals: VecDeque<u32>,
-    last_delivered: Option<u32>,
     /// MaxCmdSN at the latest logout. A command up to it may have been lost with that connection.
     pub lost_up_to: Option<u32>,
-}
-
-impl History {
-    pub fn note_delivery(&mut self, target: &mut Target, cmd_sn: u32) {
-        let last = self.last_delivered.replace(cmd_sn);
-        target.check(
-            last.is_none_or(|last| precedes(last, cmd_sn)),
-            "commands were delivered out of CmdSN order",
-        );
-    }
-
-    pub fn note_execution(&mut self, target: &mut Target, cmd_sn: u32) {
-        let executions = self.records.get_mut(&cmd_sn).map_or(1, |record| {
-            record.executions += 1;
-            record.executions
-        });
-        target.report.most_executions = target.report.most_executions.max(executions);
-    }
 }
 
 impl Session {
@@ -83,7 +63,6 @@ impl Session {
             Record {
                 header,
                 connection: id,
-                executions: 0,
             },
         );
         history.arrivals.push_back(cmd_sn);

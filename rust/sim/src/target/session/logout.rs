@@ -131,8 +131,8 @@ impl Session {
 
     fn terminate(&mut self, target: &mut Target, id: usize) {
         self.discard_unacknowledged(target, id);
+        self.connection(id).state = State::Lost(self.now);
         self.abort_where(target, |task| task.connection == id);
-        self.tasks.retain(|_, task| task.connection != id);
         self.connections.remove(&id);
     }
 

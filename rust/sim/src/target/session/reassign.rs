@@ -4,7 +4,7 @@
 
 use super::{
     manage::{COMPLETE, NO_SUCH_TASK},
-    Session,
+    Session, TOO_MANY_IMMEDIATE,
 };
 use crate::{
     target::{read, Policy, Target},
@@ -23,6 +23,11 @@ impl Session {
             self.unanswered_reassigns(target, id) < MOST_UNANSWERED,
             "too many TASK REASSIGNs are unanswered",
         );
+        let now = self.now;
+        let is_burst = self.connection(id).last_reassign.replace(now) == Some(now);
+        if is_burst && target.options.rejects_bursts {
+            return self.reject(target, id, request, TOO_MANY_IMMEDIATE);
+        }
         let itt = request.word(at::TTT);
         let is_free = self
             .tasks

@@ -19,14 +19,22 @@ const SOLICIT_INTERVAL_MS: u64 = 1000;
 /// A connection that holds a fence up for this long is dropped.
 const FENCE_TIMEOUT_MS: u64 = 10_000;
 
-/// A Response Fence. No command is answered while it stands.
+/// A Response Fence. No command for its units is answered while it stands.
 pub(super) struct Fence {
     /// Connections, and the ExpStatSN that each has to reach.
     awaited: Vec<(usize, u32)>,
     /// The request to answer then. Without one, it is the answer's acknowledgement that is awaited.
     request: Option<(usize, Pdu)>,
+    /// The unit that is reset, unless all are.
+    lun: Option<[u8; 8]>,
     since: u64,
     solicit_at: u64,
+}
+
+impl Fence {
+    pub(super) fn holds_up(&self, task: &Task) -> bool {
+        self.lun.is_none_or(|lun| lun == task.command.lun())
+    }
 }
 
 fn is_affected(request: &Pdu, task: &Task) -> bool {
@@ -65,7 +73,8 @@ impl Session {
                     .into_iter()
                     .for_each(|(other, lun)| self.announce_termination(target, other, lun));
             }
-            self.raise_fence(&others, Some((id, request)));
+            let lun = (function(&request) == UNIT_RESET).then(|| request.lun());
+            self.raise_fence(&others, lun, Some((id, request)));
         }
     }
 
@@ -89,7 +98,7 @@ impl Session {
         }
     }
 
-    fn raise_fence(&mut self, ids: &[usize], request: Option<(usize, Pdu)>) {
+    fn raise_fence(&mut self, ids: &[usize], lun: Option<[u8; 8]>, request: Option<(usize, Pdu)>) {
         let awaited = ids
             .iter()
             .map(|id| (*id, self.connections[id].stat_sn))
@@ -97,6 +106,7 @@ impl Session {
         self.fence = Some(Fence {
             awaited,
             request,
+            lun,
             since: self.now,
             solicit_at: self.now,
         });
@@ -132,7 +142,7 @@ impl Session {
                 self.answer_management(target, id, &request, COMPLETE);
                 // On a single connection nothing can overtake the answer.
                 if live.len() > 1 {
-                    self.raise_fence(&[id], None);
+                    self.raise_fence(&[id], fence.lun, None);
                 }
             }
         }

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A whole session, with its supervisor, whose target is played by the test.
+
+use super::transfer;
+use crate::{
+    initiator::{Event, Initiator, Settings},
+    wire::{at, opcode, text, Digests, Pdu},
+};
+use proto::{
+    bundle::Layout,
+    cid::{Cid, MAX_CONNECTIONS},
+    command::{Direction, Outcome, TaskId},
+    connection::Function,
+    failure::Failure,
+    keeper::Trouble,
+    login::{Aims, DigestChoice, Offer},
+    serial::CmdSn,
+    time::{Instant, Millis},
+};
+
+/// Connections go by their CIDs here.
+pub struct SessionScript {
+    pub initiator: Initiator,
+    /// What the target answers in a leading login, besides the keys that it just accepts.
+    keys: Vec<(String, String)>,
+    /// The numbers that [`Self::number`] gives the next PDU. Only the test moves ExpCmdSN.
+    pub stat_sns: [u32; MAX_CONNECTIONS],
+    pub exp_cmd_sn: u32,
+    next_run: Instant,
+    /// Why the session was lost, each time.
+    pub losses: Vec<Option<Trouble>>,
+}
+
+fn cid_of(number: usize) -> Cid {
+    Cid::new(number as u32).unwrap()
+}
+
+impl SessionScript {
+    pub const SLOTS: u16 = 40;
+    pub const TSIH: u16 = 0x0102;
+    const WINDOW: u32 = 64;
+    const DIGESTS: Digests = Digests {
+        header: false,
+        data: true,
+    };
+
+    /// Logs all connections in, offering level 2. CmdSN starts just below the wrap.
+    pub fn new(connections: u8, keys: &[(&str, &str)]) -> Self {
+        let initiator = Initiator::new(Settings {
+            slots: Self::SLOTS,
+            first_cmd_sn: CmdSn(u32::MAX),
+            offer: Offer {
+                header_digest: DigestChoice::Off,
+                data_digest: DigestChoice::Require,
+                ..Offer::default()
+            },
+            aims: Aims {
+                level: Some(2),
+                has_several_connections: true,
+                ..Aims::default()
+            },
+            layout: Layout {
+                connections,
+                ..Layout::default()
+            },
+            ..Settings::default()
+        });
+        let mut script = Self {
+            initiator,
+            keys: keys
+                .iter()
+                .map(|&(key, value)| (key.into(), value.into()))
+                .collect(),
+            stat_sns: std::array::from_fn(|cid| 1000 * cid as u32),
+            exp_cmd_sn: u32::MAX,
+            next_run: Instant(0),
+            losses: Vec::new(),
+        };
+        script.wait(10);
+        for cid in 0..connections.into() {
+            script.serve_login(cid);
+            script.wait(10);
+        }
+        script
+    }
+
+    /// Runs the supervisor if it has been woken or is due. Every connect succeeds.
+    pub fn settle(&mut self) {
+        while self.initiator.poll_attention() || self.initiator.now() >= self.next_run {
+            let soonest = self.initiator.now().after(Millis(1));
+            self.next_run = self.initiator.supervise().max(soonest);
+            let events = std::mem::take(&mut self.initiator.events);
+            for (index, &event) in events.iter().enumerate() {
+                match event {
+                    Event::Connect(cid) if !events[index..].contains(&Event::Close(cid)) => {
+                        self.initiator.handle_connect(cid, true)
+                    }
+                    Event::SessionDown(trouble) => self.losses.push(trouble),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn wait(&mut self, milliseconds: u64) {
+        let end = self.initiator.now().after(Millis(milliseconds));
+        self.settle();
+        while self.initiator.now() < end {
+            self.initiator.shared.now.set(self.next_run.min(end));
+            self.settle();
+        }
+    }
+
+    /// Answers a connection's Login Requests, if it has any, and returns them.
+    pub fn serve_login(&mut self, cid: usize) -> Vec<Pdu> {
+        let mut requests = Vec::new();
+        while let Some(request) = self.next_login_request(cid) {
+            let is_leading = request.tsih() == 0;
+            let answer = |(key, value): (String, String)| {
+                let own = self.keys.iter().find(|(other, _)| *other == key);
+                let value = match (key.as_str(), own) {
+                    ("InitiatorName" | "TargetName" | "SessionType", _) => return None,
+                    (_, Some((_, own))) => own.clone(),
+                    _ => value.rsplit(',').next()?.to_owned(),
+                };
+                Some((key, value))
+            };
+            let answers: Vec<_> = request.pairs().into_iter().filter_map(answer).collect();
+            if is_leading {
+                self.exp_cmd_sn = request.word(at::CMD_SN);
+            }
+            let response = Pdu::new(opcode::LOGIN_RESPONSE, request.bhs[1], request.itt())
+                .with_bytes(8, &request.bhs[8..14])
+                .with_bytes(14, &Self::TSIH.to_be_bytes());
+            self.reply(cid, response.with_data(text(&answers)));
+            requests.push(request);
+        }
+        requests
+    }
+
+    fn is_logging_in(&mut self, cid: usize) -> bool {
+        let framing = self.initiator.lane(cid_of(cid)).connection().framing();
+        framing.is_some_and(|framing| framing.digests != Self::DIGESTS)
+    }
+
+    fn next_login_request(&mut self, cid: usize) -> Option<Pdu> {
+        self.is_logging_in(cid).then(|| self.transmit(cid).pop())?
+    }
+
+    /// Submits a READ(10) or WRITE(10) to the connection that the test chooses.
+    pub fn try_submit(
+        &mut self,
+        cid: usize,
+        slot: u16,
+        direction: Direction,
+        length: u32,
+    ) -> Option<TaskId> {
+        let (command, buffer) = transfer(slot, direction, length);
+        self.initiator.lane(cid_of(cid)).submit(command, &buffer)
+    }
+
+    /// Everything that a connection has to send. TCP does not acknowledge it yet.
+    pub fn transmit_unacknowledged(&mut self, cid: usize) -> Vec<Pdu> {
+        self.settle();
+        let lane = self.initiator.lane(cid_of(cid));
+        let pdus: Vec<_> = std::iter::from_fn(|| Some(lane.transmit()?.0))
+            .take(100_000)
+            .collect();
+        assert!(pdus.len() < 100_000, "the initiator sends without end");
+        pdus
+    }
+
+    pub fn acknowledge(&mut self, cid: usize) {
+        let lane = self.initiator.lane(cid_of(cid));
+        lane.acked = lane.sent;
+    }
+
+    pub fn transmit(&mut self, cid: usize) -> Vec<Pdu> {
+        let pdus = self.transmit_unacknowledged(cid);
+        self.acknowledge(cid);
+        pdus
+    }
+
+    /// Gives a PDU the target's sequence numbers.
+    pub fn number(&mut self, cid: usize, pdu: Pdu) -> Pdu {
+        let stat_sn = self.stat_sns[cid];
+        self.stat_sns[cid] = stat_sn.wrapping_add(pdu.is_numbered().into());
+        pdu.with(at::STAT_SN, stat_sn)
+            .with(at::EXP_CMD_SN, self.exp_cmd_sn)
+            .with(
+                at::MAX_CMD_SN,
+                self.exp_cmd_sn.wrapping_add(Self::WINDOW - 1),
+            )
+    }
+
+    pub fn deliver(&mut self, cid: usize, pdu: &Pdu) {
+        let digests = if self.is_logging_in(cid) {
+            Digests::default()
+        } else {
+            Self::DIGESTS
+        };
+        if self.initiator.is_attached(cid_of(cid)) {
+            self.initiator
+                .receive(cid_of(cid), &mut &pdu.encode(digests)[..]);
+        }
+        self.settle();
+    }
+
+    /// Numbers and delivers a PDU, and returns it as it was sent.
+    pub fn reply(&mut self, cid: usize, pdu: Pdu) -> Pdu {
+        let pdu = self.number(cid, pdu);
+        self.deliver(cid, &pdu);
+        pdu
+    }
+
+    /// The target closes a connection.
+    pub fn cut(&mut self, cid: usize) {
+        self.initiator
+            .lane(cid_of(cid))
+            .connection()
+            .handle_failure(Failure::Closed);
+        self.settle();
+    }
+
+    pub fn manage(&mut self, function: Function) {
+        let now = self.initiator.now();
+        self.initiator
+            .bundle
+            .handle_management(now, function, Millis(5000));
+        self.initiator.is_hastened = true;
+        self.settle();
+    }
+
+    /// How the commands have ended since the last call.
+    pub fn outcomes(&mut self) -> Vec<Outcome> {
+        let finished = std::mem::take(&mut self.initiator.shared.commands().finished);
+        finished
+            .into_iter()
+            .map(|finished| finished.outcome)
+            .collect()
+    }
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of the SCSI error handler.
+
+use super::{scenario::Weather, World};
+use proto::{
+    command::TaskId,
+    connection::{Function, Managed},
+    failure::Failure,
+    time::Millis,
+};
+use rand::{seq::IteratorRandom, Rng};
+
+const SCSI_TIMEOUT: u64 = 30_000;
+const FUNCTION_TIMEOUT: Millis = Millis(15_000);
+
+/// Without a limit, a slow command could be aborted each time before it ends.
+const MOST_FUNCTIONS: u32 = 30;
+
+impl World {
+    /// Aborts what has timed out, and in some scenarios anything. A refusal leads to a new session.
+    pub(super) fn run_error_handler(&mut self, has_unnoticed_cut: bool) {
+        if let Some(function) = self.function {
+            match self.initiator.bundle.poll_managed() {
+                None => return,
+                Some(Managed::Failed) => {
+                    self.initiator.bundle.handle_failure(Failure::SessionReset);
+                    self.initiator.is_hastened = true;
+                }
+                Some(Managed::Done) => self.end_function(function),
+            }
+            self.function = None;
+        }
+        let overdue = self.workload.poll_overdue(self.now, SCSI_TIMEOUT);
+        self.function = match overdue {
+            Some(id) => self.handle_timeout(id, has_unnoticed_cut),
+            None => self.draw_function(),
+        };
+        if let Some(function) = self.function {
+            self.log(|| format!("{function:?}"));
+            self.functions += 1;
+            let now = self.initiator.now();
+            self.initiator
+                .bundle
+                .handle_management(now, function, FUNCTION_TIMEOUT);
+            self.initiator.is_hastened = true;
+        }
+    }
+
+    fn handle_timeout(&mut self, id: TaskId, has_unnoticed_cut: bool) -> Option<Function> {
+        let scenario = &self.scenario;
+        let is_slow = scenario.has_silent_cuts || scenario.target.latency_ms > 1000;
+        let may_hang = scenario.weather >= Weather::Lossy;
+        assert!(
+            may_hang || is_slow || scenario.obstacle.is_some(),
+            "{id:?} waited for its SCSI timeout"
+        );
+        let is_extended = self.initiator.handle_overdue(id);
+        // A command can be unlucky, but a hole in the sequence stops them all.
+        let is_session_moving = self.now < self.answered_at + SCSI_TIMEOUT / 2;
+        assert!(
+            is_extended || may_hang || has_unnoticed_cut || is_session_moving,
+            "{id:?} timed out"
+        );
+        (!is_extended).then_some(Function::Abort(id))
+    }
+
+    fn draw_function(&mut self) -> Option<Function> {
+        let is_due = self.scenario.has_management
+            && self.functions < MOST_FUNCTIONS
+            && self.rng.gen_ratio(1, 60);
+        let commands = self.initiator.shared.commands();
+        let victim = commands
+            .outstanding()
+            .filter(|_| is_due)
+            .choose(&mut self.rng)?;
+        Some(match self.rng.gen_range(0..5) {
+            0 => Function::ResetUnit(victim.lun),
+            1 => Function::ResetTarget,
+            _ => Function::Abort(victim.id),
+        })
+    }
+
+    fn end_function(&mut self, function: Function) {
+        let has_survived = self
+            .initiator
+            .shared
+            .commands()
+            .outstanding()
+            .any(|command| match function {
+                Function::Abort(id) => command.id == id,
+                Function::ResetUnit(lun) => command.lun == lun,
+                Function::ResetTarget => true,
+            });
+        assert!(!has_survived, "a command has survived {function:?}");
+        if self.logged_in.size() > 1 {
+            self.reach(match function {
+                Function::Abort(_) => "an abort among connections",
+                _ if self.scenario.target.fast_abort => "a fast reset across connections",
+                _ => "a standard reset across connections",
+            });
+        }
+    }
+}
