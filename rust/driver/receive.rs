@@ -26,6 +26,9 @@ use sys::{
 const BYTES_PER_PASS: usize = 256 * 1024;
 const PDUS_PER_PASS: u32 = 64;
 
+/// With less outstanding than this, packets mostly come alone.
+const GATHER_FROM: u32 = 16 * 1024;
+
 /// What lasts from one call to the next. The socket's lock guards it.
 pub(crate) struct Receiver {
     framer: Framer,
@@ -239,6 +242,11 @@ impl Handler for SessionLane {
         } else if pass.flow == Flow::Running {
             lane.receive.schedule_in(0);
         }
+    }
+
+    #[inline]
+    fn expects_more(&self) -> bool {
+        self.lane.load().bytes() >= GATHER_FROM && !parameters::RECEIVE_IN_WORKER.get()
     }
 
     fn writable(&self) {

@@ -140,20 +140,53 @@ void rs_lock_sock(struct sock *sk)
 	lock_sock(sk);
 }
 
-bool rs_bh_lock_unowned_sock(struct sock *sk)
+void rs_bh_lock_sock(struct sock *sk)
 {
 	local_bh_disable();
 	bh_lock_sock(sk);
-	if (!sock_owned_by_user(sk))
-		return true;
-	rs_bh_unlock_sock(sk);
-	return false;
 }
 
 void rs_bh_unlock_sock(struct sock *sk)
 {
 	bh_unlock_sock(sk);
 	local_bh_enable();
+}
+
+bool rs_sock_owned_by_user(const struct sock *sk)
+{
+	return sock_owned_by_user_nocheck(sk);
+}
+
+void rs_sock_set_owned(struct sock *sk, bool owned)
+{
+	sk->sk_lock.owned = owned;
+	if (!owned && waitqueue_active(&sk->sk_lock.wq))
+		wake_up(&sk->sk_lock.wq);
+}
+
+/* Hands the oldest packet of the backlog to the protocol, if there is one. */
+bool rs_sk_backlog_step(struct sock *sk)
+{
+	struct sk_buff *skb = sk->sk_backlog.head;
+
+	if (!skb)
+		return false;
+	sk->sk_backlog.head = skb->next;
+	if (!skb->next) {
+		WRITE_ONCE(sk->sk_backlog.tail, NULL);
+		sk->sk_backlog.len = 0;
+	}
+	skb_mark_not_on_list(skb);
+	if (sk_memalloc_socks() && skb_pfmemalloc(skb))
+		__sk_backlog_rcv(sk, skb);
+	else
+		sk->sk_backlog_rcv(sk, skb);
+	return true;
+}
+
+void rs_sk_release_cb(struct sock *sk)
+{
+	sk->sk_prot->release_cb(sk);
 }
 
 void rs_lock_callbacks(struct sock *sk)

@@ -3,9 +3,9 @@
 //! A socket whose callbacks go to a handler.
 
 use super::{Batch, Reader, TcpSocket};
-use crate::{bindings, reclaim::without_reclaim};
+use crate::{bindings, reclaim::without_reclaim, work::{Enabled, Queue, Work}};
 use core::{cell::UnsafeCell, marker::PhantomData, ptr};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::{atomic::{AtomicFlag, Relaxed}, Arc}};
 
 /// Receives a socket's events. Every method runs with the socket locked, often in softirq context,
 /// and possibly in the middle of a send on the same thread. None may sleep or send.
@@ -16,6 +16,11 @@ pub trait Handler: Send + Sync + Sized + 'static {
     /// There may be data. `is_polled` says that [`Stream::poll`] is calling, and not the stack.
     /// Data that is left queued raises no new call.
     fn readable(&self, reading: &mut Self::Reading, reader: &mut Reader<'_>, is_polled: bool);
+
+    /// A packet has come, and the network device may have more. Says whether to let those gather
+    /// before [`Self::readable`] is called, which is then still in the same run of softirqs. TCP
+    /// merges them, and acknowledges them once.
+    fn expects_more(&self) -> bool;
 
     /// There may be room to send.
     fn writable(&self);
@@ -53,7 +58,10 @@ struct Locked<R> {
 /// # Invariants
 ///
 /// `locked` is accessed only with the socket locked. While an [`Attached`] exists, the socket's
-/// user data points to this value and its callbacks are ours.
+/// user data points to this value, its callbacks are ours, and `gatherer` is enabled.
+///
+/// `is_gathering` changes only under the socket's spinlock. While it is set, the socket is marked
+/// as owned although no task has it, `gatherer` is pending, and the spinlock alone locks the socket.
 pub struct Stream<H: Handler> {
     socket: TcpSocket,
     handler: Arc<H>,
@@ -62,6 +70,8 @@ pub struct Stream<H: Handler> {
     original: [Callback; 3],
     /// What `bytes_acked` will be once everything from before the attachment is acknowledged.
     origin: u64,
+    is_gathering: AtomicFlag,
+    gatherer: Arc<Work<Self>>,
 }
 
 // SAFETY: `locked` is only accessed under the socket's lock, and its contents are `Send`.
@@ -99,15 +109,63 @@ impl<H: Handler> Stream<H> {
 
     /// Like [`Self::send`], but never sleeps.
     pub fn send_atomic(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
-        let sk = self.socket.sk();
-        // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
-        unsafe {
-            if !bindings::rs_bh_lock_unowned_sock(sk) {
-                return Ok(Sent::Contended);
+        self.with_spinlock(|| {
+            // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
+            unsafe {
+                match bindings::rs_sock_owned_by_user(self.socket.sk()) {
+                    true => Ok(Sent::Contended),
+                    false => self.send_locked(batch, more),
+                }
             }
-            let sent = self.send_locked(batch, more);
-            bindings::rs_bh_unlock_sock(sk);
-            sent
+        })
+    }
+
+    /// Runs `action` under the socket's spinlock, with no gathering under way.
+    #[inline]
+    fn with_spinlock<R>(&self, action: impl FnOnce() -> R) -> R {
+        let sk = self.socket.sk();
+        // SAFETY: The socket is live.
+        unsafe { bindings::rs_bh_lock_sock(sk) };
+        if self.is_gathering.load(Relaxed) {
+            // SAFETY: We hold the spinlock, and have just seen the flag.
+            unsafe { self.end_gathering() };
+        }
+        let result = action();
+        // SAFETY: It was locked above.
+        unsafe { bindings::rs_bh_unlock_sock(sk) };
+        result
+    }
+
+    /// Has TCP put further packets on the socket's backlog, as if a task were using it.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold the socket's spinlock, the socket must have no owner, and the stream
+    /// must be attached.
+    #[inline]
+    unsafe fn begin_gathering(&self) {
+        // INVARIANT: All three happen under the spinlock.
+        self.is_gathering.store(true, Relaxed);
+        // SAFETY: By the caller's guarantee.
+        unsafe { bindings::rs_sock_set_owned(self.socket.sk(), true) };
+        self.gatherer.schedule_in(0);
+    }
+
+    /// What `release_sock` does, but without letting go of the spinlock, so that it cannot sleep and
+    /// no more packets can come.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold the socket's spinlock, and `is_gathering` must be set.
+    unsafe fn end_gathering(&self) {
+        let sk = self.socket.sk();
+        // SAFETY: By the invariant, the socket is locked.
+        unsafe {
+            while bindings::rs_sk_backlog_step(sk) {}
+            self.read(false);
+            bindings::rs_sk_release_cb(sk);
+            self.is_gathering.store(false, Relaxed);
+            bindings::rs_sock_set_owned(sk, false);
         }
     }
 
@@ -186,7 +244,17 @@ impl<H: Handler> Stream<H> {
     /// For TCP only, which calls it with the socket locked.
     unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
-        unsafe { Self::of(sk).inspect(|this| this.read(false)) };
+        let Some(this) = (unsafe { Self::of(sk) }) else {
+            return;
+        };
+        // SAFETY: The socket is locked: by its owner, or if it has none, by its spinlock.
+        unsafe {
+            if !bindings::rs_sock_owned_by_user(sk) && this.handler.expects_more() {
+                this.begin_gathering();
+            } else if !this.is_gathering.load(Relaxed) {
+                this.read(false);
+            }
+        }
     }
 
     /// # Safety
@@ -247,13 +315,17 @@ unsafe fn set_callbacks(sk: *mut bindings::sock, user_data: *mut c_void, callbac
 ///
 /// Dropping it resets the connection, which discards what TCP has queued, and waits until the
 /// handler is not running and never will again. That may sleep.
-pub struct Attached<H: Handler>(Arc<Stream<H>>);
+pub struct Attached<H: Handler> {
+    stream: Arc<Stream<H>>,
+    _gatherer: Enabled<Stream<H>>,
+}
 
 impl<H: Handler> Attached<H> {
     /// Takes a connected socket over, unless something else has. May sleep.
     ///
-    /// Data that is already queued raises no call: use [`Stream::poll`].
-    pub fn new(socket: TcpSocket, handler: Arc<H>, reading: H::Reading) -> Result<Self> {
+    /// Data that is already queued raises no call: use [`Stream::poll`]. `softirq` should come from
+    /// [`Queue::in_softirq`], because tasks that want the socket wait for its items.
+    pub fn new(socket: TcpSocket, handler: Arc<H>, reading: H::Reading, softirq: &Arc<Queue>) -> Result<Self> {
         let sk = socket.sk();
         let locked = UnsafeCell::new(Locked {
             reading,
@@ -265,6 +337,8 @@ impl<H: Handler> Attached<H> {
             locked,
             original: [None; 3],
             origin: 0,
+            is_gathering: AtomicFlag::new(false),
+            gatherer: Work::new(softirq, |this: &Stream<H>| this.with_spinlock(|| ()))?,
         };
         let mut stream = kernel::sync::UniqueArc::new(stream, GFP_KERNEL)?;
         // SAFETY: The socket is TCP's and live, and is locked while its fields are used. The stream
@@ -287,7 +361,9 @@ impl<H: Handler> Attached<H> {
                 (*sk).sk_write_space,
                 (*sk).sk_state_change,
             ];
-            let stream = Arc::from(stream);
+            let stream = Arc::<Stream<H>>::from(stream);
+            let gatherer = stream.gatherer.enable(stream.clone());
+            let gatherer = gatherer.inspect_err(|_| bindings::release_sock(sk))?;
 
             super::socket::serve_reclaim(sk);
 
@@ -299,20 +375,20 @@ impl<H: Handler> Attached<H> {
             let user_data = Arc::as_ptr(&stream).map_addr(|address| address | NOT_INHERITED);
             set_callbacks(sk, user_data.cast_mut().cast(), ours);
             bindings::release_sock(sk);
-            Self(stream)
+            Self { stream, _gatherer: gatherer }
         };
         Ok(attached)
     }
 
     /// The stream, which stays safe to use after it is detached.
     pub fn stream(&self) -> &Arc<Stream<H>> {
-        &self.0
+        &self.stream
     }
 }
 
 impl<H: Handler> Drop for Attached<H> {
     fn drop(&mut self) {
-        let (stream, sk) = (&self.0, self.0.socket.sk());
+        let (stream, sk) = (&self.stream, self.stream.socket.sk());
         // SAFETY: The socket is locked, so no callback is running, and the originals need no data.
         with_lock(&stream.socket, || unsafe {
             set_callbacks(sk, ptr::null_mut(), stream.original);
