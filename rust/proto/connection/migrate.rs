@@ -125,10 +125,18 @@ impl Connection<'_> {
     /// Takes a task as it is: parked, or stranded.
     pub(crate) fn shelter(&mut self, stray: &Stray) -> Result<(), Busy> {
         let slot = stray.task.command.id.slot;
+        // One that has a number is ahead of those that wait for theirs.
+        let first_parked = self
+            .table
+            .first(Queue::Parked)
+            .and_then(|slot| self.table.get(slot));
+        let next_in_line = first_parked
+            .filter(|_| stray.task.stage != Stage::Parked)
+            .map(|task| task.order);
         let task = self.table.claim(slot).ok_or(Busy)?;
         stray.settle_in(task, &mut self.pool);
         self.books.submissions = self.books.submissions.wrapping_add(1);
-        task.order = self.books.submissions;
+        task.order = next_in_line.unwrap_or(self.books.submissions);
         self.books.load = self.books.load.wrapping_add(task.weight());
         if task.stage == Stage::Parked {
             self.table.push(Queue::Parked, slot);
@@ -211,6 +219,7 @@ impl Connection<'_> {
             (None, _) => Ok(()),
             (Some(task), 0) => {
                 task.moves.note_reassigned();
+                self.note_progress(itt.slot());
                 Ok(())
             }
             (Some(_), _) => Err(Failure::RecoveryRefused {

@@ -325,9 +325,11 @@ impl World {
             self.workload
                 .check_no_retries(&report, stats.steps(Step::ReadAbandoned));
         }
-        // No Logout Request can be sent while a Text Request is unanswered.
+        // A fault can end the session before its logout, and so can an unanswered Text Request.
         assert!(
-            self.scenario.resegments || report.connections == 0,
+            self.scenario.weather > Weather::Clear
+                || self.scenario.resegments
+                || report.connections == 0,
             "the logout has left connections behind"
         );
         let counts = [

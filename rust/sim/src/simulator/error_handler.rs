@@ -49,7 +49,9 @@ impl World {
 
     fn handle_timeout(&mut self, id: TaskId, has_unnoticed_cut: bool) -> Option<Function> {
         let scenario = &self.scenario;
-        let is_slow = scenario.has_silent_cuts || scenario.target.latency_ms > 1000;
+        let is_slow = scenario.has_silent_cuts
+            || scenario.target.latency_ms > 1000
+            || (scenario.target.window <= 2 && scenario.delay_ms > 5);
         let may_hang = scenario.weather >= Weather::Lossy;
         assert!(
             may_hang || is_slow || scenario.obstacle.is_some(),

@@ -320,3 +320,25 @@ fn the_sessions_logout_waits_for_that_of_a_lost_connection() {
     script.reply(0, verdict(&logout, 0));
     assert_eq!(only_request(&mut script, 0).bhs[..2], [0x46, 0x80]);
 }
+
+#[test]
+fn a_parked_command_gets_more_time_behind_a_task_that_has_just_been_reassigned() {
+    let mut script = session(2, &[]);
+    begin(&mut script, 1, 0, Direction::Read, 1);
+    script.wait(10_000);
+    script.cut(1);
+    let logout = only_request(&mut script, 0);
+    let parked = script.try_submit(0, 1, Direction::Read, SEGMENT).unwrap();
+    script.reply(0, verdict(&logout, 0));
+    let (reassign, _) = script
+        .initiator
+        .lanes
+        .all()
+        .next()
+        .unwrap()
+        .transmit()
+        .unwrap();
+    script.reply(0, verdict(&reassign, 0));
+    script.wait(2000);
+    assert!(script.initiator.handle_overdue(parked));
+}
