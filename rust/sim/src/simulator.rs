@@ -299,8 +299,9 @@ impl World {
         let Some(Trouble::Lost(failure)) = trouble else {
             return;
         };
+        // Only level 0 has no better name for a gap.
         assert!(
-            self.scenario.weather >= Weather::Lossy
+            (self.scenario.weather >= Weather::Lossy && self.params.recovery_level == 0)
                 || !matches!(failure, Failure::Malformed { .. } | Failure::BufferRevoked),
             "the session was lost: {failure:?}"
         );
