@@ -56,12 +56,13 @@ impl scsi::Driver for Session {
             return self.turn_away(request, &command);
         }
         if request.is_last {
+            // Once the lock is gone, another task can mark this lane again.
+            let others = self
+                .dispatch
+                .take_unflushed(request.queue)
+                .without(lane.cid);
             self.transmit(lane, core, Path::Inline);
-            self.flush(
-                self.dispatch
-                    .take_unflushed(request.queue)
-                    .without(lane.cid),
-            );
+            self.flush(others);
         } else {
             lane.publish_load(&core);
             self.dispatch.note_unflushed(request.queue, lane.cid);

@@ -13,10 +13,7 @@ use crate::{
     registry::Registry,
     session::{now, Session},
 };
-use kernel::{
-    prelude::*,
-    sync::{atomic::Relaxed, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 use sys::{
     iscsi::Registration,
     net::Namespace,
@@ -32,10 +29,6 @@ const CONNECTION_DEL: u8 = abi::CONNECTION_DEL.command;
 const POLICY_SET: u8 = abi::POLICY_SET.command;
 const POLICY_DEL: u8 = abi::POLICY_DEL.command;
 const POLICY_GET: u8 = abi::POLICY_GET.command;
-
-/// Programs with a buffer of 8 KiB can read any batch, as long as each session has one connection.
-const REPLY_LENGTH: u16 = 7 << 10;
-const LONG_REPLY_LENGTH: u16 = 15 << 10;
 
 pub(crate) struct Door {
     transport: Registration<Session>,
@@ -134,6 +127,9 @@ fn missing(attribute: Attribute) -> Refusal {
 }
 
 impl Handler for Door {
+    /// For a session with 16 connections. One with one takes less than 8 KiB.
+    const REPLY_LENGTH: u16 = 15 << 10;
+
     fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal> {
         match request.command {
             NEW => {
@@ -172,13 +168,6 @@ impl Handler for Door {
         }
         session.supervisor.hasten();
         Ok(request.command == CONNECTION_ADD)
-    }
-
-    fn reply_length(&self) -> u16 {
-        match self.registry.has_had_several_connections.load(Relaxed) {
-            true => LONG_REPLY_LENGTH,
-            false => REPLY_LENGTH,
-        }
     }
 
     fn dump(

@@ -3,7 +3,12 @@
 //! How many connections iscsid's sessions get, and which level: by target, or by the module's
 //! parameters.
 
-use crate::{parameters, heap::{boxed, copy_of, push}, session::Session, settings::Settings};
+use crate::{
+    heap::{boxed, copy_of, push},
+    parameters,
+    session::Session,
+    settings::Settings,
+};
 use kernel::prelude::*;
 use proto::{
     bundle::{Layout, Route},
@@ -79,7 +84,11 @@ impl Policies {
         }
         let serial = self.last_serial.checked_add(1).ok_or(ENOSPC)?;
         let target = copy_of(name)?;
-        let policy = boxed(|| Policy { serial, target, wish: *wish })?;
+        let policy = boxed(|| Policy {
+            serial,
+            target,
+            wish: *wish,
+        })?;
         push(&mut self.all, policy)?;
         self.last_serial = serial;
         if is_replacement {

@@ -2,7 +2,8 @@
 
 //! The list of sessions, and what they all share.
 
-use crate::{heap::push, 
+use crate::{
+    heap::push,
     login::Hashes,
     policy::Policies,
     session::{now, Session},
@@ -10,7 +11,7 @@ use crate::{heap::push,
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{atomic::AtomicFlag, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
 use sys::{
     net::Namespace,
@@ -26,8 +27,6 @@ pub(crate) struct Registry {
     pub(crate) softirq: Arc<Queue>,
     pub(crate) hashes: Hashes,
     pub(crate) notifier: Arc<Notifier>,
-    /// Once set, descriptions of sessions can be long.
-    pub(crate) has_had_several_connections: AtomicFlag,
     /// Destroys sessions, which their own work items cannot do.
     pub(crate) reaper: Arc<Work<Self>>,
     /// Held from the search for a session of the kernel's to its creation. Task context.
@@ -49,7 +48,6 @@ impl Registry {
             softirq: Queue::in_softirq(c"iscsi_rs_bh")?,
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
-            has_had_several_connections: AtomicFlag::new(false),
             reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,
             creation <- new_mutex!(()),
             sessions <- new_mutex!(KVVec::new()),

@@ -3,7 +3,8 @@
 //! A session, and the state that its contexts share.
 
 use crate::{
-    dispatch::Dispatch, heap::boxed, lane::Lane, link::Control, log::Log, registry::Registry, settings::Settings,
+    dispatch::Dispatch, heap::boxed, lane::Lane, link::Control, log::Log, registry::Registry,
+    settings::Settings,
 };
 use core::{fmt::Arguments, net::SocketAddr};
 use kernel::{
@@ -22,6 +23,7 @@ use proto::{
     keeper::{Keeper, Owner},
     login::{Upgrade, Witness},
     serial::CmdSn,
+    stats::Times,
     time::Instant,
 };
 use sys::{
@@ -68,6 +70,8 @@ pub(crate) struct Hub {
     pub(crate) keeper: KBox<Keeper>,
     pub(crate) bundle: KBox<Bundle>,
     pub(crate) is_scanning: bool,
+    /// The lanes' times, up to their last reading.
+    pub(crate) times: Times,
     /// When the reaper is to destroy the session.
     pub(crate) destroy_at: Option<Instant>,
     /// These two follow a login of iscsid's. The first is made for its first request.
@@ -135,6 +139,7 @@ impl Session {
             keeper,
             bundle,
             is_scanning: false,
+            times: Times::default(),
             destroy_at: None,
             upgrade: None,
             witness: Witness::default(),
@@ -158,7 +163,7 @@ impl Session {
             has_abandoned_flush: AtomicFlag::new(false),
         });
         let session = Arc::pin_init(session, GFP_KERNEL)?;
-        session.publish(&session.hub.lock().bundle);
+        session.dispatch.publish(&session.hub.lock().bundle);
         session.power_up()?;
         Ok(session)
     }
@@ -184,18 +189,8 @@ impl Session {
     pub(crate) fn with_hub<R>(&self, action: impl FnOnce(&mut Hub, &mut &Self) -> R) -> R {
         let mut hub = self.hub.lock();
         let result = action(&mut hub, &mut &*self);
-        self.publish(&hub.bundle);
+        self.dispatch.publish(&hub.bundle);
         result
-    }
-
-    /// Tells those who do not take `hub` what they need of the bundle.
-    fn publish(&self, bundle: &Bundle) {
-        self.dispatch.publish(bundle);
-        if bundle.wants_several() {
-            self.registry
-                .has_had_several_connections
-                .store(true, Relaxed);
-        }
     }
 
     /// The local and the remote end of the connection that stands for the session.

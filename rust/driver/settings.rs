@@ -2,7 +2,11 @@
 
 //! What a session is told, and the text that sysfs shows for it.
 
-use crate::{heap::{boxed, copy_of}, history::History, policy::Arrangement};
+use crate::{
+    heap::{boxed, copy_of},
+    history::History,
+    policy::Arrangement,
+};
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,

@@ -3,7 +3,10 @@
 //! A session's counters, which each of its lanes keeps for itself.
 
 use crate::session::Session;
-use proto::{latency::Histogram, stats::Stats};
+use proto::{
+    latency::Histogram,
+    stats::{Stats, Times},
+};
 
 #[derive(Default)]
 pub(crate) struct Totals {
@@ -16,8 +19,10 @@ pub(crate) struct Totals {
 impl Session {
     pub(crate) fn totals(&self) -> Totals {
         let mut totals = Totals::default();
+        let mut longest = Times::default();
         for lane in self.lanes() {
             let mut core = lane.core.lock();
+            longest.overlay(core::mem::take(&mut core.state.stats().times));
             totals.stats.merge(core.state.stats());
             totals.outstanding = totals
                 .outstanding
@@ -30,6 +35,9 @@ impl Session {
                 *sum = sum.wrapping_add(count.0);
             }
         }
+        let times = &mut self.hub.lock().times;
+        times.append(longest);
+        totals.stats.times = *times;
         totals
     }
 

@@ -358,13 +358,7 @@ impl<'pool> Connection<'pool> {
         {
             self.distrust_buffers();
         }
-        while let Some(slot) = self.table.first(Queue::Draining) {
-            self.table.remove(Queue::Draining, slot);
-            self.table.push(Queue::Done, slot);
-            if let Some(task) = self.table.get_mut(slot) {
-                task.stage = Stage::Finished(Outcome::Disrupted);
-            }
-        }
+        self.disrupt_draining();
         *self.wire = Wire::default();
         (self.books.takes_commands, self.books.orders) = (false, Orders::default());
         for slot in 0..self.table.capacity() {
@@ -374,6 +368,17 @@ impl<'pool> Connection<'pool> {
             self.conclude(slot, Outcome::Disrupted);
         }
         self.end_management();
+    }
+
+    /// The socket is dead, and with it data that the target has claimed to have taken.
+    fn disrupt_draining(&mut self) {
+        while let Some(slot) = self.table.first(Queue::Draining) {
+            self.table.remove(Queue::Draining, slot);
+            self.table.push(Queue::Done, slot);
+            if let Some(task) = self.table.get_mut(slot) {
+                task.stage = Stage::Finished(Outcome::Disrupted);
+            }
+        }
     }
 
     /// Whether [`Self::poll_completion`] has something.

@@ -91,6 +91,35 @@ impl Step {
     }
 }
 
+/// Milliseconds, by what was waited for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    /// With commands to do.
+    pub busy: Counter,
+    /// Of those, with commands held back by a closed CmdSN window.
+    pub window_closed: Counter,
+    /// Of those, in the middle of an arriving PDU or with much data unacknowledged by TCP.
+    pub network: Counter,
+}
+
+impl Times {
+    fn combine(&mut self, other: Self, join: fn(u64, u64) -> u64) {
+        self.busy.0 = join(self.busy.0, other.busy.0);
+        self.window_closed.0 = join(self.window_closed.0, other.window_closed.0);
+        self.network.0 = join(self.network.0, other.network.0);
+    }
+
+    /// Takes in another connection's for the same period. They overlap, so the longer ones stand.
+    pub fn overlay(&mut self, other: Self) {
+        self.combine(other, Ord::max);
+    }
+
+    /// Adds those of a later period.
+    pub fn append(&mut self, later: Self) {
+        self.combine(later, u64::wrapping_add);
+    }
+}
+
 /// A connection's counters. They run on across logins.
 #[derive(Clone, Debug)]
 pub struct Stats {
@@ -104,12 +133,8 @@ pub struct Stats {
     pub timeouts: Counter,
     /// Commands that the SCSI error handler asked to abort.
     pub aborts: Counter,
-    /// Milliseconds with commands to do.
-    pub busy_time: Counter,
-    /// Of those, with commands held back by a closed CmdSN window.
-    pub window_closed_time: Counter,
-    /// Of those, in the middle of an arriving PDU or with much data unacknowledged by TCP.
-    pub network_time: Counter,
+    /// What it has waited for.
+    pub times: Times,
     pdus: [Counter; 64],
     steps: [Counter; Step::ALL.len()],
     /// Called for each step with the task's tag and the sequence number or offset concerned.
@@ -128,9 +153,7 @@ impl Default for Stats {
             header_digest_errors: zero,
             timeouts: zero,
             aborts: zero,
-            busy_time: zero,
-            window_closed_time: zero,
-            network_time: zero,
+            times: Times::default(),
             pdus: [zero; 64],
             steps: [zero; Step::ALL.len()],
             trace: None,
@@ -144,7 +167,7 @@ impl Stats {
         self.trace = Some((tracer, session));
     }
 
-    /// Adds another connection's. Their times overlap, so those of the busier one stand.
+    /// Adds another connection's, apart from its times.
     pub fn merge(&mut self, other: &Self) {
         let add = |(sum, more): (&mut Counter, &Counter)| sum.0 = sum.0.wrapping_add(more.0);
         [
@@ -158,13 +181,6 @@ impl Stats {
         .for_each(add);
         self.pdus.iter_mut().zip(&other.pdus).for_each(add);
         self.steps.iter_mut().zip(&other.steps).for_each(add);
-        for (longest, time) in [
-            (&mut self.busy_time, other.busy_time),
-            (&mut self.window_closed_time, other.window_closed_time),
-            (&mut self.network_time, other.network_time),
-        ] {
-            longest.0 = longest.0.max(time.0);
-        }
     }
 
     /// How many PDUs with this opcode have passed, in either direction.

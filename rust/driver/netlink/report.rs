@@ -256,9 +256,9 @@ impl Session {
         for (attribute, count) in [
             (statistics::BYTES_SENT, stats.bytes_sent),
             (statistics::BYTES_RECEIVED, stats.bytes_received),
-            (statistics::BUSY_MS, stats.busy_time),
-            (statistics::WINDOW_CLOSED_MS, stats.window_closed_time),
-            (statistics::NETWORK_MS, stats.network_time),
+            (statistics::BUSY_MS, stats.times.busy),
+            (statistics::WINDOW_CLOSED_MS, stats.times.window_closed),
+            (statistics::NETWORK_MS, stats.times.network),
         ] {
             out.uint(attribute, count.0)?;
         }

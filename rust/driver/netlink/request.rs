@@ -4,8 +4,8 @@
 
 use super::{connections::wish, missing};
 use crate::{
-    heap::boxed,
     abi::{self, chap, endpoint, session, settings},
+    heap::boxed,
     login::Hashes,
     session::{now, Blueprint},
     settings::Settings,
@@ -281,7 +281,10 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
         (settings::PING_INTERVAL, &mut timeouts.ping_interval),
         (settings::PING_TIMEOUT, &mut timeouts.ping_timeout),
         (settings::ABORT_TIMEOUT, &mut timeouts.abort_timeout),
-        (settings::LUN_RESET_TIMEOUT, &mut timeouts.unit_reset_timeout),
+        (
+            settings::LUN_RESET_TIMEOUT,
+            &mut timeouts.unit_reset_timeout,
+        ),
         (
             settings::TARGET_RESET_TIMEOUT,
             &mut timeouts.target_reset_timeout,
@@ -314,7 +317,11 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
 }
 
 #[inline(never)]
-fn arrange(attributes: Attributes<'_>, bundle: &mut Bundle, settings: &mut Settings) -> Result<(), Refusal> {
+fn arrange(
+    attributes: Attributes<'_>,
+    bundle: &mut Bundle,
+    settings: &mut Settings,
+) -> Result<(), Refusal> {
     let wish = wish(attributes, settings.origin.interface.is_some())?;
     bundle.arrange(&wish.layout(1));
     settings.aims = wish.aims();

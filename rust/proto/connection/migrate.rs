@@ -53,10 +53,7 @@ impl Connection<'_> {
             self.books.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
         }
         *self.wire = Wire::default();
-        self.for_each(Queue::Draining, |this, slot| {
-            this.table.remove(Queue::Draining, slot);
-            this.table.push(Queue::Done, slot);
-        });
+        self.disrupt_draining();
         for slot in 0..self.table.capacity() {
             let is_sent = |task: &&mut Task| matches!(task.stage, Stage::Sent(_));
             if let Some(task) = self.table.get_mut(slot).filter(is_sent) {

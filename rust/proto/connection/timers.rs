@@ -171,16 +171,16 @@ impl Connection<'_> {
             return;
         }
         let (stats, elapsed) = (&mut self.books.stats, u32::try_from(elapsed.0).unwrap_or(0));
-        stats.busy_time.add(elapsed);
+        stats.times.busy.add(elapsed);
         if is_parked && !self.window.is_open() {
-            stats.window_closed_time.add(elapsed);
+            stats.times.window_closed.add(elapsed);
         }
         let unacknowledged = self
             .wire
             .position
             .saturating_sub(self.wire.liveness.acked());
         if self.wire.incoming.is_some() || unacknowledged > BACKLOG {
-            stats.network_time.add(elapsed);
+            stats.times.network.add(elapsed);
         }
     }
 

@@ -85,8 +85,9 @@ pub trait Handler: Send + Sync + 'static {
         reply: &Message,
     ) -> Result<Option<u32>>;
 
-    /// The room for a reply, and the least for a batch of a dump.
-    fn reply_length(&self) -> u16;
+    /// The room for a reply. Each batch of a dump has one, so that a reader needs no more room than
+    /// the replies that it gets.
+    const REPLY_LENGTH: u16;
 }
 
 /// A command of a family.
@@ -339,11 +340,8 @@ impl<H: Handler> Family<H> {
             };
             // SAFETY: The buffer is new, and each way out consumes it. The family is registered.
             unsafe {
-                let skb = NonNull::new(bindings::rs_genlmsg_new(
-                    handler.reply_length().into(),
-                    true,
-                ))
-                .ok_or(ENOMEM)?;
+                let skb = NonNull::new(bindings::rs_genlmsg_new(H::REPLY_LENGTH.into(), true))
+                    .ok_or(ENOMEM)?;
                 match envelope.append(skb, |reply| handler.handle(&request, reply)) {
                     Ok(true) => Ok(bindings::rs_genlmsg_reply(skb.as_ptr(), info)),
                     other => {
@@ -373,11 +371,8 @@ impl<H: Handler> Family<H> {
     ///
     /// For generic netlink only, as an operation of a `Family<H>`.
     unsafe extern "C" fn start_dump(callback: *mut bindings::netlink_callback) -> c_int {
-        // SAFETY: By the caller's guarantee. The state of the dump is ours during the call.
-        unsafe {
-            let (handler, ..) = Self::parts(bindings::rs_genl_info_dump(callback), 0);
-            (*callback).min_dump_alloc = handler.reply_length().into();
-        }
+        // SAFETY: The state of the dump is ours during the call.
+        unsafe { (*callback).min_dump_alloc = H::REPLY_LENGTH.into() };
         0
     }
 
@@ -399,8 +394,7 @@ impl<H: Handler> Family<H> {
             )
         };
         let command = envelope.command;
-        // A full buffer ends this with `EMSGSIZE`, which has netlink call again with an empty one.
-        from_result(|| loop {
+        from_result(|| {
             let describe =
                 |reply: &Message| match handler.dump(command, &namespace, *cursor as u32, reply) {
                     Ok(key) => key.ok_or(None),
@@ -411,6 +405,8 @@ impl<H: Handler> Family<H> {
                 Ok(key) => *cursor = key as c_long,
                 Err(error) => return error.map_or(Ok(0), Err),
             }
+            // Netlink sends the batch, and calls again.
+            Ok(1)
         })
     }
 }

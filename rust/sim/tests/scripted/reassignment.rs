@@ -342,3 +342,17 @@ fn a_parked_command_gets_more_time_behind_a_task_that_has_just_been_reassigned()
     script.wait(2000);
     assert!(script.initiator.handle_overdue(parked));
 }
+
+#[test]
+fn an_early_answer_does_not_outlive_its_unsent_data() {
+    let mut script = session(2, &[("ImmediateData", "Yes")]);
+    script.try_submit(1, 0, Direction::Write, SEGMENT).unwrap();
+    let write = script.transmit_unacknowledged(1).remove(0);
+    script.reply(1, response(&write));
+    assert_eq!(
+        (write.data.len(), script.outcomes()),
+        (SEGMENT as usize, vec![])
+    );
+    script.cut(1);
+    assert_eq!(script.outcomes(), [Outcome::Disrupted]);
+}
