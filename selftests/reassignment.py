@@ -143,11 +143,11 @@ def tshark_decodes_it(stack):
         cut_at_each_step(target, relay, session, 2)
     names = ("logout.reason", "taskmanfun.function", "taskmanfun.response")
     packets = capture.decode(*(f"iscsi.{name}" for name in names))
-    reasons, functions, responses = (
+    found = [
         [int(value, 0) for packet in packets for value in packet.get(f"iscsi.{name}", [])]
         for name in names
-    )
-    assert (reasons, functions, responses) == ([2] * len(CUTS), [8] * 3, [0] * 3)
+    ]
+    assert found == [[2] * len(CUTS), [8] * 3, [0] * 3], found
 
 
 FALLBACKS = {
