@@ -53,10 +53,7 @@ impl Connection<'_> {
             self.books.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
         }
         *self.wire = Wire::default();
-        self.for_each(Queue::Draining, |this, slot| {
-            this.table.remove(Queue::Draining, slot);
-            this.table.push(Queue::Done, slot);
-        });
+        self.disrupt_draining();
         for slot in 0..self.table.capacity() {
             let is_sent = |task: &&mut Task| matches!(task.stage, Stage::Sent(_));
             if let Some(task) = self.table.get_mut(slot).filter(is_sent) {
@@ -125,10 +122,18 @@ impl Connection<'_> {
     /// Takes a task as it is: parked, or stranded.
     pub(crate) fn shelter(&mut self, stray: &Stray) -> Result<(), Busy> {
         let slot = stray.task.command.id.slot;
+        // One that has a number is ahead of those that wait for theirs.
+        let first_parked = self
+            .table
+            .first(Queue::Parked)
+            .and_then(|slot| self.table.get(slot));
+        let next_in_line = first_parked
+            .filter(|_| stray.task.stage != Stage::Parked)
+            .map(|task| task.order);
         let task = self.table.claim(slot).ok_or(Busy)?;
         stray.settle_in(task, &mut self.pool);
         self.books.submissions = self.books.submissions.wrapping_add(1);
-        task.order = self.books.submissions;
+        task.order = next_in_line.unwrap_or(self.books.submissions);
         self.books.load = self.books.load.wrapping_add(task.weight());
         if task.stage == Stage::Parked {
             self.table.push(Queue::Parked, slot);
@@ -211,6 +216,7 @@ impl Connection<'_> {
             (None, _) => Ok(()),
             (Some(task), 0) => {
                 task.moves.note_reassigned();
+                self.note_progress(itt.slot());
                 Ok(())
             }
             (Some(_), _) => Err(Failure::RecoveryRefused {

@@ -299,8 +299,9 @@ impl World {
         let Some(Trouble::Lost(failure)) = trouble else {
             return;
         };
+        // Only level 0 has no better name for a gap.
         assert!(
-            self.scenario.weather >= Weather::Lossy
+            (self.scenario.weather >= Weather::Lossy && self.params.recovery_level == 0)
                 || !matches!(failure, Failure::Malformed { .. } | Failure::BufferRevoked),
             "the session was lost: {failure:?}"
         );
@@ -325,9 +326,11 @@ impl World {
             self.workload
                 .check_no_retries(&report, stats.steps(Step::ReadAbandoned));
         }
-        // No Logout Request can be sent while a Text Request is unanswered.
+        // A fault can end the session before its logout, and so can an unanswered Text Request.
         assert!(
-            self.scenario.resegments || report.connections == 0,
+            self.scenario.weather > Weather::Clear
+                || self.scenario.resegments
+                || report.connections == 0,
             "the logout has left connections behind"
         );
         let counts = [

@@ -320,3 +320,39 @@ fn the_sessions_logout_waits_for_that_of_a_lost_connection() {
     script.reply(0, verdict(&logout, 0));
     assert_eq!(only_request(&mut script, 0).bhs[..2], [0x46, 0x80]);
 }
+
+#[test]
+fn a_parked_command_gets_more_time_behind_a_task_that_has_just_been_reassigned() {
+    let mut script = session(2, &[]);
+    begin(&mut script, 1, 0, Direction::Read, 1);
+    script.wait(10_000);
+    script.cut(1);
+    let logout = only_request(&mut script, 0);
+    let parked = script.try_submit(0, 1, Direction::Read, SEGMENT).unwrap();
+    script.reply(0, verdict(&logout, 0));
+    let (reassign, _) = script
+        .initiator
+        .lanes
+        .all()
+        .next()
+        .unwrap()
+        .transmit()
+        .unwrap();
+    script.reply(0, verdict(&reassign, 0));
+    script.wait(2000);
+    assert!(script.initiator.handle_overdue(parked));
+}
+
+#[test]
+fn an_early_answer_does_not_outlive_its_unsent_data() {
+    let mut script = session(2, &[("ImmediateData", "Yes")]);
+    script.try_submit(1, 0, Direction::Write, SEGMENT).unwrap();
+    let write = script.transmit_unacknowledged(1).remove(0);
+    script.reply(1, response(&write));
+    assert_eq!(
+        (write.data.len(), script.outcomes()),
+        (SEGMENT as usize, vec![])
+    );
+    script.cut(1);
+    assert_eq!(script.outcomes(), [Outcome::Disrupted]);
+}
