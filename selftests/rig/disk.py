@@ -97,6 +97,8 @@ class Totals:
     ios: int
     errors: int
     worst_latency: float
+    # The 99th percentile.
+    slow_latency: float
 
 
 class Fio:
@@ -142,6 +144,7 @@ class Fio:
         assert allow_errors or not errors, messages
         sides = [job["read"], job["write"]]
         worst = max(side["clat_ns"]["max"] for side in sides) / 1e9
-        totals = Totals(sum(side["total_ios"] for side in sides), errors, worst)
+        slow = max(side["clat_ns"].get("percentile", {}).get("99.000000", 0) for side in sides)
+        totals = Totals(sum(side["total_ios"] for side in sides), errors, worst, slow / 1e9)
         assert totals.ios > 0
         return totals
