@@ -137,7 +137,6 @@ def target_dies(timeout, stack):
 
 def paths_to_one_disk(stack, paths):
     """Logs in to one disk through relays, and returns the relays, the sessions and the map."""
-    # Not LIO, whose Time2Retain timer trips lockdep when a failed path's session ends.
     target = stack.enter_context(Tgt(size=64 * MIB))
     relays = [stack.enter_context(Relay(target)) for _ in range(paths)]
     quick = {"ping_interval": 1, "ping_timeout": 2, "login_timeout": 3}
