@@ -112,8 +112,10 @@ class Sysfs:
     def local_port(self) -> str | None:
         """Tells one connection from the next."""
         with suppress(OSError):
-            if self["state"] == "LOGGED_IN" and read(self.connection / "state") == "up":
-                return self["local_port"]
+            # The state may otherwise be the last connection's, and the port the next one's.
+            port = self["local_port"]
+            is_up = self["state"] == "LOGGED_IN" and read(self.connection / "state") == "up"
+            return port if is_up and self["local_port"] == port else None
         return None
 
     def wait_for_login(self, after: str | None = None) -> None:
