@@ -112,7 +112,10 @@ def measure(disk: Path, load: Load, seconds: float) -> Figures:
         wait_for("fio", lambda: counters(block)["ios"] > before + 200, 600)
         if not COUNTS_INSTRUCTIONS:
             window = growth(block, seconds)
-            return {"I/Os per second": window["ios"] / window["seconds"], "99th percentile of latency, in µs": fio.stop().slow_latency * 1e6}
+            return {
+                "I/Os per second": window["ios"] / window["seconds"],
+                "99th percentile of latency, in µs": fio.stop().slow_latency * 1e6,
+            }
         window = growth(block, seconds)
         sends = sends_per_io(block)
         fio.stop()
@@ -138,7 +141,9 @@ def run_loads(loads: list[Load], seconds: float) -> dict[Load, Figures]:
 
 def describe(samples: list[float]) -> str:
     median = statistics.median(samples)
-    return f"{median:>12,.{0 if median >= 100 else 2}f} {(max(samples) - min(samples)) / median:>5.0%}"
+    return (
+        f"{median:>12,.{0 if median >= 100 else 2}f} {(max(samples) - min(samples)) / median:>5.0%}"
+    )
 
 
 def report(runs: dict[str, list[dict[Load, Figures]]]) -> None:
@@ -155,7 +160,12 @@ def report(runs: dict[str, list[dict[Load, Figures]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="alternated runs of each driver")
-    parser.add_argument("--seconds", type=float, default=0.5 if COUNTS_INSTRUCTIONS else 3, help="the length of each run")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=0.5 if COUNTS_INSTRUCTIONS else 3,
+        help="the length of each run",
+    )
     parser.add_argument("--only", default="", help="only loads with this text in their name")
     arguments = parser.parse_args()
     loads = [load for load in LOADS if arguments.only in load.name]

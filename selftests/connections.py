@@ -7,7 +7,16 @@ import os
 from rig import ctl as exits
 from rig import driver
 from rig.ctl import Monitor, Own, connections, ctl, refused, wait_for_connections
-from rig.disk import DID_RESET, DID_TIME_OUT, Fio, cdb10, in_background, read_direct, round_trip, sg_io
+from rig.disk import (
+    DID_RESET,
+    DID_TIME_OUT,
+    Fio,
+    cdb10,
+    in_background,
+    read_direct,
+    round_trip,
+    sg_io,
+)
 from rig.ktap import case, cases, main
 from rig.model import READS, WRITES, Model, Relay
 from rig.session import DIGESTS, Session, portal_of
@@ -153,7 +162,9 @@ def placement(stack):
 
     def spread(session, cpu=0):
         os.sched_setaffinity(0, [cpu])
-        return commands_during(target, lambda: [read_direct(session.disk, 0, 512) for _ in range(8)])
+        return commands_during(
+            target, lambda: [read_direct(session.disk, 0, 512) for _ in range(8)]
+        )
 
     def session_with(rule, count=4):
         session = Own(target, connections=count, placement=rule).__enter__()

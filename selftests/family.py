@@ -63,7 +63,9 @@ def ynl_drives_it_from_the_spec(stack):
     assert (got["chap-algorithm"], got["max-burst"], got["recovery-level"]) == ("md5", 32768, 1)
     assert session["statistics"]["bytes-sent"] > 1 << 20 and session["statistics"]["latency"]
 
-    assert ynl("--do", "connection-add", id=sid, route={"source": "127.0.0.2"})["connection-id"] == 1
+    assert (
+        ynl("--do", "connection-add", id=sid, route={"source": "127.0.0.2"})["connection-id"] == 1
+    )
     wait_for("the connection", lambda: target.report()["connections"] == 2)
     added = ynl("--do", "session-get", id=sid)["connections"][1]
     assert (added["state"], added["local"]["address"]) == ("logged-in", "127.0.0.2")

@@ -14,13 +14,13 @@ use core::net::SocketAddr;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         Arc,
     },
 };
 use proto::{
     cid::Cid,
-    command::{Completion, Outcome, TaskId},
+    command::{Completion, Outcome},
     connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
     failure::Failure,
     latency::Histogram,
@@ -37,6 +37,14 @@ use sys::{
 
 // What Documentation/usage.rst states as the cost of a slot.
 const _: () = assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE + 4 <= 384);
+
+/// How many commands are taken out for each hold of the lock, and each reading of the clock.
+const COMPLETIONS_PER_HOLD: usize = 16;
+
+/// The answers to this many commands come in bursts, of a packet or two for each. The packets of
+/// longer commands are merged by the network stack already.
+const MANY_COMMANDS: u64 = 4;
+const SHORT_COMMAND: u64 = 36 << 10;
 
 /// What a lane's lock guards.
 pub(crate) struct Core {
@@ -97,6 +105,8 @@ pub(crate) struct Lane {
     pub(crate) cid: Cid,
     /// A [`Load`], which is written with `core` held.
     load: Atomic<u32>,
+    /// Also written with `core` held.
+    expects_many_packets: AtomicFlag,
     /// Sends from softirq context.
     pub(crate) softirq_send: Arc<Work<SessionLane>>,
     /// Sends what the other paths could not.
@@ -124,6 +134,7 @@ impl Lane {
             core <- new_spinlock_bh!(Core::new(cid, slots)?),
             cid,
             load: Atomic::new(0),
+            expects_many_packets: AtomicFlag::new(false),
             softirq_send: Work::new(&registry.softirq, |this: &SessionLane| {
                 this.transmit(Path::Softirq)
             })?,
@@ -139,9 +150,18 @@ impl Lane {
     }
 
     #[inline]
+    pub(crate) fn expects_many_packets(&self) -> bool {
+        self.expects_many_packets.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn publish_load(&self, core: &Core) {
         let load = Load::new(core.state.load(), core.transmit.is_stalled);
         self.load.store(load.0, Relaxed);
+        let commands = u64::from(core.state.outstanding());
+        let are_short = core.state.load() <= commands.saturating_mul(SHORT_COMMAND);
+        self.expects_many_packets
+            .store(commands >= MANY_COMMANDS && are_short, Relaxed);
     }
 }
 
@@ -165,13 +185,22 @@ impl Session {
         if core.connection(self).poll_attention() {
             self.supervisor.hasten();
         }
-        while let Some(completion) = core.connection(self).poll_completion() {
-            if let Outcome::Status { .. } = completion.outcome {
-                self.note_latency(&mut core, completion.id);
+        while core.connection(self).has_completion() {
+            let time = sys::time::now_us();
+            let mut batch = [const { None }; COMPLETIONS_PER_HOLD];
+            for place in &mut batch {
+                let Some(completion) = core.connection(self).poll_completion() else {
+                    break;
+                };
+                self.note_latency(&mut core, &completion, time);
+                *place = Some(completion);
             }
             let has_more = core.connection(self).has_completion();
             drop(core);
-            self.complete(completion);
+            batch
+                .iter()
+                .map_while(|completion| *completion)
+                .for_each(|completion| self.complete(completion));
             if !has_more {
                 return;
             }
@@ -180,10 +209,11 @@ impl Session {
     }
 
     #[inline]
-    fn note_latency(&self, core: &mut Core, id: TaskId) {
-        if let Some(taken_at) = self.taken_at.get(usize::from(id.slot)) {
-            let elapsed = sys::time::now_us().wrapping_sub(taken_at.load(Relaxed));
-            core.latency.record(elapsed);
+    fn note_latency(&self, core: &mut Core, completion: &Completion, time: u32) {
+        let taken_at = self.taken_at.get(usize::from(completion.id.slot));
+        if let (Some(taken_at), Outcome::Status { .. }) = (taken_at, completion.outcome) {
+            core.latency
+                .record(time.wrapping_sub(taken_at.load(Relaxed)));
         }
     }
 

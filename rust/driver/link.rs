@@ -105,7 +105,12 @@ impl Link {
     pub(crate) fn attach(&mut self, socket: TcpSocket, is_leading: bool) -> Result {
         let SessionLane { session, lane } = &*self.owner;
         let addresses = (socket.local_address()?, socket.peer_address()?);
-        let attached = Attached::new(socket, self.owner.clone(), Receiver::new()?, &session.registry.softirq)?;
+        let attached = Attached::new(
+            socket,
+            self.owner.clone(),
+            Receiver::new()?,
+            &session.registry.softirq,
+        )?;
         let sender = Sender::new(attached.stream().clone())?;
 
         let mut core = lane.core.lock();

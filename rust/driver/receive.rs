@@ -26,9 +26,6 @@ use sys::{
 const BYTES_PER_PASS: usize = 256 * 1024;
 const PDUS_PER_PASS: u32 = 64;
 
-/// With less outstanding than this, packets mostly come alone.
-const GATHER_FROM: u32 = 16 * 1024;
-
 /// What lasts from one call to the next. The socket's lock guards it.
 pub(crate) struct Receiver {
     framer: Framer,
@@ -82,7 +79,6 @@ impl<'a> Pass<'a> {
                 acked: self.acked,
             });
             self.follow_framing(&mut core);
-            self.session.settle_without_sending(self.lane, core);
         }
         while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
             let frame = match self.receiver.framer.want() {
@@ -200,7 +196,7 @@ impl<'a> Pass<'a> {
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
         match delivery {
-            Delivery::Consumed => self.session.settle(self.lane, core),
+            Delivery::Consumed => {}
             Delivery::PassUp => {
                 self.session.settle(self.lane, core);
                 self.session.pass_up(self.lane, *bhs, control);
@@ -232,7 +228,12 @@ impl Handler for SessionLane {
             pdus_left: PDUS_PER_PASS,
             lease: None,
         };
-        if reader.read(|bytes| pass.consume(bytes)) {
+        let is_drained = reader.read(|bytes| pass.consume(bytes));
+        pass.lease = None;
+        if pass.flow != Flow::Idle {
+            session.settle(lane, lane.core.lock());
+        }
+        if is_drained {
             // What was sent before a close is read first: it may be the reason.
             match reader.end() {
                 Some(0) => session.fail(lane, Failure::Closed),
@@ -246,7 +247,7 @@ impl Handler for SessionLane {
 
     #[inline]
     fn expects_more(&self) -> bool {
-        self.lane.load().bytes() >= GATHER_FROM && !parameters::RECEIVE_IN_WORKER.get()
+        self.lane.expects_many_packets() && !parameters::RECEIVE_IN_WORKER.get()
     }
 
     fn writable(&self) {

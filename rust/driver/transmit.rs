@@ -153,7 +153,7 @@ impl Sender {
         self.pdus.clear();
         self.next = 0;
         let mut bytes = 0u32;
-        while self.pdus.len() < PDUS_PER_ROUND && bytes < limit && connection.wants_transmit() {
+        while self.pdus.len() < PDUS_PER_ROUND && bytes < limit {
             let Some(pdu) = connection.poll_transmit() else {
                 break;
             };

@@ -315,7 +315,7 @@ impl<'pool> Connection<'pool> {
             return Err(Busy);
         }
         // Another connection may be able to send it.
-        self.books.needs_attention |= self.wire.phase != Phase::FullFeature;
+        self.books.needs_attention |= !matches!(self.wire.phase, Phase::FullFeature);
         self.advance(now);
         let task = self.table.claim(command.id.slot).ok_or(Busy)?;
         self.books.submissions = self.books.submissions.wrapping_add(1);
@@ -388,6 +388,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// The next command that has ended.
+    #[inline]
     pub fn poll_completion(&mut self) -> Option<Completion> {
         let slot = self.table.first(Queue::Done)?;
         self.table.remove(Queue::Done, slot);
@@ -412,6 +413,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// How to read what arrives, or nothing while reading must pause.
+    #[inline]
     pub fn framing(&self) -> Option<Framing> {
         match self.wire.phase {
             Phase::Login => Some(Framing::LOGIN),

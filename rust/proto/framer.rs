@@ -145,6 +145,7 @@ impl Framer {
     }
 
     /// Reports that `count` bytes of a [`Want::Bytes`] were filled in.
+    #[inline]
     pub fn handle_bytes(&mut self, count: u32) -> Result<Option<Frame>, Failure> {
         if !self.advance(count) {
             return Ok(None);
@@ -163,6 +164,7 @@ impl Framer {
     }
 
     /// Reports that `count` bytes of a [`Want::Data`] were moved, and the CRC state after them.
+    #[inline]
     pub fn handle_data(&mut self, count: u32, crc: Option<u32>) -> Option<Frame> {
         self.crc = crc.unwrap_or(self.crc);
         if !self.advance(count) {
@@ -176,15 +178,18 @@ impl Framer {
         (self.length == 0).then(|| self.finish_trailer())
     }
 
+    #[inline]
     fn advance(&mut self, count: u32) -> bool {
         self.filled = self.filled.saturating_add(count);
         self.filled >= self.length
     }
 
+    #[inline]
     fn start(&mut self, part: Part, length: u32) {
         (self.part, self.length, self.filled) = (part, length, 0);
     }
 
+    #[inline]
     fn finish_bhs(&mut self) -> Result<Option<Frame>, Failure> {
         if self.framing.digests.header {
             self.start(Part::HeaderDigest, 4);
@@ -193,6 +198,7 @@ impl Framer {
         self.finish_header().map(Some)
     }
 
+    #[inline]
     fn finish_header(&mut self) -> Result<Frame, Failure> {
         // No additional header segment is defined for PDUs from a target.
         if let words @ 1.. = self.bhs.byte::<4>() {

@@ -16,12 +16,6 @@ const CONGESTED: u32 = 1 << 31;
 pub struct Load(pub u32);
 
 impl Load {
-    /// Roughly how many bytes its commands move.
-    #[inline]
-    pub fn bytes(self) -> u32 {
-        self.0 & !CONGESTED
-    }
-
     /// Any congested connection counts as busier than any that is not.
     #[inline]
     pub fn new(bytes: u64, is_congested: bool) -> Self {

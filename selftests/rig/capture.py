@@ -50,7 +50,13 @@ class Capture:
         self._dumpcap.terminate()
         self._dumpcap.wait()
         names = ("frame.time_epoch", "_ws.malformed", *fields)
-        options = ["-Y", "iscsi || (tcp && _ws.malformed)", "-T", "fields", *(f"-e{name}" for name in names)]
+        options = [
+            "-Y",
+            "iscsi || (tcp && _ws.malformed)",
+            "-T",
+            "fields",
+            *(f"-e{name}" for name in names),
+        ]
         lines = run("tshark", "-r", self._file, *options).splitlines()
         rows = [line.split("\t") for line in lines if line.count("\t") == len(names) - 1]
         rows = [row for row in rows if float(row[0]) >= self._since]

@@ -107,6 +107,7 @@ impl Connection<'_> {
     }
 
     /// The only way from a tag to a task. A tag that was valid once may be late, and is no error.
+    #[inline(always)]
     pub(super) fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
         let slot = itt.slot();
         if !itt.is_task() || slot >= self.table.capacity() {
@@ -125,7 +126,9 @@ impl Connection<'_> {
             .stats
             .bytes_received
             .add(bhs.wire_length(self.wire.params.digests));
-        if (self.wire.phase == Phase::Login) != matches!(pdu.body, Body::LoginResponse { .. }) {
+        if (matches!(self.wire.phase, Phase::Login))
+            != matches!(pdu.body, Body::LoginResponse { .. })
+        {
             return Err(bhs.malformed("Opcode", bhs.opcode().into()));
         }
         let slot = match pdu.body {
@@ -215,6 +218,7 @@ impl Connection<'_> {
         Ok(Delivery::Consumed)
     }
 
+    #[inline(always)]
     pub(super) fn update_window(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
         self.window
             .update(pdu.exp_cmd_sn, pdu.max_cmd_sn)
@@ -239,6 +243,7 @@ impl Connection<'_> {
     }
 
     /// Takes the StatSN of a numbered response, and says whether it is new.
+    #[inline(always)]
     fn take_stat_sn(&mut self, bhs: &Bhs, number: StatSn) -> Result<bool, Failure> {
         if self.wire.statuses.next().precedes(number) && !self.wire.params.retransmits() {
             return Err(bhs.malformed("StatSN", number.0));
@@ -248,6 +253,7 @@ impl Connection<'_> {
     }
 
     /// Learns from a PDU which StatSN comes next. Level 0 could do nothing about a gap.
+    #[inline(always)]
     fn take_next_stat_sn(&mut self, bhs: &Bhs, next: StatSn) -> Result<(), Failure> {
         if !self.wire.params.retransmits() {
             return Ok(());
@@ -281,6 +287,7 @@ impl Connection<'_> {
         self.settle(bhs, slot)
     }
 
+    #[inline(always)]
     fn take_status(
         &mut self,
         pdu: &Inbound,
@@ -306,6 +313,7 @@ impl Connection<'_> {
     }
 
     /// Ends a task if it can end, and otherwise queues what it has to send.
+    #[inline(always)]
     fn settle(&mut self, bhs: &Bhs, slot: Option<u16>) -> Result<(), Failure> {
         let Some((slot, (task, mut cx))) = slot.and_then(|slot| Some((slot, self.task(slot)?)))
         else {

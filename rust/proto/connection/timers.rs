@@ -119,7 +119,7 @@ impl Connection<'_> {
     pub fn handle_overdue(&mut self, clock: Clock, id: TaskId, is_recovering: bool) -> bool {
         self.handle_clock(clock);
         let is_waiting = |task: &Task| {
-            let is_moving = self.wire.phase == Phase::FullFeature && self.is_moving(task);
+            let is_moving = matches!(self.wire.phase, Phase::FullFeature) && self.is_moving(task);
             task.command.id == id
                 && task.extensions < MAX_EXTENSIONS
                 && (is_moving || is_recovering)
@@ -225,7 +225,7 @@ impl Connection<'_> {
     }
 
     pub(super) fn is_settling(&self) -> bool {
-        self.wire.phase == Phase::Login && self.books.now < self.books.settled_at
+        matches!(self.wire.phase, Phase::Login) && self.books.now < self.books.settled_at
     }
 
     /// The target asked for an acknowledgement. The next command usually carries it for free.

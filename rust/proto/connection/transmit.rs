@@ -180,6 +180,7 @@ impl Connection<'_> {
         self.books.copy_until = self.books.now.after(DISTRUST);
     }
 
+    #[inline(always)]
     fn choose(&mut self) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
         if self.has_control() {
             if let Some(pdu) = self.poll_control() {
@@ -209,10 +210,12 @@ impl Connection<'_> {
     }
 
     /// Section 11.14: no new request follows a Logout Request.
+    #[inline(always)]
     pub(super) fn may_start(&self) -> bool {
         self.wire.outbox.logout_since.is_none() && !self.books.orders.is_hushed
     }
 
+    #[inline(always)]
     fn has_control(&self) -> bool {
         self.wire.outbox.reply_count > 0
             || self.wire.outbox.owes_acknowledgement
@@ -257,9 +260,10 @@ impl Connection<'_> {
             })
     }
 
+    #[inline(always)]
     fn queued_request(&self) -> Option<&Bhs> {
         match &self.wire.outbox.request {
-            _ if self.is_settling() => None,
+            Request::Queued(_) if self.is_settling() => None,
             Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
             _ => None,
         }
@@ -278,6 +282,7 @@ impl Connection<'_> {
         Some(Outbound::request(bhs, self.request_itt(), cmd_sn))
     }
 
+    #[inline(never)]
     fn poll_repair(&mut self, slot: u16) -> Option<Outbound> {
         self.table.remove(Queue::Urgent, slot);
         self.table.get_mut(slot)?.review_command_loss(self.window);
@@ -297,6 +302,7 @@ impl Connection<'_> {
         Some(pdu)
     }
 
+    #[inline(always)]
     fn startable_command(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
         let is_held = self.books.orders.is_draining
@@ -314,6 +320,7 @@ impl Connection<'_> {
         (has_room || !self.table.get(slot)?.needs_r2ts(&self.wire.params)).then_some(slot)
     }
 
+    #[inline(always)]
     fn start_command(&mut self, slot: u16) -> Option<Outbound> {
         let cmd_sn = self.window.take()?;
         self.table.remove(Queue::Parked, slot);
@@ -326,6 +333,7 @@ impl Connection<'_> {
         Some(pdu)
     }
 
+    #[inline(always)]
     fn note_unsolicited(&mut self, slot: u16, pdu: &Outbound) {
         if pdu.is_followed_by_unsolicited_data() {
             self.wire.outbox.unsolicited = Some(slot);
@@ -333,6 +341,7 @@ impl Connection<'_> {
         }
     }
 
+    #[inline(never)]
     fn poll_data_out(&mut self, slot: u16) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
         let pdu = match self.task(slot) {
             Some((task, mut cx)) => task.poll_data_out(&mut cx)?,

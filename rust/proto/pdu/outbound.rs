@@ -128,6 +128,7 @@ impl Outbound {
     }
 
     /// Fills in what depends on the connection, and says whether that includes its ExpStatSN.
+    #[inline(always)]
     pub(crate) fn seal(&mut self, exp_stat_sn: StatSn, digests: Digests) -> bool {
         let acknowledges = !Logout::is_for_recovery(&self.bhs);
         if acknowledges {
@@ -157,6 +158,7 @@ impl Outbound {
     }
 
     /// `more` says that unsolicited Data-Out PDUs follow.
+    #[inline(always)]
     pub(crate) fn command(
         command: &Command,
         itt: Itt,
@@ -187,10 +189,9 @@ impl Outbound {
             if let (Some(head), Some(rest)) = (pdu.ahs.first_chunk_mut(), cdb.last_chunk::<16>()) {
                 *head = [0, spill.wrapping_add(1), EXTENDED_CDB, 0];
                 pdu.ahs
-                    .iter_mut()
-                    .skip(4)
-                    .zip(rest)
-                    .for_each(|(to, from)| *to = *from);
+                    .last_chunk_mut()
+                    .into_iter()
+                    .for_each(|tail| *tail = *rest);
             }
             pdu.bhs.set::<4, 1>([spill.div_ceil(4).wrapping_add(1)]);
         }

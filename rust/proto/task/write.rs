@@ -62,6 +62,7 @@ impl Task {
     }
 
     /// Builds the command PDU, for the first time or again, and queues the unsolicited data.
+    #[inline(always)]
     pub(crate) fn send_command(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn) -> Outbound {
         let is_repeat = self.stage != Stage::Parked;
         self.stage = Stage::Sent(cmd_sn);

@@ -58,6 +58,7 @@ impl Batch {
     }
 
     /// Appends a copy of `bytes`, all or nothing. They must be fewer than a page holds.
+    #[inline]
     pub fn push_bytes(&mut self, bytes: &[u8]) -> Result<(), NoRoom> {
         let length = u32::try_from(bytes.len())
             .ok()
@@ -86,6 +87,7 @@ impl Batch {
 
     /// Appends the first part of `pages`, and returns its length. It goes by reference unless
     /// `must_copy` is set or the network stack cannot take such pages. `crc` is advanced over it.
+    #[inline]
     pub fn push_pages(
         &mut self,
         pages: &Pages<'_>,
@@ -117,11 +119,13 @@ impl Batch {
         Ok(taken)
     }
 
+    #[inline]
     fn has_room(&self, ranges: usize) -> bool {
         self.ranges.len() <= MAX_RANGES.saturating_sub(ranges) && self.length < MAX_BYTES
     }
 
     /// Makes room for `length` bytes of scratch, which is at most a page, and for `ranges` ranges.
+    #[inline]
     fn reserve(&mut self, length: u32, ranges: usize) -> Result<(), NoRoom> {
         if !self.has_room(ranges) {
             return Err(NoRoom);
@@ -142,6 +146,7 @@ impl Batch {
     }
 
     /// Appends as much of `bytes` as the scratch page has room for, and returns that length.
+    #[inline]
     fn copy(&mut self, mut bytes: Shared<'_>, crc: &mut Option<u32>) -> u32 {
         let (page, start) = (self.scratch.page, self.scratch.offset);
         let bytes = bytes.take(self.scratch.size.saturating_sub(start) as usize);

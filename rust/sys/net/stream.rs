@@ -2,10 +2,19 @@
 
 //! A socket whose callbacks go to a handler.
 
+mod gather;
+
 use super::{Batch, Reader, TcpSocket};
-use crate::{bindings, reclaim::without_reclaim, work::{Enabled, Queue, Work}};
+use crate::{
+    bindings,
+    reclaim::without_reclaim,
+    work::{Enabled, Queue, Work},
+};
 use core::{cell::UnsafeCell, marker::PhantomData, ptr};
-use kernel::{prelude::*, sync::{atomic::{AtomicFlag, Relaxed}, Arc}};
+use kernel::{
+    prelude::*,
+    sync::{atomic::AtomicFlag, Arc},
+};
 
 /// Receives a socket's events. Every method runs with the socket locked, often in softirq context,
 /// and possibly in the middle of a send on the same thread. None may sleep or send.
@@ -120,55 +129,6 @@ impl<H: Handler> Stream<H> {
         })
     }
 
-    /// Runs `action` under the socket's spinlock, with no gathering under way.
-    #[inline]
-    fn with_spinlock<R>(&self, action: impl FnOnce() -> R) -> R {
-        let sk = self.socket.sk();
-        // SAFETY: The socket is live.
-        unsafe { bindings::rs_bh_lock_sock(sk) };
-        if self.is_gathering.load(Relaxed) {
-            // SAFETY: We hold the spinlock, and have just seen the flag.
-            unsafe { self.end_gathering() };
-        }
-        let result = action();
-        // SAFETY: It was locked above.
-        unsafe { bindings::rs_bh_unlock_sock(sk) };
-        result
-    }
-
-    /// Has TCP put further packets on the socket's backlog, as if a task were using it.
-    ///
-    /// # Safety
-    ///
-    /// The caller must hold the socket's spinlock, the socket must have no owner, and the stream
-    /// must be attached.
-    #[inline]
-    unsafe fn begin_gathering(&self) {
-        // INVARIANT: All three happen under the spinlock.
-        self.is_gathering.store(true, Relaxed);
-        // SAFETY: By the caller's guarantee.
-        unsafe { bindings::rs_sock_set_owned(self.socket.sk(), true) };
-        self.gatherer.schedule_in(0);
-    }
-
-    /// What `release_sock` does, but without letting go of the spinlock, so that it cannot sleep and
-    /// no more packets can come.
-    ///
-    /// # Safety
-    ///
-    /// The caller must hold the socket's spinlock, and `is_gathering` must be set.
-    unsafe fn end_gathering(&self) {
-        let sk = self.socket.sk();
-        // SAFETY: By the invariant, the socket is locked.
-        unsafe {
-            while bindings::rs_sk_backlog_step(sk) {}
-            self.read(false);
-            bindings::rs_sk_release_cb(sk);
-            self.is_gathering.store(false, Relaxed);
-            bindings::rs_sock_set_owned(sk, false);
-        }
-    }
-
     /// # Safety
     ///
     /// The socket must be locked.
@@ -247,11 +207,9 @@ impl<H: Handler> Stream<H> {
         let Some(this) = (unsafe { Self::of(sk) }) else {
             return;
         };
-        // SAFETY: The socket is locked: by its owner, or if it has none, by its spinlock.
+        // SAFETY: The socket is locked, and has our callbacks, so the stream is attached.
         unsafe {
-            if !bindings::rs_sock_owned_by_user(sk) && this.handler.expects_more() {
-                this.begin_gathering();
-            } else if !this.is_gathering.load(Relaxed) {
+            if !this.gathers() {
                 this.read(false);
             }
         }
@@ -325,7 +283,12 @@ impl<H: Handler> Attached<H> {
     ///
     /// Data that is already queued raises no call: use [`Stream::poll`]. `softirq` should come from
     /// [`Queue::in_softirq`], because tasks that want the socket wait for its items.
-    pub fn new(socket: TcpSocket, handler: Arc<H>, reading: H::Reading, softirq: &Arc<Queue>) -> Result<Self> {
+    pub fn new(
+        socket: TcpSocket,
+        handler: Arc<H>,
+        reading: H::Reading,
+        softirq: &Arc<Queue>,
+    ) -> Result<Self> {
         let sk = socket.sk();
         let locked = UnsafeCell::new(Locked {
             reading,
@@ -375,7 +338,10 @@ impl<H: Handler> Attached<H> {
             let user_data = Arc::as_ptr(&stream).map_addr(|address| address | NOT_INHERITED);
             set_callbacks(sk, user_data.cast_mut().cast(), ours);
             bindings::release_sock(sk);
-            Self { stream, _gatherer: gatherer }
+            Self {
+                stream,
+                _gatherer: gatherer,
+            }
         };
         Ok(attached)
     }

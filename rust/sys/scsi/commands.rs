@@ -214,6 +214,7 @@ impl Commands {
     }
 
     /// Ends a command, unless that has happened already. No lock should be held.
+    #[inline]
     pub fn complete(&self, ticket: Ticket, outcome: Outcome) {
         let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
             return;

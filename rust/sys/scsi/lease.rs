@@ -113,6 +113,7 @@ impl<'a> Lease<'a> {
 
     /// Copies `bytes` to `offset` of a read's buffer, and says whether all of them fitted.
     #[must_use]
+    #[inline]
     pub fn fill(&mut self, mut offset: u32, mut bytes: Shared<'_>) -> bool {
         while !bytes.is_empty() {
             let Some(pages) = self.seek(Direction::Read, offset, u32::MAX) else {
