@@ -147,7 +147,7 @@ def tshark_decodes_it(stack):
         [int(value, 0) for packet in packets for value in packet.get(f"iscsi.{name}", [])]
         for name in names
     ]
-    assert found == [[2] * len(CUTS), [8] * 3, [0] * 3], found
+    assert found == [[2] * len(CUTS) + [0], [8] * 3, [0] * 3], found
 
 
 FALLBACKS = {
