@@ -11,8 +11,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
 from rig import driver
-from rig.ctl import Own, portal_of, url
-from rig.session import DIGESTS, Session
+from rig.ctl import Own, url
+from rig.session import DIGESTS, Session, portal_of
 from rig.system import KernelLog, run
 from rig.targets import MIB, Lio
 

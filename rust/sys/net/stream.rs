@@ -27,7 +27,7 @@ pub trait Handler: Send + Sync + Sized + 'static {
     fn readable(&self, reading: &mut Self::Reading, reader: &mut Reader<'_>, is_polled: bool);
 
     /// A packet has come, and the network device may have more. Says whether to let those gather
-    /// before [`Self::readable`] is called, which is then still in the same run of softirqs. TCP
+    /// before [`Self::readable`] is called, which is then usually in the same run of softirqs. TCP
     /// merges them, and acknowledges them once.
     fn expects_more(&self) -> bool;
 
@@ -70,7 +70,8 @@ struct Locked<R> {
 /// user data points to this value, its callbacks are ours, and `gatherer` is enabled.
 ///
 /// `is_gathering` changes only under the socket's spinlock. While it is set, the socket is marked
-/// as owned although no task has it, `gatherer` is pending, and the spinlock alone locks the socket.
+/// as owned although no task has it, `gatherer` is pending or running, and the spinlock alone locks
+/// the socket.
 pub struct Stream<H: Handler> {
     socket: TcpSocket,
     handler: Arc<H>,
@@ -201,8 +202,14 @@ impl<H: Handler> Stream<H> {
 
     /// # Safety
     ///
-    /// For TCP only, which calls it with the socket locked.
+    /// For TCP only, which calls it with the socket locked, unless that is a listener.
     unsafe extern "C" fn data_ready(sk: *mut bindings::sock) {
+        // SAFETY: The socket is live.
+        let state = unsafe { (&raw const (*sk).__sk_common.skc_state).read_volatile() };
+        // Userspace can turn the socket into a listener, and close that again.
+        if matches!(u32::from(state), bindings::TCP_LISTEN | bindings::TCP_CLOSE) {
+            return;
+        }
         // SAFETY: By the caller's guarantee.
         let Some(this) = (unsafe { Self::of(sk) }) else {
             return;

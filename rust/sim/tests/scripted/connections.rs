@@ -109,6 +109,9 @@ fn below_level_2_one_loss_ends_the_commands_of_all_connections() {
     script.cut(1);
     assert_eq!(script.outcomes(), [Outcome::Disrupted]);
     assert_eq!(script.try_submit(0, 0, Direction::Read, SEGMENT), None);
+    // The target gets time to close its side of them.
+    script.wait(2900);
+    assert_eq!(script.transmit(0), []);
     script.wait(200);
     assert_eq!(script.serve_login(0)[0].tsih(), 0);
 }

@@ -4,7 +4,8 @@
 //!
 //! TCP processes and acknowledges each pushed packet by itself, unless a task has the socket: then
 //! it merges them on the backlog. So the socket is marked as owned from the first packet until a
-//! softirq work item runs, which is right after the network device's own softirq.
+//! softirq work item runs, which is usually right after the network device's own softirq.
+//! TCP limits the backlog to about twice the receive buffer.
 
 use super::{Handler, Stream};
 use crate::bindings;
