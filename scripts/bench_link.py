@@ -162,8 +162,8 @@ def compare_links(seconds: float) -> None:
         with Own(first, *(f"--portal={portal_of(other)}" for other in others)) as session:
             measure(f"iscsi_tcp_rs, {LINKS} links", session.disk)
         with driver.stock(), ExitStack() as paths:
-            sessions = [paths.enter_context(Session(portal)) for portal in portals]
-            measure(f"iscsi_tcp, {LINKS} paths", multipath.join(paths, sessions))
+            disks = [paths.enter_context(Session(portal)).disk for portal in portals]
+            measure(f"iscsi_tcp, {LINKS} paths", multipath.join(paths, disks))
     show(f"64 KiB at depth 32 over links of {LINK_RATE}", speeds)
 
 

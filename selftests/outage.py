@@ -141,7 +141,7 @@ def paths_to_one_disk(stack, paths):
     relays = [stack.enter_context(Relay(target)) for _ in range(paths)]
     quick = {"ping_interval": 1, "ping_timeout": 2, "login_timeout": 3}
     sessions = [stack.enter_context(Session(relay, **quick)) for relay in relays]
-    return relays, sessions, multipath.join(stack, sessions)
+    return relays, sessions, multipath.join(stack, [session.disk for session in sessions])
 
 
 @case

@@ -62,8 +62,8 @@ def a_cut_each_second(stack):
     with driver.stock(), ExitStack() as paths:
         target = paths.enter_context(Model("0.0.0.0"))
         portals = [portal_at(f"127.0.0.{number}", target) for number in (1, 2, 3, 4)]
-        sessions = [paths.enter_context(Session(portal)) for portal in portals]
-        stock = load_under_cuts(target, multipath.join(paths, sessions))
+        disks = [paths.enter_context(Session(portal)).disk for portal in portals]
+        stock = load_under_cuts(target, multipath.join(paths, disks))
     for name, totals in (("iscsi_tcp_rs, 4 connections", ours), ("iscsi_tcp, 4 paths", stock)):
         note(
             f"{name}: {totals.ios} I/Os, {totals.errors} errors, "

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from .session import Sysfs
 from .system import load_modules, run, wait_for, write
 
 CONF = """
@@ -29,8 +28,8 @@ overrides {
 """
 
 
-def join(stack: ExitStack, sessions: Sequence[Sysfs]) -> Path:
-    """Runs multipathd, and returns the map once it has every session's disk."""
+def join(stack: ExitStack, disks: Sequence[Path]) -> Path:
+    """Runs multipathd, and returns the map once it has all of the disks."""
     load_modules("dm_multipath", "dm_service_time")
     write("/etc/multipath.conf", CONF)
     stack.callback(os.unlink, "/etc/multipath.conf")
@@ -42,7 +41,7 @@ def join(stack: ExitStack, sessions: Sequence[Sysfs]) -> Path:
     stack.callback(daemon.terminate)
 
     def holder() -> Path | None:
-        holders = [next(session.block.glob("holders/*"), None) for session in sessions]
+        holders = [next(Path("/sys/block", disk.name).glob("holders/*"), None) for disk in disks]
         return holders[0] if all(holders) else None
 
     return Path("/dev", wait_for("the map", holder).name)
