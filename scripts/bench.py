@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 from benchmark import loads, setups
 from benchmark.loads import COUNTS_INSTRUCTIONS, Load, measure
 from benchmark.report import Samples, print_tables
+
 from rig import driver
 
 
@@ -99,7 +100,9 @@ def main() -> None:
     driver.ensure_loaded()
     for name, chosen in plan.items():
         if COUNTS_INSTRUCTIONS or name == "tuned":
-            print_tables(COMPARISONS[name].heading, compare(name, chosen, arguments.rounds, seconds))
+            print_tables(
+                COMPARISONS[name].heading, compare(name, chosen, arguments.rounds, seconds)
+            )
 
 
 if __name__ == "__main__":

@@ -26,5 +26,7 @@ def print_tables(heading: str, samples: Samples) -> None:
             columns = [[run[title] for run in runs[load]] for runs in samples.values()]
             cells = [f"{describe(values):>22}" for values in columns]
             if len(columns) == 2:
-                cells.append(f"{statistics.median(columns[0]) / statistics.median(columns[1]):8.2f}")
+                cells.append(
+                    f"{statistics.median(columns[0]) / statistics.median(columns[1]):8.2f}"
+                )
             print(f"{load.name:30}", *cells, flush=True)

@@ -35,7 +35,9 @@ def by_iscsid(is_stock: bool, is_tuned: bool) -> Setup:
         if is_stock:
             stack.enter_context(driver.stock())
         settings = {**(TUNING if is_tuned else {}), **(DIGESTS if has_digests else {})}
-        disk = null_disk(stack.enter_context(Session(Outside(), "default", **settings)), has_digests)
+        disk = null_disk(
+            stack.enter_context(Session(Outside(), "default", **settings)), has_digests
+        )
         return [tune(disk) if is_tuned else disk]
 
     return set_up
@@ -59,7 +61,9 @@ def four_connections(stack: ExitStack, _: bool) -> list[Path]:
 
 def four_stock_paths(stack: ExitStack, _: bool) -> list[Path]:
     stack.enter_context(driver.stock())
-    paths = [stack.enter_context(Session(portal, "default", **TUNING)) for portal in Outside.paths()]
+    paths = [
+        stack.enter_context(Session(portal, "default", **TUNING)) for portal in Outside.paths()
+    ]
     return [tune(multipath.join(stack, [tune(null_disk(path)) for path in paths]))]
 
 
