@@ -58,10 +58,12 @@ struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags
 	return alloc_workqueue("%s", flags, 0, name);
 }
 
-void rs_init_delayed_work(struct delayed_work *work, work_func_t run, bool in_softirq)
+void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned int queue_flags)
 {
-	/* Each use of the macro is a lockdep class, and a class belongs to one context. */
-	if (in_softirq)
+	/* Each use of the macro is a lockdep class, and each kind of queue needs its own. */
+	if (queue_flags & WQ_BH)
+		INIT_DELAYED_WORK(work, run);
+	else if (queue_flags & WQ_MEM_RECLAIM)
 		INIT_DELAYED_WORK(work, run);
 	else
 		INIT_DELAYED_WORK(work, run);

@@ -36,7 +36,7 @@ unsigned int rs_memalloc_noreclaim_save(void);
 void rs_memalloc_noreclaim_restore(unsigned int flags);
 
 struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags);
-void rs_init_delayed_work(struct delayed_work *work, work_func_t run, bool in_softirq);
+void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned int queue_flags);
 
 void rs_get_page(struct page *page);
 void rs_put_page(struct page *page);

@@ -22,7 +22,7 @@ pub(crate) const ANY_CPU: c_int = bindings::WORK_CPU_UNBOUND as c_int;
 /// `raw` points to a live queue that this value owns.
 pub struct Queue {
     raw: NonNull<bindings::workqueue_struct>,
-    is_in_softirq: bool,
+    flags: c_uint,
 }
 
 // SAFETY: A work queue can be used and destroyed from any thread.
@@ -55,7 +55,7 @@ impl Queue {
         // INVARIANT: The queue was just made.
         let queue = Self {
             raw: NonNull::new(queue).ok_or(ENOMEM)?,
-            is_in_softirq: flags & bindings::WQ_BH != 0,
+            flags,
         };
         Ok(Arc::new(queue, GFP_KERNEL)?)
     }
@@ -93,11 +93,11 @@ unsafe impl<T: Sync> Sync for Work<T> {}
 impl<T: Send + Sync + 'static> Work<T> {
     /// Makes a disabled work item. May sleep.
     pub fn new(queue: &Arc<Queue>, run: fn(&T)) -> Result<Arc<Self>> {
-        let is_in_softirq = queue.is_in_softirq;
+        let flags = queue.flags;
         let work = Opaque::ffi_init(move |work| {
             // SAFETY: `work` is valid for writes and pinned, and is initialised by the first call.
             unsafe {
-                bindings::rs_init_delayed_work(work, Some(Self::trampoline), is_in_softirq);
+                bindings::rs_init_delayed_work(work, Some(Self::trampoline), flags);
                 bindings::disable_delayed_work(work);
             }
         });

@@ -6,6 +6,11 @@
  */
 #include <linux/spinlock.h>
 
+/* A subclass of their own, because the devices' mutexes have this key too, and they can sleep. */
 #undef spin_lock_init
-#define spin_lock_init(lock) \
-	__raw_spin_lock_init(spinlock_check(lock), #lock, &__lockdep_no_validate__, LD_WAIT_CONFIG)
+#define spin_lock_init(lock)								\
+	do {										\
+		__raw_spin_lock_init(spinlock_check(lock), #lock,			\
+				     &__lockdep_no_validate__, LD_WAIT_CONFIG);		\
+		lockdep_set_subclass(lock, MAX_LOCKDEP_SUBCLASSES - 1);			\
+	} while (0)

@@ -62,7 +62,8 @@ def _run(function: Case) -> tuple[bool, str]:
         return True, f" # SKIP {reason}"
     except Exception:
         note(traceback.format_exc())
-        note("\n".join(log.lines()[-150 if log.complaints() else -25 :]))
+        lines, complaints = log.lines(), log.complaints()
+        note("\n".join(lines[lines.index(complaints[0]) :][:150] if complaints else lines[-25:]))
         return False, ""
     finally:
         signal.alarm(0)
