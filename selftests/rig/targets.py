@@ -259,14 +259,3 @@ class Outside:
         (device,) = Path("/sys/bus/virtio/drivers/virtio_net").glob("virtio*/net/*")
         run("ip", "address", "replace", "192.0.2.2/24", "dev", device.name)
         run("ip", "link", "set", device.name, "up")
-
-    @classmethod
-    def paths(cls) -> list[Portal]:
-        return [portal_at(f"192.0.2.{host}", cls()) for host in (1, 11, 12, 13)]
-
-
-class OutsideModel(Outside):
-    """The model target beside it, with a disk of 1 GiB and recovery level 2."""
-
-    port = 3261
-    first_lun = 0
