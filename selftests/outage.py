@@ -192,6 +192,8 @@ def multipath_failover(stack):
 def logout_of_all_paths_with_a_disk_open(stack):
     _, sessions, device = paths_to_one_disk(stack, 4)
     round_trip(device)
+    # udev probes the map after a write, and with no paths left that would be queued for ever.
+    run("udevadm", "settle")
     with open(sessions[0].disk, "rb", 0):
         started = time.monotonic()
         run("iscsiadm", "-m", "node", "--logoutall=all")
