@@ -10,6 +10,7 @@ layout := rust/sys/layout_generated.h
 targets += $(bindings) $(layout)
 clean-files += rust/proto/libproto.rmeta rust/sys/libsys.rmeta
 
+rustflags-y := -Copt-level=3
 RUSTFLAGS_rust/proto/proto.o := --cfg kbuild --emit=metadata=$(out)/proto/libproto.rmeta
 RUSTFLAGS_rust/sys/sys.o := --emit=metadata=$(out)/sys/libsys.rmeta
 RUSTFLAGS_rust/driver/driver.o := -L $(out)/proto -L $(out)/sys --extern proto --extern sys

@@ -81,13 +81,12 @@ def stream_speed(seconds: float) -> Speed:
 
 def disk_speed(disk: Path, seconds: float, **load: object) -> Speed:
     block = Path("/sys/block", disk.name)
-    unverified = dict.fromkeys(("verify", "verify_backlog", "bsrange"))
 
     def moved() -> int:
         counters = read(block / "stat").split()
         return (int(counters[2]) + int(counters[6])) * BLOCK
 
-    with Fio.endless(disk, size="64m", **load, **unverified) as fio:
+    with Fio.unverified(disk, size="64m", **load) as fio:
         wait_for("fio", lambda: sum(map(int, read(block / "inflight").split())) > 1)
         result = speed(moved, seconds)
         fio.stop()

@@ -17,7 +17,7 @@ from rig.disk import Fio, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import LOGIN_RESPONSE, TEXT_RESPONSE, Model, Relay, rule
 from rig.session import SESSIONS, Session, portal_of
-from rig.system import KernelLog, add_link_local, meminfo, read, run, wait_for, write
+from rig.system import udev_stopped, KernelLog, add_link_local, meminfo, read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 SECRET, TARGET_SECRET = "initiator-sesame", "target-sesame-too"
@@ -302,11 +302,7 @@ def many_sessions(stack):
     for number in range(count):
         text = f'version = 1\nportal = "{portal_of(target)}"\ntarget = "{target.name}.{number}"\n'
         write(folder / f"sessions/n{number}.toml", text)
-    # udev would take minutes over this many disks under emulation.
-    run("udevadm", "control", "--exit")
-    Path("/run/udev/control").unlink(missing_ok=True)
-    udevd = ["/usr/lib/systemd/systemd-udevd", "--daemon", "--resolve-names=never"]
-    stack.callback(subprocess.run, udevd, stdout=DEVNULL, stderr=DEVNULL, check=True)
+    stack.enter_context(udev_stopped())
     stack.callback(ctl, "logout", "--all", "--force")
     before, started = kernel_memory(), time.monotonic()
     sessions = ctl("login", "--saved", "--timeout=400", config)

@@ -57,12 +57,14 @@ impl Default for SharedNumbers {
 }
 
 impl Numbers for SharedNumbers {
+    #[inline]
     fn load(&self, number: Number) -> u32 {
         self.0
             .get(number as usize)
             .map_or(0, |word| word.load(Acquire))
     }
 
+    #[inline]
     fn replace(&self, number: Number, old: u32, new: u32) -> bool {
         self.0
             .get(number as usize)

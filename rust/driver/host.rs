@@ -39,9 +39,6 @@ fn command_of(request: &Request) -> Command {
 impl scsi::Driver for Session {
     fn queue(&self, request: &Request) -> Result<(), Busy> {
         let (command, time) = (command_of(request), now());
-        if let Some(taken_at) = self.taken_at.get(usize::from(command.id.slot)) {
-            taken_at.store(sys::time::now_us(), Relaxed);
-        }
         let load = |cid: Cid| self.lane(cid).map(Lane::load).unwrap_or_default();
         let lane = self
             .lane(self.dispatch.choose(request.queue, load))
@@ -55,6 +52,11 @@ impl scsi::Driver for Session {
             drop(core);
             return self.turn_away(request, &command);
         }
+        // A batch's commands come within microseconds, so one reading of the clock serves them all.
+        let began = *core.batch_began.get_or_insert_with(sys::time::now_us);
+        if let Some(taken_at) = self.taken_at.get(usize::from(command.id.slot)) {
+            taken_at.store(began, Relaxed);
+        }
         if request.is_last {
             // Once the lock is gone, another task can mark this lane again.
             let others = self
@@ -64,7 +66,9 @@ impl scsi::Driver for Session {
             self.transmit(lane, core, Path::Inline);
             self.flush(others);
         } else {
-            lane.publish_load(&core);
+            if core.state.is_shared() {
+                lane.publish_load(&core);
+            }
             self.dispatch.note_unflushed(request.queue, lane.cid);
         }
         Ok(())

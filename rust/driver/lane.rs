@@ -52,6 +52,8 @@ pub(crate) struct Core {
     slots: KVVec<Slot>,
     runs: KVVec<Run>,
     pub(crate) latency: KBox<Histogram>,
+    /// When the first command since the last [`Session::transmit`] was taken, in microseconds.
+    pub(crate) batch_began: Option<u32>,
     /// The data segment of the current Login or Text Request, and then of `login_response`.
     pub(crate) request_text: KVec<u8>,
     /// The answer to a Login Request of our own, until the supervisor takes it.
@@ -71,6 +73,7 @@ impl Core {
             slots: KVVec::from_elem(Slot::default(), slots.into(), GFP_KERNEL)?,
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
             latency: boxed(Histogram::default)?,
+            batch_began: None,
             request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
             login_response: None,
             stream: None,
@@ -158,6 +161,10 @@ impl Lane {
     pub(crate) fn publish_load(&self, core: &Core) {
         let load = Load::new(core.state.load(), core.transmit.is_stalled);
         self.load.store(load.0, Relaxed);
+    }
+
+    #[inline]
+    fn publish_expectation(&self, core: &Core) {
         let commands = u64::from(core.state.outstanding());
         let are_short = core.state.load() <= commands.saturating_mul(SHORT_COMMAND);
         self.expects_many_packets
@@ -182,6 +189,7 @@ impl Session {
 
     pub(crate) fn settle_without_sending<'a>(&self, lane: &'a Lane, mut core: Locked<'a>) {
         lane.publish_load(&core);
+        lane.publish_expectation(&core);
         if core.connection(self).poll_attention() {
             self.supervisor.hasten();
         }

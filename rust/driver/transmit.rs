@@ -104,7 +104,8 @@ pub(crate) struct Sender {
     /// Whether the socket has taken a part of the batch, or refused it.
     is_flushing: bool,
     pdus: KVec<Outbound>,
-    /// The first of `pdus` that is not wholly in the batch.
+    /// How many of `pdus` have been taken, and the first that is not wholly in the batch.
+    count: usize,
     next: usize,
     part: Part,
     recovery_pdus: u32,
@@ -115,13 +116,14 @@ impl Sender {
     pub(crate) fn new(stream: Arc<Stream<SessionLane>>) -> Result<KBox<Self>> {
         let (batch, pdus) = (
             Batch::new()?,
-            KVec::with_capacity(PDUS_PER_ROUND, GFP_KERNEL)?,
+            KVec::from_elem(Outbound::default(), PDUS_PER_ROUND, GFP_KERNEL)?,
         );
         let sender = Self {
             stream,
             batch,
             is_flushing: false,
             pdus,
+            count: 0,
             next: 0,
             part: Part::Header,
             recovery_pdus: 0,
@@ -131,7 +133,7 @@ impl Sender {
     }
 
     fn has_pdus(&self) -> bool {
-        self.next < self.pdus.len()
+        self.next < self.count
     }
 
     fn is_busy(&self) -> bool {
@@ -150,17 +152,14 @@ impl Sender {
             true => BYTES_PER_SHARED_ROUND,
             false => BYTES_PER_ROUND,
         };
-        self.pdus.clear();
-        self.next = 0;
+        (self.count, self.next) = (0, 0);
         let mut bytes = 0u32;
-        while self.pdus.len() < PDUS_PER_ROUND && bytes < limit {
-            let Some(pdu) = connection.poll_transmit() else {
+        for pdu in self.pdus.iter_mut() {
+            if bytes >= limit || !connection.poll_transmit_into(pdu) {
                 break;
-            };
-            bytes = bytes.saturating_add(pdu.bhs.data_length());
-            if self.pdus.push_within_capacity(pdu).is_err() {
-                connection.handle_failure(Failure::Socket(ENOMEM.to_errno()));
             }
+            bytes = bytes.saturating_add(pdu.bhs.data_length());
+            self.count = self.count.wrapping_add(1);
         }
     }
 
@@ -183,7 +182,7 @@ impl Sender {
     }
 
     fn fill(&mut self, session: &Session, lane: &Lane) -> Result<(), Halt> {
-        while let Some(pdu) = self.pdus.get(self.next) {
+        for pdu in self.pdus.get(self.next..self.count).unwrap_or_default() {
             if let Part::Header = self.part {
                 push_header(&mut self.batch, pdu)?;
                 sys::trace::pdu(session.class.id(), true, &pdu.bhs.0);
@@ -215,6 +214,7 @@ fn push_joined(batch: &mut Batch, parts: [&[u8]; 3]) -> Result<(), NoRoom> {
     batch.push_bytes(joined.get(..length).unwrap_or_default())
 }
 
+#[inline]
 fn push_header(batch: &mut Batch, pdu: &Outbound) -> Result<(), NoRoom> {
     match (pdu.digests.header, pdu.ahs()) {
         (false, []) => batch.push_bytes(&pdu.bhs.0),
@@ -283,6 +283,7 @@ impl Session {
     /// The sender is put back under the same hold of the lock that found nothing to send, so
     /// nothing that was queued meanwhile is missed.
     pub(crate) fn transmit<'a>(&self, lane: &'a Lane, mut core: Locked<'a>, path: Path) {
+        core.batch_began = None;
         let may_try = path == Path::Worker || !core.transmit.is_stalled;
         let Some(mut sender) = core.transmit.sender.take_if(|_| may_try) else {
             return self.settle_without_sending(lane, core);

@@ -39,13 +39,19 @@ impl Cdb {
     #[inline]
     pub fn new(mut bytes: [u8; 32], len: u16) -> Self {
         let len = len.min(32) as u8;
-        if let Some(unused) = bytes.get_mut(usize::from(len)..) {
-            unused.fill(0);
+        // Masking four words is quicker than a call to fill the rest.
+        for (word, start) in bytes.chunks_exact_mut(8).zip([0, 8, 16, 24]) {
+            if let Some(word) = word.first_chunk_mut() {
+                let bits = u32::from(len.saturating_sub(start)) << 3;
+                let unused = u64::MAX.checked_shl(bits).unwrap_or(0);
+                *word = (u64::from_le_bytes(*word) & !unused).to_le_bytes();
+            }
         }
         Self { bytes, len }
     }
 
     /// Whether this is a SYNCHRONIZE CACHE.
+    #[inline]
     pub fn is_flush(&self) -> bool {
         matches!(self.bytes, [0x35 | 0x91, ..])
     }
@@ -140,6 +146,9 @@ mod tests {
 
     #[test]
     fn bytes_past_the_cdb_do_not_reach_the_wire() {
-        assert_eq!(Cdb::new([9; 32], 6).padded()[5..8], [9, 0, 0]);
+        for length in 0..=32 {
+            let expected = std::array::from_fn(|index| if index < length { 0xff } else { 0 });
+            assert_eq!(Cdb::new([0xff; 32], length as u16).padded(), &expected);
+        }
     }
 }

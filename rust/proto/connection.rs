@@ -54,6 +54,8 @@ pub struct Clock {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// A tag of its own is quicker to test than one that is folded into the failure's.
+#[repr(u8)]
 enum Phase {
     #[default]
     Unbound,
@@ -153,7 +155,7 @@ impl Books {
         self.load = self.load.wrapping_sub(task.weight());
         self.outstanding = self
             .outstanding
-            .saturating_sub((task.stage != Stage::Parked).into());
+            .saturating_sub((!matches!(task.stage, Stage::Parked)).into());
         self.writes_awaiting_r2ts = self
             .writes_awaiting_r2ts
             .saturating_sub(task.awaits_r2ts.into());
@@ -201,11 +203,13 @@ impl State {
     }
 
     /// How many commands are at the target.
+    #[inline]
     pub fn outstanding(&self) -> u16 {
         self.books.outstanding
     }
 
     /// Why the connection must be torn down, if it must.
+    #[inline]
     pub fn failure(&self) -> Option<Failure> {
         self.wire.phase.failure()
     }
@@ -310,6 +314,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// Takes a command. It is sent when the window allows.
+    #[inline]
     pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
         if !self.books.takes_commands {
             return Err(Busy);
@@ -426,6 +431,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// Turns an error into the connection's failure.
+    #[inline(always)]
     fn guard<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T, Failure>) -> Option<T> {
         action(self)
             .map_err(|failure| self.handle_failure(failure))

@@ -218,6 +218,7 @@ impl Framer {
         })
     }
 
+    #[inline]
     fn finish_trailer(&mut self) -> Frame {
         let trailer = self
             .small

@@ -67,7 +67,7 @@ impl Placement {
             first.filter(|&cid| load(cid).0 <= limit).or_else(least)
         };
         let chosen = match self {
-            _ if usable.0.is_power_of_two() => usable.first(),
+            _ if usable.0 & usable.0.wrapping_sub(1) == 0 => usable.first(),
             Self::Cpu => unless_above(queue, KEEP_LOCAL),
             Self::RoundRobin => unless_above(next_turn(), !CONGESTED),
             Self::LeastBytes => least(),

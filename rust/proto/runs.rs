@@ -124,7 +124,17 @@ impl RunSet {
         shares(0, self.prefix) || pool.walk(self.head).any(|run| shares(run.start, run.end))
     }
 
+    #[inline]
     pub(crate) fn insert(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
+        if range.start > self.prefix || self.has_holes() {
+            return self.insert_among_holes(pool, range);
+        }
+        self.prefix = self.prefix.max(range.end);
+        Ok(())
+    }
+
+    #[cold]
+    fn insert_among_holes(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
         if range.is_empty() {
             return Ok(());
         }
@@ -143,10 +153,16 @@ impl RunSet {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
-        if range.is_empty() || (range.start >= self.prefix && !self.has_holes()) {
-            return Ok(());
+        match range.is_empty() || (range.start >= self.prefix && !self.has_holes()) {
+            true => Ok(()),
+            false => self.cut_out(pool, range),
         }
+    }
+
+    #[cold]
+    fn cut_out(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
         if range.end < self.prefix {
             self.head = pool.allocate(range.end..self.prefix, 0, self.head)?;
         }

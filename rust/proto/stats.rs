@@ -209,6 +209,7 @@ impl Stats {
         )
     }
 
+    #[inline]
     pub(crate) fn count_pdu(&mut self, bhs: &Bhs) {
         self.pdus
             .get_mut(usize::from(bhs.opcode()))

@@ -81,6 +81,7 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    #[inline]
     pub(crate) fn new(command: &Command, order: u64, now: Instant) -> Self {
         Self {
             command: *command,
@@ -105,6 +106,7 @@ impl Task {
         self.status.is_some() || self.repair.is_resegmenting()
     }
 
+    #[inline]
     pub(crate) fn handle_status(&mut self, bhs: &Bhs, status: Status) -> Result<(), Failure> {
         if status.is_success && status.underflow > self.command.length {
             return Err(bhs.malformed("Residual Count", status.underflow));
@@ -157,6 +159,7 @@ impl Task {
     }
 
     /// Places a DataSN or R2TSN in its sequence, and says whether it is new.
+    #[inline]
     fn admit_number(
         &mut self,
         cx: &mut Context<'_, '_>,
@@ -184,6 +187,7 @@ impl Task {
     }
 
     /// Notes that the PDU with this number arrived intact.
+    #[inline]
     fn accept_number(&mut self, cx: &mut Context<'_, '_>, number: u32) -> Result<(), Failure> {
         self.repair.retries.succeed(cx.now);
         self.numbers

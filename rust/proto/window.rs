@@ -95,6 +95,7 @@ impl Window<'_> {
     }
 
     /// Takes the next number, if the window is open.
+    #[inline]
     pub(crate) fn take(self) -> Option<CmdSn> {
         loop {
             let number = Some(self.current()).filter(|&number| self.admits(number))?;
@@ -104,6 +105,7 @@ impl Window<'_> {
         }
     }
 
+    #[inline]
     pub(crate) fn update(self, expected: CmdSn, max: CmdSn) -> Result<(), Unsent> {
         if max.precedes(expected.previous()) {
             return Ok(());
@@ -119,6 +121,7 @@ impl Window<'_> {
         Ok(())
     }
 
+    #[inline]
     fn raise(self, number: Number, value: CmdSn) {
         loop {
             let old = self.get(number);

@@ -69,6 +69,26 @@ void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned i
 		INIT_DELAYED_WORK(work, run);
 }
 
+/*
+ * On x86 without FSRM, memmove() is a loop. copy_to_user() uses a string instruction there, and
+ * so does this. KASAN could not see that.
+ */
+void rs_move_long(void *to, const void *from, size_t length)
+{
+#if defined(CONFIG_X86_64) && !defined(CONFIG_KASAN) && !defined(CONFIG_KMSAN)
+	if (cpu_feature_enabled(X86_FEATURE_REP_GOOD) && !cpu_feature_enabled(X86_FEATURE_FSRM) &&
+	    (to + length <= from || from + length <= to)) {
+		size_t words = length / 8;
+
+		asm volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(words) : : "memory");
+		length %= 8;
+		if (!length)
+			return;
+	}
+#endif
+	memmove(to, from, length);
+}
+
 void rs_get_page(struct page *page)
 {
 	get_page(page);

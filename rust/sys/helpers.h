@@ -38,6 +38,8 @@ void rs_memalloc_noreclaim_restore(unsigned int flags);
 struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags);
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned int queue_flags);
 
+void rs_move_long(void *to, const void *from, size_t length);
+
 void rs_get_page(struct page *page);
 void rs_put_page(struct page *page);
 void *rs_page_address(const struct page *page);

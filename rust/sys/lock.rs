@@ -61,6 +61,7 @@ unsafe impl Backend for SpinLockBhBackend {
         unsafe { bindings::rs_spin_unlock_bh(ptr.cast()) }
     }
 
+    #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
         // SAFETY: As for `init`.
         unsafe { SpinLockBackend::assert_is_held(ptr) }

@@ -7,6 +7,9 @@
 use crate::bindings;
 use core::{marker::PhantomData, ptr};
 
+/// From this length on, the CPU's string instructions beat a loop.
+const LONG_COPY: usize = 1024;
+
 /// Advances the state of a CRC32C, with no inversion before or after.
 pub fn crc32c(state: u32, bytes: &[u8]) -> u32 {
     Shared::from(bytes).crc32c(state)
@@ -82,8 +85,8 @@ impl Shared<'_> {
     #[inline]
     pub fn read(&mut self, buffer: &mut [u8]) -> usize {
         let front = self.take(buffer.len());
-        // SAFETY: `buffer` has room for `front`.
-        unsafe { front.copy_to(buffer.as_mut_ptr()) };
+        // SAFETY: `buffer` has room for `front`, and cannot overlap it because it is a `&mut`.
+        unsafe { ptr::copy_nonoverlapping(front.start, buffer.as_mut_ptr(), front.len) };
         front.len
     }
 
@@ -94,7 +97,12 @@ impl Shared<'_> {
     pub(crate) unsafe fn copy_to(self, to: *mut u8) {
         // SAFETY: The source is readable by the invariant. It may overlap the destination: on
         // loopback, a packet can consist of the very page that a read goes to.
-        unsafe { ptr::copy(self.start, to, self.len) }
+        unsafe {
+            match self.len {
+                ..LONG_COPY => ptr::copy(self.start, to, self.len),
+                _ => bindings::rs_move_long(to.cast(), self.start.cast(), self.len),
+            }
+        }
     }
 
     /// Advances the state of a CRC32C over these bytes.

@@ -10,7 +10,11 @@ const HZ: u64 = bindings::RS_HZ as u64;
 #[inline]
 pub fn now_ms() -> u64 {
     // SAFETY: Reading the jiffies has no requirements.
-    unsafe { bindings::rs_get_jiffies_64() }.wrapping_mul(1000) / HZ
+    let jiffies = unsafe { bindings::rs_get_jiffies_64() };
+    match 1000 % HZ {
+        0 => jiffies.wrapping_mul(1000 / HZ),
+        _ => jiffies.wrapping_mul(1000) / HZ,
+    }
 }
 
 /// Monotonic microseconds, wrapping.

@@ -98,6 +98,10 @@ class Own(Sysfs):
     def describe(self) -> Json:
         return describe(self.sid, **self._how)
 
+    def count_connections(self) -> int:
+        """How many are logged in."""
+        return sum(each["state"] == "logged-in" for each in self.describe()["connections"])
+
 
 class Monitor:
     """Collects events while it is entered."""

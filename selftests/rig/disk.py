@@ -123,6 +123,11 @@ class Fio:
         """Keeps writing and verifying until `stop`."""
         return cls(*disks, **{"time_based": 1, "runtime": 600, "verify_backlog": 64} | options)
 
+    @classmethod
+    def unverified(cls, *disks: Path, **options: object) -> Self:
+        """Runs until `stop`, in blocks of the size `bs`, and checks nothing."""
+        return cls.endless(*disks, verify=None, verify_backlog=None, bsrange=None, **options)
+
     def __enter__(self) -> Self:
         return self
 
@@ -130,8 +135,12 @@ class Fio:
         self._process.kill()
         self._process.wait(120)
 
-    def stop(self, allow_errors: bool = False) -> Totals:
+    def check_running(self) -> bool:
         assert self._process.poll() is None, f"fio ended early: {self._process.communicate()[1]}"
+        return True
+
+    def stop(self, allow_errors: bool = False) -> Totals:
+        self.check_running()
         self._process.terminate()
         return self.finish(allow_errors)
 

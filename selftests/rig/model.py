@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from .session import Portal
 from .system import Json
+from .targets import Outside
 
 # iSCSI opcodes.
 NOP_OUT, COMMAND, TMF_REQUEST, LOGIN_REQUEST, DATA_OUT, SNACK = 0x00, 0x01, 0x02, 0x03, 0x05, 0x10
@@ -27,9 +28,12 @@ def rule(opcodes: int | list[int], *actions: object, times: int | None = 1, **wh
 
 
 class _Instrument:
+    def _command(self, *arguments: str) -> list[str]:
+        return ["iscsi-model", *arguments, f"--seed={random.getrandbits(32)}"]
+
     def __init__(self, *arguments: str, prefix: Sequence[str] = ()) -> None:
         self._process = subprocess.Popen(
-            [*prefix, "iscsi-model", *arguments, f"--seed={random.getrandbits(32)}"],
+            [*prefix, *self._command(*arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -92,6 +96,16 @@ class Model(_Instrument):
     def cut_one(self) -> None:
         """Closes a connection that is picked at random."""
         self._ask({"cut_one": random.getrandbits(16)})
+
+
+class OutsideModel(Model):
+    """One that scripts/lab.d/outside starts beside the guest, at native speed."""
+
+    def _command(self, *_: str) -> list[str]:
+        return ["busybox", "nc", Outside.address, "4445"]
+
+    def __init__(self, **options: object) -> None:
+        super().__init__(Outside().address, (), **options)
 
 
 class Relay(_Instrument):

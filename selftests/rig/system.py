@@ -5,8 +5,8 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,18 @@ def is_lockdep_off() -> bool:
     """Whether the kernel has lockdep and has stopped it, as it does after its first report."""
     stats = Path("/proc/lockdep_stats")
     return stats.exists() and not re.search(r"debug_locks: +1", read(stats))
+
+
+@contextmanager
+def udev_stopped() -> Iterator[None]:
+    """udev takes minutes over many disks under emulation."""
+    run("udevadm", "control", "--exit")
+    Path("/run/udev/control").unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        udevd = ["/usr/lib/systemd/systemd-udevd", "--daemon", "--resolve-names=never"]
+        subprocess.run(udevd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 
 
 def add_link_local(stack: ExitStack) -> str:

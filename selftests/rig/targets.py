@@ -16,6 +16,7 @@ from .session import Portal, portal_at, portal_of
 from .system import load_modules, mount_once, read, run, wait_for, write
 
 MIB = 1 << 20
+IFF_UP = 1
 
 # What they are set to accept, so that the initiator's offer decides.
 GENEROUS = {
@@ -58,8 +59,10 @@ _numbers = itertools.count(os.getpid() % 200 * 100)
 class _Target(ABC):
     first_lun = 0
 
-    def __init__(self, kind: str, size: int, address: str, luns: int) -> None:
-        self.number = next(_numbers)
+    def __init__(
+        self, kind: str, size: int, address: str, luns: int, number: int | None = None
+    ) -> None:
+        self.number = next(_numbers) if number is None else number
         self.name = f"iqn.2026-01.test.iscsi-rs:{kind}{self.number}"
         self.address, self.port = address, 10000 + self.number
         self._portals: list[Portal] = [self]
@@ -88,7 +91,10 @@ class _Target(ABC):
 
 
 class Lio(_Target):
-    """LIO, through configfs. `params` are its iSCSI keys, and `prefix` enters its namespace."""
+    """LIO, through configfs. `params` are its iSCSI keys, and `prefix` enters its namespace.
+
+    A `device` is served in place of a file.
+    """
 
     def __init__(
         self,
@@ -97,11 +103,14 @@ class Lio(_Target):
         luns: int = 1,
         recovery_level: int = 0,
         prefix: Sequence[str] = (),
+        number: int | None = None,
+        device: Path | None = None,
         **params: object,
     ) -> None:
-        super().__init__("lio", size, address, luns)
+        super().__init__("lio", size, address, luns, number)
         self._prefix = prefix
-        load_modules("target_core_mod", "target_core_file", "iscsi_target_mod")
+        store_module = "target_core_iblock" if device else "target_core_file"
+        load_modules("target_core_mod", store_module, "iscsi_target_mod")
         mount_once("configfs", "/sys/kernel/config")
         root = Path("/sys/kernel/config/target")
         (root / "iscsi").mkdir(exist_ok=True)
@@ -111,10 +120,11 @@ class Lio(_Target):
         for key, value in (GENEROUS | {"AuthMethod": "CHAP,None"} | params).items():
             write(self.group / "param" / key, value)
         self.acl = self._make(self.group / "acls" / INITIATOR)
-        backend = self._make(root / f"core/fileio_{self.number}")
+        backend = self._make(root / f"core/{'iblock' if device else 'fileio'}_{self.number}")
         for lun, file in enumerate(self.files):
             store = self._make(backend / file.name)
-            write(store / "control", f"fd_dev_name={file},fd_dev_size={size},fd_buffered_io=1")
+            in_file = f"fd_dev_name={file},fd_dev_size={size},fd_buffered_io=1"
+            write(store / "control", f"udev_path={device}" if device else in_file)
             write(store / "wwn/vpd_unit_serial", f"{self.number:08x}{lun:08x}")
             write(store / "enable", 1)
             exported = self._link(self.group / f"lun/lun_{lun}", store)
@@ -254,8 +264,16 @@ class Outside:
     def is_there() -> bool:
         return "ISCSI_RS_OUTSIDE" in os.environ
 
-    def __init__(self) -> None:
+    @classmethod
+    def paths(cls) -> list[Portal]:
+        """Its four portals."""
+        first = cls()
+        return [first, *(portal_at(f"192.0.2.{host}", first) for host in (11, 12, 13))]
+
+    def __init__(self, own_address: str = "192.0.2.2") -> None:
         load_modules("virtio_net")
         (device,) = Path("/sys/bus/virtio/drivers/virtio_net").glob("virtio*/net/*")
-        run("ip", "address", "replace", "192.0.2.2/24", "dev", device.name)
-        run("ip", "link", "set", device.name, "up")
+        self.interface = device.name
+        if not int(read(device / "flags"), 16) & IFF_UP:
+            run("ip", "address", "replace", f"{own_address}/24", "dev", device.name)
+            run("ip", "link", "set", device.name, "up")

@@ -73,16 +73,19 @@ impl Queue {
         Self::Reassigning,
     ];
 
+    #[inline]
     fn bit(self) -> u8 {
         1u8.wrapping_shl(self as u32)
     }
 }
 
 impl Table<'_> {
+    #[inline]
     pub(super) fn capacity(&self) -> u16 {
         u16::try_from(self.slots.len()).unwrap_or(NONE)
     }
 
+    #[inline]
     pub(super) fn get(&self, slot: u16) -> Option<&Task> {
         self.slots
             .get(usize::from(slot))
@@ -90,6 +93,7 @@ impl Table<'_> {
             .map(|slot| &slot.task)
     }
 
+    #[inline]
     pub(super) fn get_mut(&mut self, slot: u16) -> Option<&mut Task> {
         self.slots
             .get_mut(usize::from(slot))
@@ -105,6 +109,7 @@ impl Table<'_> {
     }
 
     /// Claims a free slot, whose task the caller then sets.
+    #[inline]
     pub(super) fn claim(&mut self, slot: u16) -> Option<&mut Task> {
         let slot = self
             .slots
@@ -115,6 +120,7 @@ impl Table<'_> {
     }
 
     /// Frees a slot that is on no queue.
+    #[inline]
     pub(super) fn release(&mut self, slot: u16) {
         if let Some(slot) = self.slots.get_mut(usize::from(slot)) {
             slot.is_used = false;

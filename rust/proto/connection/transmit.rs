@@ -4,7 +4,6 @@
 
 use super::{table::Queue, Connection, Phase};
 use crate::{
-    failure::Failure,
     itt::{Control, Itt},
     pdu::{inbound::Echo, opcode, outbound::Logout, Bhs, Outbound, Payload},
     serial::StatSn,
@@ -41,6 +40,18 @@ enum Request {
     Sent {
         opcode: u8,
     },
+}
+
+/// Whose a PDU is.
+enum Source {
+    Connection,
+    Task(u16),
+}
+
+#[inline(always)]
+fn place(built: Option<Outbound>, room: &mut Outbound, source: Source) -> Option<Source> {
+    *room = built?;
+    Some(source)
 }
 
 /// What waits to be sent that belongs to no task.
@@ -119,6 +130,7 @@ impl Connection<'_> {
     }
 
     /// Whether [`Self::poll_transmit`] has anything to do.
+    #[inline]
     pub fn wants_transmit(&self) -> bool {
         match self.wire.phase {
             Phase::Login => self.queued_request().is_some(),
@@ -126,7 +138,7 @@ impl Connection<'_> {
                 self.has_control()
                     || self.table.first(Queue::Urgent).is_some()
                     || self.table.first(Queue::Data).is_some()
-                    || self.startable_command().is_some()
+                    || (self.waiting_command().is_some() && self.window.is_open())
             }
             _ => false,
         }
@@ -142,10 +154,22 @@ impl Connection<'_> {
     /// The next PDU to send. The caller must send each one whole and in order, or fail the
     /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
     pub fn poll_transmit(&mut self) -> Option<Outbound> {
-        let (mut pdu, slot) = match self.wire.phase {
-            Phase::Login => (self.poll_request()?, None),
-            Phase::FullFeature => self.guard(Self::choose).flatten()?,
-            _ => return None,
+        let mut pdu = Outbound::default();
+        self.poll_transmit_into(&mut pdu).then_some(pdu)
+    }
+
+    /// Builds that PDU in place, and says whether there was one. Moving it would cost as much.
+    #[inline]
+    pub fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
+        let source = match self.wire.phase {
+            Phase::FullFeature => self.choose(pdu),
+            Phase::Login => place(self.poll_request(), pdu, Source::Connection),
+            _ => None,
+        };
+        let slot = match source {
+            Some(Source::Task(slot)) => Some(slot),
+            Some(Source::Connection) => None,
+            None => return false,
         };
         let acknowledgement = self.wire.statuses.acknowledgement();
         if pdu.seal(acknowledgement, self.wire.params.digests) {
@@ -168,7 +192,7 @@ impl Connection<'_> {
                 self.window.current(),
             );
         }
-        Some(pdu)
+        true
     }
 
     pub(super) fn request_itt(&self) -> Itt {
@@ -181,32 +205,31 @@ impl Connection<'_> {
     }
 
     #[inline(always)]
-    fn choose(&mut self) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
+    fn choose(&mut self, pdu: &mut Outbound) -> Option<Source> {
         if self.has_control() {
-            if let Some(pdu) = self.poll_control() {
-                return Ok(Some((pdu, None)));
+            if let Some(source) = place(self.poll_control(), pdu, Source::Connection) {
+                return Some(source);
             }
         }
         let unsolicited = self.wire.outbox.unsolicited.take();
         if let Some(slot) =
             unsolicited.filter(|&slot| self.table.get(slot).is_some_and(|task| task.has_data_out()))
         {
-            return self.poll_data_out(slot);
+            return place(self.poll_data_out(slot), pdu, Source::Task(slot));
         }
         while let Some(slot) = self.table.first(Queue::Urgent) {
-            if let Some(pdu) = self.poll_repair(slot) {
-                return Ok(Some((pdu, Some(slot))));
+            if let Some(source) = place(self.poll_repair(slot), pdu, Source::Task(slot)) {
+                return Some(source);
             }
         }
         let data = self.table.first(Queue::Data);
         let is_commands_turn = data.is_none() || !self.wire.outbox.is_datas_turn;
-        if let Some(slot) = self.startable_command().filter(|_| is_commands_turn) {
-            // Another connection can take the last number first.
-            if let Some(pdu) = self.start_command(slot) {
-                return Ok(Some((pdu, Some(slot))));
+        if let Some(slot) = self.waiting_command().filter(|_| is_commands_turn) {
+            if self.start_command(slot, pdu).is_some() {
+                return Some(Source::Task(slot));
             }
         }
-        data.map_or(Ok(None), |slot| self.poll_data_out(slot))
+        place(self.poll_data_out(data?), pdu, Source::Task(data?))
     }
 
     /// Section 11.14: no new request follows a Logout Request.
@@ -302,13 +325,14 @@ impl Connection<'_> {
         Some(pdu)
     }
 
+    /// The command to start as soon as the window is open.
     #[inline(always)]
-    fn startable_command(&self) -> Option<u16> {
+    fn waiting_command(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
         let is_held = self.books.orders.is_draining
             || self.wire.timers.is_on_probation
             || self.books.management.is_resetting();
-        if !self.window.is_open() || !self.may_start() || is_held {
+        if !self.may_start() || is_held {
             return None;
         }
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.
@@ -321,16 +345,16 @@ impl Connection<'_> {
     }
 
     #[inline(always)]
-    fn start_command(&mut self, slot: u16) -> Option<Outbound> {
+    fn start_command(&mut self, slot: u16, pdu: &mut Outbound) -> Option<()> {
         let cmd_sn = self.window.take()?;
         self.table.remove(Queue::Parked, slot);
         let (task, mut cx) = self.task(slot)?;
-        let pdu = task.send_command(&mut cx, cmd_sn);
+        *pdu = task.send_command(&mut cx, cmd_sn);
         task.awaits_r2ts = task.needs_r2ts(cx.params);
         self.books.charge_sent(self.table.get(slot)?);
         self.wire.outbox.is_datas_turn = true;
-        self.note_unsolicited(slot, &pdu);
-        Some(pdu)
+        self.note_unsolicited(slot, pdu);
+        Some(())
     }
 
     #[inline(always)]
@@ -342,16 +366,14 @@ impl Connection<'_> {
     }
 
     #[inline(never)]
-    fn poll_data_out(&mut self, slot: u16) -> Result<Option<(Outbound, Option<u16>)>, Failure> {
-        let pdu = match self.task(slot) {
-            Some((task, mut cx)) => task.poll_data_out(&mut cx)?,
-            None => None,
-        };
+    fn poll_data_out(&mut self, slot: u16) -> Option<Outbound> {
+        let pdu = self.guard(|this| match this.task(slot) {
+            Some((task, mut cx)) => task.poll_data_out(&mut cx),
+            None => Ok(None),
+        })?;
         self.wire.outbox.is_datas_turn = false;
         self.note_progress(slot);
         self.requeue(slot);
-        Ok(pdu
-            .inspect(|pdu| self.note_unsolicited(slot, pdu))
-            .map(|pdu| (pdu, Some(slot))))
+        pdu.inspect(|pdu| self.note_unsolicited(slot, pdu))
     }
 }

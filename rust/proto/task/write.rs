@@ -45,6 +45,7 @@ impl Bursts {
 
 impl Task {
     /// Whether the target will have to ask for some of this task's data.
+    #[inline]
     pub(crate) fn needs_r2ts(&self, params: &Params) -> bool {
         self.is_write() && params.unsolicited(self.command.length).1 < self.command.length
     }
@@ -64,7 +65,7 @@ impl Task {
     /// Builds the command PDU, for the first time or again, and queues the unsolicited data.
     #[inline(always)]
     pub(crate) fn send_command(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn) -> Outbound {
-        let is_repeat = self.stage != Stage::Parked;
+        let is_repeat = !matches!(self.stage, Stage::Parked);
         self.stage = Stage::Sent(cmd_sn);
         self.repair.segment_length = cx.params.max_recv_segment;
         let (immediate, unsolicited) = match self.is_write() {

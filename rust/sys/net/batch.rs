@@ -58,7 +58,7 @@ impl Batch {
     }
 
     /// Appends a copy of `bytes`, all or nothing. They must be fewer than a page holds.
-    #[inline]
+    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) -> Result<(), NoRoom> {
         let length = u32::try_from(bytes.len())
             .ok()
@@ -146,7 +146,7 @@ impl Batch {
     }
 
     /// Appends as much of `bytes` as the scratch page has room for, and returns that length.
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, mut bytes: Shared<'_>, crc: &mut Option<u32>) -> u32 {
         let (page, start) = (self.scratch.page, self.scratch.offset);
         let bytes = bytes.take(self.scratch.size.saturating_sub(start) as usize);

@@ -187,11 +187,10 @@ impl<T: Driver> Host<T> {
             bindings::scsi_add_host_with_dma(host, ptr::null_mut(), ptr::null_mut())
         })?;
         this.is_added = true;
-        // With shared tags the default is mq-deadline, which has one lock for all queues.
-        if limits.queues > 1 {
-            // SAFETY: The host has been added, so it has its tag set.
-            unsafe { bindings::rs_scsi_host_prefer_no_scheduler(host) };
-        }
+        // The default is mq-deadline, which has one lock for all queues, and knows less of the
+        // disks than the target does.
+        // SAFETY: The host has been added, so it has its tag set.
+        unsafe { bindings::rs_scsi_host_prefer_no_scheduler(host) };
         // Short of memory, the midlayer leaves the transport's part of a host uninitialised, and
         // does not say so.
         // SAFETY: The host has been added, with its transport.

@@ -50,6 +50,8 @@ pub struct Options {
     pub r2t_length: Option<u32>,
     /// Each command takes a random time of up to this many milliseconds.
     pub latency_ms: u64,
+    /// If not zero, commands wait until this many do, and then the 16 oldest are answered.
+    pub depth: usize,
     /// How long a Data-Out sequence may stall at level 1 before it is asked for again.
     pub sequence_timeout_ms: u64,
     pub ping_interval_ms: Option<u64>,
@@ -102,6 +104,7 @@ impl Default for Options {
             asks_for_acks: false,
             r2t_length: None,
             latency_ms: 0,
+            depth: 0,
             sequence_timeout_ms: 3000,
             ping_interval_ms: None,
             resends_all: false,

@@ -9,6 +9,11 @@ use crate::{
 };
 use rand::Rng;
 
+/// How many commands are answered when the depth of the options is reached, and how long any waits
+/// for that.
+const BURST: usize = 16;
+const DEPTH_PATIENCE_MS: u64 = 5000;
+
 #[derive(PartialEq, Eq)]
 pub(super) enum Stage {
     /// A command with a lower number has not arrived.
@@ -233,12 +238,13 @@ impl Session {
             .collect()
     }
 
-    fn next_ready(&self) -> Option<(u64, u32)> {
+    /// The next command to execute, of those that have been ready since `by`.
+    fn next_ready(&self, by: u64) -> Option<(u64, u32)> {
         let mut due = self
             .ready
             .iter()
             .copied()
-            .take_while(|&(time, _)| time <= self.now);
+            .take_while(|&(time, _)| time <= by);
         due.find(|(_, itt)| {
             let fenced = self.fence.as_ref().zip(self.tasks.get(itt));
             !fenced.is_some_and(|(fence, task)| fence.holds_up(task))
@@ -246,7 +252,13 @@ impl Session {
     }
 
     pub(super) fn run_ready(&mut self, target: &mut Target) {
-        while let Some((time, itt)) = self.next_ready() {
+        let (mut allowance, by) = match target.options.depth {
+            0 => (usize::MAX, self.now),
+            depth if self.ready.len() >= depth => (BURST, self.now),
+            _ => (usize::MAX, self.now.saturating_sub(DEPTH_PATIENCE_MS)),
+        };
+        while let Some((time, itt)) = self.next_ready(by).filter(|_| allowance > 0) {
+            allowance -= 1;
             self.ready.remove(&(time, itt));
             let Some(task) = self
                 .tasks

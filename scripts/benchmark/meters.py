@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The two ways to measure a load: by the wall clock, and by the instructions that it takes."""
+
+import json
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rig.disk import BLOCK, Fio
+from rig.system import mount_once, read, wait_for, write
+from rig.targets import Outside
+
+from .loads import Load
+from .report import INSTRUCTIONS, Figures
+
+TRACING = Path("/sys/kernel/tracing")
+MONITOR_PORT = 4444
+# TCP's windows have opened by then.
+WARM_UP_IOS = 300
+
+
+def finished_ios(disks: list[Path], load: Load) -> float:
+    """Counted by their sectors, because requests can be merged."""
+    names = {disk.name for disk in disks}
+    rows = (line.split() for line in read("/proc/diskstats").splitlines())
+    return sum(int(row[5]) + int(row[9]) for row in rows if row[2] in names) * BLOCK / load.size
+
+
+@contextmanager
+def warmed_up(disks: list[Path], load: Load, span: str) -> Iterator[Fio]:
+    # fio starts its jobs in order.
+    last = disks[-1:]
+    enough = finished_ios(last, load) + WARM_UP_IOS / len(disks) + 2 * load.depth
+    with load.start(disks, span) as fio:
+        wait_for("fio", lambda: fio.check_running() and finished_ios(last, load) > enough, 600)
+        yield fio
+
+
+def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = "1g") -> Figures:
+    with warmed_up(disks, load, span) as fio:
+        start, before = time.monotonic(), finished_ios(disks, load)
+        time.sleep(seconds)
+        rate = (finished_ios(disks, load) - before) / (time.monotonic() - start)
+        slow = fio.stop().slow_latency
+    return {"I/Os per second": rate, "99th percentile of latency, in microseconds": slow * 1e6}
+
+
+@contextmanager
+def send_probe() -> Iterator[None]:
+    mount_once("tracefs", str(TRACING))
+    write(TRACING / "kprobe_events", "p:bench/send tcp_sendmsg_locked")
+    try:
+        write(TRACING / "events/bench/enable", 1)
+        yield
+    finally:
+        write(TRACING / "events/bench/enable", 0)
+        write(TRACING / "kprobe_events", "")
+
+
+def sends_per_io(disks: list[Path], load: Load) -> float:
+    """The probe costs instructions, so it has a window of its own."""
+
+    def sample() -> tuple[int, float]:
+        return int(read(TRACING / "kprobe_profile").split()[1]), finished_ios(disks, load)
+
+    with send_probe():
+        sends, ios = sample()
+        time.sleep(0.05)
+        wait_for("an I/O", lambda: finished_ios(disks, load) > ios)
+        more_sends, more_ios = sample()
+    return (more_sends - sends) / (more_ios - ios)
+
+
+class InstructionMeter:
+    """Asks QEMU's monitor how many instructions the guest has executed."""
+
+    def __init__(self) -> None:
+        self._monitor = socket.create_connection((Outside().address, MONITOR_PORT)).makefile("rw")
+        self._ask("qmp_capabilities")
+
+    def _ask(self, command: str) -> dict[str, int]:
+        print(json.dumps({"execute": command}), file=self._monitor, flush=True)
+        while "return" not in (reply := json.loads(self._monitor.readline())):
+            assert "error" not in reply, reply
+        return dict(reply["return"])
+
+    def _instructions(self) -> int:
+        return self._ask("query-replay")["icount"]
+
+    def _counters(self, disks: list[Path], load: Load) -> Figures:
+        lines = (line.split() for line in read("/proc/net/snmp").splitlines() if "Tcp:" in line)
+        tcp = dict(zip(*lines, strict=True))
+        uptime, idle = map(float, read("/proc/uptime").split())
+        return {
+            "Busy nanoseconds per I/O": (uptime - idle) * 1e9,
+            "TCP segments per I/O": int(tcp["InSegs"]) + int(tcp["OutSegs"]),
+            "Context switches per I/O": int(read("/proc/stat").split("ctxt")[1].split()[0]),
+            "ios": finished_ios(disks, load),
+            INSTRUCTIONS: self._instructions(),
+        }
+
+    def measure(self, disks: list[Path], load: Load, seconds: float, in_detail: bool) -> Figures:
+        """Over as many instructions as there are nanoseconds in `seconds`."""
+        with warmed_up(disks, load, "1g") as fio:
+            start = self._counters(disks, load)
+            while (left := seconds - (self._instructions() - start[INSTRUCTIONS]) / 1e9) > 0:
+                time.sleep(max(left, 0.1))
+            growth = {name: end - start[name] for name, end in self._counters(disks, load).items()}
+            ios = growth.pop("ios")
+            figures = {INSTRUCTIONS: growth[INSTRUCTIONS] / ios}
+            if in_detail:
+                figures |= {name: count / ios for name, count in growth.items()}
+                figures["Send calls per I/O"] = sends_per_io(disks, load)
+            fio.stop()
+        return figures

@@ -1,0 +1,144 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a load can run on. A setup puts what it makes on a stack, and returns its disks."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from rig import driver, multipath
+from rig.ctl import Own, ctl
+from rig.model import OutsideModel
+from rig.session import DIGESTS, Session, Sysfs, portal_of
+from rig.system import load_modules, read, run, udev_stopped, wait_for, write
+from rig.targets import Outside
+
+from .peer import NVME_NAME, NVME_PORT, Peer
+
+NULL_DISK = 2
+TUNING = {"cmds_max": 1024, "queue_depth": 128, "first_burst": 262144, "max_burst": 262144}
+GIB_OF_BLOCKS = 1 << 21
+
+# The second argument says whether the load wants digests.
+type Setup = Callable[[ExitStack, bool], list[Path]]
+
+
+def tune(disk: Path) -> Path:
+    for name, value in (("scheduler", "none"), ("nomerges", 2)):
+        write(Path("/sys/block", disk.name, "queue", name), value)
+    return disk
+
+
+def null_disk(session: Sysfs, has_digests: bool = False) -> Path:
+    assert session["data_digest"] == session["header_digest"] == str(int(has_digests))
+    wait_for("the null disk", session.link(NULL_DISK).exists)
+    return session.link(NULL_DISK).resolve()
+
+
+def by_iscsid(is_stock: bool, is_tuned: bool) -> Setup:
+    def set_up(stack: ExitStack, has_digests: bool) -> list[Path]:
+        if is_stock:
+            stack.enter_context(driver.stock())
+        settings = {**(TUNING if is_tuned else {}), **(DIGESTS if has_digests else {})}
+        session = stack.enter_context(Session(Outside(), "default", **settings))
+        disk = null_disk(session, has_digests)
+        return [tune(disk) if is_tuned else disk]
+
+    return set_up
+
+
+def untuned_iscsictl(stack: ExitStack, _: bool) -> list[Path]:
+    return [null_disk(stack.enter_context(Own(Outside())))]
+
+
+def no_network(stack: ExitStack, _: bool) -> list[Path]:
+    """The same stack above the driver, with no copy."""
+    run("modprobe", "scsi_debug", "fake_rw=1", "delay=0", "virtual_gb=1")
+    stack.callback(run, "modprobe", "-r", "--wait=10000", "scsi_debug")
+
+    def find() -> Path | None:
+        blocks = Path("/sys/block").glob("sd*")
+        return next((each for each in blocks if read(each / "device/model") == "scsi_debug"), None)
+
+    name = wait_for("scsi_debug's disk", find).name
+    run("udevadm", "settle")
+    return [tune(Path("/dev", name))]
+
+
+def four_connections(stack: ExitStack, _: bool) -> list[Path]:
+    first, *others = Outside.paths()
+    portals = (f"--portal={portal_of(portal)}" for portal in others)
+    session = stack.enter_context(Own(first, *portals, commands=1024))
+    wait_for("four connections", lambda: session.count_connections() == 4)
+    return [tune(null_disk(session))]
+
+
+def four_stock_paths(stack: ExitStack, _: bool) -> list[Path]:
+    stack.enter_context(driver.stock())
+    paths = [stack.enter_context(Session(each, "default", **TUNING)) for each in Outside.paths()]
+    return [tune(multipath.join(stack, [tune(null_disk(path)) for path in paths]))]
+
+
+def at_level(level: int) -> Setup:
+    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+        target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS, recovery_level=2))
+        session = stack.enter_context(Own(target, erl=level))
+        assert session["erl"] == str(level)
+        return [tune(session.disk)]
+
+    return set_up
+
+
+def at_depth(depth: int) -> Setup:
+    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+        target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS, window=8192))
+        session = stack.enter_context(Own(target, commands=4096, queue_depth=4096))
+        run("udevadm", "settle")
+        target.set(depth=depth)
+
+        def check() -> None:
+            assert target.report()["most_outstanding"] == depth, "the depth was not reached"
+            target.set(depth=0)
+
+        stack.callback(check)
+        return [tune(session.disk)]
+
+    return set_up
+
+
+def sessions(count: int) -> Setup:
+    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+        target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "sessions").mkdir()
+        for number in range(count):
+            lines = f'portal = "{portal_of(target)}"\ntarget = "{target.name}.{number}"\n'
+            write(folder / f"sessions/n{number}.toml", f"version = 1\n{lines}")
+        stack.enter_context(udev_stopped())
+        stack.callback(ctl, "logout", "--all", "--force")
+        made = ctl("login", "--saved", "--timeout=400", f"--config={folder}")
+        return [tune(Path(session["disks"][0]["device"])) for session in made]
+
+    return set_up
+
+
+def to_peer(is_stock: bool) -> Setup:
+    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+        if is_stock:
+            stack.enter_context(driver.stock())
+        return [tune(stack.enter_context(Session(Peer(), "default", **TUNING)).disk)]
+
+    return set_up
+
+
+def nvme_tcp(stack: ExitStack, _: bool) -> list[Path]:
+    load_modules("nvme_tcp")
+    options = f"transport=tcp,traddr={Peer().address},trsvcid={NVME_PORT},nqn={NVME_NAME}"
+    with open("/dev/nvme-fabrics", "r+b", 0) as fabrics:
+        fabrics.write(options.encode())
+    (controller,) = Path("/sys/class/nvme").iterdir()
+    stack.callback(write, controller / "delete_controller", 1)
+    disk = Path("/dev", f"{controller.name}n1")
+    wait_for("the namespace", disk.exists)
+    run("udevadm", "settle")
+    return [tune(disk)]
