@@ -79,6 +79,8 @@ definitions:
         doc: The SCSI error handler ended the connection.
       - name: requested
         doc: The target asked for a logout, or announced a drop.
+      - name: rdma
+        doc: An RDMA connection did not come about, was rejected, or has failed.
   - name: event
     type: enum
     doc: What has happened to a session.
@@ -139,6 +141,16 @@ definitions:
         doc: It finishes its commands, and then logs out.
       - name: not-granted
         doc: The session has as many as its MaxConnections allows.
+  - name: transport
+    type: enum
+    doc: What carries a session.
+    entries:
+      - name: tcp
+        doc: iSCSI over TCP.
+      - name: iser
+        doc: iSER over RDMA, or nothing.
+      - name: auto
+        doc: iSER where that works, and otherwise TCP to the same portal.
 
 attribute-sets:
   - name: endpoint
@@ -287,6 +299,12 @@ attribute-sets:
         type: u32
         doc: DefaultTime2Retain, if level 2 is offered. By default 20.
         checks: {min: 1, max: 3600}
+      - name: transport
+        type: u32
+        enum: transport
+        doc: |
+          By default tcp. The others take no interface, and at most 512 commands.
+          Without the module ib_iser_rs, iser fails with EPROTONOSUPPORT.
 
   - name: negotiated
     doc: The result of the current login.
@@ -633,6 +651,18 @@ attribute-sets:
         type: u32
         enum: placement
         doc: Which connection gets a new command.
+      - name: transport
+        type: u32
+        enum: transport
+        doc: What the session was asked to use.
+      - name: carrier
+        type: u32
+        enum: transport
+        doc: What it uses, tcp or iser. Present while it is logged in.
+      - name: fallback
+        type: nest
+        nested-attributes: error
+        doc: Why the carrier is tcp, if the transport is auto.
 
 operations:
   list:
@@ -662,6 +692,9 @@ operations:
             - statistics
             - connections
             - placement
+            - transport
+            - carrier
+            - fallback
       dump:
         reply: *description
 

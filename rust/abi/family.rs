@@ -183,6 +183,7 @@ pub enum Reason {
     Protocol = 7,
     Reset = 8,
     Requested = 9,
+    Rdma = 10,
 }
 
 impl Reason {
@@ -198,6 +199,7 @@ impl Reason {
             7 => Self::Protocol,
             8 => Self::Reset,
             9 => Self::Requested,
+            10 => Self::Rdma,
             _ => return None,
         })
     }
@@ -283,6 +285,24 @@ impl ConnectionState {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Tcp = 0,
+    Iser = 1,
+    Auto = 2,
+}
+
+impl Transport {
+    pub fn new(value: u32) -> Option<Self> {
+        Some(match value {
+            0 => Self::Tcp,
+            1 => Self::Iser,
+            2 => Self::Auto,
+            _ => return None,
+        })
+    }
+}
+
 pub mod endpoint {
     use super::{Attribute, Kind};
 
@@ -348,6 +368,8 @@ pub mod settings {
     );
     pub const ERL: Attribute = Attribute::one(22, "erl", Kind::U32(0, 2));
     pub const TIME_TO_RETAIN: Attribute = Attribute::one(23, "time_to_retain", Kind::U32(1, 3600));
+    pub const TRANSPORT: Attribute =
+        Attribute::one(24, "transport", Kind::Enum(0, &["tcp", "iser", "auto"]));
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -372,6 +394,7 @@ pub mod settings {
         PLACEMENT,
         ERL,
         TIME_TO_RETAIN,
+        TRANSPORT,
     ];
 }
 
@@ -447,6 +470,7 @@ pub mod error {
                 "protocol",
                 "reset",
                 "requested",
+                "rdma",
             ],
         ),
     );
@@ -651,6 +675,11 @@ pub mod session {
         "placement",
         Kind::Enum(0, &["cpu", "round-robin", "least-bytes", "failover"]),
     );
+    pub const TRANSPORT: Attribute =
+        Attribute::one(28, "transport", Kind::Enum(0, &["tcp", "iser", "auto"]));
+    pub const CARRIER: Attribute =
+        Attribute::one(29, "carrier", Kind::Enum(0, &["tcp", "iser", "auto"]));
+    pub const FALLBACK: Attribute = Attribute::one(30, "fallback", Kind::Nest(super::error::ALL));
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -679,5 +708,8 @@ pub mod session {
         CONNECTION_ID,
         CONNECTIONS,
         PLACEMENT,
+        TRANSPORT,
+        CARRIER,
+        FALLBACK,
     ];
 }
