@@ -82,7 +82,6 @@ impl Connection<'_> {
     }
 
     /// Takes a header, and says where its data segment goes.
-    #[inline]
     pub fn handle_header(&mut self, bhs: &Bhs) -> Sink {
         self.wire.incoming = None;
         if self.framing().is_none() {
@@ -92,7 +91,6 @@ impl Connection<'_> {
     }
 
     /// Ends the PDU that [`Self::handle_header`] began. `control` is what [`Sink::Control`] kept.
-    #[inline]
     pub fn handle_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
         match (self.wire.incoming.take(), self.framing()) {
             (Some(incoming), Some(_)) => self
@@ -121,7 +119,6 @@ impl Connection<'_> {
         Ok(is_live.then_some(slot))
     }
 
-    #[inline]
     fn begin(&mut self, bhs: &Bhs) -> Result<Sink, Failure> {
         let pdu = Inbound::parse(bhs)?;
         self.books.stats.count_pdu(bhs);
@@ -170,7 +167,6 @@ impl Connection<'_> {
         Ok(sink)
     }
 
-    #[inline]
     fn end(
         &mut self,
         incoming: &Incoming,
@@ -269,7 +265,6 @@ impl Connection<'_> {
     }
 
     /// `kept` says whether data went into the buffer, and if so whether it was intact.
-    #[inline]
     fn end_data_in(
         &mut self,
         pdu: &Inbound,

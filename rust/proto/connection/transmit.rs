@@ -159,7 +159,6 @@ impl Connection<'_> {
     }
 
     /// Builds that PDU in place, and says whether there was one. Moving it would cost as much.
-    #[inline]
     pub fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
         let source = match self.wire.phase {
             Phase::FullFeature => self.choose(pdu),

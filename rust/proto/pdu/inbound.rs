@@ -93,7 +93,6 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    #[inline]
     fn parse(bhs: &Bhs) -> Result<Self, Failure> {
         let flags = bhs.flags();
         if flags & (OVERFLOW | UNDERFLOW) == OVERFLOW | UNDERFLOW {
@@ -167,7 +166,6 @@ pub fn sense_in<'a>(bhs: &Bhs, segment: &'a [u8]) -> &'a [u8] {
     }
 }
 
-#[inline]
 fn parse_data_in(bhs: &Bhs) -> Result<DataIn, Failure> {
     let flags = bhs.flags();
     let status = match (flags & HAS_STATUS != 0)
@@ -225,7 +223,6 @@ fn parse_nop_in(bhs: &Bhs, itt: Itt) -> Result<Body, Failure> {
 }
 
 impl Inbound {
-    #[inline]
     pub(crate) fn parse(bhs: &Bhs) -> Result<Self, Failure> {
         let itt = Itt(bhs.word::<16>());
         let length = bhs.data_length();

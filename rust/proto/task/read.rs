@@ -12,7 +12,6 @@ use crate::{
 
 impl Task {
     /// Checks a Data-In header, and says whether its data is to go into the buffer.
-    #[inline]
     pub(crate) fn begin_data(
         &mut self,
         cx: &mut Context<'_, '_>,
@@ -57,7 +56,6 @@ impl Task {
     }
 
     /// Accounts for the data of a Data-In that [`Self::begin_data`] called new.
-    #[inline]
     pub(crate) fn end_data(
         &mut self,
         cx: &mut Context<'_, '_>,
