@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsi_tcp_rs`: an iSCSI initiator over TCP.
+//! `iscsi_tcp_rs`: an iSCSI initiator, with the data mover for TCP.
 //!
 //! This crate joins [`proto`], which decides, to [`sys`], which acts. It holds no rule of the
 //! protocol and no `unsafe` code. `Documentation/design.rst` describes its contexts and locks.
@@ -17,10 +17,12 @@
 
 #[path = "../abi/abi.rs"]
 mod abi;
+mod daemon;
+mod delivery;
 mod dispatch;
-mod heap;
 mod history;
 mod host;
+mod kinds;
 mod lane;
 mod link;
 mod log;
@@ -28,14 +30,14 @@ mod login;
 mod netlink;
 mod parameters;
 mod policy;
-mod receive;
+pub mod rdma;
 mod registry;
 mod session;
 mod settings;
 mod supervisor;
+mod tcp;
 mod totals;
 mod transmit;
-mod transport;
 
 use kernel::prelude::*;
 use netlink::Door;

@@ -14,6 +14,7 @@ use proto::{
     command::{Cdb, Command, Direction, Lun},
     connection::{Function, Managed},
     failure::Failure,
+    iser::Transport,
     session::Admission,
     time::Millis,
 };
@@ -79,9 +80,13 @@ impl scsi::Driver for Session {
     }
 
     fn device_limits(&self) -> DeviceLimits {
-        let params = self.settings.lock().params;
+        let settings = self.settings.lock();
+        let params = settings.params;
+        // A session on RDMA may go on over TCP, with the same disks.
+        let may_get_digests = settings.precedent.offer.data_digest.is_wanted()
+            && self.hub.lock().keeper.transport() == Transport::Auto;
         DeviceLimits {
-            stable_writes: params.digests.data,
+            stable_writes: params.digests.data || may_get_digests,
             preferred_max_length: params.recoverable_read_length(),
         }
     }

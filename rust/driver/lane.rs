@@ -4,8 +4,8 @@
 //! outlasts the sockets that it gets, and is made when it is first needed.
 
 use crate::{
-    heap::boxed,
     history::History,
+    rdma::{receive::Inbox, Channel},
     registry::Registry,
     session::{now, ticket, Session},
     transmit::{Path, Transmit},
@@ -27,7 +27,7 @@ use proto::{
     pdu::Bhs,
     placement::Load,
 };
-use sys::{
+use sys::{heap::boxed, 
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,
     new_spinlock_bh,
@@ -46,6 +46,12 @@ const COMPLETIONS_PER_HOLD: usize = 16;
 const MANY_COMMANDS: u64 = 4;
 const SHORT_COMMAND: u64 = 36 << 10;
 
+/// What carries a connection.
+pub(crate) enum Pipe {
+    Tcp(Arc<Stream<SessionLane>>),
+    Rdma(Arc<dyn Channel>),
+}
+
 /// What a lane's lock guards.
 pub(crate) struct Core {
     pub(crate) state: KBox<State>,
@@ -58,8 +64,10 @@ pub(crate) struct Core {
     pub(crate) request_text: KVec<u8>,
     /// The answer to a Login Request of our own, until the supervisor takes it.
     pub(crate) login_response: Option<Bhs>,
-    pub(crate) stream: Option<Arc<Stream<SessionLane>>>,
-    /// The local and the remote end of `stream`.
+    pub(crate) pipe: Option<Pipe>,
+    /// Over RDMA, unless it is in use.
+    pub(crate) inbox: Option<Inbox>,
+    /// The local and the remote end of `pipe`.
     pub(crate) addresses: Option<(SocketAddr, SocketAddr)>,
     /// What has befallen this connection alone.
     pub(crate) history: History,
@@ -76,7 +84,8 @@ impl Core {
             batch_began: None,
             request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
             login_response: None,
-            stream: None,
+            pipe: None,
+            inbox: None,
             addresses: None,
             history: History::default(),
             transmit: Transmit::default(),
@@ -92,7 +101,18 @@ impl Core {
     pub(crate) fn clock(&self) -> Clock {
         Clock {
             now: now(),
-            acked: self.stream.as_ref().map_or(0, |stream| stream.acked()),
+            acked: match &self.pipe {
+                Some(Pipe::Tcp(stream)) => stream.acked(),
+                Some(Pipe::Rdma(channel)) => channel.completed(),
+                None => 0,
+            },
+        }
+    }
+
+    pub(crate) fn stream(&self) -> Option<Arc<Stream<SessionLane>>> {
+        match &self.pipe {
+            Some(Pipe::Tcp(stream)) => Some(stream.clone()),
+            _ => None,
         }
     }
 }
@@ -114,6 +134,8 @@ pub(crate) struct Lane {
     pub(crate) softirq_send: Arc<Work<SessionLane>>,
     /// Sends what the other paths could not.
     pub(crate) send: Arc<Work<SessionLane>>,
+    /// Takes the events of an RDMA connection.
+    pub(crate) softirq_receive: Arc<Work<SessionLane>>,
     /// Reads what softirq context left.
     pub(crate) receive: Arc<Work<SessionLane>>,
 }
@@ -142,6 +164,7 @@ impl Lane {
                 this.transmit(Path::Softirq)
             })?,
             send: Work::new(&registry.worker, |this: &SessionLane| this.transmit(Path::Worker))?,
+            softirq_receive: Work::new(&registry.softirq, SessionLane::receive_from_channel)?,
             receive: Work::new(&registry.worker, SessionLane::receive_in_worker)?,
         });
         Arc::pin_init(lane, GFP_KERNEL)

@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life of a session's TCP connections, whoever logs them in: attaching, starting and tearing
+//! The life of a session's connections, whoever logs them in: attaching, starting and tearing
 //! down.
 
 use crate::{
     history::History,
-    lane::{Lane, SessionLane},
-    receive::Receiver,
+    lane::{Lane, Pipe, SessionLane},
+    rdma::{receive::Inbox, send::RdmaSender, Channel, Mover},
     session::{now, Session},
     settings::Terms,
+    tcp::{receive::Receiver, send::TcpSender},
     transmit::Sender,
 };
+use core::net::SocketAddr;
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     bundle::Connections,
     cid::{Cid, MAX_CONNECTIONS},
     failure::Failure,
+    keeper::Trouble,
     login::{Login, SCRATCH_LENGTH},
     session::Disks,
     stats::Step,
@@ -26,13 +29,46 @@ use sys::{
     work::Enabled,
 };
 
+/// A connection that no lane has yet.
+pub(crate) enum Fresh {
+    Tcp(TcpSocket),
+    Rdma(Arc<dyn Channel>),
+}
+
+impl Fresh {
+    pub(crate) fn is_connected(&self) -> Result<bool, Trouble> {
+        match self {
+            Self::Tcp(socket) => socket.is_connected().map_err(cannot_connect),
+            Self::Rdma(channel) => channel.is_connected().map_err(Trouble::Rdma),
+        }
+    }
+
+    /// The local and the remote end.
+    pub(crate) fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        match self {
+            Self::Tcp(socket) => Ok((socket.local_address()?, socket.peer_address()?)),
+            Self::Rdma(channel) => channel.addresses(),
+        }
+    }
+}
+
+pub(crate) fn cannot_connect(error: Error) -> Trouble {
+    Trouble::Connect(error.to_errno().wrapping_neg())
+}
+
+/// A lane's connection.
+enum Attachment {
+    Tcp(Attached<SessionLane>),
+    Rdma(Arc<dyn Channel>),
+}
+
 /// A lane's share of [`Control`].
 pub(crate) struct Link {
-    attached: Option<Attached<SessionLane>>,
-    _works: [Enabled<SessionLane>; 3],
+    attached: Option<Attachment>,
+    _works: [Enabled<SessionLane>; 4],
     owner: Arc<SessionLane>,
-    /// A socket of our own that has yet to connect.
-    pub(crate) connecting: Option<TcpSocket>,
+    /// A connection of our own that has yet to come about.
+    pub(crate) connecting: Option<Fresh>,
     /// A login of our own.
     pub(crate) login: Option<Login>,
     /// Allocated with the lane, because a login may have to come before any memory is freed.
@@ -46,6 +82,8 @@ pub(crate) struct Control {
     supervisor: Option<Enabled<Session>>,
     /// Set while the session may take connections.
     this: Option<Arc<Session>>,
+    /// In a session of the transport "iser", which pins the mover's module until it is shut down.
+    pub(crate) mover: Option<Arc<dyn Mover>>,
 }
 
 impl Control {
@@ -89,6 +127,7 @@ impl Link {
             _works: [
                 lane.softirq_send.enable(owner.clone())?,
                 lane.send.enable(owner.clone())?,
+                lane.softirq_receive.enable(owner.clone())?,
                 lane.receive.enable(owner.clone())?,
             ],
             owner,
@@ -101,17 +140,26 @@ impl Link {
         Ok(link)
     }
 
-    /// Takes a connected socket, for a login. The last one must have been detached.
-    pub(crate) fn attach(&mut self, socket: TcpSocket, is_leading: bool) -> Result {
+    /// Takes a connection, for a login. The last one must have been detached.
+    pub(crate) fn attach(&mut self, fresh: Fresh, is_leading: bool) -> Result {
         let SessionLane { session, lane } = &*self.owner;
-        let addresses = (socket.local_address()?, socket.peer_address()?);
-        let attached = Attached::new(
-            socket,
-            self.owner.clone(),
-            Receiver::new()?,
-            &session.registry.softirq,
-        )?;
-        let sender = Sender::new(attached.stream().clone())?;
+        let addresses = fresh.addresses()?;
+        let (attached, pipe, sender, inbox) = match fresh {
+            Fresh::Tcp(socket) => {
+                let (owner, softirq) = (self.owner.clone(), &session.registry.softirq);
+                let attached = Attached::new(socket, owner, Receiver::new()?, softirq)?;
+                let stream = attached.stream().clone();
+                let sender = Sender::Tcp(TcpSender::new(stream.clone())?);
+                (Attachment::Tcp(attached), Pipe::Tcp(stream), sender, None)
+            }
+            Fresh::Rdma(channel) => {
+                let sender = Sender::Rdma(RdmaSender::new(channel.clone())?);
+                let inbox = Some(Inbox::new(channel.clone())?);
+                channel.attach(lane.clone())?;
+                (Attachment::Rdma(channel.clone()), Pipe::Rdma(channel), sender, inbox)
+            }
+        };
+        let sender = KBox::new(sender, GFP_KERNEL)?;
 
         let mut core = lane.core.lock();
         core.state
@@ -122,7 +170,7 @@ impl Link {
             false => core.connection(session).handle_join(now()),
         }
         (core.login_response, core.addresses) = (None, Some(addresses));
-        core.stream = Some(attached.stream().clone());
+        (core.pipe, core.inbox) = (Some(pipe), inbox);
         core.transmit.install(sender);
         drop(core);
 
@@ -132,8 +180,8 @@ impl Link {
         Ok(())
     }
 
-    /// Ends the connection or the attempt, if there is one. Afterwards TCP has let go of the
-    /// commands' pages and nobody is still sending, so they can end or move. Sleeps, but never
+    /// Ends the connection or the attempt, if there is one. Afterwards TCP or the device has let
+    /// go of the commands' pages and nobody is still sending, so they can end or move. Sleeps, but never
     /// waits for the target.
     pub(crate) fn detach(&mut self) {
         (self.connecting, self.login) = (None, None);
@@ -143,30 +191,43 @@ impl Link {
         let SessionLane { session, lane } = &*self.owner;
         let mut core = lane.core.lock();
         core.connection(session).handle_failure(Failure::Closed);
-        let stream = core.stream.take();
+        let pipe = core.pipe.take();
         core.addresses = None;
         drop(core);
-        drop((attached, stream));
-        let sender = loop {
-            let sender = lane.core.lock().transmit.sender.take();
-            match sender {
-                Some(sender) => break sender,
-                None => sys::time::sleep_ms(1),
+        match attached {
+            Attachment::Tcp(attached) => drop(attached),
+            Attachment::Rdma(channel) => {
+                channel.close();
+                drop(wait_for(|| lane.core.lock().inbox.take()));
             }
-        };
-        drop(sender);
+        }
+        drop((pipe, wait_for(|| lane.core.lock().transmit.sender.take())));
+    }
+
+    pub(crate) fn is_rdma(&self) -> bool {
+        matches!(self.attached, Some(Attachment::Rdma(_)))
+    }
+}
+
+/// Waits for something that another context has taken for a moment.
+fn wait_for<T>(take: impl Fn() -> Option<T>) -> T {
+    loop {
+        match take() {
+            Some(value) => return value,
+            None => sys::time::sleep_ms(1),
+        }
     }
 }
 
 impl Session {
-    pub(crate) fn power_up(self: &Arc<Self>) -> Result {
+    pub(crate) fn power_up(self: &Arc<Self>, mover: Option<Arc<dyn Mover>>) -> Result {
         let leading = Link::new(self, Cid::LEADING)?;
         let supervisor = self.supervisor.enable(self.clone())?;
         self.registry.add(self.clone())?;
         let mut control = self.control.lock();
         let [first, ..] = &mut control.links;
         *first = Some(leading);
-        control.supervisor = Some(supervisor);
+        (control.supervisor, control.mover) = (Some(supervisor), mover);
         Ok(())
     }
 
@@ -191,7 +252,7 @@ impl Session {
     }
 
     /// Puts the settings' `params` into force, after a leading login that has ended with `terms`.
-    pub(crate) fn enter_full_feature_phase(&self, _control: &Control, terms: Terms) -> Result {
+    pub(crate) fn enter_full_feature_phase(&self, control: &mut Control, terms: Terms) -> Result {
         let mut settings = self.settings.lock();
         let agreement = terms.agreement;
         settings.params = agreement.params;
@@ -199,6 +260,7 @@ impl Session {
             self.warn(format_args!("refusing the login: {error}"));
             return Err(EINVAL);
         }
+        self.open_channel(control, agreement.params.max_recv_segment)?;
         self.with_hub(|hub, lanes| {
             let has_started = lanes.with(Cid::LEADING, |connection| {
                 connection.set_keepalive(settings.keepalive());
@@ -223,6 +285,23 @@ impl Session {
         self.supervised.notify_all();
         self.note_state("logged in");
         Ok(())
+    }
+
+    /// An RDMA connection gets what its commands need only once the login has succeeded.
+    fn open_channel(&self, control: &mut Control, segment: u32) -> Result {
+        let Some(Link {
+            attached: Some(Attachment::Rdma(channel)),
+            owner,
+            ..
+        }) = control.link(Cid::LEADING)
+        else {
+            return Ok(());
+        };
+        let result = channel.open(self.commands.clone(), self.taken_at.len().try_into()?, segment);
+        result.map_err(|fault| {
+            self.fail(&owner.lane, Failure::Rdma(fault));
+            ENOTCONN
+        })
     }
 
     /// Reading has paused since the last Login Response.

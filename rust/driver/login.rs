@@ -5,7 +5,7 @@
 use crate::{
     abi::Event,
     lane::Core,
-    link::{Control, Link},
+    link::{cannot_connect, Control, Fresh, Link},
     session::{now, Session},
     settings::{Settings, Terms},
 };
@@ -14,6 +14,7 @@ use kernel::prelude::*;
 use proto::{
     bundle::Connections,
     cid::Cid,
+    iser::Fault,
     keeper::{Owner, Trouble},
     login::{
         self, Agreement, Algorithm, Chap, Credentials, Crypto, Login, LoginError, Progress,
@@ -94,10 +95,6 @@ fn terms<'a>(
     })
 }
 
-fn cannot_connect(error: Error) -> Trouble {
-    Trouble::Connect(error.to_errno().wrapping_neg())
-}
-
 impl Session {
     pub(crate) fn connect(
         &self,
@@ -111,8 +108,15 @@ impl Session {
             .source
             .filter(|usual| usual.is_ipv4() == peer.is_ipv4()));
         self.note_state("connecting");
+        let mover = control.mover.clone();
         let link = control.provide_link(cid).map_err(cannot_connect)?;
-        link.connecting = Some(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?);
+        let uses_rdma = self.hub.lock().keeper.uses_rdma();
+        link.connecting = Some(if uses_rdma {
+            let channel = mover.ok_or(Fault::NoModule).and_then(|mover| mover.connect(&origin, peer));
+            Fresh::Rdma(channel.map_err(Trouble::Rdma)?)
+        } else {
+            Fresh::Tcp(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?)
+        });
         self.continue_attempt(control, cid)
     }
 
@@ -124,10 +128,9 @@ impl Session {
         let is_connected = link
             .connecting
             .as_ref()
-            .map_or(Ok(false), TcpSocket::is_connected)
-            .map_err(cannot_connect)?;
-        if let Some(socket) = link.connecting.take_if(|_| is_connected) {
-            return self.begin_login(link, cid, socket);
+            .map_or(Ok(false), Fresh::is_connected)?;
+        if let Some(fresh) = link.connecting.take_if(|_| is_connected) {
+            return self.begin_login(link, cid, fresh);
         }
         match self.take_response(link, cid).map_err(Trouble::Login)? {
             Progress::Continue => Ok(()),
@@ -151,8 +154,8 @@ impl Session {
         }
     }
 
-    /// Takes a socket that has connected, and queues the first Login Request.
-    fn begin_login(&self, link: &mut Link, cid: Cid, socket: TcpSocket) -> Result<(), Trouble> {
+    /// Takes a connection that has come about, and queues the first Login Request.
+    fn begin_login(&self, link: &mut Link, cid: Cid, fresh: Fresh) -> Result<(), Trouble> {
         let mut hub = self.hub.lock();
         let membership = hub.bundle.membership(cid);
         match membership {
@@ -162,16 +165,20 @@ impl Session {
         }
         let suspects_chap = hub.keeper.suspects_chap();
         drop(hub);
-        without_reclaim(|| link.attach(socket, membership.is_none())).map_err(cannot_connect)?;
+        without_reclaim(|| link.attach(fresh, membership.is_none())).map_err(cannot_connect)?;
 
         let settings = self.settings.lock();
         let (precedent, aims) = (&settings.precedent, self.aims(&settings));
+        let offer = match link.is_rdma() {
+            true => precedent.offer.over_rdma(),
+            false => precedent.offer.with_aims(&aims),
+        };
         let mut begin = || {
             let terms = terms(&settings, suspects_chap, &self.registry.hashes)?;
             let (isid, scratch) = (precedent.isid, &mut link.scratch);
             let login = link.login.insert(match membership {
                 Some(membership) => Login::joining(isid, membership, &terms, scratch),
-                None => Login::new(isid, precedent.offer.with_aims(&aims), &terms, scratch),
+                None => Login::new(isid, offer, &terms, scratch),
             }?);
             self.lane(cid).map_or(Ok(()), |lane| {
                 self.queue_request(&mut lane.core.lock(), login, scratch)
@@ -236,7 +243,7 @@ impl Session {
         }
     }
 
-    fn finish_login(&self, control: &Control, agreement: &Agreement) {
+    fn finish_login(&self, control: &mut Control, agreement: &Agreement) {
         if let Some(tag) = agreement.portal_group {
             self.settings.lock().portal_group = tag.into();
         }

@@ -10,6 +10,7 @@ mod request;
 
 use crate::{
     abi::{self, session, Attribute, Kind, Operation},
+    kinds::Tcp,
     registry::Registry,
     session::{now, Session},
 };
@@ -31,7 +32,7 @@ const POLICY_DEL: u8 = abi::POLICY_DEL.command;
 const POLICY_GET: u8 = abi::POLICY_GET.command;
 
 pub(crate) struct Door {
-    transport: Registration<Session>,
+    transport: Registration<Tcp>,
     registry: Arc<Registry>,
 }
 
@@ -62,7 +63,7 @@ fn policy(attributes: &[Attribute]) -> Result<Policy> {
 impl Door {
     pub(crate) fn open(
         module: &'static ThisModule,
-        transport: Registration<Session>,
+        transport: Registration<Tcp>,
         registry: Arc<Registry>,
     ) -> Result<Family<Self>> {
         let operations = [

@@ -4,7 +4,6 @@
 //! parameters.
 
 use crate::{
-    heap::{boxed, copy_of, push},
     parameters,
     session::Session,
     settings::Settings,
@@ -17,7 +16,7 @@ use proto::{
     login::Aims,
     placement::Placement,
 };
-use sys::iscsi::Attribute;
+use sys::{heap::{boxed, copy_of, push}, iscsi::Attribute};
 
 pub(crate) const MAX_POLICIES: usize = 1024;
 

@@ -3,7 +3,7 @@
 //! The list of sessions, and what they all share.
 
 use crate::{
-    heap::push,
+    kinds::Iser,
     login::Hashes,
     policy::Policies,
     session::{now, Session},
@@ -13,7 +13,8 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use sys::{
+use sys::{heap::push, 
+    iscsi::Registration,
     net::Namespace,
     netlink::Notifier,
     work::{Queue, Work},
@@ -29,9 +30,10 @@ pub(crate) struct Registry {
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
     pub(crate) reaper: Arc<Work<Self>>,
-    /// Held from the search for a session of the kernel's to its creation. Task context.
+    /// Held from the search for a session of the kernel's to its creation, which needs the
+    /// transport "iser" to stay as it is. Task context.
     #[pin]
-    pub(crate) creation: Mutex<()>,
+    pub(crate) creation: Mutex<Option<Registration<Iser>>>,
     /// Task context. It comes before a session's locks.
     #[pin]
     sessions: Mutex<KVVec<Arc<Session>>>,
@@ -49,7 +51,7 @@ impl Registry {
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
             reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,
-            creation <- new_mutex!(()),
+            creation <- new_mutex!(None),
             sessions <- new_mutex!(KVVec::new()),
             policies <- new_mutex!(Policies::default()),
         });

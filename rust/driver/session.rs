@@ -3,7 +3,7 @@
 //! A session, and the state that its contexts share.
 
 use crate::{
-    dispatch::Dispatch, heap::boxed, lane::Lane, link::Control, log::Log, registry::Registry,
+    dispatch::Dispatch, lane::Lane, link::Control, log::Log, rdma::Mover, registry::Registry,
     settings::Settings,
 };
 use core::{fmt::Arguments, net::SocketAddr};
@@ -26,7 +26,7 @@ use proto::{
     stats::Times,
     time::Instant,
 };
-use sys::{
+use sys::{heap::boxed, 
     iscsi::Class,
     lock::SpinLockBh,
     net::Namespace,
@@ -62,6 +62,7 @@ pub(crate) struct Blueprint {
     pub(crate) keeper: KBox<Keeper>,
     pub(crate) bundle: KBox<Bundle>,
     pub(crate) settings: KBox<Settings>,
+    pub(crate) mover: Option<Arc<dyn Mover>>,
 }
 
 /// The session's slow path.
@@ -128,6 +129,7 @@ impl Session {
             keeper,
             bundle,
             settings,
+            mover,
         } = blueprint;
         let dispatch = boxed(Dispatch::default)?;
         dispatch.window().close_at(first_cmd_sn);
@@ -164,7 +166,7 @@ impl Session {
         });
         let session = Arc::pin_init(session, GFP_KERNEL)?;
         session.dispatch.publish(&session.hub.lock().bundle);
-        session.power_up()?;
+        session.power_up(mover)?;
         Ok(session)
     }
 

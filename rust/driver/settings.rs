@@ -3,7 +3,6 @@
 //! What a session is told, and the text that sysfs shows for it.
 
 use crate::{
-    heap::{boxed, copy_of},
     history::History,
     policy::Arrangement,
 };
@@ -19,7 +18,7 @@ use proto::{
     text::{self, Writer},
     time::Millis,
 };
-use sys::{iscsi::Attribute, net::Origin};
+use sys::{heap::{boxed, copy_of}, iscsi::Attribute, net::Origin};
 
 /// The longest names, secrets and host names that open-iscsi has room for.
 const MAX_NAME: usize = 256;

@@ -10,6 +10,7 @@
 mod liveness;
 mod manage;
 mod migrate;
+mod rdma;
 mod receive;
 mod replies;
 mod status;
@@ -95,6 +96,7 @@ struct Wire {
     incoming: Option<receive::Incoming>,
     outbox: transmit::Outbox,
     timers: timers::Timers,
+    unexpected: rdma::Unexpected,
 }
 
 /// What the session as a whole asks of a connection.
@@ -368,7 +370,7 @@ impl<'pool> Connection<'pool> {
         (self.books.takes_commands, self.books.orders) = (false, Orders::default());
         for slot in 0..self.table.capacity() {
             if let Some(task) = self.table.get_mut(slot) {
-                task.sent_to = 0;
+                (task.sent_to, task.is_exposed) = (0, false);
             }
             self.conclude(slot, Outcome::Disrupted);
         }
@@ -379,6 +381,7 @@ impl<'pool> Connection<'pool> {
     fn disrupt_draining(&mut self) {
         while let Some(slot) = self.table.first(Queue::Draining) {
             self.table.remove(Queue::Draining, slot);
+            self.table.remove(Queue::Invalidating, slot);
             self.table.push(Queue::Done, slot);
             if let Some(task) = self.table.get_mut(slot) {
                 task.stage = Stage::Finished(Outcome::Disrupted);
@@ -477,8 +480,12 @@ impl<'pool> Connection<'pool> {
         self.books.discharge(task);
         task.finish(&mut self.pool, outcome);
         // A target can answer early, and TCP would then send whatever the pages hold later.
-        let must_drain = task.is_write() && task.sent_to > self.wire.liveness.acked();
-        let held = task.held.take();
+        let (is_exposed, held) = (task.is_exposed, task.held.take());
+        let must_drain = is_exposed || (task.is_write() && task.sent_to > self.wire.liveness.acked());
+        if is_exposed {
+            task.sent_to = u64::MAX;
+            self.table.push(Queue::Invalidating, slot);
+        }
         self.table.remove_from_all(slot);
         self.table.push(
             if must_drain {
@@ -488,7 +495,8 @@ impl<'pool> Connection<'pool> {
             },
             slot,
         );
-        self.books.needs_attention |= must_drain;
+        // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
+        self.books.needs_attention |= must_drain && self.wire.params.rdma.is_none();
         if held.is_some() && held == self.wire.statuses.held {
             self.recount_holds();
         }

@@ -2,7 +2,7 @@
 
 //! Why a connection ends.
 
-use crate::pdu::opcode;
+use crate::{iser::Fault, pdu::opcode};
 use core::fmt;
 
 /// The Reject of a request that has crossed the target's request for a logout (section 11.9.1).
@@ -62,6 +62,8 @@ pub enum Failure {
     Closed,
     /// The socket failed with this errno, negated.
     Socket(i32),
+    /// The RDMA connection failed, or the target broke a rule of iSER.
+    Rdma(Fault),
 }
 
 impl Failure {
@@ -111,6 +113,7 @@ impl fmt::Display for Failure {
             Self::RecoveryTimeout => "connection recovery ran out of time",
             Self::RecoveryFutile => "connection recovery keeps losing connections",
             Self::Socket(errno) => return write!(f, "socket error {errno}"),
+            Self::Rdma(fault) => return fault.fmt(f),
             Self::HeaderDigest => "bad HeaderDigest",
             Self::DataDigest => "bad DataDigest",
             Self::RetriesExhausted => "retransmission did not help",

@@ -19,6 +19,7 @@ pub use trouble::Trouble;
 
 use crate::{
     failure::Failure,
+    iser::Transport,
     login::LoginError,
     pacing::{back_off, MIN_PAUSE},
     pdu::Bhs,
@@ -127,6 +128,8 @@ pub struct Policy {
     pub first_login_timeout: Option<Millis>,
     /// Whether to look for LUNs.
     pub scans: bool,
+    /// What to connect by.
+    pub transport: Transport,
 }
 
 impl Default for Policy {
@@ -135,6 +138,7 @@ impl Default for Policy {
             login_timeout: Millis::from_secs(15),
             first_login_timeout: Some(Millis::from_secs(15)),
             scans: true,
+            transport: Transport::Tcp,
         }
     }
 }
@@ -174,14 +178,19 @@ pub struct Keeper {
     last_chance: Option<Instant>,
     removal: Removal,
     is_removing_disks: bool,
+    /// Why the current connection, or else the next, is TCP's although RDMA is preferred.
+    fallback: Option<Trouble>,
+    /// Whether iscsid has made the session for a discovery, which is not worth a new login.
+    is_discovery: bool,
 }
 
 impl Keeper {
     /// For a session that iscsid has made.
-    pub fn for_daemon(now: Instant) -> Self {
+    pub fn for_daemon(now: Instant, transport: Transport) -> Self {
         let policy = Policy {
             first_login_timeout: None,
             scans: false,
+            transport,
             ..Policy::default()
         };
         Self {
@@ -216,6 +225,8 @@ impl Keeper {
             last_chance: None,
             removal: Removal::None,
             is_removing_disks: false,
+            fallback: None,
+            is_discovery: false,
         }
     }
 
@@ -227,6 +238,21 @@ impl Keeper {
     /// How long one login may take.
     pub fn login_timeout(&self) -> Millis {
         self.policy.login_timeout
+    }
+
+    /// What it was asked to connect by.
+    pub fn transport(&self) -> Transport {
+        self.policy.transport
+    }
+
+    /// Whether the current connection, or else the next, is to use RDMA.
+    pub fn uses_rdma(&self) -> bool {
+        self.policy.transport != Transport::Tcp && self.fallback.is_none()
+    }
+
+    /// Why it is not, if it could.
+    pub fn fallback(&self) -> Option<Trouble> {
+        self.fallback
     }
 
     /// Where it logs in.
@@ -327,6 +353,13 @@ impl Keeper {
             Some(Trouble::Lost(Failure::Closed | Failure::Socket(_)))
         );
         (self.is_urged, self.is_scan_broken) = (false, true);
+        let may_fall_back = self.uses_rdma() && self.policy.transport == Transport::Auto;
+        self.fallback = trouble.filter(|trouble| may_fall_back && trouble.blames_rdma());
+        if self.fallback.is_some() && matches!(self.stage, Stage::Connecting | Stage::LoggingIn) {
+            // The same portal gets its other chance at once.
+            self.stage = Stage::Waiting(now);
+            return;
+        }
         let wait = if self.is_logged_in() || self.stage == Stage::Spent {
             self.announced_wait
                 .or(self.time_to_wait)
@@ -344,6 +377,7 @@ impl Keeper {
         }
         self.stage = match self.stage {
             Stage::Ended => Stage::Ended,
+            _ if self.is_discovery => Stage::Idle,
             _ if self.owner == Owner::Daemon && self.time_to_wait.is_none() => Stage::Idle,
             _ => Stage::Waiting(now.after(wait).max(self.attempted.after(MIN_PAUSE))),
         };

@@ -3,6 +3,7 @@
 //! The login phase: a login of our own, and what is done to one that iscsid drives.
 
 mod chap;
+mod conversion;
 mod error;
 mod exchange;
 mod keys;

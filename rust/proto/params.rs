@@ -2,7 +2,7 @@
 
 //! The settings of a connection in the full feature phase.
 
-use crate::time::Millis;
+use crate::{iser, time::Millis};
 use core::{fmt, ops::RangeInclusive};
 
 /// The longest data segment during login, and the default afterwards (section 13.12).
@@ -76,6 +76,8 @@ pub struct Params {
     pub time_to_retain: u32,
     /// TaskReporting.
     pub reporting: Reporting,
+    /// Set if RDMAExtensions is Yes.
+    pub rdma: Option<iser::Terms>,
 }
 
 impl Default for Params {
@@ -95,6 +97,7 @@ impl Default for Params {
             max_connections: 1,
             time_to_retain: 0,
             reporting: Reporting::Rfc3720,
+            rdma: None,
         }
     }
 }

@@ -29,6 +29,7 @@ pub mod connection;
 pub mod discovery;
 pub mod failure;
 pub mod framer;
+pub mod iser;
 mod itt;
 pub mod keeper;
 pub mod latency;

@@ -68,6 +68,8 @@ pub(crate) struct Task {
     pub(crate) held: Option<StatSn>,
     /// Whether it counts against the connection's allowance for R2Ts.
     pub(crate) awaits_r2ts: bool,
+    /// Whether the target can reach its buffer by a memory key.
+    pub(crate) is_exposed: bool,
     /// The bytes that were received and verified, or sent.
     bytes: RunSet,
     /// The DataSNs or R2TSNs that were received intact.
@@ -147,6 +149,12 @@ impl Task {
             status: code,
             residual: length.saturating_sub(moved),
         }))
+    }
+
+    /// The buffer moves by RDMA from `offset` on. That cannot be counted, so it is taken as done.
+    pub(crate) fn expose_from(&mut self, pool: &mut Pool<'_>, offset: u32) -> Result<(), Failure> {
+        self.is_exposed = true;
+        self.bytes.insert(pool, offset..self.command.length)
     }
 
     /// Ends the task and returns its nodes to the pool.

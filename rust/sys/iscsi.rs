@@ -10,6 +10,7 @@ mod attribute;
 mod callbacks;
 mod class;
 mod destroy;
+mod endpoints;
 mod registration;
 
 pub use attribute::Attribute;
@@ -20,6 +21,7 @@ use crate::{
     net::TcpSocket,
     scsi::{self, Commands, HostLimits},
 };
+use core::net::SocketAddr;
 use kernel::{prelude::*, sync::Arc};
 
 /// What is asked for in a new session.
@@ -46,11 +48,32 @@ pub struct Statistics {
     pub timeouts: u64,
 }
 
-/// A session of a transport over TCP sockets.
-///
-/// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
-/// all sessions of all transports share, so they must not wait for the network.
-pub trait Transport: scsi::Driver {
+/// A connection that the kernel makes for iscsid. Its methods may sleep, but must not wait for the
+/// network.
+pub trait Endpoint: Clone + Send + Sync {
+    /// Whether it has come about by now, or why it has failed.
+    fn poll(&self) -> Result<bool>;
+
+    /// Ends it.
+    fn close(&self);
+}
+
+/// A connection that iscsid hands to a session.
+pub enum Binding<E> {
+    /// One that it has made itself.
+    Socket(TcpSocket),
+    /// One from [`Transport::CONNECT`].
+    Endpoint(E),
+}
+
+/// The endpoints of a transport's sessions.
+pub type EndpointOf<T> = <<T as Transport>::Session as Session>::Endpoint;
+
+/// Begins to make an endpoint. May sleep.
+pub type Connect<T> = fn(&<T as Transport>::Shared, SocketAddr) -> Result<EndpointOf<T>>;
+
+/// A kind of session, as iscsid names it.
+pub trait Transport: Sized + 'static {
     /// The name under `/sys/class/iscsi_transport`.
     const NAME: &'static CStr;
     /// The hosts' `proc_name`, by which iscsid finds a session's transport.
@@ -60,20 +83,34 @@ pub trait Transport: scsi::Driver {
     /// Where the registration lives.
     const STORAGE: StorageRef<Self>;
 
-    /// What all sessions share.
-    type Shared: Send + Sync;
+    /// Set if iscsid is to ask for endpoints, and not to bring sockets.
+    const CONNECT: Option<Connect<Self>>;
+
+    /// Its sessions.
+    type Session: Session;
+    /// What they all share.
+    type Shared: Clone + Send + Sync;
 
     /// The size of a new session's host.
     fn host_limits(shared: &Self::Shared, request: &SessionRequest) -> Result<HostLimits>;
 
-    /// Makes a session for iscsid. [`Self::destroy`] is called for each one that is returned.
+    /// Makes a session for iscsid. [`Session::destroy`] is called for each one that is returned.
     fn create(
         shared: &Self::Shared,
         request: &SessionRequest,
         limits: &HostLimits,
         commands: Arc<Commands>,
         class: Arc<Class>,
-    ) -> Result<Arc<Self>>;
+    ) -> Result<Arc<Self::Session>>;
+}
+
+/// A session.
+///
+/// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
+/// all sessions of all transports share, so they must not wait for the network.
+pub trait Session: scsi::Driver {
+    /// What it takes in place of a socket.
+    type Endpoint: Endpoint;
 
     /// The session is going away. From now on it must fail every command.
     fn destroy(&self);
@@ -81,8 +118,8 @@ pub trait Transport: scsi::Driver {
     /// The session and its host are gone. This follows each call of [`Self::destroy`].
     fn destroyed(&self);
 
-    /// Takes a connected socket, on which a login follows.
-    fn bind(&self, socket: TcpSocket) -> Result;
+    /// Takes a connection, on which a login follows.
+    fn bind(&self, connection: Binding<Self::Endpoint>) -> Result;
 
     /// The login has succeeded, and its results have been set.
     fn start(&self) -> Result;

@@ -10,6 +10,7 @@ mod reader;
 mod socket;
 mod stream;
 
+pub use address::RawAddress;
 pub use batch::{Batch, NoRoom};
 pub use connect::{Interface, Origin};
 pub use namespace::Namespace;

@@ -7,9 +7,11 @@
 mod commands;
 mod host;
 mod lease;
+mod loan;
 
 pub use commands::{Commands, Direction, Outcome, Request, Ticket};
-pub use host::{Busy, DeviceLimits, Driver, HostLimits, Reset};
+pub use host::{Busy, DeviceLimits, DmaLimits, Driver, HostLimits, Reset};
 pub use lease::Lease;
+pub use loan::Loan;
 
 pub(crate) use host::{driver_of, template, Host};

@@ -8,6 +8,7 @@
 
 mod bindings;
 pub mod crypto;
+pub mod heap;
 pub mod iscsi;
 pub mod lock;
 pub mod memory;

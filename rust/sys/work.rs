@@ -49,6 +49,18 @@ impl Queue {
         Self::new(name, bindings::WQ_BH | bindings::WQ_PERCPU)
     }
 
+    /// The queue, for the `kernel` crate's work items. It must outlive them.
+    pub fn as_kernel(&self) -> &kernel::workqueue::Queue {
+        // SAFETY: The queue is live while `self` is.
+        unsafe { kernel::workqueue::Queue::from_raw(self.raw.as_ptr().cast()) }
+    }
+
+    /// Waits until the queue is empty. Sleeps.
+    pub fn drain(&self) {
+        // SAFETY: The queue is live.
+        unsafe { bindings::drain_workqueue(self.raw.as_ptr()) }
+    }
+
     fn new(name: &CStr, flags: c_uint) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, which the call copies.
         let queue = unsafe { bindings::rs_alloc_workqueue(name.as_char_ptr(), flags) };
@@ -63,7 +75,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: The queue is ours, and is empty because each `Work` holds a reference to it.
+        // SAFETY: The queue is ours. No `Work` is on it, because each holds a reference to it, and the
+        // call waits for any other item.
         unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) }
     }
 }

@@ -187,11 +187,13 @@ impl Session {
             ];
             outstanding = core.state.outstanding();
             let (stream, addresses, error) =
-                (core.stream.clone(), core.addresses, core.history.last_error);
+                (core.stream(), core.addresses, core.history.last_error);
             drop(core);
-            if let Some((stream, (local, peer))) = stream.zip(addresses) {
+            if let Some((local, peer)) = addresses {
                 put_endpoint(out, connection::PEER, peer)?;
                 put_endpoint(out, connection::LOCAL, local)?;
+            }
+            if let Some(stream) = stream {
                 put_tcp(out, connection::TCP, &stream.socket().info())?;
             }
             put_trouble(out, connection::ERROR, error)?;

@@ -8,12 +8,16 @@ use super::{
 };
 use crate::{
     abi::{session, settings, Event},
+    kinds::{fit_for_rdma, Iser},
     session::{Blueprint, Session},
 };
 use kernel::{prelude::*, sync::Arc};
-use proto::keeper::{Activity, Owner};
+use proto::{
+    iser::{Fault, Transport},
+    keeper::{Activity, Owner},
+};
 use sys::{
-    iscsi::Attribute,
+    iscsi::{Attribute, Registration},
     netlink::{Refusal, Request, Value},
 };
 
@@ -55,8 +59,8 @@ impl Door {
         request: &Request<'_>,
     ) -> Result<(Arc<Session>, bool), Refusal> {
         let registry = &self.registry;
-        let blueprint = blueprint(request, &registry.hashes)?;
-        let _turn = registry.creation.lock();
+        let mut blueprint = blueprint(request, &registry.hashes)?;
+        let iser = registry.creation.lock();
         if let Some(session) =
             self.find_twin(&blueprint, request.attributes.get(session::ISID).is_some())?
         {
@@ -71,9 +75,19 @@ impl Door {
 
         let wanted = nest(request.attributes, session::SETTINGS);
         let limits = host_limits(wanted, blueprint.bundle.wanted())?;
+        let transport = blueprint.keeper.transport();
+        let iser = iser.as_ref().filter(|_| transport != Transport::Tcp);
+        if transport == Transport::Iser && iser.is_none() {
+            return Err(Refusal::new(EPROTONOSUPPORT, format_args!("{}", Fault::NoModule)));
+        }
+        blueprint.mover = iser.and(Registration::<Iser>::shared()).map(|shared| shared.mover);
+        let limits = if iser.is_some() { fit_for_rdma(limits) } else { limits };
         let make =
             |commands, class| Session::new(registry, blueprint, limits.can_queue, commands, class);
-        let (session, connection) = self.transport.create_session(&limits, make)?;
+        let (session, connection) = match iser {
+            Some(iser) => iser.create_session(&limits, make),
+            None => self.transport.create_session(&limits, make),
+        }?;
         if let Some(seconds) = wanted.get(settings::RECOVERY_TIMEOUT).and_then(Value::i32) {
             session.class.set_recovery_timeout(seconds);
         }

@@ -15,6 +15,7 @@ use kernel::prelude::*;
 use proto::{
     cid::Cid,
     failure::Failure,
+    iser::Transport,
     keeper::{Activity, Owner, Trouble},
     login::LoginError,
     params::Reporting,
@@ -58,6 +59,7 @@ fn owner(owner: Owner) -> u32 {
 fn reason(trouble: Trouble) -> Reason {
     match trouble {
         Trouble::Connect(_) | Trouble::ConnectTimeout => Reason::Unreachable,
+        Trouble::Rdma(_) | Trouble::Login(LoginError::RdmaDeclined) => Reason::Rdma,
         Trouble::Login(LoginError::Refused(_)) => Reason::Refused,
         Trouble::Login(error) if error.is_about_authentication() => Reason::Authentication,
         Trouble::Login(_) => Reason::Negotiation,
@@ -70,6 +72,7 @@ fn reason(trouble: Trouble) -> Reason {
             | Failure::RecoveryTimeout
             | Failure::DataNotTaken => Reason::Timeout,
             Failure::Closed | Failure::Socket(_) => Reason::Closed,
+            Failure::Rdma(_) => Reason::Rdma,
             Failure::HeaderDigest | Failure::DataDigest | Failure::RetriesExhausted => {
                 Reason::Digest
             }
@@ -232,6 +235,7 @@ impl Session {
                 put_negotiated(out, &settings, terms)
             })?;
         }
+        self.put_transport(out, &settings)?;
         put_error(out, &settings)?;
         let failed_logins = settings.history.failed_logins.0;
         drop(settings);
@@ -240,6 +244,25 @@ impl Session {
             out.uint(statistics::FAILED_LOGINS, failed_logins)?;
             self.put_statistics(out)
         })
+    }
+
+    fn put_transport(&self, out: &Message, settings: &Settings) -> Result {
+        let hub = self.hub.lock();
+        let (transport, has_fallen_back) = (hub.keeper.transport(), hub.keeper.fallback().is_some());
+        drop(hub);
+        let asked = match transport {
+            Transport::Tcp => abi::Transport::Tcp,
+            Transport::Iser => abi::Transport::Iser,
+            Transport::Auto => abi::Transport::Auto,
+        };
+        out.u32(session::TRANSPORT, asked as u32)?;
+        if settings.terms.is_some() {
+            let carrier = settings.params.rdma.map_or(abi::Transport::Tcp, |_| abi::Transport::Iser);
+            out.u32(session::CARRIER, carrier as u32)?;
+        }
+        // Any later error ends the fall-back.
+        let cause = settings.history.last_error.filter(|_| has_fallen_back);
+        put_trouble(out, session::FALLBACK, cause)
     }
 
     fn put_statistics(&self, out: &Message) -> Result {
@@ -276,7 +299,7 @@ impl Session {
         }
         let stream = self
             .lanes()
-            .find_map(|lane| lane.core.lock().stream.clone());
+            .find_map(|lane| lane.core.lock().stream());
         stream.map_or(Ok(()), |stream| {
             put_tcp(out, statistics::TCP, &stream.socket().info())
         })

@@ -5,11 +5,10 @@
 use super::{connections::wish, missing};
 use crate::{
     abi::{self, chap, endpoint, session, settings},
-    heap::boxed,
     login::Hashes,
     session::{now, Blueprint},
     settings::Settings,
-    transport,
+    kinds,
 };
 use core::{
     fmt::Arguments,
@@ -19,13 +18,14 @@ use kernel::prelude::*;
 use proto::{
     address::DEFAULT_PORT,
     bundle::Bundle,
+    iser::{Transport, MAX_COMMANDS},
     keeper::{Keeper, Policy, Portals, MAX_ADDRESSES},
     login::{Algorithm, Algorithms, DigestChoice, Isid, Offer},
     serial::CmdSn,
     text::Writer,
     time::Millis,
 };
-use sys::{
+use sys::{heap::boxed, 
     iscsi::Attribute,
     net::{Interface, Origin},
     netlink::{Attributes, Refusal, Request, Value},
@@ -145,7 +145,23 @@ fn offer(wanted: Attributes<'_>) -> Offer {
     ] {
         *is_on = wanted.u32(attribute).map_or(*is_on, |value| value != 0);
     }
+    offer.rdma_first_burst = wanted.u32(settings::FIRST_BURST).unwrap_or(offer.rdma_first_burst);
     offer
+}
+
+fn transport(wanted: Attributes<'_>, origin: &Origin) -> Result<Transport, Refusal> {
+    let transport = match wanted.u32(settings::TRANSPORT).and_then(abi::Transport::new) {
+        None | Some(abi::Transport::Tcp) => return Ok(Transport::Tcp),
+        Some(abi::Transport::Iser) => Transport::Iser,
+        Some(abi::Transport::Auto) => Transport::Auto,
+    };
+    if origin.interface.is_some() {
+        return Err(invalid(format_args!("RDMA cannot be bound to an interface: give a source")));
+    }
+    if wanted.u32(settings::COMMANDS) > Some(MAX_COMMANDS.into()) {
+        return Err(invalid(format_args!("a session over RDMA has at most {MAX_COMMANDS} commands")));
+    }
+    Ok(transport)
 }
 
 fn algorithms(wanted: Attributes<'_>, hashes: &Hashes) -> Result<Algorithms, Refusal> {
@@ -304,6 +320,7 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
             Some(seconds) => Some(Millis::from_secs(seconds)),
         },
         scans: wanted.u32(settings::SCAN) != Some(0),
+        transport: transport(wanted, &new.origin)?,
     };
     let keeper = boxed(|| Keeper::for_kernel(now(), portals, policy))?;
     let mut bundle = boxed(Bundle::default)?;
@@ -313,6 +330,7 @@ pub(super) fn blueprint(request: &Request<'_>, hashes: &Hashes) -> Result<Bluepr
         first_cmd_sn: CmdSn(1),
         keeper,
         settings: new,
+        mover: None,
     })
 }
 
@@ -335,7 +353,7 @@ pub(super) fn host_limits(wanted: Attributes<'_>, connections: usize) -> Result<
             .and_then(|count| u16::try_from(count).ok())
     };
     let queue_depth = count(settings::QUEUE_DEPTH).unwrap_or(DEFAULT_QUEUE_DEPTH);
-    let mut limits = transport::host_limits(0, queue_depth, connections)?;
+    let mut limits = kinds::host_limits(0, queue_depth, connections)?;
     limits.can_queue = count(settings::COMMANDS).unwrap_or(limits.can_queue);
     Ok(limits)
 }

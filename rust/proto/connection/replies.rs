@@ -10,7 +10,7 @@ use crate::{
     params::Reporting,
     pdu::{
         inbound::{Body, Inbound},
-        opcode, Bhs,
+        opcode, Bhs, NO_TTT,
     },
     serial::{CmdSn, StatSn},
     task::Stage,
@@ -159,7 +159,7 @@ impl Connection<'_> {
                 return Ok(Delivery::Consumed);
             }
             // Section 7.3: the target still owes the task a response.
-            (opcode::DATA_OUT, _) => {}
+            (opcode::DATA_OUT, _) => self.note_unexpected(stat_sn, NO_TTT)?,
             (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
             (opcode::TMF_REQUEST, _)
                 if reason == REJECT_TOO_MANY_IMMEDIATE && self.awaits_reassignment(itt) =>

@@ -19,13 +19,15 @@ pub(super) enum Queue {
     Stranded,
     /// Has a TASK REASSIGN to send.
     Reassigning,
-    /// Finished, but TCP may still need its pages.
+    /// Finished, but TCP or the RDMA device may still need its pages.
     Draining,
+    /// Draining, and its memory key is still to be invalidated.
+    Invalidating,
     /// Finished, for the caller to collect.
     Done,
 }
 
-const QUEUES: usize = 8;
+const QUEUES: usize = 9;
 const NONE: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +51,7 @@ pub struct Slot {
     task: Task,
     is_used: bool,
     /// One bit for each queue that it is on.
-    queued: u8,
+    queued: u16,
     links: [Links; QUEUES],
 }
 
@@ -74,8 +76,8 @@ impl Queue {
     ];
 
     #[inline]
-    fn bit(self) -> u8 {
-        1u8.wrapping_shl(self as u32)
+    fn bit(self) -> u16 {
+        1u16.wrapping_shl(self as u32)
     }
 }
 

@@ -138,6 +138,7 @@ impl Connection<'_> {
                 self.has_control()
                     || self.table.first(Queue::Urgent).is_some()
                     || self.table.first(Queue::Data).is_some()
+                    || self.table.first(Queue::Invalidating).is_some()
                     || (self.waiting_command().is_some() && self.window.is_open())
             }
             _ => false,
@@ -234,7 +235,7 @@ impl Connection<'_> {
     /// Section 11.14: no new request follows a Logout Request.
     #[inline(always)]
     pub(super) fn may_start(&self) -> bool {
-        self.wire.outbox.logout_since.is_none() && !self.books.orders.is_hushed
+        self.wire.outbox.logout_since.is_none() && !self.books.orders.is_hushed && !self.is_muzzled()
     }
 
     #[inline(always)]
@@ -285,7 +286,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn queued_request(&self) -> Option<&Bhs> {
         match &self.wire.outbox.request {
-            Request::Queued(_) if self.is_settling() => None,
+            Request::Queued(_) if self.is_settling() || self.is_muzzled() => None,
             Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
             _ => None,
         }

@@ -37,6 +37,11 @@ impl Keeper {
         (self.stage, self.is_daemons_link) = (Stage::Lent(now.after(DAEMONS_TURN)), true);
     }
 
+    /// iscsid's login is that of a discovery session.
+    pub fn handle_discovery(&mut self) {
+        self.is_discovery = true;
+    }
+
     /// iscsid wants to send a request. Says whether it may.
     pub fn handle_daemon_request(&mut self, now: Instant, bhs: &Bhs) -> bool {
         match self.stage {

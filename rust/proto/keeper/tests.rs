@@ -50,7 +50,7 @@ impl Bench {
     /// A session of iscsid's, whose connection has just been lost.
     fn lost_by_daemon(is_daemon_silent: bool) -> Self {
         let mut this = Self {
-            keeper: Keeper::for_daemon(Instant(0)),
+            keeper: Keeper::for_daemon(Instant(0), Transport::Tcp),
             ..Self::new(&[])
         };
         this.keeper.handle_daemon_bind(this.now, portal(1));

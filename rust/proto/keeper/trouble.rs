@@ -2,7 +2,7 @@
 
 //! Why a session is not logged in.
 
-use crate::{failure::Failure, login::LoginError};
+use crate::{failure::Failure, iser::Fault, login::LoginError};
 use core::fmt;
 
 /// What ended a connection, or an attempt to make one.
@@ -10,6 +10,8 @@ use core::fmt;
 pub enum Trouble {
     /// No TCP connection came about. This is the errno, positive.
     Connect(i32),
+    /// No RDMA connection came about.
+    Rdma(Fault),
     /// The portal did not answer in time.
     ConnectTimeout,
     /// The login failed.
@@ -31,6 +33,16 @@ impl Trouble {
     pub fn is_passing(self) -> bool {
         match self {
             Self::Login(error) => error.is_passing(),
+            Self::Rdma(Fault::Unsuitable(_)) => false,
+            _ => true,
+        }
+    }
+
+    /// Whether TCP might do better, if this has happened over RDMA.
+    pub(super) fn blames_rdma(self) -> bool {
+        match self {
+            Self::Login(error) => error == LoginError::RdmaDeclined,
+            Self::Lost(Failure::SessionReset) | Self::Dropped | Self::LogoutRequested => false,
             _ => true,
         }
     }
@@ -40,6 +52,7 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Connect(errno) => return write!(f, "cannot connect: error {errno}"),
+            Self::Rdma(fault) => return fault.fmt(f),
             Self::Login(error) => return error.fmt(f),
             Self::Lost(failure) => return failure.fmt(f),
             Self::ConnectTimeout => "cannot connect: no answer",

@@ -62,6 +62,8 @@ pub enum LoginError {
     SecretReflected,
     /// This digest key was required, and not granted.
     DigestRefused(&'static str),
+    /// The target did not agree to RDMAExtensions.
+    RdmaDeclined,
     /// This key is missing, out of range, or no possible answer to our offer.
     BadValue(&'static str),
     /// This key came twice.
@@ -119,6 +121,7 @@ impl fmt::Display for LoginError {
             Self::Text(error) => return write!(f, "malformed login text: {error}"),
             Self::AuthenticationRequired => "the target requires authentication",
             Self::AuthenticationSkipped => "CHAP was asked for, and the target does not use it",
+            Self::RdmaDeclined => "the target did not agree to RDMAExtensions",
             Self::NoAlgorithm => "no CHAP algorithm in common with the target",
             Self::TargetNotAuthentic => "the target failed mutual authentication",
             Self::SecretReflected => "the target answered with the initiator's own secret",

@@ -4,6 +4,7 @@
 
 use super::{Agreement, Algorithm, LoginError, Offer};
 use crate::{
+    iser,
     params::{Digests, Params, Reporting, DEFAULT_SEGMENT_LENGTH},
     text::{self, Pair, TextError, Writer},
 };
@@ -70,6 +71,11 @@ keys! {
     PdusInOrder "DataPDUInOrder": Or, 1;
     SequencesInOrder "DataSequenceInOrder": Or, 1;
     MaxR2t "MaxOutstandingR2T": Least(1, 65535), 1;
+    Rdma "RDMAExtensions": And, 0;
+    InitiatorSegment "InitiatorRecvDataSegmentLength": Least(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
+    TargetSegment "TargetRecvDataSegmentLength": Least(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
+    Unexpected "MaxOutstandingUnexpectedPDUs": Declared(0, u32::MAX), 0;
+    AhsLength "MaxAHSLength": Informative, 0;
     PortalGroup "TargetPortalGroupTag": Declared(0, 65535), 0;
     TargetAlias "TargetAlias": Informative, 0;
     TargetAddress "TargetAddress": Informative, 0;
@@ -110,6 +116,14 @@ impl Key {
         Self::FirstBurst,
         Self::PdusInOrder,
         Self::SequencesInOrder,
+    ];
+
+    /// Those of RFC 7145, section 6, which a target without iSER does not understand.
+    const ISER: [Self; 4] = [
+        Self::Rdma,
+        Self::InitiatorSegment,
+        Self::TargetSegment,
+        Self::Unexpected,
     ];
 
     fn parse(self, value: &[u8]) -> Option<u32> {
@@ -191,6 +205,10 @@ impl Negotiation {
             Key::PdusInOrder => params.pdus_in_order.into(),
             Key::SequencesInOrder => params.sequences_in_order.into(),
             Key::MaxR2t => params.max_outstanding_r2t,
+            Key::Rdma => params.rdma.is_some().into(),
+            Key::InitiatorSegment => params.max_recv_segment,
+            Key::TargetSegment => iser::SEND_SEGMENT,
+            Key::Unexpected => iser::ALLOWANCE,
             _ => key.default(),
         }
     }
@@ -227,7 +245,12 @@ impl Negotiation {
         is_discovery: bool,
         out: &mut Writer<'_>,
     ) -> Result<bool, TextError> {
-        Key::Segment.write(self.offer.params.max_recv_segment, out)?;
+        match self.offer.params.rdma {
+            Some(_) => Key::ISER
+                .into_iter()
+                .try_for_each(|key| self.propose(key, self.wanted(key), out)),
+            None => Key::Segment.write(self.offer.params.max_recv_segment, out),
+        }?;
         if !self.is_leading {
             self.propose(Key::HeaderDigest, 0, out)?;
             return self.propose(Key::DataDigest, 0, out).map(|()| true);
@@ -328,7 +351,7 @@ impl Negotiation {
             (_, b"Reject") if matches!(key, Key::FirstBurst | Key::MaxBurst) => Some(key.default()),
             (_, b"Irrelevant" | b"Reject") => None,
             // LIO says this of whatever it takes for a key of the leading login.
-            (_, b"NotUnderstood") if !self.is_leading => None,
+            (_, b"NotUnderstood") if !self.is_leading || Key::ISER.contains(&key) => None,
             (Rule::Declared(..), _) => Some(value.ok_or(bad)?),
             _ if entry.is_offered => Some(
                 value
@@ -359,6 +382,21 @@ impl Negotiation {
             Key::DataDigest => answer == 0 || self.offer.data_digest.permits(true),
             _ => key.combine(self.wanted(key), answer) == answer,
         }
+    }
+
+    fn finish_rdma(&self, params: &mut Params) -> Result<(), LoginError> {
+        if self.result(Key::Rdma) == 0 {
+            return Err(LoginError::RdmaDeclined);
+        }
+        params.max_recv_segment = self.result(Key::InitiatorSegment);
+        params.max_send_segment = self.result(Key::TargetSegment);
+        let answer = self.entry(Key::Unexpected);
+        params.rdma = Some(iser::Terms {
+            // A declaration needs no answer.
+            knows_allowance: !answer.is_received || answer.result.is_some(),
+            allowance: answer.result.unwrap_or(0),
+        });
+        Ok(())
     }
 
     pub(super) fn finish(
@@ -393,7 +431,11 @@ impl Negotiation {
             max_connections: self.result(Key::Connections),
             time_to_retain: self.result(Key::TimeToRetain),
             reporting: self.reporting,
+            rdma: None,
         };
+        if self.offer.params.rdma.is_some() {
+            self.finish_rdma(&mut params)?;
+        }
         if !self.is_leading {
             params = Params {
                 max_send_segment: params.max_send_segment,

@@ -5,6 +5,7 @@
 use super::Algorithm;
 use crate::{
     cid::MAX_CONNECTIONS,
+    iser,
     params::{Params, Reporting},
     u32_from,
 };
@@ -49,6 +50,11 @@ impl DigestChoice {
         } else {
             Self::Off
         }
+    }
+
+    /// Whether it is asked for, and not just put up with.
+    pub fn is_wanted(self) -> bool {
+        matches!(self, Self::Prefer | Self::Require)
     }
 
     pub(super) fn list(self) -> &'static [u8] {
@@ -104,6 +110,8 @@ pub struct Offer {
     pub params: Params,
     /// DefaultTime2Wait, in seconds.
     pub time_to_wait: u32,
+    /// The FirstBurstLength over RDMA.
+    pub rdma_first_burst: u32,
 }
 
 impl Default for Offer {
@@ -122,6 +130,8 @@ impl Default for Offer {
                 ..Params::default()
             },
             time_to_wait: 0,
+            // More would take the target's receive buffers, and be copied out of them.
+            rdma_first_burst: iser::SEND_SEGMENT,
         }
     }
 }
@@ -130,10 +140,7 @@ impl Offer {
     /// Asks for what `aims` need too.
     pub fn with_aims(mut self, aims: &Aims) -> Self {
         let params = &mut self.params;
-        params.recovery_level = aims.level(matches!(
-            self.data_digest,
-            DigestChoice::Prefer | DigestChoice::Require
-        ));
+        params.recovery_level = aims.level(self.data_digest.is_wanted());
         // Only out of order can any lost PDU be asked for again. The target may still insist.
         params.sequences_in_order = params.recovery_level == 0;
         params.time_to_retain = match params.recovery_level {
@@ -147,6 +154,24 @@ impl Offer {
         self
     }
 
+    /// Asks for iSER, with one connection at level 0. It has no digests (RFC 7145, section 6.1).
+    pub fn over_rdma(self) -> Self {
+        Self {
+            header_digest: DigestChoice::Off,
+            data_digest: DigestChoice::Off,
+            params: Params {
+                max_recv_segment: iser::RECV_SEGMENT,
+                first_burst: self.rdma_first_burst,
+                max_connections: 1,
+                reporting: Reporting::Rfc3720,
+                rdma: Some(iser::Terms::default()),
+                ..self.params
+            },
+            ..self
+        }
+        .with_aims(&Aims::default())
+    }
+
     /// Asks for exactly what a login has got.
     pub(super) fn repeating(params: Params, time_to_wait: u32) -> Self {
         Self {
@@ -158,6 +183,7 @@ impl Offer {
                 ..params
             },
             time_to_wait,
+            rdma_first_burst: params.first_burst.max(512),
         }
     }
 }

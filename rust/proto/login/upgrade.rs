@@ -6,7 +6,7 @@
 //! does not cover the operational keys, so its offer can be raised on the way out and the answer
 //! lowered on the way in.
 
-use super::Aims;
+use super::{conversion::Conversion, Aims};
 use crate::{
     cid::MAX_CONNECTIONS,
     params::{Params, Reporting},
@@ -49,6 +49,7 @@ pub struct Upgrade {
     max_connections: u32,
     time_to_retain: u32,
     reporting: Reporting,
+    rdma: Option<Conversion>,
 }
 
 /// What iscsid is shown of an answer.
@@ -68,6 +69,14 @@ impl Upgrade {
         }
     }
 
+    /// For a login over RDMA, which stays at level 0 with one connection.
+    pub fn over_rdma() -> Self {
+        Self {
+            rdma: Some(Conversion::default()),
+            ..Self::default()
+        }
+    }
+
     /// Writes the text to send in place of `text` into `out`, and adjusts `bhs` to it.
     pub fn handle_request(
         &mut self,
@@ -76,7 +85,9 @@ impl Upgrade {
         out: &mut [u8],
     ) -> Result<(), TextError> {
         let mut writer = Writer::new(out);
-        if let Some(level) = self.level_to_raise_to(text) {
+        if let Some(conversion) = &mut self.rdma {
+            conversion.handle_request(text, &mut writer)?;
+        } else if let Some(level) = self.level_to_raise_to(text) {
             self.raise(level, bhs, text, &mut writer)?;
         } else {
             writer.raw(text)?;
@@ -162,7 +173,10 @@ impl Upgrade {
     }
 
     /// An answer above our offer is left for iscsid to refuse.
-    fn note(&mut self, Pair { key, value }: Pair<'_>) -> Shown {
+    fn note(&mut self, pair @ Pair { key, value }: Pair<'_>) -> Shown {
+        if self.rdma.as_mut().is_some_and(|rdma| rdma.intercepts(pair)) {
+            return Shown::Nothing;
+        }
         let Some(offered_level) = self.offered_level else {
             return Shown::AsItIs;
         };
@@ -198,6 +212,7 @@ impl Upgrade {
 
     /// Corrects what iscsid believes was negotiated.
     pub fn correct(&self, params: &mut Params) {
+        self.rdma.inspect(|rdma| rdma.correct(params));
         params.recovery_level = self.level;
         params.max_connections = self.max_connections.max(1);
         (params.time_to_retain, params.reporting) = (self.time_to_retain, self.reporting);

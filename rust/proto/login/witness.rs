@@ -24,6 +24,7 @@ pub struct Witness {
     isid: Isid,
     tsih: u16,
     portal_group: Option<u16>,
+    is_discovery: bool,
     has_responded: bool,
     has_challenged: bool,
     algorithm: Option<Algorithm>,
@@ -35,6 +36,7 @@ impl Witness {
     /// Takes a Login Request.
     pub fn handle_request(&mut self, bhs: &Bhs, text: &[u8]) {
         self.isid = Isid(bhs.get::<8, 6>());
+        self.is_discovery |= text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
         self.has_responded |= text::find(text, b"CHAP_R").is_some();
         self.has_challenged |= text::find(text, b"CHAP_C").is_some();
         self.note_time_to_wait(text);
@@ -62,6 +64,11 @@ impl Witness {
         self.time_to_wait = self
             .time_to_wait
             .max(seconds.map(|seconds| seconds.min(3600)));
+    }
+
+    /// Whether the login is that of a discovery session.
+    pub fn is_discovery(&self) -> bool {
+        self.is_discovery
     }
 
     /// The status with which the target refused the login.

@@ -7,8 +7,9 @@
 //! once its destruction has been asked for.
 
 use super::{
+    endpoints,
     registration::{self, Entry},
-    Attribute, SessionRequest, Transport,
+    Attribute, Binding, Session as _, SessionRequest, Transport,
 };
 use crate::{bindings, net::TcpSocket, reclaim::without_io, scsi::driver_of};
 use core::{ptr, slice};
@@ -24,7 +25,7 @@ type Connection = *mut bindings::iscsi_cls_conn;
 type Host = *mut bindings::Scsi_Host;
 
 pub(super) fn transport<T: Transport>(module: &'static ThisModule) -> bindings::iscsi_transport {
-    bindings::iscsi_transport {
+    let mut transport = bindings::iscsi_transport {
         owner: module.as_ptr().cast(),
         name: T::NAME.as_char_ptr().cast_mut(),
         // With a recovery capability, a node record could put iscsid into a mode that it lacks.
@@ -46,7 +47,17 @@ pub(super) fn transport<T: Transport>(module: &'static ThisModule) -> bindings::
         attr_is_visible: Some(is_visible),
         get_stats: Some(statistics::<T>),
         ..Default::default()
+    };
+    if T::CONNECT.is_some() {
+        // Without a socket of its own, iscsiadm can discover only through us.
+        transport.caps = bindings::CAP_MULTI_R2T | bindings::CAP_TEXT_NEGO;
+        transport.ep_connect = Some(endpoints::connect::<T>);
+        transport.ep_poll = Some(endpoints::poll::<T>);
+        transport.ep_disconnect = Some(endpoints::disconnect::<T>);
+        transport.unbind_conn = Some(unbind::<T>);
+        transport.get_ep_param = Some(show_endpoint::<T>);
     }
+    transport
 }
 
 /// # Safety
@@ -78,10 +89,10 @@ unsafe fn of_connection<'a, T: Transport>(connection: Connection) -> Result<&'a 
 /// # Safety
 ///
 /// `host` must be live.
-unsafe fn on_host<T: Transport>(host: Host, action: impl FnOnce(&T) -> Result<c_int>) -> c_int {
-    // SAFETY: A host with our template was made by `Host::<T>::new`.
+unsafe fn on_host<T: Transport>(host: Host, action: impl FnOnce(&T::Session) -> Result<c_int>) -> c_int {
+    // SAFETY: A host with our template was made by `Host::<T::Session>::new`.
     let bound =
-        unsafe { ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T>(host)) };
+        unsafe { ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T::Session>(host)) };
     from_result(|| action(&bound.ok_or(EINVAL)?.ok_or(ENOTCONN)?.driver))
 }
 
@@ -94,7 +105,7 @@ unsafe extern "C" fn create_session<T: Transport>(
     queue_depth: u16,
     initial_cmd_sn: u32,
 ) -> Session {
-    if !endpoint.is_null() {
+    if !endpoint.is_null() && T::CONNECT.is_none() {
         return ptr::null_mut();
     }
     let request = SessionRequest {
@@ -117,7 +128,7 @@ unsafe extern "C" fn create_session<T: Transport>(
     };
     let storage = T::STORAGE;
     // SAFETY: The class calls only a registered transport, and unregistering waits for this call.
-    T::host_limits(unsafe { storage.shared() }, &request)
+    T::host_limits(unsafe { &storage.common().shared }, &request)
         .and_then(create)
         .unwrap_or(ptr::null_mut())
 }
@@ -161,11 +172,13 @@ unsafe extern "C" fn destroy_connection<T: Transport>(connection: Connection) {
     // iscsid does not stop a connection that is not logged in.
     entry.driver.stop(false);
     *entry.class.connection.lock() = None;
-    // SAFETY: Nothing can report an error any more, so the work item stays idle. The reference
-    // from `create_connection` is ours to drop.
+    // SAFETY: Nothing can report an error any more, so the work item stays idle, and once its sysfs
+    // files are gone, nothing else uses the connection. The reference from
+    // `create_connection` is ours to drop.
     unsafe {
         bindings::cancel_work_sync(&raw mut (*connection).cleanup_work);
         bindings::iscsi_remove_conn(connection);
+        endpoints::part_from::<T>(entry, connection);
         bindings::iscsi_put_conn(connection);
     }
 }
@@ -176,12 +189,37 @@ unsafe extern "C" fn destroy_connection<T: Transport>(connection: Connection) {
 unsafe extern "C" fn bind<T: Transport>(
     _: Session,
     connection: Connection,
-    fd: u64,
+    handle: u64,
     _is_leading: c_int,
 ) -> c_int {
     // SAFETY: The connection is registered.
     let entry = unsafe { of_connection::<T>(connection) };
-    from_result(|| without_io(|| entry?.driver.bind(TcpSocket::from_fd(fd)?)).map(|()| 0))
+    let bind = || match T::CONNECT {
+        None => entry?.driver.bind(Binding::Socket(TcpSocket::from_fd(handle)?)),
+        // SAFETY: This is the class's bind, for the connection of this entry.
+        Some(_) => unsafe { endpoints::bind(entry?, connection, handle) },
+    };
+    from_result(|| without_io(bind).map(|()| 0))
+}
+
+/// # Safety
+///
+/// For the class only.
+unsafe extern "C" fn unbind<T: Transport>(connection: Connection, _is_active: bool) {
+    // SAFETY: The requirements are the same. A stop follows, which says if that was too hopeful.
+    unsafe { stop::<T>(connection, bindings::STOP_CONN_RECOVER as c_int) }
+}
+
+/// # Safety
+///
+/// For the class only.
+unsafe extern "C" fn show_endpoint<T: Transport>(
+    endpoint: *mut bindings::iscsi_endpoint,
+    number: bindings::iscsi_param,
+    page: *mut c_char,
+) -> c_int {
+    // SAFETY: The class calls this from a file of the connection that the endpoint is bound to.
+    unsafe { show_connection::<T>((*endpoint).conn, number, page) }
 }
 
 /// # Safety
@@ -243,7 +281,7 @@ unsafe extern "C" fn send_pdu<T: Transport>(
 ///
 /// `text` must be valid for reads of `length` bytes.
 unsafe fn set<T: Transport>(
-    driver: &T,
+    driver: &T::Session,
     attribute: Option<Attribute>,
     text: *mut c_char,
     length: c_int,
@@ -286,7 +324,7 @@ unsafe extern "C" fn set_on_host<T: Transport>(
     // SAFETY: The class holds the host, and has checked `length` against the message.
     unsafe {
         on_host::<T>(host, |driver| {
-            set(driver, Attribute::of_host(number), text, length)
+            set::<T>(driver, Attribute::of_host(number), text, length)
         })
     }
 }
@@ -295,7 +333,7 @@ unsafe extern "C" fn set_on_host<T: Transport>(
 ///
 /// `page` must be the buffer of a sysfs `show` callback.
 unsafe fn show<T: Transport>(
-    driver: &T,
+    driver: &T::Session,
     attribute: Option<Attribute>,
     page: *mut c_char,
 ) -> Result<c_int> {
@@ -351,7 +389,7 @@ unsafe extern "C" fn show_host<T: Transport>(
     // SAFETY: A sysfs file keeps its host alive.
     unsafe {
         on_host::<T>(host, |driver| {
-            show(driver, Attribute::of_host(number), page)
+            show::<T>(driver, Attribute::of_host(number), page)
         })
     }
 }

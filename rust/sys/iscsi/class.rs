@@ -220,7 +220,7 @@ impl Class {
     }
 
     /// Has the class destroy the session, as iscsid would. Whether that worked shows in the call
-    /// of [`Transport::destroy`](super::Transport::destroy), which this waits for.
+    /// of [`Session::destroy`](super::Session::destroy), which this waits for.
     ///
     /// It sleeps, must not be called from a callback of the class, and needs `CAP_SYS_ADMIN`.
     pub fn destroy(&self) -> Result {

@@ -2,7 +2,7 @@
 
 //! The registration of a transport, and the life of its sessions.
 
-use super::{callbacks, class::Registered, Class, Transport};
+use super::{callbacks, class::Registered, endpoints, Class, EndpointOf, Session, Transport};
 use crate::{
     bindings,
     scsi::{self, Commands, Host, HostLimits},
@@ -37,10 +37,16 @@ pub struct Storage<T: Transport> {
     transport: Opaque<bindings::iscsi_transport>,
     host_template: Opaque<bindings::scsi_host_template>,
     class_template: Atomic<*mut c_void>,
-    shared: UnsafeCell<MaybeUninit<T::Shared>>,
+    common: UnsafeCell<MaybeUninit<Common<T>>>,
 }
 
-// SAFETY: By the invariants, the cells have one writer or only readers. `T::Shared` is `Sync`.
+/// The endpoints come first, because closing them may need what is shared.
+pub(super) struct Common<T: Transport> {
+    pub(super) endpoints: endpoints::Table<EndpointOf<T>>,
+    pub(super) shared: T::Shared,
+}
+
+// SAFETY: By the invariants, the cells have one writer or only readers. `Common` is `Sync`.
 unsafe impl<T: Transport> Sync for Storage<T> {}
 
 impl<T: Transport> Storage<T> {
@@ -52,7 +58,7 @@ impl<T: Transport> Storage<T> {
             transport: Opaque::uninit(),
             host_template: Opaque::uninit(),
             class_template: Atomic::new(ptr::null_mut()),
-            shared: UnsafeCell::new(MaybeUninit::uninit()),
+            common: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }
 
@@ -72,9 +78,9 @@ impl<T: Transport> Storage<T> {
     /// # Safety
     ///
     /// The storage must be filled, and stay so while the result lives.
-    pub(super) unsafe fn shared(&self) -> &T::Shared {
+    pub(super) unsafe fn common(&self) -> &Common<T> {
         // SAFETY: By the caller's guarantee.
-        unsafe { (*self.shared.get()).assume_init_ref() }
+        unsafe { (*self.common.get()).assume_init_ref() }
     }
 }
 
@@ -82,12 +88,18 @@ impl<T: Transport> Storage<T> {
 /// could return another each time.
 pub struct StorageRef<T: Transport>(*const Storage<T>);
 
+impl<T: Transport> StorageRef<T> {
+    pub(super) fn get(&self) -> &'static Storage<T> {
+        // SAFETY: The pointer was made from a `'static` reference.
+        unsafe { &*self.0 }
+    }
+}
+
 impl<T: Transport> Deref for StorageRef<T> {
     type Target = Storage<T>;
 
     fn deref(&self) -> &Storage<T> {
-        // SAFETY: The pointer was made from a `'static` reference.
-        unsafe { &*self.0 }
+        self.get()
     }
 }
 
@@ -101,15 +113,15 @@ const REGISTERED: u32 = 1;
 impl<T: Transport> Registration<T> {
     /// Registers the transport. Fails with `EEXIST` if the class refuses the name. May sleep.
     pub fn new(module: &'static ThisModule, shared: T::Shared) -> Result<Self> {
-        let storage = T::STORAGE;
+        let (storage, endpoints) = (T::STORAGE, endpoints::Table::new()?);
         storage
             .users
             .cmpxchg(0, REGISTERED, Full)
             .map_err(|_| EBUSY)?;
         // SAFETY: We have claimed the storage, and fill it before the class learns of it.
         let class_template = unsafe {
-            (*storage.shared.get()).write(shared);
-            storage.host_template.get().write(scsi::template::<T>(
+            (*storage.common.get()).write(Common { endpoints, shared });
+            storage.host_template.get().write(scsi::template::<T::Session>(
                 module,
                 T::DESCRIPTION,
                 T::PROC_NAME,
@@ -129,6 +141,20 @@ impl<T: Transport> Registration<T> {
         Ok(Self(PhantomData))
     }
 
+    /// What the transport's sessions share, if it is registered.
+    pub fn shared() -> Option<T::Shared> {
+        let storage = T::STORAGE;
+        let mut users = storage.users.load(Acquire);
+        while let Err(current) = storage.users.cmpxchg(users, users.checked_add(1).filter(|_| users > 0)?, Full) {
+            users = current;
+        }
+        let is_registered = !storage.class_template.load(Acquire).is_null();
+        // SAFETY: We were counted before we saw the template, so the storage stays filled.
+        let shared = is_registered.then(|| unsafe { storage.common() }.shared.clone());
+        storage.users.fetch_sub(1, Release);
+        shared
+    }
+
     /// Makes a session with its connection, which iscsid leaves alone. May sleep.
     ///
     /// `make` stands in for [`Transport::create`]. The session ends through [`Class::destroy`],
@@ -136,8 +162,8 @@ impl<T: Transport> Registration<T> {
     pub fn create_session(
         &self,
         limits: &HostLimits,
-        make: impl FnOnce(Arc<Commands>, Arc<Class>) -> Result<Arc<T>>,
-    ) -> Result<(Arc<T>, Result)> {
+        make: impl FnOnce(Arc<Commands>, Arc<Class>) -> Result<Arc<T::Session>>,
+    ) -> Result<(Arc<T::Session>, Result)> {
         // SAFETY: The transport is registered while `self` lives. The class can find the session,
         // but our callbacks leave it alone until it is marked as complete, so it stays registered.
         unsafe {
@@ -155,8 +181,8 @@ impl<T: Transport> Registration<T> {
 /// The storage must be claimed and filled, and nothing may use it any more.
 unsafe fn release<T: Transport>() {
     // SAFETY: By the caller's guarantee.
-    unsafe { (*T::STORAGE.shared.get()).assume_init_drop() };
-    T::STORAGE.users.store(0, Release);
+    unsafe { (*T::STORAGE.common.get()).assume_init_drop() };
+    T::STORAGE.users.fetch_sub(REGISTERED, Release);
 }
 
 impl<T: Transport> Drop for Registration<T> {
@@ -207,11 +233,13 @@ impl<T: Transport> Drop for ModulePin<T> {
 
 /// What a class session's driver data points to. The fields are dropped in this order.
 pub(super) struct Entry<T: Transport> {
-    host: Host<T>,
-    pub(super) driver: Arc<T>,
+    host: Host<T::Session>,
+    pub(super) driver: Arc<T::Session>,
     pub(super) class: Arc<Class>,
     /// Until this is set, whoever makes the session is still using it outside the class's mutex.
     pub(super) is_complete: AtomicFlag,
+    /// The endpoint that was bound last, with a reference, or null.
+    pub(super) endpoint: Atomic<*mut c_void>,
     pin: ModulePin<T>,
 }
 
@@ -222,14 +250,14 @@ pub(super) struct Entry<T: Transport> {
 /// The transport must be registered during the call.
 pub(super) unsafe fn create_session<T: Transport>(
     limits: &HostLimits,
-    make: impl FnOnce(&T::Shared, Arc<Commands>, Arc<Class>) -> Result<Arc<T>>,
+    make: impl FnOnce(&T::Shared, Arc<Commands>, Arc<Class>) -> Result<Arc<T::Session>>,
 ) -> Result<*mut bindings::iscsi_cls_session> {
     let storage = T::STORAGE;
     // SAFETY: By the caller's guarantee.
     let pin = unsafe { ModulePin::<T>::new() }?;
     let class_template = NonNull::new(storage.class_template.load(Acquire)).ok_or(ENODEV)?;
     // SAFETY: The storage is filled, and `pin` keeps it so.
-    let shared = unsafe { storage.shared() };
+    let shared = unsafe { &storage.common().shared };
 
     let (commands, class) = (Commands::new(limits.can_queue)?, Class::new()?);
     let room = KBox::<Entry<T>>::new_uninit(GFP_KERNEL)?;
@@ -260,6 +288,7 @@ pub(super) unsafe fn create_session<T: Transport>(
             driver,
             class: class.clone(),
             is_complete: AtomicFlag::new(false),
+            endpoint: Atomic::new(ptr::null_mut()),
             pin,
         })),
     );

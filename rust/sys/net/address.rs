@@ -8,16 +8,39 @@ use kernel::prelude::*;
 
 /// Room for any address.
 #[derive(Default)]
-pub(super) struct RawAddress(bindings::__kernel_sockaddr_storage);
+pub struct RawAddress(bindings::__kernel_sockaddr_storage);
 
 impl RawAddress {
     pub(super) const LENGTH: c_int = size_of::<Self>() as c_int;
 
-    pub(super) fn as_mut_ptr<T>(&mut self) -> *mut T {
+    /// # Safety
+    ///
+    /// `address` must be valid for reads of a `struct sockaddr_in6`.
+    pub unsafe fn read(address: *const c_void) -> Self {
+        let mut raw = Self::default();
+        let length = size_of::<bindings::sockaddr_in6>();
+        // SAFETY: By the caller's guarantee. The storage is larger.
+        unsafe { raw.as_mut_ptr::<u8>().copy_from(address.cast(), length) };
+        raw
+    }
+
+    /// Unlike `from`, this keeps the scope.
+    pub fn with_scope(address: SocketAddr) -> Self {
+        let mut raw = Self::from(address);
+        if let SocketAddr::V6(address) = address {
+            // SAFETY: The storage is large and aligned enough.
+            unsafe { (*raw.as_mut_ptr::<bindings::sockaddr_in6>()).sin6_scope_id = address.scope_id() };
+        }
+        raw
+    }
+
+    /// The address, for a call into C.
+    pub fn as_mut_ptr<T>(&mut self) -> *mut T {
         (&raw mut self.0).cast()
     }
 
-    pub(super) fn parse(mut self) -> Result<SocketAddr> {
+    /// Fails unless it is IPv4 or IPv6.
+    pub fn parse(mut self) -> Result<SocketAddr> {
         // SAFETY: The storage is initialised, is large and aligned enough for both types, and any
         // bytes are valid for them.
         let (v4, v6, v6_bytes) = unsafe {

@@ -53,6 +53,17 @@ pub struct Origin {
     pub source: Option<IpAddr>,
 }
 
+impl Origin {
+    /// Any way out of the machine's first namespace.
+    pub fn initial() -> Self {
+        Self {
+            namespace: Namespace::initial(),
+            interface: None,
+            source: None,
+        }
+    }
+}
+
 impl TcpSocket {
     /// Begins to connect, and may use the memory reserves for it. May sleep, but does not wait for
     /// the peer: see [`Self::is_connected`].

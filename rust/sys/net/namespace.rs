@@ -43,6 +43,11 @@ impl Namespace {
     pub(crate) fn as_ptr(&self) -> *mut bindings::net {
         self.0
     }
+
+    /// The `struct net`, for other wrappers.
+    pub fn as_raw(&self) -> *mut kernel::ffi::c_void {
+        self.0.cast()
+    }
 }
 
 impl Clone for Namespace {

@@ -29,6 +29,8 @@ const GENERATION: u64 = 0xffff;
 const OPEN: u64 = 1 << 16;
 /// A reset that is under way will revoke the command.
 const DOOMED: u64 = 1 << 17;
+/// One of the leases is a [`Loan`](super::Loan).
+const LOANED: u64 = 1 << 18;
 const LEASE: u64 = 1 << 20;
 const LEASES: u64 = 0xf_ffff * LEASE;
 /// Counts completions whose `scsi_done` has not returned. The tag can be dispatched again
@@ -109,9 +111,11 @@ pub enum Outcome {
 }
 
 /// What is noted of a command at dispatch. The error handler edits the command itself.
+#[derive(Clone, Copy)]
 pub(super) struct Dispatch {
     pub(super) command: *mut bindings::scsi_cmnd,
     pub(super) list: *mut bindings::scatterlist,
+    pub(super) entries: u16,
     pub(super) length: u32,
     pub(super) direction: Direction,
 }
@@ -184,6 +188,7 @@ impl Commands {
             let dispatch = Dispatch {
                 command: ptr::null_mut(),
                 list: ptr::null_mut(),
+                entries: 0,
                 length: 0,
                 direction: Direction::None,
             };
@@ -211,6 +216,28 @@ impl Commands {
         })?;
         // SAFETY: A count was added for this lease, and the second argument says if it was the first.
         has_room(old).then(|| unsafe { Lease::new(slot, old & LEASES == 0) })
+    }
+
+    /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended or has one.
+    pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<Dispatch> {
+        let slot = self.slots.get(usize::from(ticket.tag))?;
+        let may_lend = |state: u64| state & LOANED == 0 && state & LEASES < LEASES - LEASE;
+        let old = slot.change_if_open(ticket.generation, |state| {
+            state.wrapping_add(if may_lend(state) { LEASE | LOANED } else { 0 })
+        })?;
+        // SAFETY: The slot has our lease, so its dispatch does not change.
+        may_lend(old).then(|| unsafe { *slot.dispatch.get() })
+    }
+
+    /// # Safety
+    ///
+    /// It must be called once for a successful [`Self::begin_loan`].
+    pub(super) unsafe fn end_loan(&self, ticket: Ticket) {
+        if let Some(slot) = self.slots.get(usize::from(ticket.tag)) {
+            slot.state.fetch_sub(LOANED, Release);
+            // SAFETY: The loan owned a count.
+            unsafe { slot.release() };
+        }
     }
 
     /// Ends a command, unless that has happened already. No lock should be held.
@@ -278,6 +305,7 @@ impl Commands {
         let dispatch = Dispatch {
             command,
             list: raw.sdb.table.sgl,
+            entries: raw.sdb.table.nents as u16,
             length,
             direction,
         };

@@ -51,6 +51,17 @@ pub struct HostLimits {
     pub queues: u32,
     /// The highest LUN to scan.
     pub max_lun: u64,
+    /// Set if a device may have to reach the buffers.
+    pub dma: Option<DmaLimits>,
+}
+
+/// What a host takes if each buffer has to fit one list of whole pages.
+#[derive(Clone, Copy)]
+pub struct DmaLimits {
+    /// The longest buffer, in bytes.
+    pub max_length: u32,
+    /// The longest command descriptor block.
+    pub max_cdb: u16,
 }
 
 /// A SCSI low-level driver. [`Self::queue`], [`Self::commit`] and [`Self::timed_out`] must not
@@ -175,6 +186,13 @@ impl<T: Driver> Host<T> {
             (*host).max_channel = 0;
             (*host).max_cmd_len = 32;
             (*host).dma_alignment = 0;
+            if let Some(dma) = limits.dma {
+                (*host).max_cmd_len = dma.max_cdb.min(32);
+                (*host).max_sectors = dma.max_length >> 9;
+                (*host).virt_boundary_mask = kernel::page::PAGE_SIZE - 1;
+                // What any device takes, because the next connection may have another.
+                (*host).max_segment_size = 64 << 10;
+            }
         }
         // INVARIANT: The private data was set above.
         let mut this = Self {
@@ -222,7 +240,7 @@ impl<T> Drop for Host<T> {
     }
 }
 
-/// The template for hosts of driver `T`, which moves data with the CPU.
+/// The template for hosts of driver `T`.
 pub(crate) fn template<T: Driver>(
     module: &'static ThisModule,
     name: &'static CStr,

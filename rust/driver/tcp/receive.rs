@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving: bytes go from the socket's queue straight to where the protocol says.
+//! Receiving over TCP: bytes go from the socket's queue straight to where the protocol says.
 
 use crate::{
-    lane::{Lane, Locked, SessionLane},
+    lane::{Lane, Locked, Pipe, SessionLane},
     parameters,
     session::{now, ticket, Session},
 };
 use kernel::prelude::*;
 use proto::{
-    connection::{Clock, Delivery, Sink, MAX_CONTROL_DATA},
+    connection::{Clock, Sink, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
-    pdu::{opcode, sense_in, Bhs},
-    text::Writer,
     u32_from, usize_from,
 };
 use sys::{
@@ -168,14 +166,9 @@ impl<'a> Pass<'a> {
         let mut kept = 0;
         if let Sink::Control { sense_for } = self.receiver.sink {
             kept = usize_from(bhs.data_length()).min(MAX_CONTROL_DATA);
-            if let Some(lease) = sense_for
-                .filter(|_| is_intact)
-                .and_then(|id| self.session.commands.lease(ticket(id)))
-            {
-                lease.set_sense(sense_in(
-                    bhs,
-                    self.receiver.control.get(..kept).unwrap_or_default(),
-                ));
+            if let Some(id) = sense_for.filter(|_| is_intact) {
+                let segment = self.receiver.control.get(..kept).unwrap_or_default();
+                self.session.store_sense(id, bhs, segment);
             }
         }
         self.end_pdu(self.lane.core.lock(), kept, is_intact);
@@ -195,18 +188,7 @@ impl<'a> Pass<'a> {
             self.receiver.framer.header(),
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
-        match delivery {
-            Delivery::Consumed => {}
-            Delivery::PassUp => {
-                self.session.settle(self.lane, core);
-                self.session.pass_up(self.lane, *bhs, control);
-            }
-            Delivery::Rejected { opcode, reason } => {
-                self.session.settle(self.lane, core);
-                self.session
-                    .warn(format_args!("{}", Failure::Rejected { opcode, reason }));
-            }
-        }
+        self.session.deliver(self.lane, core, delivery, bhs, control);
     }
 }
 
@@ -261,41 +243,14 @@ impl Handler for SessionLane {
 
 impl SessionLane {
     pub(crate) fn receive_in_worker(&self) {
-        let stream = self.lane.core.lock().stream.clone();
+        let core = self.lane.core.lock();
+        if let Some(Pipe::Rdma(_)) = core.pipe {
+            return self.lane.softirq_receive.schedule_in(0);
+        }
+        let stream = core.stream();
+        drop(core);
         if let Some(stream) = stream {
             stream.poll();
         }
-    }
-}
-
-impl Session {
-    /// Hands a PDU to whoever logs the session or the connection in and out.
-    #[cold]
-    fn pass_up(&self, lane: &Lane, mut bhs: Bhs, data: &mut [u8]) {
-        let mut hub = self.hub.lock();
-        let is_ours = hub.bundle.handle_pdu(now(), lane.cid, &bhs)
-            || hub.keeper.handle_pdu(now(), &bhs, data);
-        if bhs.opcode() == opcode::LOGIN_RESPONSE && is_ours {
-            let mut core = lane.core.lock();
-            // Both buffers have the same length.
-            core.login_response = Writer::new(&mut core.request_text)
-                .raw(data)
-                .ok()
-                .map(|()| bhs);
-        } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
-            hub.witness.handle_response(&bhs, data);
-            if let Some(upgrade) = &mut hub.upgrade {
-                upgrade.handle_response(&mut bhs, data);
-            }
-        }
-        drop(hub);
-        if !is_ours {
-            let data = data.get(..usize_from(bhs.data_length())).unwrap_or(data);
-            if self.class.pass_up(&bhs.0, data).is_ok() {
-                return;
-            }
-            self.hub.lock().keeper.handle_unclaimed(&bhs, data);
-        }
-        self.supervisor.hasten();
     }
 }

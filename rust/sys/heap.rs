@@ -6,12 +6,12 @@ use kernel::prelude::*;
 
 /// Builds a large value outside the caller's stack frame.
 #[inline(never)]
-pub(crate) fn boxed<T>(make: impl FnOnce() -> T) -> Result<KBox<T>> {
+pub fn boxed<T>(make: impl FnOnce() -> T) -> Result<KBox<T>> {
     Ok(KBox::new_uninit(GFP_KERNEL)?.write(make()))
 }
 
-/// The list's own `push` has arithmetic that can panic.
-pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
+/// Appends an item. The list's own `push` has arithmetic that can panic.
+pub fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
     if list.len() == list.capacity() {
         let mut longer = KVVec::with_capacity(list.len().saturating_mul(2).max(16), GFP_KERNEL)?;
         list.drain_all()
@@ -21,8 +21,8 @@ pub(crate) fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
     Ok(list.push_within_capacity(item)?)
 }
 
-/// [`KVec::extend_from_slice`] has arithmetic that could panic.
-pub(crate) fn copy_of(bytes: &[u8]) -> Result<KVec<u8>> {
+/// Copies bytes. [`KVec::extend_from_slice`] has arithmetic that could panic.
+pub fn copy_of(bytes: &[u8]) -> Result<KVec<u8>> {
     let mut copy = KVec::with_capacity(bytes.len(), GFP_KERNEL)?;
     bytes
         .iter()

@@ -1,95 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The session as iscsid sees it: the transport "tcp".
+//! The session as iscsid sees it.
 
 use crate::{
     abi::Event,
-    heap::boxed,
-    link::Control,
-    parameters,
-    registry::Registry,
-    session::{now, Blueprint, Hub, Session},
-    settings::{self, Refusal, Settings, Terms},
+    kinds::Endpoint,
+    link::{Control, Fresh},
+    session::{now, Hub, Session},
+    settings::{self, Refusal, Terms},
     totals::Totals,
     transmit::Path,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 use proto::{
-    bundle::{Bundle, Connections},
+    bundle::Connections,
     cid::Cid,
-    command::MAX_SLOTS,
     connection::RequestError,
-    keeper::{Keeper, Owner, Trouble},
+    keeper::{Owner, Trouble},
     login::{LoginError, Upgrade},
     pdu::{opcode, Bhs},
-    serial::CmdSn,
     stats::Step,
     text::Writer,
     usize_from,
 };
 use sys::{
-    iscsi::{Attribute, Class, SessionRequest, Statistics, Storage, StorageRef, Transport},
-    net::{Namespace, Origin, TcpSocket},
-    scsi::{Commands, HostLimits},
+    iscsi::{self, Attribute, Binding, Statistics},
+    net::Origin,
 };
 
-/// iscsid's own defaults, for a caller that passes zero.
-const DEFAULT_COMMANDS: u16 = 128;
-const DEFAULT_QUEUE_DEPTH: u16 = 32;
-
-static STORAGE: Storage<Session> = Storage::new();
-
-/// Zero stands for iscsid's default.
-pub(crate) fn host_limits(
-    commands: u16,
-    queue_depth: u16,
-    connections: usize,
-) -> Result<HostLimits> {
-    let or_default = |value, default| if value == 0 { default } else { value };
-    let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
-    Ok(HostLimits {
-        can_queue: parameters::can_queue()?.unwrap_or(requested),
-        per_device: or_default(queue_depth, DEFAULT_QUEUE_DEPTH),
-        queues: proto::u32_from(connections),
-        max_lun: parameters::MAX_LUN.get().into(),
-    })
-}
-
-impl Transport for Session {
-    const NAME: &'static CStr = c"tcp";
-    const PROC_NAME: &'static CStr = c"iscsi_tcp";
-    const DESCRIPTION: &'static CStr = c"iSCSI Initiator over TCP/IP";
-    const STORAGE: StorageRef<Self> = STORAGE.by_ref();
-
-    type Shared = Arc<Registry>;
-
-    fn host_limits(registry: &Arc<Registry>, request: &SessionRequest) -> Result<HostLimits> {
-        let connections = registry.policies.lock().most_connections()?;
-        host_limits(request.cmds_max, request.queue_depth, connections)
-    }
-
-    fn create(
-        registry: &Arc<Registry>,
-        request: &SessionRequest,
-        limits: &HostLimits,
-        commands: Arc<Commands>,
-        class: Arc<Class>,
-    ) -> Result<Arc<Self>> {
-        let blueprint = Blueprint {
-            settings: Settings::new(Origin {
-                // The class's netlink socket exists in this namespace alone.
-                namespace: Namespace::initial(),
-                interface: None,
-                source: None,
-            })?,
-            bundle: boxed(Bundle::default)?,
-            first_cmd_sn: CmdSn(request.initial_cmd_sn),
-            keeper: boxed(|| Keeper::for_daemon(now()))?,
-        };
-        let session = Self::new(registry, blueprint, limits.can_queue, commands, class)?;
-        session.launch();
-        Ok(session)
-    }
+impl iscsi::Session for Session {
+    type Endpoint = Endpoint;
 
     fn destroy(&self) {
         self.shut_down();
@@ -102,15 +42,19 @@ impl Transport for Session {
         }
     }
 
-    fn bind(&self, socket: TcpSocket) -> Result {
-        let (peer, origin) = (socket.peer_address()?, socket.origin()?);
+    fn bind(&self, connection: Binding<Endpoint>) -> Result {
+        let (origin, fresh) = match connection {
+            Binding::Socket(socket) => (socket.origin()?, Fresh::Tcp(socket)),
+            Binding::Endpoint(endpoint) => (Origin::initial(), Fresh::Rdma(endpoint.channel)),
+        };
+        let (_, peer) = fresh.addresses()?;
         let mut control = self.control.lock();
         if !self.hub.lock().keeper.admits_daemon() {
             return Err(EPERM);
         }
         // iscsid can bind again without having stopped the last connection, which may be ours.
         self.stop_for_daemon(&mut control, true);
-        control.provide_link(Cid::LEADING)?.attach(socket, true)?;
+        control.provide_link(Cid::LEADING)?.attach(fresh, true)?;
         self.settings.lock().origin = origin;
         let mut hub = self.hub.lock();
         hub.upgrade = None;
@@ -120,9 +64,9 @@ impl Transport for Session {
     }
 
     fn start(&self) -> Result {
-        let control = self.control.lock();
+        let mut control = self.control.lock();
         let mut params = self.settings.lock().params;
-        let hub = self.hub.lock();
+        let mut hub = self.hub.lock();
         let Some(upgrade) = hub.upgrade.as_ref().filter(|_| hub.keeper.is_lent()) else {
             return Err(ENOTCONN);
         };
@@ -132,8 +76,11 @@ impl Transport for Session {
             by: Owner::Daemon,
         };
         let precedent = hub.witness.precedent(params);
+        if hub.witness.is_discovery() {
+            hub.keeper.handle_discovery();
+        }
         drop(hub);
-        self.enter_full_feature_phase(&control, terms)?;
+        self.enter_full_feature_phase(&mut control, terms)?;
         self.settings.lock().precedent = precedent;
         self.announce(Event::LoggedIn);
         Ok(())
@@ -302,7 +249,11 @@ impl Session {
         if is_due(&self.hub.lock()) {
             self.follow_policy();
             let aims = self.aims(&self.settings.lock());
-            self.hub.lock().upgrade = Some(Upgrade::new(aims));
+            let mut hub = self.hub.lock();
+            hub.upgrade = Some(match hub.keeper.uses_rdma() {
+                true => Upgrade::over_rdma(),
+                false => Upgrade::new(aims),
+            });
         }
     }
 

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The seam to the data mover for RDMA, which is another module so that TCP needs no RDMA stack.
+//!
+//! The mover moves messages and registers memory. Sessions, logins and error handling stay here.
+
+pub(crate) mod receive;
+pub(crate) mod send;
+
+use crate::{
+    kinds::{Iser, IserShared, Tcp},
+    registry::Registry,
+};
+use core::net::SocketAddr;
+use kernel::{prelude::*, sync::Arc};
+use proto::iser::{Fault, Invalidated, Work};
+use sys::{iscsi::Registration, net::Origin, scsi::Commands};
+
+/// Makes RDMA connections.
+pub trait Mover: Send + Sync {
+    /// Begins to connect. May sleep, but does not wait for the peer.
+    fn connect(&self, origin: &Origin, peer: SocketAddr) -> Result<Arc<dyn Channel>, Fault>;
+}
+
+/// Hears that [`Channel::poll`] has something. It is called in any context, even a hard interrupt.
+pub trait Listener: Send + Sync {
+    /// There is something.
+    fn stir(&self);
+}
+
+/// What has happened on a channel.
+pub enum Event {
+    /// A message of this length has been copied out, and its buffer has been posted again.
+    Message(usize, Option<Invalidated>),
+    /// [`Channel::completed`] has grown.
+    Sent,
+    /// The target has disconnected.
+    Closed,
+    /// The connection has failed.
+    Failed(Fault),
+}
+
+/// Why work could not be posted.
+pub enum PostError {
+    /// The command has been taken back.
+    Revoked,
+    /// The connection has ended, which [`Channel::poll`] reports.
+    Ended,
+}
+
+/// One RDMA connection. Dropping it closes it, and may sleep.
+pub trait Channel: Send + Sync {
+    /// Whether the connection has come about by now.
+    fn is_connected(&self) -> Result<bool, Fault>;
+
+    /// The local and the remote end. May sleep.
+    fn addresses(&self) -> Result<(SocketAddr, SocketAddr)>;
+
+    /// Gets ready for a login. May sleep.
+    fn attach(&self, listener: Arc<dyn Listener>) -> Result;
+
+    /// Gives each of `count` commands a memory key, and a buffer for its response with room for a
+    /// data segment of `segment` bytes. May sleep.
+    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<(), Fault>;
+
+    /// Posts as much from the front of `work` as the send queue has room for, and returns how much.
+    /// `text` is the data of a Login or Text Request. Any context but a hard interrupt.
+    fn post(&self, work: &[(Work, u64)], text: &[u8]) -> Result<usize, PostError>;
+
+    /// The position of the last work that has completed.
+    fn completed(&self) -> u64;
+
+    /// The next event. After `None`, the listener hears of the next one. It can complete commands,
+    /// so no lock should be held.
+    fn poll(&self, message: &mut [u8]) -> Option<Event>;
+
+    /// Ends the connection. Afterwards the device has let go of all commands. Sleeps, but never
+    /// waits for the target.
+    fn close(&self);
+}
+
+/// Keeps the transport "iser" registered.
+pub struct Offered(Arc<Registry>);
+
+impl Offered {
+    /// Registers the transport. Its sessions pin `module`.
+    pub fn new(module: &'static ThisModule, mover: Arc<dyn Mover>) -> Result<Self> {
+        let registry = Registration::<Tcp>::shared().ok_or(ENODEV)?;
+        let shared = IserShared {
+            registry: registry.clone(),
+            mover,
+        };
+        let registration = Registration::<Iser>::new(module, shared)?;
+        *registry.creation.lock() = Some(registration);
+        Ok(Self(registry))
+    }
+}
+
+impl Drop for Offered {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let registration = self.0.creation.lock().take();
+        drop(registration);
+    }
+}

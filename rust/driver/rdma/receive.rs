@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving over RDMA: a softirq work item takes the channel's events.
+
+use super::{Channel, Event, Listener};
+use crate::lane::{Lane, SessionLane};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    connection::Sink,
+    failure::Failure,
+    iser::{self, Invalidated, HEADERS_LEN, SEND_SEGMENT},
+    usize_from,
+};
+
+/// What one run may do before other softirqs get their turn.
+const EVENTS_PER_PASS: u32 = 64;
+
+/// The right to take a channel's events.
+pub(crate) struct Inbox {
+    channel: Arc<dyn Channel>,
+    message: KVec<u8>,
+}
+
+impl Inbox {
+    pub(crate) fn new(channel: Arc<dyn Channel>) -> Result<Self> {
+        let length = usize_from(HEADERS_LEN.saturating_add(SEND_SEGMENT));
+        Ok(Self {
+            channel,
+            message: KVec::zeroed(length, GFP_KERNEL)?,
+        })
+    }
+}
+
+impl Listener for Lane {
+    fn stir(&self) {
+        self.softirq_receive.schedule_in(0);
+    }
+}
+
+impl SessionLane {
+    pub(crate) fn receive_from_channel(&self) {
+        let (session, lane) = (&*self.session, &*self.lane);
+        let mut core = lane.core.lock();
+        let Some(mut inbox) = core.inbox.take() else {
+            return;
+        };
+        let mut budget = 0..EVENTS_PER_PASS;
+        while core.connection(session).framing().is_some() {
+            if budget.next().is_none() {
+                lane.stir();
+                break;
+            }
+            drop(core);
+            let event = inbox.channel.poll(&mut inbox.message);
+            match event {
+                Some(Event::Message(length, invalidated)) => {
+                    let message = inbox.message.get_mut(..length).unwrap_or_default();
+                    self.take_message(message, invalidated)
+                }
+                Some(Event::Sent) => lane.resume_transmit(),
+                Some(Event::Closed) => session.fail(lane, Failure::Closed),
+                Some(Event::Failed(fault)) => session.fail(lane, Failure::Rdma(fault)),
+                None => {}
+            }
+            core = lane.core.lock();
+            if event.is_none() {
+                break;
+            }
+        }
+        let clock = core.clock();
+        core.connection(session).handle_sent(clock);
+        core.inbox = Some(inbox);
+        session.transmit(lane, core, crate::transmit::Path::Softirq);
+    }
+
+    fn take_message(&self, message: &mut [u8], invalidated: Option<Invalidated>) {
+        let (session, lane) = (&*self.session, &*self.lane);
+        let (bhs, data) = match iser::parse(message) {
+            Ok((bhs, range)) => (bhs, message.get_mut(range).unwrap_or_default()),
+            Err(failure) => return session.fail(lane, failure),
+        };
+        sys::trace::pdu(session.class.id(), false, &bhs.0);
+        let mut core = lane.core.lock();
+        let clock = core.clock();
+        core.connection(session).handle_traffic(clock);
+        let sink = core.connection(session).handle_message(&bhs, invalidated);
+        if let (Sink::Control { sense_for: Some(id) }, false) = (sink, data.is_empty()) {
+            drop(core);
+            session.store_sense(id, &bhs, data);
+            core = lane.core.lock();
+        }
+        let delivery = core.connection(session).handle_pdu(&bhs, data, true);
+        core.connection(session).handle_end_of_message();
+        session.deliver(lane, core, delivery, &bhs, data);
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection does differently over RDMA (RFC 7145, sections 7.3 and 8).
+//!
+//! The send queue stands in for TCP's outgoing stream: each entry has a position, and
+//! [`Clock::acked`] is that of the last one that has completed. So a command whose key we
+//! invalidate drains just like a write whose pages TCP still has.
+
+use super::{table::Queue, Clock, Connection, Phase, Sink};
+use crate::{
+    command::Direction,
+    failure::Failure,
+    iser::{Fault, Invalidated, Region, Work, ALLOWANCE},
+    itt::Itt,
+    pdu::{opcode, Bhs, Outbound, IMMEDIATE, NO_TTT},
+    serial::{CmdSn, StatSn},
+    usize_from,
+};
+
+/// An unexpected PDU of the target's, with the tag of the ping reply that would retire it.
+#[derive(Clone, Copy, Debug)]
+struct Unretired {
+    stat_sn: StatSn,
+    ttt: u32,
+}
+
+/// The unexpected PDUs that are outstanding in each direction.
+#[derive(Debug, Default)]
+pub(super) struct Unexpected {
+    theirs: [Option<Unretired>; usize_from(ALLOWANCE)],
+    /// How many are ours, and the CmdSN of the latest.
+    ours: u32,
+    latest: CmdSn,
+    /// Whether ours are as many as the target allows.
+    pub(super) is_full: bool,
+}
+
+impl Connection<'_> {
+    /// The next entry for the send queue, with its position. It replaces [`Self::poll_transmit`].
+    pub fn poll_work(&mut self) -> Option<(Work, u64)> {
+        let work = match self.table.first(Queue::Invalidating) {
+            Some(slot) if matches!(self.wire.phase, Phase::FullFeature) => {
+                self.table.remove(Queue::Invalidating, slot);
+                self.wire.position = self.wire.position.wrapping_add(1);
+                let task = self.table.get_mut(slot)?;
+                (task.is_exposed, task.sent_to) = (false, self.wire.position);
+                Work::Invalidate(task.command.id)
+            }
+            _ => {
+                let mut pdu = self.poll_transmit()?;
+                self.retire_theirs(&pdu.bhs);
+                self.keep_within_allowance(&mut pdu);
+                Work::Send(pdu, self.expose(&pdu.bhs))
+            }
+        };
+        Some((work, self.wire.position))
+    }
+
+    /// Entries of the send queue have completed.
+    pub fn handle_sent(&mut self, clock: Clock) {
+        self.handle_clock(clock);
+    }
+
+    /// Takes the header of a message, in place of [`Self::handle_header`].
+    pub fn handle_message(&mut self, bhs: &Bhs, invalidated: Option<Invalidated>) -> Sink {
+        self.guard(|this| {
+            if matches!(bhs.opcode(), opcode::DATA_IN | opcode::R2T) {
+                return Err(bhs.malformed("Opcode", bhs.opcode().into()));
+            }
+            if this.framing().is_some_and(|framing| bhs.data_length() > framing.max_segment) {
+                return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
+            }
+            invalidated.map_or(Ok(()), |key| this.take_invalidation(bhs, key))?;
+            this.count_theirs(bhs)
+        });
+        self.handle_header(bhs)
+    }
+
+    fn take_invalidation(&mut self, bhs: &Bhs, key: Invalidated) -> Result<(), Failure> {
+        let answered = match bhs.opcode() {
+            opcode::SCSI_RESPONSE => self.look_up(bhs, Itt(bhs.word::<16>()))?,
+            _ => None,
+        };
+        let task = answered
+            .filter(|&slot| key == Invalidated::Slot(slot))
+            .and_then(|slot| self.table.get_mut(slot))
+            .filter(|task| task.is_exposed);
+        task.ok_or(Failure::Rdma(Fault::WrongKey))?.is_exposed = false;
+        Ok(())
+    }
+
+    /// The part of a new command's buffer that moves by RDMA, if any does.
+    fn expose(&mut self, bhs: &Bhs) -> Option<Region> {
+        if bhs.opcode() != opcode::SCSI_COMMAND {
+            return None;
+        }
+        let (task, cx) = self.task(Itt(bhs.word::<16>()).slot())?;
+        let (id, direction, length) = (task.command.id, task.command.direction, task.command.length);
+        let (offset, moved) = match direction {
+            Direction::Write => (cx.params.unsolicited(length).1, &mut cx.stats.bytes_sent),
+            _ => (0, &mut cx.stats.bytes_received),
+        };
+        moved.add(length.checked_sub(offset).filter(|&rest| rest > 0)?);
+        if let Err(failure) = task.expose_from(cx.pool, offset) {
+            self.handle_failure(failure);
+        }
+        Some(Region {
+            id,
+            direction,
+            offset,
+        })
+    }
+
+    /// Section 8.1.2.
+    fn count_theirs(&mut self, bhs: &Bhs) -> Result<(), Failure> {
+        let ttt = match bhs.opcode() {
+            opcode::NOP_IN if Itt(bhs.word::<16>()) == Itt::NONE => bhs.word::<20>(),
+            opcode::ASYNC_MESSAGE => NO_TTT,
+            // A Reject is counted when it is known to be of a task that is active.
+            _ => return Ok(()),
+        };
+        self.note_unexpected(StatSn(bhs.word::<24>()), ttt)
+    }
+
+    pub(super) fn note_unexpected(&mut self, stat_sn: StatSn, ttt: u32) -> Result<(), Failure> {
+        if !self.wire.params.rdma.is_some_and(|terms| terms.knows_allowance) {
+            return Ok(());
+        }
+        let place = self.wire.unexpected.theirs.iter_mut().find(|place| place.is_none());
+        *place.ok_or(Failure::Rdma(Fault::TooManyUnexpected))? = Some(Unretired { stat_sn, ttt });
+        Ok(())
+    }
+
+    fn retire_theirs(&mut self, sent: &Bhs) {
+        let acknowledged = StatSn(sent.word::<28>());
+        let mut echoed = Some(sent.word::<20>())
+            .filter(|&ttt| sent.opcode() == opcode::NOP_OUT && ttt != NO_TTT);
+        for place in &mut self.wire.unexpected.theirs {
+            place.take_if(|pdu| {
+                pdu.stat_sn.precedes(acknowledged) || echoed.take_if(|ttt| *ttt == pdu.ttt).is_some()
+            });
+        }
+    }
+
+    /// Section 8.1.1.3. At the target's limit a request takes a number, and so is expected.
+    fn keep_within_allowance(&mut self, pdu: &mut Outbound) {
+        let allowance = self.wire.params.rdma.map_or(0, |terms| terms.allowance);
+        let is_ping_reply = pdu.bhs.opcode() == opcode::NOP_OUT && pdu.bhs.word::<20>() != NO_TTT;
+        if allowance == 0 || !pdu.bhs.is_immediate() || is_ping_reply {
+            return;
+        }
+        let unexpected = &mut self.wire.unexpected;
+        if unexpected.is_full && self.window.take().is_some() {
+            pdu.bhs.set::<0, 1>([pdu.bhs.byte::<0>() & !IMMEDIATE]);
+            return;
+        }
+        unexpected.ours = unexpected.ours.saturating_add(1);
+        unexpected.latest = CmdSn(pdu.bhs.word::<24>());
+        unexpected.is_full = unexpected.ours >= allowance;
+    }
+
+    /// Follows each message. An idle connection would otherwise leave the target no room.
+    pub fn handle_end_of_message(&mut self) {
+        let unexpected = &mut self.wire.unexpected;
+        if unexpected.latest.precedes(self.window.expected()) {
+            (unexpected.ours, unexpected.is_full) = (0, false);
+        }
+        if unexpected.theirs.iter().flatten().nth(usize_from(ALLOWANCE) / 2).is_some() {
+            self.probe_once();
+        }
+    }
+
+    /// Whether an immediate request has to wait.
+    #[inline(always)]
+    pub(super) fn is_muzzled(&self) -> bool {
+        self.wire.unexpected.is_full && !self.window.is_open()
+    }
+}

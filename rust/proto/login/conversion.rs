@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fits a login that iscsid drives over RDMA to our buffers.
+//!
+//! iscsid offers the lengths of its node record, which are meant for TCP, and fails on
+//! MaxOutstandingUnexpectedPDUs.
+
+use crate::{
+    iser::{self, ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
+    params::{Digests, Params},
+    text::{self, Pair, TextError, Writer},
+};
+
+const RDMA: &[u8] = b"RDMAExtensions";
+const INITIATOR_SEGMENT: &[u8] = b"InitiatorRecvDataSegmentLength";
+const TARGET_SEGMENT: &[u8] = b"TargetRecvDataSegmentLength";
+const SEGMENT: &[u8] = b"MaxRecvDataSegmentLength";
+const UNEXPECTED: &[u8] = b"MaxOutstandingUnexpectedPDUs";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Conversion {
+    /// Set once RDMAExtensions has been offered, which it is not for a discovery.
+    terms: Option<iser::Terms>,
+}
+
+impl Conversion {
+    pub(super) fn handle_request(&mut self, text: &[u8], out: &mut Writer<'_>) -> Result<(), TextError> {
+        for pair in text::pairs(text) {
+            let Pair { key, value } = pair?;
+            match (key, text::number(value)) {
+                (INITIATOR_SEGMENT, Some(length)) => out.number(key, length.min(RECV_SEGMENT))?,
+                (TARGET_SEGMENT | SEGMENT, Some(length)) => out.number(key, length.min(SEND_SEGMENT))?,
+                _ => out.pair(key, value)?,
+            }
+            if key == RDMA && self.terms.is_none() {
+                out.number(UNEXPECTED, ALLOWANCE)?;
+                self.terms = Some(iser::Terms {
+                    knows_allowance: true,
+                    allowance: 0,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a pair of the target's, and says whether iscsid must not see it.
+    pub(super) fn intercepts(&mut self, Pair { key, value }: Pair<'_>) -> bool {
+        if let (UNEXPECTED, Some(terms)) = (key, &mut self.terms) {
+            let allowance = text::number(value);
+            (terms.knows_allowance, terms.allowance) = (allowance.is_some(), allowance.unwrap_or(0));
+        }
+        matches!(key, UNEXPECTED | b"MaxAHSLength")
+    }
+
+    pub(super) fn correct(&self, params: &mut Params) {
+        let longest = self.terms.map_or(SEND_SEGMENT, |_| RECV_SEGMENT);
+        params.max_recv_segment = params.max_recv_segment.min(longest);
+        params.max_send_segment = params.max_send_segment.min(SEND_SEGMENT);
+        (params.digests, params.rdma) = (Digests::default(), Some(self.terms.unwrap_or_default()));
+    }
+}

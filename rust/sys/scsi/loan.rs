@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A command's memory, for as long as a device works on it.
+
+use super::{commands::Dispatch, Commands, Direction, Ticket};
+use kernel::{prelude::*, sync::Arc};
+
+/// Keeps a command from ending, and is the only one that may map its scatterlist. Unlike a
+/// [`Lease`](super::Lease) it can last, but the error handler waits for it too.
+///
+/// Dropping it can complete the command, so no lock should be held then.
+///
+/// # Invariants
+///
+/// It owns the loan of `ticket` in `commands`, and `dispatch` describes that command.
+pub struct Loan {
+    commands: Arc<Commands>,
+    ticket: Ticket,
+    dispatch: Dispatch,
+}
+
+// SAFETY: Commands are not tied to a thread.
+unsafe impl Send for Loan {}
+
+impl Loan {
+    /// Fails if the command has ended, or has a loan already.
+    pub fn new(commands: &Arc<Commands>, ticket: Ticket) -> Option<Self> {
+        // INVARIANT: This takes the loan.
+        let dispatch = commands.begin_loan(ticket)?;
+        Some(Self {
+            commands: commands.clone(),
+            ticket,
+            dispatch,
+        })
+    }
+
+    /// The command.
+    #[inline]
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// Which way its data goes.
+    #[inline]
+    pub fn direction(&self) -> Direction {
+        self.dispatch.direction
+    }
+
+    /// The size of its buffer.
+    #[inline]
+    pub fn length(&self) -> u32 {
+        self.dispatch.length
+    }
+
+    /// Its `struct scatterlist` and how many entries that has, unless it has no data.
+    #[inline]
+    pub fn scatterlist(&self) -> Option<(*mut c_void, u16)> {
+        (self.direction() != Direction::None).then_some((self.dispatch.list.cast(), self.dispatch.entries))
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { self.commands.end_loan(self.ticket) }
+    }
+}
