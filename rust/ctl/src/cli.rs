@@ -44,6 +44,8 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// List the targets of a portal, as URLs
+    ///
+    /// Discovery always runs over TCP, also for targets that offer iSER.
     Discover(Discover),
     /// Log in, wait for the disks, and print them
     Login(Box<Login>),

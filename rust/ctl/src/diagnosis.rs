@@ -88,7 +88,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn between(before: &Statistics, after: &Statistics) -> Self {
+    pub fn between(before: &Statistics, after: &Statistics, is_on_rdma: bool) -> Self {
         let change = |field: fn(&Statistics) -> u64| field(after).saturating_sub(field(before));
         let (interval_ms, busy_ms) = (change(|at| at.clock_ms), change(|at| at.busy_ms));
         let rate = |field| change(field).saturating_mul(1000) / interval_ms.max(1);
@@ -120,7 +120,7 @@ impl Sample {
             _ if busy_percent < 50 && (latency.is_some() || after.outstanding == 0) => {
                 Limit::Application
             }
-            _ if network_percent >= 50 => Limit::Tcp,
+            _ if network_percent >= 50 && !is_on_rdma => Limit::Tcp,
             _ if window_closed_percent >= 50 => Limit::Window,
             _ if is_near_round_trip => Limit::RoundTrip,
             _ => Limit::Target,
@@ -181,7 +181,7 @@ mod tests {
                 latency,
                 ..Statistics::default()
             };
-            let limit = Sample::between(&Statistics::default(), &after).limit;
+            let limit = Sample::between(&Statistics::default(), &after, false).limit;
             assert_eq!(serde_json::json!(limit), limit.name());
             limit
         };
@@ -191,5 +191,17 @@ mod tests {
         assert_eq!(limit(900, 100, 500, 9000), Limit::Window);
         assert_eq!(limit(900, 100, 100, 1500), Limit::RoundTrip);
         assert_eq!(limit(900, 100, 100, 9000), Limit::Target);
+    }
+
+    #[test]
+    fn tcp_is_not_blamed_over_rdma() {
+        let after = Statistics {
+            clock_ms: 1000,
+            busy_ms: 900,
+            network_ms: 900,
+            ..Statistics::default()
+        };
+        let limit = |is_on_rdma| Sample::between(&Statistics::default(), &after, is_on_rdma).limit;
+        assert_eq!([false, true].map(limit), [Limit::Tcp, Limit::Target]);
     }
 }

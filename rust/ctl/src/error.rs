@@ -27,7 +27,7 @@ pub const EXIT_STATUS: &str = "Exit status:
    0  success, or nothing to do
    1  any other failure
    2  an argument or a file is not valid
-   3  iscsi_tcp_rs is not loaded
+   3  iscsi_tcp_rs is not loaded, or ib_iser_rs for iSER
    4  permission denied
    5  no such session, or no such saved session
    6  the portal cannot be reached

@@ -75,6 +75,15 @@ impl From<Refusal> for Error {
     }
 }
 
+/// Only from session-new does this errno mean iSER. A netlink socket can fail with it too.
+fn explain_missing_iser(mut error: Error) -> Error {
+    if error.errno != Some(Errno::PROTONOSUPPORT) {
+        return error;
+    }
+    error.exit = Exit::NoDriver;
+    error.advise("run `modprobe ib_iser_rs`, or use --transport auto")
+}
+
 fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.exit == Exit::NoSession => Ok(None),
@@ -149,6 +158,7 @@ impl Driver {
 
     pub fn create(&self, request: &Value) -> Result<Created> {
         self.ask(abi::SESSION_NEW, request)
+            .map_err(explain_missing_iser)
     }
 
     /// Begins to remove a session, unless it is gone already.
@@ -233,5 +243,17 @@ impl Events {
             }
             other => other?.as_ref().map(Payload::read).transpose(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn iser_without_its_module_is_a_missing_driver() {
+        let exit = |errno| explain_missing_iser(Refusal::from(errno).into()).exit;
+        assert_eq!(exit(Errno::PROTONOSUPPORT), Exit::NoDriver);
+        assert_eq!(exit(Errno::INVAL), Exit::Invalid);
     }
 }

@@ -57,6 +57,10 @@ pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error 
             Exit::Unreachable,
             "check the address, the port and the route, and that the target runs",
         ),
+        ("rdma", _) => (
+            Exit::Unreachable,
+            "check `rdma link` and the target's iSER portal, or use --transport auto",
+        ),
         ("authentication", _) | (_, Some(0x0201)) => (
             Exit::Authentication,
             "check the CHAP names, secrets and algorithms on both sides",
@@ -90,6 +94,8 @@ impl Trouble {
             self.reason.as_str(),
         ) {
             (Some(error), "unreachable") => format!("cannot connect: {error}"),
+            // Only the message says which step has failed.
+            (Some(error), "rdma") => format!("{}: {error}", self.message),
             (Some(error), _) => format!("the connection failed: {error}"),
             (None, _) => self.message.clone(),
         }
@@ -218,6 +224,12 @@ pub struct Session {
     /// Empty if the module knows only one connection for each session.
     pub connections: Vec<Connection>,
     pub placement: Option<String>,
+    /// What was asked for. A module that knows only TCP leaves this and the next two out.
+    pub transport: Option<String>,
+    /// What is used, while the session is logged in.
+    pub carrier: Option<String>,
+    /// Why the carrier is TCP, if the transport is `auto`.
+    pub fallback: Option<Trouble>,
 }
 
 impl std::ops::Deref for Session {
@@ -237,6 +249,24 @@ impl Session {
 
     pub fn has_several_connections(&self) -> bool {
         self.connections.len() > 1
+    }
+
+    /// A session that is down has no carrier, but one that may use only iSER is not on TCP.
+    pub fn is_on_rdma(&self) -> bool {
+        self.carrier.as_deref().or(self.transport.as_deref()) == Some("iser")
+    }
+
+    pub fn describe_carrier(&self) -> Option<String> {
+        let asked = self.transport.as_deref().unwrap_or("tcp");
+        Some(match (self.carrier.as_deref(), &self.fallback) {
+            (None, _) if asked == "tcp" => return None,
+            (None, _) => format!("none ({asked})"),
+            (Some(carrier), Some(why)) => {
+                format!("{carrier} ({asked}; RDMA failed: {})", why.describe())
+            }
+            (Some(carrier), None) if carrier == asked => carrier.into(),
+            (Some(carrier), None) => format!("{carrier} ({asked})"),
+        })
     }
 
     /// How many connections are logged in, and how many are wanted, as `3/4`.
@@ -271,5 +301,61 @@ impl Event {
     /// Whether it is about one connection of a session that goes on.
     pub fn is_of_connection(&self) -> bool {
         self.event.starts_with("connection-")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{json, Value};
+
+    const NO_DEVICE: &str = "no RDMA device reaches the portal";
+
+    fn rdma_failure() -> Value {
+        json!({ "reason": "rdma", "message": NO_DEVICE, "time": 0, "login_status": null, "errno": null })
+    }
+
+    #[test]
+    fn the_carrier_is_described_and_reaches_the_json() {
+        let fell_back = format!("tcp (auto; RDMA failed: {NO_DEVICE})");
+        for (transport, carrier, fallback, text, is_on_rdma) in [
+            (None, None, None, None, false),
+            (Some("tcp"), None, None, None, false),
+            (Some("tcp"), Some("tcp"), None, Some("tcp"), false),
+            (Some("iser"), Some("iser"), None, Some("iser"), true),
+            (Some("iser"), None, None, Some("none (iser)"), true),
+            (Some("auto"), Some("iser"), None, Some("iser (auto)"), true),
+            (
+                Some("auto"),
+                Some("tcp"),
+                Some(rdma_failure()),
+                Some(fell_back.as_str()),
+                false,
+            ),
+        ] {
+            let reply = json!({
+                "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
+                "statistics": Statistics::default(), "connections": [],
+                "transport": transport, "carrier": carrier, "fallback": fallback,
+            });
+            let session: Session = serde_json::from_value(reply.clone()).unwrap();
+            assert_eq!(session.describe_carrier().as_deref(), text);
+            assert_eq!(session.is_on_rdma(), is_on_rdma, "{text:?}");
+            let printed = json!(session);
+            for key in ["transport", "carrier", "fallback"] {
+                assert_eq!(printed.get(key), reply.get(key));
+            }
+        }
+    }
+
+    #[test]
+    fn an_rdma_failure_is_unreachable_and_keeps_its_message() {
+        let mut trouble: Trouble = serde_json::from_value(rdma_failure()).unwrap();
+        for errno in [None, Some(19)] {
+            trouble.errno = errno;
+            let error = trouble.to_error();
+            assert_eq!(error.exit, Exit::Unreachable);
+            assert!(error.message.starts_with(NO_DEVICE), "{}", error.message);
+        }
     }
 }

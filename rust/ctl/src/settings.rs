@@ -79,6 +79,17 @@ pub enum Placement {
     Failover,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// iSCSI over TCP
+    Tcp,
+    /// iSER over RDMA, or nothing. It needs the module ib_iser_rs
+    Iser,
+    /// iSER where that works, and otherwise TCP to the same portal
+    Auto,
+}
+
 pub type Connections = Number<{ id::CONNECTIONS.id }>;
 pub type Level = Number<{ id::ERL.id }>;
 
@@ -132,7 +143,7 @@ pub struct Settings {
     /// MaxRecvDataSegmentLength [default: 262144]
     #[arg(long, value_name = "BYTES")]
     pub max_recv_segment: Option<Number<{ id::MAX_RECV_SEGMENT.id }>>,
-    /// FirstBurstLength [default: 262144]
+    /// FirstBurstLength [default: 262144, or 8192 over RDMA]
     #[arg(long, value_name = "BYTES")]
     pub first_burst: Option<Number<{ id::FIRST_BURST.id }>>,
     /// MaxBurstLength [default: 16776192]
@@ -191,6 +202,9 @@ pub struct Settings {
     /// DefaultTime2Retain, at level 2 [default: 20]
     #[arg(long, value_name = "SECONDS")]
     pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
+    /// What carries the session. With iser or auto: no --interface, and at most 512 --commands [default: tcp]
+    #[arg(long, value_name = "WHICH")]
+    pub transport: Option<Transport>,
 }
 
 impl Settings {
@@ -206,6 +220,6 @@ impl Settings {
         merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
             immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
             ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan
-            connections placement erl time_to_retain)
+            connections placement erl time_to_retain transport)
     }
 }

@@ -318,6 +318,12 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         if let Some(name) = name {
             failures.check(save(context, &name, plan, &session));
         }
+        if let Some(why) = &session.fallback {
+            output::note(format!(
+                "session {id} runs over TCP, as RDMA failed: {}",
+                why.describe()
+            ));
+        }
         wait_for_disks(id);
         sessions.push(session);
     }

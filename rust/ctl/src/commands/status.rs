@@ -71,6 +71,7 @@ impl<'a> Meter<'a> {
             sample: Sample::between(
                 &before.remove(&session.id).unwrap_or_default(),
                 &session.statistics,
+                session.is_on_rdma(),
             ),
             latency: Percentiles::of(&session.statistics.latency),
             listed: Listed::new(session),
@@ -142,6 +143,9 @@ fn describe(
             session.state, session.io, session.owner
         ),
     );
+    if let Some(carrier) = session.describe_carrier() {
+        row("carrier", carrier);
+    }
     row(
         "last error",
         session
@@ -199,6 +203,10 @@ fn describe(
                 tcp.out_of_order
             ),
         );
+    } else if let (Some(local), Some(peer), true) =
+        (session.local, session.peer, session.is_on_rdma())
+    {
+        row("connection", format!("{local} to {peer}"));
     }
     row(
         "traffic",
@@ -211,15 +219,15 @@ fn describe(
         ),
     );
     let seconds = |ms: u64| format!("{:.1} s", ms as f64 / 1e3);
-    row(
-        "busy",
-        format!(
-            "{}, with the window closed {}, waiting for TCP {}",
-            seconds(statistics.busy_ms),
-            seconds(statistics.window_closed_ms),
-            seconds(statistics.network_ms)
-        ),
+    let mut busy = format!(
+        "{}, with the window closed {}",
+        seconds(statistics.busy_ms),
+        seconds(statistics.window_closed_ms)
     );
+    if !session.is_on_rdma() {
+        busy += &format!(", waiting for TCP {}", seconds(statistics.network_ms));
+    }
+    row("busy", busy);
     if let Some(latency) = latency {
         let [p50, p90, p99, max] = [
             latency.p50_us,

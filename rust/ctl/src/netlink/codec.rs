@@ -224,6 +224,22 @@ mod tests {
     }
 
     #[test]
+    fn the_transport_is_sent_only_if_it_is_given() {
+        let sent = |text| {
+            let settings: Settings = toml::from_str(text).unwrap();
+            encode(abi::settings::ALL, &json!(settings)).unwrap()
+        };
+        assert!(sent("").is_empty());
+        let header = [8, abi::settings::TRANSPORT.id]
+            .map(u16::to_ne_bytes)
+            .concat();
+        assert_eq!(
+            sent("transport = 'auto'"),
+            [&header[..], &2u32.to_ne_bytes()].concat()
+        );
+    }
+
+    #[test]
     fn an_older_modules_login_is_read() {
         let old = json!({
             "max_recv_segment": 512, "max_send_segment": 512, "first_burst": 512, "max_burst": 512,
