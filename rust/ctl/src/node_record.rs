@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     input,
     portal::{Portal, Url},
-    settings::{Digest, Settings},
+    settings::{Digest, Settings, Transport},
 };
 use clap::ValueEnum;
 use serde::Serialize;
@@ -126,6 +126,12 @@ const WITHOUT_COUNTERPART: [(&str, &[&str], &str); 20] = [
         "name the interface with `interface = ...` in the saved file",
     ),
 ];
+
+/// The most commands that the driver takes for iSER.
+const ISER_COMMANDS: i64 = 512;
+
+/// open-iscsi writes this FirstBurstLength into each record, whatever its transport.
+const USUAL_FIRST_BURST: i64 = 262144;
 
 /// A setting that could not be carried over. Its value is left out, as it may be a secret.
 #[derive(Debug, PartialEq, Serialize)]
@@ -321,6 +327,41 @@ impl Record<'_> {
         })
     }
 
+    /// Takes out what the driver would refuse for iSER, and what the user did not choose.
+    fn fit_to_iser(&mut self) {
+        let mut take = |key: &'static str, is_unfit: fn(&str) -> bool| {
+            let &(line, value) = self.lines.get(key)?;
+            is_unfit(value).then(|| {
+                self.lines.remove(key);
+                (key, line)
+            })
+        };
+        // The driver has a default of its own for RDMA.
+        take("node.session.iscsi.FirstBurstLength", |text| {
+            text.parse() == Ok(USUAL_FIRST_BURST)
+        });
+        let interface = take("iface.net_ifacename", |name| {
+            !matches!(name, "" | "default")
+        });
+        let commands = take("node.session.cmds_max", |text| {
+            text.parse::<i64>().is_ok_and(|count| count > ISER_COMMANDS)
+        });
+        if let Some((key, line)) = interface {
+            self.omit(
+                key,
+                line,
+                "iSER takes no interface: choose the way with `source = ...` in the saved file",
+            );
+        }
+        if let Some((key, line)) = commands {
+            self.omit(
+                key,
+                line,
+                format!("iSER takes at most {ISER_COMMANDS} commands"),
+            );
+        }
+    }
+
     fn omit_the_rest(&mut self) {
         for (key, (line, value)) in std::mem::take(&mut self.lines) {
             match WITHOUT_COUNTERPART.iter().find(|(known, ..)| *known == key) {
@@ -365,7 +406,12 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
         omissions: Vec::new(),
     };
     let target = record.required("node.name")?;
-    record.vital("iface.transport_name", |text| choice(text, &[("tcp", ())]))?;
+    // TCP is left unsaid, so that what an earlier release has imported stays unchanged.
+    let transport = record
+        .vital("iface.transport_name", |text| {
+            choice(text, &[("tcp", None), ("iser", Some(Transport::Iser))])
+        })?
+        .flatten();
     let port: Option<std::num::NonZeroU16> = record.vital("node.conn[0].port", plain)?;
     let portal = record.vital("node.conn[0].address", |text| {
         Portal::new(text.trim_matches(['[', ']']), 0)
@@ -376,6 +422,15 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
             path.display()
         ))
     })?;
+    if transport == Some(Transport::Iser) {
+        if portal.host.contains('%') {
+            return Err(Error::invalid(format!(
+                "{}: node.conn[0].address: iSER takes no link-local portal",
+                path.display()
+            )));
+        }
+        record.fit_to_iser();
+    }
     let mut definition = Definition::new(Url {
         portal: Portal {
             port: port.map_or(proto::address::DEFAULT_PORT, Into::into),
@@ -392,7 +447,10 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     definition.interface = record.unless_default("iface.net_ifacename")?;
     definition.source = record.unless_default("iface.ipaddress")?;
     definition.chap = record.chap()?;
-    definition.settings = record.settings()?;
+    definition.settings = Settings {
+        transport,
+        ..record.settings()?
+    };
     record.omit_the_rest();
     Ok((definition, record.omissions))
 }

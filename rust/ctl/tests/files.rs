@@ -115,6 +115,7 @@ fn a_bad_file_is_refused_with_its_line_and_the_others_are_read() {
         ("\n[settings]\nmax_burst = 100", 6, "range 512 to 16777215"),
         ("[settings]\nmax_burst = \"1M\"", 5, "whole number"),
         ("[settings]\ndata_digest = \"on\"", 5, "`prefer`"),
+        ("[settings]\ntransport = \"rdma\"", 5, "`iser`"),
     ] {
         let home = Home::with(&[
             ("sessions/a.toml", &format!("{MINIMAL}{more}\n")),
@@ -199,7 +200,7 @@ fn an_import_saves_privately_and_reports_what_it_left_out() {
 #[test]
 fn a_record_that_would_be_another_session_is_refused() {
     for (from, to, cause) in [
-        ("= tcp", "= iser", "line 7: iface.transport_name"),
+        ("= tcp", "= bnx2i", "line 7: iface.transport_name"),
         (
             "SHA256,MD5",
             "SHA512",
@@ -236,6 +237,80 @@ fn a_record_that_would_be_another_session_is_refused() {
             && imported.as_array().unwrap().len() == 1
             && messages.contains("the same session")
     );
+}
+
+#[test]
+fn an_iser_record_is_saved_as_one_that_the_driver_takes() {
+    let import = |transport: &str, commands: &str, first_burst: u32| {
+        let record = RECORD
+            .replace("= tcp", transport)
+            .replace("= 256", commands)
+            + &format!("node.session.iscsi.FirstBurstLength = {first_burst}\n");
+        let home = Home::with(&[("record", &record)]);
+        let (code, imported, messages) = home.run("import record");
+        assert_eq!(code, 0, "{messages}");
+        let session = imported[0]["session"].clone();
+        assert_eq!(home.run("saved").1, json!([session]));
+        let file = home.path(&format!(
+            "sessions/{}.toml",
+            session["name"].as_str().unwrap()
+        ));
+        let settings = &session["settings"];
+        (
+            json!([
+                settings["transport"],
+                settings["commands"],
+                settings["first_burst"],
+                session["interface"]
+            ]),
+            imported[0]["omitted"].to_string(),
+            fs::read_to_string(file).unwrap(),
+        )
+    };
+    let (kept, omitted, file) = import("= iser", "= 512", 65536);
+    assert_eq!(kept, json!(["iser", 512, 65536, null]));
+    assert!(omitted.contains("net_ifacename") && !omitted.contains("cmds_max"));
+    assert!(file.ends_with("transport = \"iser\"\n"));
+
+    let (kept, omitted, _) = import("= iser", "= 1024", 262144);
+    assert_eq!(kept, json!(["iser", null, null, null]));
+    assert!(omitted.contains("cmds_max") && !omitted.contains("FirstBurstLength"));
+
+    let (kept, _, file) = import("= tcp", "= 1024", 262144);
+    assert_eq!(kept, json!([null, 1024, 262144, "eth1"]));
+    assert!(!file.contains("transport"));
+
+    let link_local = RECORD
+        .replace("= tcp", "= iser")
+        .replace("2001:db8::1", "fe80::1%eth1");
+    let (code, _, messages) = Home::with(&[("record", &link_local)]).run("import record");
+    assert!(code == 2 && messages.contains("link-local"), "{messages}");
+}
+
+#[test]
+fn the_transport_is_a_setting_of_sessions_only() {
+    for name in ["tcp", "iser", "auto"] {
+        let text = format!("{MINIMAL}[settings]\ntransport = \"{name}\"\n");
+        let (code, listed, _) = Home::with(&[("sessions/a.toml", &text)]).run("saved");
+        assert_eq!(
+            (code, &listed[0]["settings"]),
+            (0, &json!({ "transport": name }))
+        );
+        // Status 5 shows that the flag was accepted, and no login is tried.
+        assert_eq!(
+            Home::with(&[])
+                .run(&format!("login absent --transport {name}"))
+                .0,
+            5
+        );
+    }
+    for (command, cause) in [
+        ("login absent --transport rdma", "tcp, iser, auto"),
+        ("policy set iqn.a --transport iser", "unexpected argument"),
+    ] {
+        let (code, _, messages) = Home::with(&[]).run(command);
+        assert!(code == 2 && messages.contains(cause), "{messages}");
+    }
 }
 
 #[test]
