@@ -1,26 +1,47 @@
 # SPDX-License-Identifier: GPL-2.0
 
+tcp_crates := rust/proto/proto.o rust/sys/sys.o rust/driver/driver.o
+iser_crates := rust/verbs/verbs.o rust/iser/iser.o
+
 obj-m := iscsi_tcp_rs.o
-iscsi_tcp_rs-y := rust/proto/proto.o rust/sys/sys.o rust/sys/helpers.o rust/driver/driver.o
+iscsi_tcp_rs-y := $(tcp_crates) rust/sys/helpers.o
+
+ifdef CONFIG_INFINIBAND_ADDR_TRANS
+obj-m += ib_iser_rs.o
+ib_iser_rs-y := $(iser_crates) rust/verbs/helpers.o
+iscsi_tcp_rs-y += rust/driver/exports.o
+endif
 
 out := $(abspath $(obj))/rust
-bindings := rust/sys/bindings_generated.rs
-layout := rust/sys/layout_generated.h
+wrappers := sys verbs
+exports := rust/driver/exports_generated.h
 
-targets += $(bindings) $(layout)
-clean-files += rust/proto/libproto.rmeta rust/sys/libsys.rmeta
+targets += $(wrappers:%=rust/%/bindings_generated.rs) $(wrappers:%=rust/%/layout_generated.h) $(exports)
+clean-files += $(foreach crate,proto sys driver verbs,rust/$(crate)/lib$(crate).rmeta)
+
+library = --emit=metadata=$(out)/$(1)/lib$(1).rmeta
+uses = $(foreach crate,$(1),-L $(out)/$(crate) --extern $(crate))
 
 rustflags-y := -Copt-level=3
-RUSTFLAGS_rust/proto/proto.o := --cfg kbuild --emit=metadata=$(out)/proto/libproto.rmeta
-RUSTFLAGS_rust/sys/sys.o := --emit=metadata=$(out)/sys/libsys.rmeta
-RUSTFLAGS_rust/driver/driver.o := -L $(out)/proto -L $(out)/sys --extern proto --extern sys
+RUSTFLAGS_rust/proto/proto.o := --cfg kbuild $(call library,proto)
+RUSTFLAGS_rust/sys/sys.o := $(call library,sys)
+RUSTFLAGS_rust/driver/driver.o := $(call library,driver) $(call uses,proto sys)
+RUSTFLAGS_rust/verbs/verbs.o := $(call library,verbs) $(call uses,sys)
+RUSTFLAGS_rust/iser/iser.o := $(call uses,proto sys driver verbs)
 CFLAGS_rust/sys/helpers.o := -I$(src)/rust/sys -I$(out)/sys
+CFLAGS_rust/verbs/helpers.o := -I$(out)/verbs
+CFLAGS_rust/driver/exports.o := -I$(out)/driver
 
-export ISCSI_RS_BINDINGS := $(abspath $(obj))/$(bindings)
+export ISCSI_RS_BINDINGS := $(out)/sys/bindings_generated.rs
+export ISCSI_RS_VERBS_BINDINGS := $(out)/verbs/bindings_generated.rs
 
+$(obj)/rust/sys/sys.o: $(obj)/rust/sys/bindings_generated.rs
+$(obj)/rust/sys/helpers.o: $(obj)/rust/sys/layout_generated.h
 $(obj)/rust/driver/driver.o: $(obj)/rust/proto/proto.o $(obj)/rust/sys/sys.o
-$(obj)/rust/sys/sys.o: $(obj)/$(bindings)
-$(obj)/rust/sys/helpers.o: $(obj)/$(layout)
+$(obj)/rust/driver/exports.o: $(obj)/$(exports)
+$(obj)/rust/verbs/verbs.o: $(obj)/rust/verbs/bindings_generated.rs $(obj)/rust/sys/sys.o
+$(obj)/rust/verbs/helpers.o: $(obj)/rust/verbs/layout_generated.h
+$(obj)/rust/iser/iser.o: $(obj)/rust/driver/driver.o $(obj)/rust/verbs/verbs.o
 
 # bindgen parses with clang whatever built the kernel, so it gets only the flags that shape types.
 bindgen_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
@@ -28,15 +49,28 @@ bindgen_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	$(filter -D% -std=% -m64 -fms-% -fshort-wchar -funsigned-char,$(KBUILD_CFLAGS)) \
 	-DMODULE -DKBUILD_MODNAME='"iscsi_tcp_rs"' -D__BINDGEN__ -fno-builtin -w
 
-quiet_cmd_iscsi_bindgen = BINDGEN $@
-      cmd_iscsi_bindgen = set -f; $(BINDGEN) $< -o $@ \
-	$$(grep -v '^$(pound)' $(src)/rust/sys/bindgen_parameters) -- $(bindgen_flags)
+bindgen_options := --rust-target 1.85 --use-core --ctypes-prefix ffi --with-derive-default \
+	--no-doc-comments --no-derive-debug --no-prepend-enum-name --formatter none \
+	--blocklist-type __kernel_s?size_t
 
-$(obj)/$(bindings): $(src)/rust/sys/helpers.h $(src)/rust/sys/bindgen_parameters FORCE
+quiet_cmd_iscsi_bindgen = BINDGEN $@
+      cmd_iscsi_bindgen = set -f; $(BINDGEN) $< -o $@ $(bindgen_options) \
+	$$(grep -v '^$(pound)' $(<D)/bindgen_parameters) -- $(bindgen_flags)
+
+$(wrappers:%=$(obj)/rust/%/bindings_generated.rs): $(obj)/rust/%/bindings_generated.rs: \
+		$(src)/rust/%/helpers.h $(src)/rust/%/bindgen_parameters FORCE
 	$(call if_changed_dep,iscsi_bindgen)
 
 quiet_cmd_iscsi_layout = GEN     $@
       cmd_iscsi_layout = $(src)/scripts/layout-assertions $< >$@
 
-$(obj)/$(layout): $(obj)/$(bindings) $(src)/scripts/layout-assertions FORCE
+$(wrappers:%=$(obj)/rust/%/layout_generated.h): $(obj)/rust/%/layout_generated.h: \
+		$(obj)/rust/%/bindings_generated.rs $(src)/scripts/layout-assertions FORCE
 	$(call if_changed,iscsi_layout)
+
+quiet_cmd_iscsi_exports = EXPORTS $@
+      cmd_iscsi_exports = NM=$(NM) $(src)/scripts/needed-exports \
+	$(addprefix $(obj)/,$(tcp_crates)) -- $(addprefix $(obj)/,$(iser_crates)) >$@
+
+$(obj)/$(exports): $(addprefix $(obj)/,$(tcp_crates) $(iser_crates)) FORCE
+	$(call if_changed,iscsi_exports)

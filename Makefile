@@ -12,7 +12,7 @@ modules:
 	+@release=$$(scripts/check-kernel $(KDIR)) && \
 		$(MAKE) --no-print-directory -C $(KDIR) M=$(CURDIR) MO=$(out) KERNELRELEASE=$$release modules
 	@grep -q ^CONFIG_RUST_DEBUG_ASSERTIONS=y $(KDIR)/.config || \
-		scripts/check-panics $(out)/rust/proto/proto.o $(out)/rust/driver/driver.o
+		scripts/check-panics $$(ls $(out)/rust/*/*.o | grep -E '/(proto|driver|iser)\.o$$')
 
 # Kbuild must not take the variable for its own.
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))

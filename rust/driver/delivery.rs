@@ -24,7 +24,14 @@ impl Session {
     }
 
     #[inline]
-    pub(crate) fn deliver<'a>(&self, lane: &'a Lane, core: Locked<'a>, delivery: Delivery, bhs: &Bhs, data: &mut [u8]) {
+    pub(crate) fn deliver<'a>(
+        &self,
+        lane: &'a Lane,
+        core: Locked<'a>,
+        delivery: Delivery,
+        bhs: &Bhs,
+        data: &mut [u8],
+    ) {
         match delivery {
             Delivery::Consumed => {}
             Delivery::PassUp => {

@@ -30,7 +30,11 @@ const DEFAULT_COMMANDS: u16 = 128;
 const DEFAULT_QUEUE_DEPTH: u16 = 32;
 
 /// Zero stands for iscsid's default.
-pub(crate) fn host_limits(commands: u16, queue_depth: u16, connections: usize) -> Result<HostLimits> {
+pub(crate) fn host_limits(
+    commands: u16,
+    queue_depth: u16,
+    connections: usize,
+) -> Result<HostLimits> {
     let or_default = |value, default| if value == 0 { default } else { value };
     let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
     Ok(HostLimits {
@@ -62,7 +66,9 @@ fn create_for_daemon(
     commands: Arc<Commands>,
     class: Arc<Class>,
 ) -> Result<Arc<Session>> {
-    let transport = mover.as_ref().map_or(iser::Transport::Tcp, |_| iser::Transport::Iser);
+    let transport = mover
+        .as_ref()
+        .map_or(iser::Transport::Tcp, |_| iser::Transport::Iser);
     let blueprint = Blueprint {
         // The class's netlink socket exists in this namespace alone.
         settings: Settings::new(Origin::initial())?,
@@ -167,7 +173,9 @@ impl Endpoint {
 
 impl iscsi::Endpoint for Endpoint {
     fn poll(&self) -> Result<bool> {
-        self.channel.is_connected().map_err(|fault| report(self.peer, fault))
+        self.channel
+            .is_connected()
+            .map_err(|fault| report(self.peer, fault))
     }
 
     fn close(&self) {

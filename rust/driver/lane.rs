@@ -27,7 +27,8 @@ use proto::{
     pdu::Bhs,
     placement::Load,
 };
-use sys::{heap::boxed, 
+use sys::{
+    heap::boxed,
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,
     new_spinlock_bh,

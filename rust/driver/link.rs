@@ -156,7 +156,12 @@ impl Link {
                 let sender = Sender::Rdma(RdmaSender::new(channel.clone())?);
                 let inbox = Some(Inbox::new(channel.clone())?);
                 channel.attach(lane.clone())?;
-                (Attachment::Rdma(channel.clone()), Pipe::Rdma(channel), sender, inbox)
+                (
+                    Attachment::Rdma(channel.clone()),
+                    Pipe::Rdma(channel),
+                    sender,
+                    inbox,
+                )
             }
         };
         let sender = KBox::new(sender, GFP_KERNEL)?;
@@ -297,7 +302,11 @@ impl Session {
         else {
             return Ok(());
         };
-        let result = channel.open(self.commands.clone(), self.taken_at.len().try_into()?, segment);
+        let result = channel.open(
+            self.commands.clone(),
+            self.taken_at.len().try_into()?,
+            segment,
+        );
         result.map_err(|fault| {
             self.fail(&owner.lane, Failure::Rdma(fault));
             ENOTCONN

@@ -112,7 +112,9 @@ impl Session {
         let link = control.provide_link(cid).map_err(cannot_connect)?;
         let uses_rdma = self.hub.lock().keeper.uses_rdma();
         link.connecting = Some(if uses_rdma {
-            let channel = mover.ok_or(Fault::NoModule).and_then(|mover| mover.connect(&origin, peer));
+            let channel = mover
+                .ok_or(Fault::NoModule)
+                .and_then(|mover| mover.connect(&origin, peer));
             Fresh::Rdma(channel.map_err(Trouble::Rdma)?)
         } else {
             Fresh::Tcp(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?)

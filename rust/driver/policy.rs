@@ -3,11 +3,7 @@
 //! How many connections iscsid's sessions get, and which level: by target, or by the module's
 //! parameters.
 
-use crate::{
-    parameters,
-    session::Session,
-    settings::Settings,
-};
+use crate::{parameters, session::Session, settings::Settings};
 use kernel::prelude::*;
 use proto::{
     bundle::{Layout, Route},
@@ -16,7 +12,10 @@ use proto::{
     login::Aims,
     placement::Placement,
 };
-use sys::{heap::{boxed, copy_of, push}, iscsi::Attribute};
+use sys::{
+    heap::{boxed, copy_of, push},
+    iscsi::Attribute,
+};
 
 pub(crate) const MAX_POLICIES: usize = 1024;
 

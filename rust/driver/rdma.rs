@@ -7,6 +7,8 @@
 pub(crate) mod receive;
 pub(crate) mod send;
 
+pub use crate::session::ticket;
+
 use crate::{
     kinds::{Iser, IserShared, Tcp},
     registry::Registry,

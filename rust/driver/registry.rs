@@ -13,7 +13,8 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use sys::{heap::push, 
+use sys::{
+    heap::push,
     iscsi::Registration,
     net::Namespace,
     netlink::Notifier,

@@ -26,7 +26,8 @@ use proto::{
     stats::Times,
     time::Instant,
 };
-use sys::{heap::boxed, 
+use sys::{
+    heap::boxed,
     iscsi::Class,
     lock::SpinLockBh,
     net::Namespace,
@@ -40,8 +41,9 @@ pub(crate) fn now() -> Instant {
     Instant(sys::time::now_ms())
 }
 
+/// The SCSI wrapper's name for a command.
 #[inline]
-pub(crate) fn ticket(id: TaskId) -> Ticket {
+pub fn ticket(id: TaskId) -> Ticket {
     Ticket {
         tag: id.slot,
         generation: id.generation,

@@ -2,10 +2,7 @@
 
 //! What a session is told, and the text that sysfs shows for it.
 
-use crate::{
-    history::History,
-    policy::Arrangement,
-};
+use crate::{history::History, policy::Arrangement};
 use core::{
     fmt::{self, Display, Formatter, Write},
     net::SocketAddr,
@@ -18,7 +15,11 @@ use proto::{
     text::{self, Writer},
     time::Millis,
 };
-use sys::{heap::{boxed, copy_of}, iscsi::Attribute, net::Origin};
+use sys::{
+    heap::{boxed, copy_of},
+    iscsi::Attribute,
+    net::Origin,
+};
 
 /// The longest names, secrets and host names that open-iscsi has room for.
 const MAX_NAME: usize = 256;

@@ -481,7 +481,8 @@ impl<'pool> Connection<'pool> {
         task.finish(&mut self.pool, outcome);
         // A target can answer early, and TCP would then send whatever the pages hold later.
         let (is_exposed, held) = (task.is_exposed, task.held.take());
-        let must_drain = is_exposed || (task.is_write() && task.sent_to > self.wire.liveness.acked());
+        let must_drain =
+            is_exposed || (task.is_write() && task.sent_to > self.wire.liveness.acked());
         if is_exposed {
             task.sent_to = u64::MAX;
             self.table.push(Queue::Invalidating, slot);

@@ -134,7 +134,11 @@ impl RunSet {
     }
 
     #[cold]
-    fn insert_among_holes(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
+    fn insert_among_holes(
+        &mut self,
+        pool: &mut Pool<'_>,
+        range: Range<u32>,
+    ) -> Result<(), Failure> {
         if range.is_empty() {
             return Ok(());
         }

@@ -78,10 +78,19 @@ impl Door {
         let transport = blueprint.keeper.transport();
         let iser = iser.as_ref().filter(|_| transport != Transport::Tcp);
         if transport == Transport::Iser && iser.is_none() {
-            return Err(Refusal::new(EPROTONOSUPPORT, format_args!("{}", Fault::NoModule)));
+            return Err(Refusal::new(
+                EPROTONOSUPPORT,
+                format_args!("{}", Fault::NoModule),
+            ));
         }
-        blueprint.mover = iser.and(Registration::<Iser>::shared()).map(|shared| shared.mover);
-        let limits = if iser.is_some() { fit_for_rdma(limits) } else { limits };
+        blueprint.mover = iser
+            .and(Registration::<Iser>::shared())
+            .map(|shared| shared.mover);
+        let limits = if iser.is_some() {
+            fit_for_rdma(limits)
+        } else {
+            limits
+        };
         let make =
             |commands, class| Session::new(registry, blueprint, limits.can_queue, commands, class);
         let (session, connection) = match iser {

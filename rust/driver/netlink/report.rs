@@ -248,7 +248,8 @@ impl Session {
 
     fn put_transport(&self, out: &Message, settings: &Settings) -> Result {
         let hub = self.hub.lock();
-        let (transport, has_fallen_back) = (hub.keeper.transport(), hub.keeper.fallback().is_some());
+        let (transport, has_fallen_back) =
+            (hub.keeper.transport(), hub.keeper.fallback().is_some());
         drop(hub);
         let asked = match transport {
             Transport::Tcp => abi::Transport::Tcp,
@@ -257,7 +258,10 @@ impl Session {
         };
         out.u32(session::TRANSPORT, asked as u32)?;
         if settings.terms.is_some() {
-            let carrier = settings.params.rdma.map_or(abi::Transport::Tcp, |_| abi::Transport::Iser);
+            let carrier = settings
+                .params
+                .rdma
+                .map_or(abi::Transport::Tcp, |_| abi::Transport::Iser);
             out.u32(session::CARRIER, carrier as u32)?;
         }
         // Any later error ends the fall-back.
@@ -297,9 +301,7 @@ impl Session {
                     .and_then(|()| out.uint(bucket::COUNT, count))
             })?;
         }
-        let stream = self
-            .lanes()
-            .find_map(|lane| lane.core.lock().stream());
+        let stream = self.lanes().find_map(|lane| lane.core.lock().stream());
         stream.map_or(Ok(()), |stream| {
             put_tcp(out, statistics::TCP, &stream.socket().info())
         })

@@ -5,10 +5,10 @@
 use super::{connections::wish, missing};
 use crate::{
     abi::{self, chap, endpoint, session, settings},
+    kinds,
     login::Hashes,
     session::{now, Blueprint},
     settings::Settings,
-    kinds,
 };
 use core::{
     fmt::Arguments,
@@ -25,7 +25,8 @@ use proto::{
     text::Writer,
     time::Millis,
 };
-use sys::{heap::boxed, 
+use sys::{
+    heap::boxed,
     iscsi::Attribute,
     net::{Interface, Origin},
     netlink::{Attributes, Refusal, Request, Value},
@@ -145,21 +146,30 @@ fn offer(wanted: Attributes<'_>) -> Offer {
     ] {
         *is_on = wanted.u32(attribute).map_or(*is_on, |value| value != 0);
     }
-    offer.rdma_first_burst = wanted.u32(settings::FIRST_BURST).unwrap_or(offer.rdma_first_burst);
+    offer.rdma_first_burst = wanted
+        .u32(settings::FIRST_BURST)
+        .unwrap_or(offer.rdma_first_burst);
     offer
 }
 
 fn transport(wanted: Attributes<'_>, origin: &Origin) -> Result<Transport, Refusal> {
-    let transport = match wanted.u32(settings::TRANSPORT).and_then(abi::Transport::new) {
+    let transport = match wanted
+        .u32(settings::TRANSPORT)
+        .and_then(abi::Transport::new)
+    {
         None | Some(abi::Transport::Tcp) => return Ok(Transport::Tcp),
         Some(abi::Transport::Iser) => Transport::Iser,
         Some(abi::Transport::Auto) => Transport::Auto,
     };
     if origin.interface.is_some() {
-        return Err(invalid(format_args!("RDMA cannot be bound to an interface: give a source")));
+        return Err(invalid(format_args!(
+            "RDMA cannot be bound to an interface: give a source"
+        )));
     }
     if wanted.u32(settings::COMMANDS) > Some(MAX_COMMANDS.into()) {
-        return Err(invalid(format_args!("a session over RDMA has at most {MAX_COMMANDS} commands")));
+        return Err(invalid(format_args!(
+            "a session over RDMA has at most {MAX_COMMANDS} commands"
+        )));
     }
     Ok(transport)
 }

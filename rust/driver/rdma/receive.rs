@@ -84,7 +84,13 @@ impl SessionLane {
         let clock = core.clock();
         core.connection(session).handle_traffic(clock);
         let sink = core.connection(session).handle_message(&bhs, invalidated);
-        if let (Sink::Control { sense_for: Some(id) }, false) = (sink, data.is_empty()) {
+        if let (
+            Sink::Control {
+                sense_for: Some(id),
+            },
+            false,
+        ) = (sink, data.is_empty())
+        {
             drop(core);
             session.store_sense(id, &bhs, data);
             core = lane.core.lock();

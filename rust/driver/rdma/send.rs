@@ -68,7 +68,11 @@ impl RdmaSender {
         pdus(work.get(..count).unwrap_or_default())
             .for_each(|pdu| sys::trace::pdu(session, true, &pdu.bhs.0));
         self.next = self.next.saturating_add(count);
-        Ok(if self.is_busy() { Sent::UntilFull } else { Sent::All })
+        Ok(if self.is_busy() {
+            Sent::UntilFull
+        } else {
+            Sent::All
+        })
     }
 }
 

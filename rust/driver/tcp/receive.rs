@@ -188,7 +188,8 @@ impl<'a> Pass<'a> {
             self.receiver.framer.header(),
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
-        self.session.deliver(self.lane, core, delivery, bhs, control);
+        self.session
+            .deliver(self.lane, core, delivery, bhs, control);
     }
 }
 

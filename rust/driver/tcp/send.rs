@@ -121,7 +121,12 @@ impl TcpSender {
     }
 
     /// Fills the batch and offers it to the socket, once.
-    pub(crate) fn send(&mut self, session: &Session, lane: &Lane, path: Path) -> Result<Sent, Failure> {
+    pub(crate) fn send(
+        &mut self,
+        session: &Session,
+        lane: &Lane,
+        path: Path,
+    ) -> Result<Sent, Failure> {
         if !self.is_flushing {
             match self.fill(session, lane) {
                 Err(Halt::Revoked) => return Err(Failure::BufferRevoked),
@@ -233,4 +238,3 @@ fn push_trailer(batch: &mut Batch, length: u32, crc: Option<u32>) -> Result<(), 
         None => batch.push_bytes(pad),
     }
 }
-

@@ -67,7 +67,10 @@ impl Connection<'_> {
             if matches!(bhs.opcode(), opcode::DATA_IN | opcode::R2T) {
                 return Err(bhs.malformed("Opcode", bhs.opcode().into()));
             }
-            if this.framing().is_some_and(|framing| bhs.data_length() > framing.max_segment) {
+            if this
+                .framing()
+                .is_some_and(|framing| bhs.data_length() > framing.max_segment)
+            {
                 return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
             }
             invalidated.map_or(Ok(()), |key| this.take_invalidation(bhs, key))?;
@@ -95,7 +98,8 @@ impl Connection<'_> {
             return None;
         }
         let (task, cx) = self.task(Itt(bhs.word::<16>()).slot())?;
-        let (id, direction, length) = (task.command.id, task.command.direction, task.command.length);
+        let (id, direction, length) =
+            (task.command.id, task.command.direction, task.command.length);
         let (offset, moved) = match direction {
             Direction::Write => (cx.params.unsolicited(length).1, &mut cx.stats.bytes_sent),
             _ => (0, &mut cx.stats.bytes_received),
@@ -123,10 +127,20 @@ impl Connection<'_> {
     }
 
     pub(super) fn note_unexpected(&mut self, stat_sn: StatSn, ttt: u32) -> Result<(), Failure> {
-        if !self.wire.params.rdma.is_some_and(|terms| terms.knows_allowance) {
+        if !self
+            .wire
+            .params
+            .rdma
+            .is_some_and(|terms| terms.knows_allowance)
+        {
             return Ok(());
         }
-        let place = self.wire.unexpected.theirs.iter_mut().find(|place| place.is_none());
+        let place = self
+            .wire
+            .unexpected
+            .theirs
+            .iter_mut()
+            .find(|place| place.is_none());
         *place.ok_or(Failure::Rdma(Fault::TooManyUnexpected))? = Some(Unretired { stat_sn, ttt });
         Ok(())
     }
@@ -137,7 +151,8 @@ impl Connection<'_> {
             .filter(|&ttt| sent.opcode() == opcode::NOP_OUT && ttt != NO_TTT);
         for place in &mut self.wire.unexpected.theirs {
             place.take_if(|pdu| {
-                pdu.stat_sn.precedes(acknowledged) || echoed.take_if(|ttt| *ttt == pdu.ttt).is_some()
+                pdu.stat_sn.precedes(acknowledged)
+                    || echoed.take_if(|ttt| *ttt == pdu.ttt).is_some()
             });
         }
     }
@@ -165,7 +180,13 @@ impl Connection<'_> {
         if unexpected.latest.precedes(self.window.expected()) {
             (unexpected.ours, unexpected.is_full) = (0, false);
         }
-        if unexpected.theirs.iter().flatten().nth(usize_from(ALLOWANCE) / 2).is_some() {
+        if unexpected
+            .theirs
+            .iter()
+            .flatten()
+            .nth(usize_from(ALLOWANCE) / 2)
+            .is_some()
+        {
             self.probe_once();
         }
     }

@@ -235,7 +235,9 @@ impl Connection<'_> {
     /// Section 11.14: no new request follows a Logout Request.
     #[inline(always)]
     pub(super) fn may_start(&self) -> bool {
-        self.wire.outbox.logout_since.is_none() && !self.books.orders.is_hushed && !self.is_muzzled()
+        self.wire.outbox.logout_since.is_none()
+            && !self.books.orders.is_hushed
+            && !self.is_muzzled()
     }
 
     #[inline(always)]

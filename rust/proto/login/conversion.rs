@@ -24,12 +24,18 @@ pub(super) struct Conversion {
 }
 
 impl Conversion {
-    pub(super) fn handle_request(&mut self, text: &[u8], out: &mut Writer<'_>) -> Result<(), TextError> {
+    pub(super) fn handle_request(
+        &mut self,
+        text: &[u8],
+        out: &mut Writer<'_>,
+    ) -> Result<(), TextError> {
         for pair in text::pairs(text) {
             let Pair { key, value } = pair?;
             match (key, text::number(value)) {
                 (INITIATOR_SEGMENT, Some(length)) => out.number(key, length.min(RECV_SEGMENT))?,
-                (TARGET_SEGMENT | SEGMENT, Some(length)) => out.number(key, length.min(SEND_SEGMENT))?,
+                (TARGET_SEGMENT | SEGMENT, Some(length)) => {
+                    out.number(key, length.min(SEND_SEGMENT))?
+                }
                 _ => out.pair(key, value)?,
             }
             if key == RDMA && self.terms.is_none() {
@@ -47,7 +53,8 @@ impl Conversion {
     pub(super) fn intercepts(&mut self, Pair { key, value }: Pair<'_>) -> bool {
         if let (UNEXPECTED, Some(terms)) = (key, &mut self.terms) {
             let allowance = text::number(value);
-            (terms.knows_allowance, terms.allowance) = (allowance.is_some(), allowance.unwrap_or(0));
+            (terms.knows_allowance, terms.allowance) =
+                (allowance.is_some(), allowance.unwrap_or(0));
         }
         matches!(key, UNEXPECTED | b"MaxAHSLength")
     }

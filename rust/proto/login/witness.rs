@@ -36,7 +36,8 @@ impl Witness {
     /// Takes a Login Request.
     pub fn handle_request(&mut self, bhs: &Bhs, text: &[u8]) {
         self.isid = Isid(bhs.get::<8, 6>());
-        self.is_discovery |= text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
+        self.is_discovery |=
+            text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
         self.has_responded |= text::find(text, b"CHAP_R").is_some();
         self.has_challenged |= text::find(text, b"CHAP_C").is_some();
         self.note_time_to_wait(text);

@@ -47,7 +47,9 @@ impl Task {
     /// Whether the target will have to ask for some of this task's data.
     #[inline]
     pub(crate) fn needs_r2ts(&self, params: &Params) -> bool {
-        self.is_write() && params.rdma.is_none() && params.unsolicited(self.command.length).1 < self.command.length
+        self.is_write()
+            && params.rdma.is_none()
+            && params.unsolicited(self.command.length).1 < self.command.length
     }
 
     pub(crate) fn has_data_out(&self) -> bool {

@@ -89,10 +89,14 @@ unsafe fn of_connection<'a, T: Transport>(connection: Connection) -> Result<&'a 
 /// # Safety
 ///
 /// `host` must be live.
-unsafe fn on_host<T: Transport>(host: Host, action: impl FnOnce(&T::Session) -> Result<c_int>) -> c_int {
+unsafe fn on_host<T: Transport>(
+    host: Host,
+    action: impl FnOnce(&T::Session) -> Result<c_int>,
+) -> c_int {
     // SAFETY: A host with our template was made by `Host::<T::Session>::new`.
-    let bound =
-        unsafe { ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T::Session>(host)) };
+    let bound = unsafe {
+        ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T::Session>(host))
+    };
     from_result(|| action(&bound.ok_or(EINVAL)?.ok_or(ENOTCONN)?.driver))
 }
 
@@ -195,7 +199,9 @@ unsafe extern "C" fn bind<T: Transport>(
     // SAFETY: The connection is registered.
     let entry = unsafe { of_connection::<T>(connection) };
     let bind = || match T::CONNECT {
-        None => entry?.driver.bind(Binding::Socket(TcpSocket::from_fd(handle)?)),
+        None => entry?
+            .driver
+            .bind(Binding::Socket(TcpSocket::from_fd(handle)?)),
         // SAFETY: This is the class's bind, for the connection of this entry.
         Some(_) => unsafe { endpoints::bind(entry?, connection, handle) },
     };

@@ -121,11 +121,14 @@ impl<T: Transport> Registration<T> {
         // SAFETY: We have claimed the storage, and fill it before the class learns of it.
         let class_template = unsafe {
             (*storage.common.get()).write(Common { endpoints, shared });
-            storage.host_template.get().write(scsi::template::<T::Session>(
-                module,
-                T::DESCRIPTION,
-                T::PROC_NAME,
-            ));
+            storage
+                .host_template
+                .get()
+                .write(scsi::template::<T::Session>(
+                    module,
+                    T::DESCRIPTION,
+                    T::PROC_NAME,
+                ));
             storage
                 .transport
                 .get()
@@ -145,7 +148,11 @@ impl<T: Transport> Registration<T> {
     pub fn shared() -> Option<T::Shared> {
         let storage = T::STORAGE;
         let mut users = storage.users.load(Acquire);
-        while let Err(current) = storage.users.cmpxchg(users, users.checked_add(1).filter(|_| users > 0)?, Full) {
+        while let Err(current) =
+            storage
+                .users
+                .cmpxchg(users, users.checked_add(1).filter(|_| users > 0)?, Full)
+        {
             users = current;
         }
         let is_registered = !storage.class_template.load(Acquire).is_null();

@@ -29,7 +29,9 @@ impl RawAddress {
         let mut raw = Self::from(address);
         if let SocketAddr::V6(address) = address {
             // SAFETY: The storage is large and aligned enough.
-            unsafe { (*raw.as_mut_ptr::<bindings::sockaddr_in6>()).sin6_scope_id = address.scope_id() };
+            unsafe {
+                (*raw.as_mut_ptr::<bindings::sockaddr_in6>()).sin6_scope_id = address.scope_id()
+            };
         }
         raw
     }

@@ -55,7 +55,8 @@ impl Loan {
     /// Its `struct scatterlist` and how many entries that has, unless it has no data.
     #[inline]
     pub fn scatterlist(&self) -> Option<(*mut c_void, u16)> {
-        (self.direction() != Direction::None).then_some((self.dispatch.list.cast(), self.dispatch.entries))
+        (self.direction() != Direction::None)
+            .then_some((self.dispatch.list.cast(), self.dispatch.entries))
     }
 }
 

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/* The Rust symbols that ib_iser_rs uses. Kbuild lists them. */
+
+#include <linux/export.h>
+
+#define EXPORT_RUST(symbol) extern int symbol; EXPORT_SYMBOL_GPL(symbol)
+
+#include "exports_generated.h"

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The protocol's work as RDMA messages, and completions as the driver's events.
+
+use core::net::SocketAddr;
+use driver::rdma::{ticket, Channel, Event, Listener, Mover, PostError};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    iser::{self, Fault, Invalidated, Work, HEADERS_LEN, SEND_SEGMENT, SPARE_BUFFERS},
+    pdu::{padding, Payload},
+    usize_from,
+};
+use sys::{net::Origin, scsi::Commands};
+use verbs::{Completion, Connection, Data, Manager, Posting, Refused, Shape};
+
+const SHAPE: Shape = Shape {
+    receives: iser::MAX_COMMANDS as u32 + SPARE_BUFFERS,
+    max_transfer: iser::MAX_TRANSFER,
+    max_data: SEND_SEGMENT,
+    private_data: iser::PRIVATE_DATA,
+};
+
+fn explain(fault: verbs::Fault) -> Fault {
+    match fault {
+        verbs::Fault::NoDevice => Fault::NoDevice,
+        verbs::Fault::Unsuitable(limit) => Fault::Unsuitable(limit),
+        verbs::Fault::Rejected(reason) => Fault::Rejected(reason),
+        verbs::Fault::Unreachable => Fault::Unreachable,
+        verbs::Fault::Closed => Fault::Errno(ECONNRESET.to_errno()),
+        verbs::Fault::DeviceRemoved => Fault::DeviceRemoved,
+        verbs::Fault::Completion(status) => Fault::Completion(status),
+        verbs::Fault::Other(error) => Fault::Errno(error.to_errno()),
+    }
+}
+
+pub(crate) struct RdmaMover(Manager);
+
+impl RdmaMover {
+    pub(crate) fn new() -> Result<Self> {
+        Manager::new(c"iser_rs_close").map(Self)
+    }
+}
+
+impl Mover for RdmaMover {
+    fn connect(&self, origin: &Origin, peer: SocketAddr) -> Result<Arc<dyn Channel>, Fault> {
+        let connection = self.0.connect(origin, peer, SHAPE).map_err(explain)?;
+        match Arc::new(RdmaChannel(connection), GFP_KERNEL) {
+            Ok(channel) => Ok(channel),
+            Err(_) => Err(Fault::Errno(ENOMEM.to_errno())),
+        }
+    }
+}
+
+struct Forward(Arc<dyn Listener>);
+
+impl verbs::Listener for Forward {
+    fn stir(&self) {
+        self.0.stir();
+    }
+}
+
+fn queue(
+    posting: &mut Posting<'_>,
+    work: &Work,
+    position: u64,
+    text: &[u8],
+) -> Result<(), Refused> {
+    let (pdu, region) = match work {
+        Work::Invalidate(id) => return posting.invalidate(id.slot, position),
+        Work::Send(pdu, region) => (pdu, region),
+    };
+    let header = match region {
+        Some(region) => {
+            let (key, address) = posting.expose(ticket(region.id))?;
+            region.header(key, address)
+        }
+        None => iser::PLAIN_HEADER,
+    };
+    let length = pdu.bhs.data_length();
+    let data = match pdu.payload {
+        Payload::None => Data::None,
+        Payload::Task { id, offset, .. } => {
+            Data::Command(ticket(id), offset..offset.saturating_add(length))
+        }
+        Payload::Request => Data::Copied([
+            text.get(..usize_from(length)).ok_or(Refused::Invalid)?,
+            [0; 3]
+                .get(..usize_from(padding(length)))
+                .unwrap_or_default(),
+        ]),
+    };
+    posting.send([&header, &pdu.bhs.0], data, position)
+}
+
+struct RdmaChannel(Connection);
+
+impl Channel for RdmaChannel {
+    fn is_connected(&self) -> Result<bool, Fault> {
+        Ok(self.0.addresses().map_err(explain)?.is_some())
+    }
+
+    fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        self.0.addresses().ok().flatten().ok_or(ENOTCONN)
+    }
+
+    /// The spare buffers are long enough for a login, which uses no others.
+    fn attach(&self, listener: Arc<dyn Listener>) -> Result {
+        let posted = self
+            .0
+            .add_receives(SPARE_BUFFERS, HEADERS_LEN.saturating_add(SEND_SEGMENT));
+        posted.map_err(|fault| match fault {
+            verbs::Fault::Other(error) => error,
+            _ => ENOTCONN,
+        })?;
+        self.0.listen(KBox::new(Forward(listener), GFP_KERNEL)?)
+    }
+
+    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<(), Fault> {
+        let length = HEADERS_LEN.saturating_add(segment);
+        self.0.add_keys(commands, count).map_err(explain)?;
+        self.0.add_receives(count.into(), length).map_err(explain)
+    }
+
+    fn post(&self, work: &[(Work, u64)], text: &[u8]) -> Result<usize, PostError> {
+        let mut posting = self.0.posting().ok_or(PostError::Ended)?;
+        for (count, (work, position)) in (0..work.len()).zip(work) {
+            match queue(&mut posting, work, *position, text) {
+                Ok(()) => {}
+                Err(Refused::Full) => return Ok(count),
+                Err(Refused::Invalid) => return Err(PostError::Revoked),
+            }
+        }
+        Ok(work.len())
+    }
+
+    fn completed(&self) -> u64 {
+        self.0.completed()
+    }
+
+    fn poll(&self, message: &mut [u8]) -> Option<Event> {
+        Some(match self.0.poll(message).transpose()? {
+            Ok(Completion::Sent) => Event::Sent,
+            Ok(Completion::Message(length, key)) => Event::Message(
+                length,
+                key.map(|key| match key {
+                    verbs::Invalidated::Tag(slot) => Invalidated::Slot(slot),
+                    verbs::Invalidated::Unknown => Invalidated::Unknown,
+                }),
+            ),
+            Err(verbs::Fault::Closed) => Event::Closed,
+            Err(fault) => Event::Failed(explain(fault)),
+        })
+    }
+
+    fn close(&self) {
+        self.0.close();
+    }
+}

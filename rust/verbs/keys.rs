@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands' buffers: mapping them for a device, and the memory keys by which a peer reaches them.
+
+use crate::{bindings, device::Device};
+use core::ops::Range;
+use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
+use sys::scsi::{Commands, Direction, Loan, Ticket};
+
+/// A command whose buffer is mapped. Dropping it can complete the command, and may be done in
+/// softirq context only while something else holds the device.
+///
+/// # Invariants
+///
+/// `list` is that of `loan`, with `entries` entries, and is mapped in `pieces` pieces.
+pub(crate) struct Mapping {
+    device: Arc<Device>,
+    list: *mut bindings::scatterlist,
+    entries: c_int,
+    pieces: c_int,
+    loan: Loan,
+}
+
+fn dma_direction(loan: &Loan) -> bindings::dma_data_direction {
+    match loan.direction() {
+        Direction::Write => bindings::DMA_TO_DEVICE,
+        _ => bindings::DMA_FROM_DEVICE,
+    }
+}
+
+impl Mapping {
+    /// Describes a range of a write's buffer, and returns how many of `pieces` that takes.
+    pub(crate) fn describe(
+        &self,
+        range: Range<u32>,
+        pieces: &mut [bindings::ib_sge],
+    ) -> Option<usize> {
+        if self.loan.direction() != Direction::Write {
+            return None;
+        }
+        let (mut entry, mut count, mut skip) = (self.list, 0usize, range.start);
+        let mut left = range.end.checked_sub(range.start)?;
+        for _ in 0..self.pieces {
+            if left == 0 {
+                break;
+            }
+            let (mut address, mut length) = (0, 0);
+            // SAFETY: The entry is one of those that are mapped.
+            entry = unsafe { bindings::rs_sg_dma_step(entry, &mut address, &mut length) };
+            let taken = length.saturating_sub(skip).min(left);
+            address = address.wrapping_add(skip.into());
+            (skip, left) = (skip.saturating_sub(length), left.wrapping_sub(taken));
+            match pieces.get_mut(count.wrapping_sub(1)) {
+                _ if taken == 0 => {}
+                Some(last) if last.addr.wrapping_add(last.length.into()) == address => {
+                    last.length = last.length.wrapping_add(taken)
+                }
+                _ => {
+                    *pieces.get_mut(count)? = bindings::ib_sge {
+                        addr: address,
+                        length: taken,
+                        lkey: self.device.local_key,
+                    };
+                    count = count.wrapping_add(1);
+                }
+            }
+        }
+        (left == 0).then_some(count)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe {
+            bindings::rs_ib_unmap_sg(
+                self.device.raw(),
+                self.list,
+                self.entries,
+                dma_direction(&self.loan),
+            )
+        }
+    }
+}
+
+/// What one tag has.
+///
+/// # Invariants
+///
+/// It owns `region`. `mapping` is set while `key` is, and while any of the first `busy_until` entries
+/// of the send queue has yet to complete.
+pub(crate) struct Slot {
+    region: *mut bindings::ib_mr,
+    /// The part of the region's keys that never changes.
+    index: u32,
+    /// Set from before the key is registered until it is known to be invalid.
+    key: Option<u32>,
+    mapping: Option<Mapping>,
+    busy_until: u64,
+    /// A loan that could not be mapped. It is not to be dropped under the connection's lock.
+    unmapped: Option<Loan>,
+    device: Arc<Device>,
+}
+
+impl Slot {
+    fn new(device: &Arc<Device>, pages: u32) -> Result<Self> {
+        // SAFETY: The domain is live.
+        let region = from_err_ptr(unsafe {
+            bindings::ib_alloc_mr(device.domain(), bindings::IB_MR_TYPE_MEM_REG, pages)
+        })?;
+        Ok(Self {
+            region,
+            // SAFETY: The region is new, and ours.
+            index: unsafe { bindings::rs_ib_next_key(region) } >> 8,
+            key: None,
+            mapping: None,
+            busy_until: 0,
+            unmapped: None,
+            device: device.clone(),
+        })
+    }
+
+    pub(crate) fn key(&self) -> Option<u32> {
+        self.key
+    }
+
+    /// Keeps the mapping until this many entries have completed, and returns it.
+    pub(crate) fn keep_until(&mut self, entries: u64) -> Option<&Mapping> {
+        self.busy_until = entries;
+        self.mapping.as_ref()
+    }
+
+    /// Fills in the request that gives the whole buffer a new key, with no more access than its
+    /// direction needs. Returns the buffer's address under that key.
+    pub(crate) fn register(&mut self, request: &mut bindings::ib_reg_wr) -> Option<u64> {
+        let (mapping, region) = (
+            self.mapping.as_ref().filter(|_| self.key.is_none())?,
+            self.region,
+        );
+        // SAFETY: The region has no key, so the device is not using it. The list is mapped.
+        let (taken, length, address, key) = unsafe {
+            let no_offset = core::ptr::null_mut();
+            (
+                bindings::ib_map_mr_sg(
+                    region,
+                    mapping.list,
+                    mapping.pieces,
+                    no_offset,
+                    PAGE_SIZE as c_uint,
+                ),
+                bindings::rs_ib_mr_length(region),
+                bindings::rs_ib_mr_address(region),
+                bindings::rs_ib_next_key(region),
+            )
+        };
+        if taken != mapping.pieces || length != u64::from(mapping.loan.length()) {
+            return None;
+        }
+        let access = match mapping.loan.direction() {
+            Direction::Write => bindings::IB_ACCESS_REMOTE_READ,
+            // The verbs allow no remote write without the local one.
+            _ => bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE,
+        };
+        (request.mr, request.key, request.access) = (region, key, access as c_int);
+        request.wr.opcode = bindings::IB_WR_REG_MR;
+        self.key = Some(key);
+        Some(address)
+    }
+
+    /// Takes the mapping if the device is done with it, now that `completed` entries have
+    /// completed, and `invalid` is.
+    ///
+    /// # Safety
+    ///
+    /// The device must have reported both.
+    pub(crate) unsafe fn release(
+        &mut self,
+        completed: u64,
+        invalid: Option<u32>,
+    ) -> Option<Mapping> {
+        self.key.take_if(|key| Some(*key) == invalid);
+        self.mapping
+            .take_if(|_| self.key.is_none() && self.busy_until <= completed)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // SAFETY: The region is ours, and `Queues` has destroyed the queue pair that knew of it.
+        // The mapping is dropped afterwards.
+        unsafe { bindings::rs_ib_dereg_mr(self.region) }
+    }
+}
+
+/// A slot for each tag, in the order of their regions' indexes.
+pub(crate) struct Keys {
+    slots: KVVec<Slot>,
+    commands: Arc<Commands>,
+}
+
+// SAFETY: Regions and scatterlists can be used from any thread.
+unsafe impl Send for Keys {}
+
+impl Keys {
+    /// May sleep.
+    pub(crate) fn new(
+        device: &Arc<Device>,
+        commands: Arc<Commands>,
+        count: u16,
+        pages: u32,
+    ) -> Result<Self> {
+        let mut slots = KVVec::<Slot>::with_capacity(count.into(), GFP_KERNEL)?;
+        for _ in 0..count {
+            let slot = Slot::new(device, pages)?;
+            let place = slots.partition_point(|other| other.index < slot.index);
+            slots.insert_within_capacity(place, slot)?;
+        }
+        Ok(Self { slots, commands })
+    }
+
+    pub(crate) fn slot(&mut self, tag: u16) -> Option<&mut Slot> {
+        self.slots.get_mut(usize::from(tag))
+    }
+
+    /// The tag that has this key now.
+    pub(crate) fn owner_of(&self, key: u32) -> Option<u16> {
+        let tag = self.slots.partition_point(|slot| slot.index < key >> 8);
+        (self.slots.get(tag)?.key == Some(key)).then_some(tag as u16)
+    }
+
+    /// A command's slot, with its buffer mapped.
+    pub(crate) fn mapped(&mut self, ticket: Ticket) -> Option<&mut Slot> {
+        let slot = self.slots.get_mut(usize::from(ticket.tag))?;
+        if let Some(mapping) = &slot.mapping {
+            return (mapping.loan.ticket() == ticket).then_some(slot);
+        }
+        // There can be no second loan for the tag while `unmapped` has one.
+        let loan = slot.unmapped.insert(Loan::new(&self.commands, ticket)?);
+        let (list, entries) = loan.scatterlist()?;
+        let (list, entries) = (list.cast(), c_int::from(entries));
+        // SAFETY: The loan keeps the list and its pages, and lets nobody else map it.
+        let pieces = unsafe {
+            bindings::rs_ib_map_sg(slot.device.raw(), list, entries, dma_direction(loan))
+        };
+        // INVARIANT: It was just mapped.
+        slot.mapping = Some(Mapping {
+            device: slot.device.clone(),
+            list,
+            entries,
+            pieces,
+            loan: slot.unmapped.take_if(|_| pieces > 0)?,
+        });
+        Some(slot)
+    }
+}

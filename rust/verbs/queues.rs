@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair with its completion queue, and all that its device can reach.
+
+use crate::{
+    bindings,
+    buffer::Buffer,
+    connection::Inner,
+    device::{Device, MAX_PIECES},
+    keys::{Keys, Mapping},
+    send::Ring,
+    Fault, Shape,
+};
+use core::ptr::{self, NonNull};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::Arc,
+};
+
+/// A full send queue only makes senders wait, so it need not hold every command.
+const SEND_QUEUE: u32 = 256;
+
+/// Marks the ID of a receive, whose other bits are the index of its buffer.
+const RECEIVE: u64 = 1 << 63;
+
+/// The key that the peer has invalidated with a message.
+#[derive(Clone, Copy)]
+pub enum Invalidated {
+    /// The current key of this tag.
+    Tag(u16),
+    /// Any other.
+    Unknown,
+}
+
+/// What the device has done.
+pub enum Completion {
+    /// A message of this length has been copied out, and its buffer posted again.
+    Message(usize, Option<Invalidated>),
+    /// Entries of the send queue have completed.
+    Sent,
+}
+
+/// One step of polling.
+pub(crate) enum Step {
+    Idle,
+    /// The mapping is to be dropped with no lock held, before anybody hears of the completion.
+    Done(Option<Completion>, Option<Mapping>),
+}
+
+/// # Invariants
+///
+/// It owns the queue pair.
+struct Pair(NonNull<bindings::ib_qp>);
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        // SAFETY: It is ours. `Inner` has destroyed the identifier that it was made for.
+        unsafe { bindings::rs_ib_destroy_qp(self.0.as_ptr()) }
+    }
+}
+
+/// # Invariants
+///
+/// It owns the completion queue.
+struct Completions(*mut bindings::ib_cq);
+
+impl Drop for Completions {
+    fn drop(&mut self) {
+        // SAFETY: It is ours, and no queue pair uses it any more.
+        unsafe { bindings::rs_ib_destroy_cq(self.0) }
+    }
+}
+
+/// Dropping it may sleep. The queue pair comes first, so the device lets go of the rest before
+/// that is dropped.
+pub(crate) struct Queues {
+    pair: Option<Pair>,
+    completions: Completions,
+    pub(crate) keys: Option<Keys>,
+    pub(crate) ring: Ring,
+    /// It never grows past the capacity that it began with, which is that of the receive queue.
+    receives: KVVec<Buffer>,
+    max_receives: usize,
+    pub(crate) may_send: bool,
+    /// To be reported when the completion queue is empty.
+    late_fault: Option<Fault>,
+    pub(crate) device: Arc<Device>,
+}
+
+// SAFETY: The verbs can be called from any thread.
+unsafe impl Send for Queues {}
+
+/// # Safety
+///
+/// For the device only, with the context of [`Queues::new`].
+unsafe extern "C" fn completed(_: *mut bindings::ib_cq, context: *mut c_void) {
+    // SAFETY: The `Inner` outlives its queues.
+    unsafe { &*context.cast::<Inner>() }.stir();
+}
+
+/// # Safety
+///
+/// For the device only, with the context of [`Queues::new`].
+unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
+    // SAFETY: The event is valid during the call, and the `Inner` outlives its queues.
+    let (kind, inner) = unsafe { ((*event).event, &*context.cast::<Inner>()) };
+    match kind {
+        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => inner.fail(Fault::Other(EIO)),
+        bindings::IB_EVENT_QP_REQ_ERR => inner.fail(Fault::Other(EPROTO)),
+        bindings::IB_EVENT_QP_ACCESS_ERR => inner.fail(Fault::Other(EACCES)),
+        _ => {}
+    }
+}
+
+impl Queues {
+    /// # Safety
+    ///
+    /// For the handler of `id` only, once, when its route is known. `inner` must outlive the
+    /// result, and `id` must be destroyed first.
+    pub(crate) unsafe fn new(
+        id: *mut bindings::rdma_cm_id,
+        inner: &Inner,
+        shape: &Shape,
+    ) -> Result<KBox<Self>, Fault> {
+        // SAFETY: By the caller's guarantee.
+        let device = unsafe { Device::of(id) }?;
+        device.check(shape)?;
+        let [sends, receives] =
+            [SEND_QUEUE, shape.receives].map(|length| length.min(device.longest_queue()));
+        let context = ptr::from_ref(inner).cast_mut().cast();
+        // SAFETY: The device is registered, and the callbacks expect this context.
+        let completions = Completions(from_err_ptr(unsafe {
+            bindings::rs_ib_create_cq(
+                device.raw(),
+                Some(completed),
+                Some(event),
+                context,
+                sends.saturating_add(receives),
+            )
+        })?);
+        let mut wanted = bindings::ib_qp_init_attr {
+            event_handler: Some(event),
+            qp_context: context,
+            send_cq: completions.0,
+            recv_cq: completions.0,
+            cap: bindings::ib_qp_cap {
+                max_send_wr: sends,
+                max_recv_wr: receives,
+                max_send_sge: MAX_PIECES as u32,
+                max_recv_sge: 1,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        let this = Self {
+            pair: None,
+            completions,
+            keys: None,
+            ring: Ring::new(&device, sends, shape.max_data)?,
+            receives: KVVec::with_capacity(receives as usize, GFP_KERNEL).map_err(Error::from)?,
+            max_receives: receives as usize,
+            may_send: true,
+            late_fault: None,
+            device,
+        };
+        let mut this = KBox::new(this, GFP_KERNEL).map_err(Error::from)?;
+        // SAFETY: The identifier has no queue pair yet. Nothing can fail once it has got one.
+        unsafe {
+            to_result(bindings::rdma_create_qp(
+                id,
+                this.device.domain(),
+                &mut wanted,
+            ))?;
+            this.pair = NonNull::new(bindings::rs_rdma_qp(id)).map(Pair);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn pair(&self) -> *mut bindings::ib_qp {
+        self.pair
+            .as_ref()
+            .map_or(ptr::null_mut(), |pair| pair.0.as_ptr())
+    }
+
+    /// Takes the buffer and posts it, unless the receive queue is full.
+    pub(crate) fn add_receive(&mut self, buffer: &mut Option<Buffer>) -> Result<(), Fault> {
+        let index = self.receives.len();
+        let buffer = buffer.take_if(|_| index < self.max_receives);
+        let buffer = buffer.ok_or(Fault::Unsuitable("queue length"))?;
+        self.receives
+            .push_within_capacity(buffer)
+            .map_err(Error::from)?;
+        self.post_receive(index)
+    }
+
+    fn post_receive(&self, index: usize) -> Result<(), Fault> {
+        let mut piece = self.receives.get(index).ok_or(EINVAL)?.piece();
+        let mut request = bindings::ib_recv_wr {
+            sg_list: &mut piece,
+            num_sge: 1,
+            ..Default::default()
+        };
+        request.__bindgen_anon_1.wr_id = RECEIVE | index as u64;
+        // SAFETY: The queue pair is live, and the buffer outlives it.
+        Ok(to_result(unsafe {
+            bindings::rs_ib_post_recv(self.pair(), &request)
+        })?)
+    }
+
+    pub(crate) fn step(&mut self, message: &mut [u8]) -> Result<Step, Fault> {
+        if !self.ring.has_completed() {
+            let Some(completion) = self.next_completion()? else {
+                return self.late_fault.map_or(Ok(Step::Idle), Err);
+            };
+            // SAFETY: All of our requests have a number for an ID.
+            let id = unsafe { completion.__bindgen_anon_1.wr_id };
+            if id & RECEIVE != 0 {
+                return self.take_message(&completion, (id & !RECEIVE) as usize, message);
+            }
+            // SAFETY: The device has just reported it.
+            unsafe { self.ring.complete(id) };
+        }
+        let mapping = self.ring.retire(self.keys.as_mut());
+        Ok(Step::Done(
+            (!self.ring.has_completed()).then_some(Completion::Sent),
+            mapping,
+        ))
+    }
+
+    /// With nothing to return, this has asked for an interrupt.
+    fn next_completion(&mut self) -> Result<Option<bindings::ib_wc>, Fault> {
+        let (queue, mut completion) = (self.completions.0, bindings::ib_wc::default());
+        // SAFETY: The queue is live, and `completion` is valid for writes.
+        let count = unsafe {
+            match bindings::rs_ib_poll_cq(queue, &mut completion) {
+                // Whatever the call says of missed events, one more look finds them.
+                0 if bindings::rs_ib_arm_cq(queue) >= 0 => {
+                    bindings::rs_ib_poll_cq(queue, &mut completion)
+                }
+                0 => EIO.to_errno(),
+                count => count,
+            }
+        };
+        to_result(count)?;
+        match completion.status {
+            _ if count == 0 => Ok(None),
+            bindings::IB_WC_SUCCESS => Ok(Some(completion)),
+            bindings::IB_WC_WR_FLUSH_ERR => Err(Fault::Closed),
+            status => Err(Fault::Completion(status)),
+        }
+    }
+
+    fn take_message(
+        &mut self,
+        completion: &bindings::ib_wc,
+        index: usize,
+        message: &mut [u8],
+    ) -> Result<Step, Fault> {
+        let length = completion.byte_len as usize;
+        let (buffer, room) = self
+            .receives
+            .get_mut(index)
+            .zip(message.get_mut(..length))
+            .ok_or(EMSGSIZE)?;
+        buffer.read(room).ok_or(EMSGSIZE)?;
+        // A queue pair that has just been closed refuses the buffer, and the message still counts.
+        if let Err(fault) = self.post_receive(index) {
+            self.late_fault.get_or_insert(fault);
+        }
+        if completion.wc_flags as u32 & bindings::IB_WC_WITH_INVALIDATE == 0 {
+            return Ok(Step::Done(Some(Completion::Message(length, None)), None));
+        }
+        // SAFETY: The flag says which field is set.
+        let key = unsafe { completion.ex.invalidate_rkey };
+        let tag = self.keys.as_ref().and_then(|keys| keys.owner_of(key));
+        let slot = tag.and_then(|tag| self.keys.as_mut()?.slot(tag));
+        // SAFETY: The device has just reported the key, and earlier the entries.
+        let mapping = slot.and_then(|slot| unsafe { slot.release(self.ring.retired(), Some(key)) });
+        let invalidated = tag.map_or(Invalidated::Unknown, Invalidated::Tag);
+        Ok(Step::Done(
+            Some(Completion::Message(length, Some(invalidated))),
+            mapping,
+        ))
+    }
+}

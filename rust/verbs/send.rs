@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue: a ring of work requests, which are posted in chains.
+
+use crate::{
+    bindings,
+    buffer::Buffer,
+    connection::Inner,
+    device::{Device, MAX_PIECES},
+    keys::{Keys, Mapping},
+    queues::Queues,
+    Fault,
+};
+use core::{ops::Range, ptr};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+use sys::{lock::SpinLockBhGuard, scsi::Ticket};
+
+/// The longest head of a message.
+const HEAD: usize = 128;
+
+/// What follows the head of a message.
+pub enum Data<'a> {
+    /// Nothing.
+    None,
+    /// A copy of these two parts. Only one such message can be under way.
+    Copied([&'a [u8]; 2]),
+    /// A range of a write's buffer, by reference.
+    Command(Ticket, Range<u32>),
+}
+
+/// Why an entry was not queued.
+pub enum Refused {
+    /// There is no room until more has completed.
+    Full,
+    /// The command has ended, or the request does not fit it or the connection's shape.
+    Invalid,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    /// Only a registration uses more than its first field.
+    request: bindings::ib_reg_wr,
+    pieces: [bindings::ib_sge; MAX_PIECES],
+    mark: Option<u64>,
+    /// The tag whose mapping it uses, and the key that it invalidates.
+    tag: Option<u16>,
+    invalidates: Option<u32>,
+}
+
+/// Entries are numbered from the start of the connection.
+///
+/// # Invariants
+///
+/// `retired <= completed <= queued <= retired + entries.len()`. The entries below `completed` have
+/// been executed, and the head of each entry from `retired` to `queued` is the device's.
+pub(crate) struct Ring {
+    entries: KVVec<Entry>,
+    heads: Buffer,
+    copied: Buffer,
+    copied_until: u64,
+    queued: u64,
+    completed: u64,
+    retired: u64,
+    /// That of the last retired entry that had one.
+    pub(crate) mark: u64,
+}
+
+// SAFETY: The pointers in the entries are only used while they are being posted.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// May sleep.
+    pub(crate) fn new(device: &Arc<Device>, length: u32, max_data: u32) -> Result<Self> {
+        let length = length as usize;
+        Ok(Self {
+            entries: KVVec::from_elem(Entry::default(), length, GFP_KERNEL)?,
+            heads: Buffer::new(device, length.saturating_mul(HEAD), bindings::DMA_TO_DEVICE)?,
+            copied: Buffer::new(device, max_data as usize, bindings::DMA_TO_DEVICE)?,
+            copied_until: 0,
+            queued: 0,
+            completed: 0,
+            retired: 0,
+            mark: 0,
+        })
+    }
+
+    fn index(&self, number: u64) -> usize {
+        (number as usize)
+            .checked_rem(self.entries.len())
+            .unwrap_or(0)
+    }
+
+    fn room(&self) -> usize {
+        self.entries
+            .len()
+            .saturating_sub(self.queued.wrapping_sub(self.retired) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// The device must have reported the success of the request with this ID.
+    pub(crate) unsafe fn complete(&mut self, id: u64) {
+        // INVARIANT: A queue pair executes its requests in order.
+        self.completed = id.min(self.queued).max(self.completed);
+    }
+
+    pub(crate) fn has_completed(&self) -> bool {
+        self.retired < self.completed
+    }
+
+    /// Frees entries that have completed, up to the first that ends a mapping.
+    pub(crate) fn retire(&mut self, mut keys: Option<&mut Keys>) -> Option<Mapping> {
+        while self.has_completed() {
+            let entry = self.entries.get(self.index(self.retired))?;
+            self.retired = self.retired.wrapping_add(1);
+            self.mark = entry.mark.unwrap_or(self.mark);
+            let slot = entry.tag.and_then(|tag| keys.as_mut()?.slot(tag));
+            // SAFETY: By the invariant, this entry and those before it have been executed.
+            if let Some(mapping) =
+                slot.and_then(|slot| unsafe { slot.release(self.retired, entry.invalidates) })
+            {
+                return Some(mapping);
+            }
+        }
+        None
+    }
+
+    pub(crate) fn retired(&self) -> u64 {
+        self.retired
+    }
+
+    fn push(&mut self, entry: Entry) {
+        let index = self.index(self.queued);
+        self.queued = self.queued.wrapping_add(1);
+        if let Some(place) = self.entries.get_mut(index) {
+            *place = entry;
+            place.request.wr.__bindgen_anon_1.wr_id = self.queued;
+        }
+    }
+
+    /// Links the entries from `first` on. Only the last reports its completion, for all.
+    fn link(&mut self, first: u64) -> *mut bindings::ib_send_wr {
+        let (entries, mut next) = (self.entries.as_mut_ptr(), ptr::null_mut());
+        for number in (first..self.queued).rev() {
+            // SAFETY: The index is in bounds, and nothing else refers to the entries.
+            unsafe {
+                let entry = entries.add(self.index(number));
+                let request = &raw mut (*entry).request.wr;
+                (*request).sg_list = (&raw mut (*entry).pieces).cast();
+                (*request).next = next;
+                if next.is_null() {
+                    (*request).send_flags = bindings::IB_SEND_SIGNALED as c_int;
+                }
+                next = request;
+            }
+        }
+        next
+    }
+}
+
+/// Queues work, and posts it when it is dropped. It holds a spinlock.
+///
+/// A mark is a number of the caller's, for [`Connection::completed`](crate::Connection::completed).
+pub struct Posting<'a> {
+    inner: &'a Inner,
+    queues: SpinLockBhGuard<'a, Option<KBox<Queues>>>,
+    first: u64,
+}
+
+impl<'a> Posting<'a> {
+    pub(crate) fn new(inner: &'a Inner) -> Option<Self> {
+        let queues = inner.queues.lock();
+        let first = queues
+            .as_ref()
+            .filter(|queues| queues.may_send && inner.is_up())?
+            .ring
+            .queued;
+        Some(Self {
+            inner,
+            queues,
+            first,
+        })
+    }
+
+    /// The queues, if this many entries fit.
+    fn with_room(&mut self, entries: usize) -> Result<&mut Queues, Refused> {
+        let queues = self.queues.as_deref_mut();
+        queues
+            .filter(|queues| queues.ring.room() >= entries)
+            .ok_or(Refused::Full)
+    }
+
+    /// Lets the peer reach a command's buffer, and returns its key and its address. There is then
+    /// room for a message too. The command cannot end until the key is invalid.
+    pub fn expose(&mut self, ticket: Ticket) -> Result<(u32, u64), Refused> {
+        let Queues { ring, keys, .. } = self.with_room(2)?;
+        let mut entry = Entry::default();
+        let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
+        let address = slot
+            .and_then(|slot| slot.register(&mut entry.request))
+            .ok_or(Refused::Invalid)?;
+        ring.push(entry);
+        Ok((entry.request.key, address))
+    }
+
+    /// Queues a message, whose head is copied.
+    pub fn send(&mut self, head: [&[u8]; 2], data: Data<'_>, mark: u64) -> Result<(), Refused> {
+        let Queues { ring, keys, .. } = self.with_room(1)?;
+        let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
+        let [first, rest @ ..] = &mut entry.pieces;
+        let count = match data {
+            _ if head
+                .iter()
+                .map(|part| part.len())
+                .fold(0, usize::saturating_add)
+                > HEAD =>
+            {
+                None
+            }
+            Data::None => Some(0),
+            Data::Copied(_) if ring.copied_until > ring.retired => return Err(Refused::Full),
+            Data::Copied(parts) => ring.copied.write(0, parts).map(|piece| {
+                (rest[0], ring.copied_until) = (piece, end);
+                1
+            }),
+            Data::Command(ticket, range) => {
+                entry.tag = Some(ticket.tag);
+                let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
+                slot.and_then(|slot| slot.keep_until(end)?.describe(range, rest))
+            }
+        }
+        .ok_or(Refused::Invalid)?;
+        let place = ring.index(ring.queued).wrapping_mul(HEAD);
+        *first = ring.heads.write(place, head).ok_or(Refused::Invalid)?;
+        entry.request.wr.opcode = bindings::IB_WR_SEND;
+        entry.request.wr.num_sge = count.wrapping_add(1) as c_int;
+        entry.mark = Some(mark);
+        ring.push(entry);
+        Ok(())
+    }
+
+    /// Queues the invalidation of a tag's key.
+    pub fn invalidate(&mut self, tag: u16, mark: u64) -> Result<(), Refused> {
+        let Queues { ring, keys, .. } = self.with_room(1)?;
+        let slot = keys
+            .as_mut()
+            .and_then(|keys| keys.slot(tag))
+            .ok_or(Refused::Invalid)?;
+        let key = slot.key().ok_or(Refused::Invalid)?;
+        slot.keep_until(ring.queued.wrapping_add(1));
+        let mut entry = Entry {
+            mark: Some(mark),
+            tag: Some(tag),
+            invalidates: Some(key),
+            ..Entry::default()
+        };
+        entry.request.wr.opcode = bindings::IB_WR_LOCAL_INV;
+        entry.request.wr.ex.invalidate_rkey = key;
+        ring.push(entry);
+        Ok(())
+    }
+}
+
+impl Drop for Posting<'_> {
+    fn drop(&mut self) {
+        let Some(queues) = self.queues.as_deref_mut() else {
+            return;
+        };
+        let chain = queues.ring.link(self.first);
+        if chain.is_null() {
+            return;
+        }
+        // SAFETY: The queue pair is live. What the requests refer to stays until they are retired,
+        // or the queue pair has been destroyed.
+        if let Err(error) = to_result(unsafe { bindings::rs_ib_post_send(queues.pair(), chain) }) {
+            // A later completion would be taken to cover the requests that were not posted.
+            queues.may_send = false;
+            self.inner.fail(Fault::Other(error));
+        }
+    }
+}
