@@ -18,6 +18,8 @@ from .peer import NVME_NAME, NVME_PORT, Peer
 NULL_DISK = 2
 TUNING = {"cmds_max": 1024, "queue_depth": 128, "first_burst": 262144, "max_burst": 262144}
 GIB_OF_BLOCKS = 1 << 21
+# tgt picks a digest whenever one is allowed, even as the second choice.
+NO_DIGESTS = ["--header-digest=never", "--data-digest=never"]
 
 # The second argument says whether the load wants digests.
 type Setup = Callable[[ExitStack, bool], list[Path]]
@@ -48,7 +50,7 @@ def by_iscsid(is_stock: bool, is_tuned: bool) -> Setup:
 
 
 def untuned_iscsictl(stack: ExitStack, _: bool) -> list[Path]:
-    return [null_disk(stack.enter_context(Own(Outside())))]
+    return [null_disk(stack.enter_context(Own(Outside(), *NO_DIGESTS)))]
 
 
 def no_network(stack: ExitStack, _: bool) -> list[Path]:
@@ -68,7 +70,7 @@ def no_network(stack: ExitStack, _: bool) -> list[Path]:
 def four_connections(stack: ExitStack, _: bool) -> list[Path]:
     first, *others = Outside.paths()
     portals = (f"--portal={portal_of(portal)}" for portal in others)
-    session = stack.enter_context(Own(first, *portals, commands=1024))
+    session = stack.enter_context(Own(first, *portals, *NO_DIGESTS, commands=1024))
     wait_for("four connections", lambda: session.count_connections() == 4)
     return [tune(null_disk(session))]
 
