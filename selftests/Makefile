@@ -4,9 +4,9 @@
 KSRC ?= /lib/modules/$(shell uname -r)/source
 
 # The longest come first, so that the lab's guests finish together.
-TEST_PROGS := reassignment.py memory.py recovery.py connections.py error_handler.py iscsictl.py
-TEST_PROGS += outage.py data.py login.py takeover.py reconnect.py hostile.py status.py family.py
-TEST_PROGS += portal_bench.py boot.py compat.py
+TEST_PROGS := reassignment.py memory.py recovery.py connections.py iser_faults.py iser.py
+TEST_PROGS += error_handler.py iscsictl.py outage.py data.py login.py takeover.py reconnect.py
+TEST_PROGS += hostile.py status.py family.py portal_bench.py boot.py compat.py
 # It powers the machine off, so it is not run with the others.
 TEST_PROGS_EXTENDED := power_off.py
 TEST_FILES := rig settings

@@ -76,12 +76,22 @@ def cdb10(opcode: int, offset: int, length: int) -> bytes:
     return struct.pack(">BxIxHx", opcode, offset // BLOCK, length // BLOCK)
 
 
-def sg_io(disk: Path, cdb: bytes, transfer: int | bytes = 0, timeout: int = 30) -> Reply:
-    """Sends one command, which is not retried. `transfer` is a length to read, or data to write."""
+def sg_io(
+    disk: Path, cdb: bytes, transfer: int | bytes = 0, timeout: int = 30, skew: int | None = None
+) -> Reply:
+    """Sends one command, which is not retried. `transfer` is a length to read, or data to write.
+
+    With a `skew`, the buffer starts that far into a page, and what is around it must not change.
+    """
     data = POISON * transfer if isinstance(transfer, int) else transfer
     direction = -1 if not data else -3 if isinstance(transfer, int) else -2
-    buffers = [ctypes.create_string_buffer(part, len(part)) for part in (data, cdb, bytes(96))]
+    margin = b"" if skew is None else POISON * 3 * mmap.PAGESIZE
+    parts = (POISON * len(data) + margin, cdb, bytes(96))
+    buffers = [ctypes.create_string_buffer(part, len(part)) for part in parts]
     addresses = [ctypes.addressof(buffer) for buffer in buffers]
+    start = 0 if skew is None else -addresses[0] % mmap.PAGESIZE + skew
+    addresses[0] += start
+    ctypes.memmove(addresses[0], data, len(data))
     request = struct.pack(
         "iiBBHIPPPI", ord("S"), direction, len(cdb), 96, 0, len(data), *addresses, timeout * 1000
     )
@@ -89,7 +99,9 @@ def sg_io(disk: Path, cdb: bytes, transfer: int | bytes = 0, timeout: int = 30) 
     with open(os.open(disk, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
         fcntl.ioctl(file, 0x2285, header)
     status, sense_length, host, residual = struct.unpack_from("BxxBHxxi", header, 64)
-    return Reply(status, host, residual, buffers[2].raw[:sense_length], buffers[0].raw)
+    memory, end = buffers[0].raw, start + len(data)
+    assert memory[:start] + memory[end:] == margin, "memory beside the buffer was changed"
+    return Reply(status, host, residual, buffers[2].raw[:sense_length], memory[start:end])
 
 
 @dataclass

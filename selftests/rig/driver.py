@@ -10,8 +10,11 @@ from pathlib import Path
 from .system import load_modules, read, run, wait_for, write
 
 MODULE = os.environ.get("ISCSI_RS_MODULE", str(Path(__file__).parents[2] / "build/iscsi_tcp_rs.ko"))
+ISER_MODULE = str(Path(MODULE).with_name("ib_iser_rs.ko"))
 OURS = Path("/sys/module/iscsi_tcp_rs")
+OUR_ISER = Path("/sys/module/ib_iser_rs")
 STOCK = Path("/sys/module/iscsi_tcp")
+STOCK_ISER = Path("/sys/module/ib_iser")
 INITIATOR = "iqn.2026-01.test.iscsi-rs:initiator"
 
 
@@ -51,12 +54,29 @@ def load(*parameters: str) -> None:
     run("insmod", MODULE, *parameters)
 
 
-def unload() -> None:
-    """Unloads whichever driver is there."""
-    for module in (OURS, STOCK):
+def _remove(*modules: Path) -> None:
+    for module in modules:
         if module.exists():
             wait_until_unused(module)
             run("rmmod", module.name)
+
+
+def unload() -> None:
+    """Unloads whichever driver is there, after ib_iser_rs, which holds ours."""
+    _remove(OUR_ISER, OURS, STOCK)
+
+
+def load_iser() -> None:
+    """Loads ib_iser_rs, unless it is there. iscsi_tcp_rs must be."""
+    if not OUR_ISER.exists():
+        _remove(STOCK_ISER)
+        load_modules("rdma_cm", "ib_core")
+        run("insmod", ISER_MODULE)
+
+
+def unload_iser() -> None:
+    """Unloads whichever iSER driver is there."""
+    _remove(OUR_ISER, STOCK_ISER)
 
 
 def wait_until_unused(module: Path = OURS) -> None:
@@ -80,6 +100,20 @@ def stock() -> Iterator[None]:
     finally:
         unload()
         load()
+
+
+@contextmanager
+def stock_iser() -> Iterator[None]:
+    """Puts ib_iser in the place of ib_iser_rs for a while. The debug kernel has none."""
+    was_ours = OUR_ISER.exists()
+    unload_iser()
+    load_modules("ib_iser", "sd_mod", "sg")
+    try:
+        yield
+    finally:
+        unload_iser()
+        if was_ours:
+            load_iser()
 
 
 @contextmanager

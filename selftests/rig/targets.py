@@ -165,6 +165,8 @@ class Tgt(_Target):
     """A tgtd of its own, with a disk or a tape as LUN 1. `params` are its iSCSI keys."""
 
     first_lun = 1
+    _driver = "iscsi"
+    _options: Sequence[str] = ()
 
     def __init__(self, size: int = 16 * MIB, is_tape: bool = False, **params: object) -> None:
         super().__init__("tgt", size, "127.0.0.1", 1)
@@ -177,7 +179,7 @@ class Tgt(_Target):
         self.start()
 
     def admin(self, mode: str, operation: str, *arguments: object) -> str:
-        common = ["-C", self.number, "--lld", "iscsi", "--mode", mode, "--op", operation]
+        common = ["-C", self.number, "--lld", self._driver, "--mode", mode, "--op", operation]
         return run("tgtadm", *common, *arguments)
 
     def set(self, **params: object) -> None:
@@ -189,7 +191,7 @@ class Tgt(_Target):
         socket.unlink(missing_ok=True)
         # The portal comes last, so that nobody logs in to a target that is half set up.
         self._process = subprocess.Popen(
-            ["tgtd", "-f", "-t", "2", "-C", str(self.number), "--iscsi", "portal="],
+            ["tgtd", "-f", "-t", "2", "-C", str(self.number), "--iscsi", "portal=", *self._options],
             stderr=subprocess.DEVNULL,
         )
         wait_for("tgtd", socket.exists)

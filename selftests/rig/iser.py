@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the iSER selftests share."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from . import driver
+from .ctl import Own, describe
+from .rdma import IserLio, IserTgt, Link
+from .session import Portal, Sysfs
+from .system import read, wait_for
+
+PATIENCE = 60
+
+KINDS = {"rxe": "rxe", "siw": "siw"}
+PAIRS = {
+    f"{kind}_{name}": (kind, make)
+    for name, make in (("lio", IserLio), ("tgt", IserTgt))
+    for kind in KINDS
+}
+
+
+def link_of(stack: ExitStack, kind: str) -> Link:
+    driver.load_iser()
+    return stack.enter_context(Link(kind))
+
+
+def own(portal: Portal, transport: str = "iser", **options: Any) -> Own:
+    """A session that gives up early enough for the next case to run."""
+    return Own(portal, transport=transport, timeout=45, recovery_timeout=PATIENCE, **options)
+
+
+def carrier(session: Sysfs) -> str | None:
+    return describe(session.sid).get("carrier")
+
+
+def writes(session: Sysfs) -> int:
+    return int(read(session.block / "stat").split()[4])
+
+
+def moves(session: Sysfs, count: int = 20) -> None:
+    """Waits until this many more writes have completed."""
+    wanted = writes(session) + count
+    wait_for("I/O", lambda: writes(session) >= wanted, PATIENCE)
+
+
+def logs_in_again(session: Sysfs, after: str | None) -> None:
+    wait_for("a login", lambda: session.local_port() not in (None, after), PATIENCE)
+
+
+def the_module_unloads(_stack: ExitStack) -> None:
+    """Other programs expect iscsi_tcp_rs to be unused."""
+    driver.unload_iser()
+    driver.wait_until_unused()
