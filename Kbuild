@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
-tcp_crates := rust/proto/proto.o rust/sys/sys.o rust/driver/driver.o
+tcp_objects := rust/proto/proto.o rust/sys/sys.o rust/sys/helpers.o rust/driver/driver.o
 iser_crates := rust/verbs/verbs.o rust/iser/iser.o
 
 obj-m := iscsi_tcp_rs.o
-iscsi_tcp_rs-y := $(tcp_crates) rust/sys/helpers.o
+iscsi_tcp_rs-y := $(tcp_objects)
 
 ifdef CONFIG_INFINIBAND_ADDR_TRANS
 obj-m += ib_iser_rs.o
@@ -70,7 +70,7 @@ $(wrappers:%=$(obj)/rust/%/layout_generated.h): $(obj)/rust/%/layout_generated.h
 
 quiet_cmd_iscsi_exports = EXPORTS $@
       cmd_iscsi_exports = NM=$(NM) $(src)/scripts/needed-exports \
-	$(addprefix $(obj)/,$(tcp_crates)) -- $(addprefix $(obj)/,$(iser_crates)) >$@
+	$(addprefix $(obj)/,$(tcp_objects)) -- $(addprefix $(obj)/,$(iser_crates)) >$@
 
-$(obj)/$(exports): $(addprefix $(obj)/,$(tcp_crates) $(iser_crates)) FORCE
+$(obj)/$(exports): $(addprefix $(obj)/,$(tcp_objects) $(iser_crates)) FORCE
 	$(call if_changed,iscsi_exports)

@@ -79,6 +79,11 @@ COMPARISONS = {
             "nvme-tcp": setups.nvme_tcp,
         },
     ),
+    "iser": Comparison(
+        "iSER over soft RoCE",
+        loads.PLAIN,
+        {"ib_iser": setups.by_iser(is_stock=True), "ib_iser_rs": setups.by_iser(is_stock=False)},
+    ),
 }
 
 
@@ -121,7 +126,7 @@ def main() -> None:
 
     driver.ensure_loaded()
     if "clock" in plan:
-        compare(plan["clock"], arguments.rounds, lambda *run: by_wall_clock(*run, seconds or 2))
+        compare(plan["clock"], arguments.rounds, partial(by_wall_clock, seconds=seconds or 2))
         return
     meter = InstructionMeter()
     for name, comparison in plan.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from rig import driver
 from rig.ktap import cases, main
 from rig.session import DIGESTS, Session
-from rig.system import run
+from rig.system import read, run, write
 from rig.targets import Lio, Tgt
 
 # The differences that Documentation/usage.rst states.
@@ -39,6 +39,10 @@ def tree(top):
 
 def describe(target, settings):
     with Session(target, **settings) as session:
+        # The default differs too, and a scheduler brings files of its own.
+        scheduler = session.block / "queue/scheduler"
+        assert ("[none]" in read(scheduler)) == driver.OURS.exists()
+        write(scheduler, "mq-deadline")
         facts = dict(tree(session.host)) | dict(tree("/sys/class/iscsi_transport/tcp/"))
         facts = {str(path): text for path, text in facts.items()}
         facts["iscsiadm"] = run("iscsiadm", "-m", "session", "-P", "3")

@@ -6,6 +6,7 @@ import os
 
 from rig import ctl as exits
 from rig import driver
+from rig.ctl import UP
 from rig.ctl import Monitor, Own, connections, ctl, refused, wait_for_connections
 from rig.disk import (
     DID_RESET,
@@ -23,7 +24,6 @@ from rig.session import DIGESTS, Session, portal_of
 from rig.system import KernelLog, read, run, wait_for
 from rig.targets import MIB, Istgt, Lio, Tgt
 
-UP = "logged-in"
 ABORT, UNIT_RESET = 1, 5
 LOGOUT_REQUESTED = 1
 
@@ -34,11 +34,6 @@ def commands_during(target, action):
     action()
     after = target.report()["commands_by_cid"]
     return {int(cid): new for cid in after if (new := after[cid] - before.get(cid, 0))}
-
-
-def moves(session):
-    before = read(session.block / "stat").split()[4]
-    wait_for("writes", lambda: int(read(session.block / "stat").split()[4]) > int(before) + 20)
 
 
 def assert_one_disk(session, queues):
@@ -68,17 +63,17 @@ def real_target(make, stack):
     ]
     assert ends == [("127.0.0.1", "127.0.0.1"), ("127.0.0.3", "127.0.0.2")] * 2
     with Fio.endless(session.disk) as fio:
-        moves(session)
+        session.moves()
         ctl("connection", "remove", session.sid, 1)
-        moves(session)
+        session.moves()
         assert ctl("connection", "add", session.sid)["state"] == UP
-        moves(session)
+        session.moves()
         assert session.describe()["statistics"]["logins"] == 1
         # Below level 2, the loss of any connection reinstates the session.
         run("ss", "-K", "sport", "=", connections(session)[2]["local"]["port"])
         wait_for("a login", lambda: session.describe()["statistics"]["logins"] > 1)
         wait_for_connections(session, *[UP] * 4)
-        moves(session)
+        session.moves()
         fio.stop()
     # istgt closes the other connections on a reset, so that one has to escalate.
     run("sg_reset", "--device", *([] if isinstance(target, Istgt) else ["--no-esc"]), session.disk)
@@ -99,7 +94,7 @@ def iscsid_gets_max_connections(stack):
     assert "[none]" in read(session.block / "queue/scheduler")
     assert "iSCSI Session State: LOGGED_IN" in run("iscsiadm", "-m", "session", "-P", 3)
     with Fio.endless(session.disk, bsrange="128k-256k") as fio:
-        moves(session)
+        session.moves()
         port = session.local_port()
         session.cut()
         session.wait_for_login(after=port)
@@ -205,13 +200,13 @@ def connections_come_and_go_under_load(stack):
     with Fio.endless(session.disk) as fio:
         for gone in (0, 1, 2):
             added = ctl("connection", "add", session.sid)["id"]
-            assert added in commands_during(target, lambda: moves(session))
+            assert added in commands_during(target, lambda: session.moves())
             ctl("connection", "remove", session.sid, gone % 2)
-            assert list(commands_during(target, lambda: moves(session))) == [added]
+            assert list(commands_during(target, lambda: session.moves())) == [added]
         ctl("connection", "add", session.sid)
         target.announce_on(1, LOGOUT_REQUESTED)
         monitor.wait_for("connection-up", 5)
-        moves(session)
+        session.moves()
         fio.stop()
     assert len(monitor.events("connection-down")) == 4
     assert (target.report()["logins"], session.failed_commands()) == (1, failed)

@@ -11,7 +11,7 @@ from pathlib import Path
 from rig import driver
 from rig.ctl import describe
 from rig.disk import Fio, cdb10, in_background, read_direct, round_trip, sg_io
-from rig.iser import KINDS, PAIRS, PATIENCE, carrier, link_of, moves, own, the_module_unloads
+from rig.iser import KINDS, PAIRS, PATIENCE, carrier, link_of, own, the_module_unloads
 from rig.ktap import case, cases, main
 from rig.rdma import IserLio
 from rig.session import Session, portal_of
@@ -111,7 +111,7 @@ def iscsictl_and_ext4(row, stack):
     session = stack.enter_context(own(target))
     port = session.local_port()
     assert (session.first["transport"], session.first["carrier"]) == ("iser", "iser")
-    assert "fallback" not in session.first and session["erl"] == "0"
+    assert session.first["fallback"] is None and session["erl"] == "0"
     check_fio(session, target, MIB // 2, bsrange="512-16k", iodepth=1)
 
     files = {str(size): os.urandom(size) for size in (1, 5000, 70001, MIB)}
@@ -155,12 +155,12 @@ def resets_under_load(row, stack):
     loader = in_background(load)
     stack.callback(going.clear)
     for scope in ("--device", "--target", "--host"):
-        moves(session, 2)
+        session.moves(2)
         port = session.local_port()
         run("sg_reset", scope, "--no-esc", disk, timeout=PATIENCE)
         assert scope != "--device" or session.local_port() == port
         assert scope != "--host" or session.local_port() not in (None, port)
-    moves(session, 2)
+    session.moves(2)
     going.clear()
     loader.result(PATIENCE)
 
@@ -175,7 +175,7 @@ def the_receiver_is_ready_at_full_depth(stack):
     fio = stack.enter_context(Fio.endless(session.disk, bsrange="4k-12k", **deep))
     inflight = session.block / "inflight"
     wait_for("a full window", lambda: sum(map(int, read(inflight).split())) >= 64, PATIENCE)
-    moves(session, 600)
+    session.moves(600)
     fio.stop()
     assert link.counter("rdma_recvs") > 600 and link.rnr_events() == 0
     assert describe(session.sid)["statistics"]["logins"] == 1

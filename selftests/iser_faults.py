@@ -16,8 +16,8 @@ from rig.iser import (
     PATIENCE,
     carrier,
     link_of,
-    logs_in_again,
-    moves,
+   
+   
     own,
     the_module_unloads,
 )
@@ -30,7 +30,7 @@ from rig.targets import MIB, Lio
 
 def under_load(stack, session):
     fio = stack.enter_context(Fio.endless(session.disk, size="4m", bsrange="4k-64k", iodepth=8))
-    moves(session)
+    session.moves()
     return fio
 
 
@@ -172,8 +172,8 @@ def outage(row, stack):
     for fault in faults:
         port = session.local_port()
         fault(link, target, session)
-        logs_in_again(session, after=port)
-        moves(session)
+        session.wait_for_login(after=port)
+        session.moves()
     fio.stop()
     assert (session.disk, carrier(session)) == (disk, "iser")
     assert read_direct(disk, 0, MIB) == target.files[0].read_bytes()[:MIB]
@@ -188,8 +188,8 @@ def a_live_session_falls_back_and_returns(stack):
     disk, port, fio = session.disk, session.local_port(), under_load(stack, session)
 
     link.remove()
-    logs_in_again(session, after=port)
-    moves(session)
+    session.wait_for_login(after=port)
+    session.moves()
     fallen = session.describe()
     assert (fallen["carrier"], fallen["fallback"]["reason"]) == ("tcp", "rdma"), fallen
 
@@ -197,10 +197,10 @@ def a_live_session_falls_back_and_returns(stack):
     target.listen_again()
     port = session.local_port()
     ctl("reconnect", session.sid)
-    logs_in_again(session, after=port)
-    moves(session)
+    session.wait_for_login(after=port)
+    session.moves()
     back = session.describe()
-    assert back["carrier"] == "iser" and "fallback" not in back, back
+    assert back["carrier"] == "iser" and back["fallback"] is None, back
     fio.stop()
     assert session.disk == disk and fallen["disks"] == back["disks"]
     assert read_direct(disk, 0, MIB) == target.files[0].read_bytes()[:MIB]
@@ -223,8 +223,8 @@ def a_session_of_iscsid_recovers_without_it(stack):
     for event, party in ((drop, "kernel"), (driver.start_daemon, "iscsid")):
         port = session.local_port()
         event()
-        logs_in_again(session, after=port)
-        moves(session)
+        session.wait_for_login(after=port)
+        session.moves()
         found = describe(session.sid)
         assert (found["negotiated"]["logged_in_by"], found["carrier"]) == (party, "iser")
     fio.stop()

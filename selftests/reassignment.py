@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from rig import driver, multipath
 from rig.capture import PORT, Capture
+from rig.ctl import UP
 from rig.ctl import Own, wait_for_connections
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.ktap import case, cases, main, note
@@ -16,7 +17,6 @@ from rig.session import DIGESTS, Session, portal_at
 from rig.system import KernelLog, load_modules, read, run, wait_for
 from rig.targets import Tgt
 
-UP = "logged-in"
 LEVEL_2 = {"erl": 2, "time_to_wait": 0, "placement": "round-robin"}
 SECONDS = 60
 WRITE_6, WRITE_10 = "10", "42"
@@ -43,10 +43,6 @@ def load_under_cuts(target, disk):
         return fio.stop(allow_errors=True)
 
 
-def writes_done(session):
-    return int(read(session.block / "stat").split()[4])
-
-
 @case
 def a_cut_each_second(stack):
     with model() as target, Own(target, connections=4, **LEVEL_2) as session:
@@ -55,7 +51,7 @@ def a_cut_each_second(stack):
         ours, report = load_under_cuts(target, session.disk), target.report()
         note(f"{report['recovery_logouts']} logouts, {report['reassigned']} tasks reassigned")
         assert (ours.errors, session.failed_commands(), report["logins"]) == (0, failed, 1)
-        assert report["executed"][WRITE_10] == writes_done(session)
+        assert report["executed"][WRITE_10] == session.writes()
         assert report["connection_logins"] > SECONDS / 2 and report["reassigned"]
         wait_for_connections(session, *[UP] * 4)
 

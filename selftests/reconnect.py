@@ -19,12 +19,6 @@ from rig.system import read, run, wait_for
 from rig.targets import Lio, Tgt
 
 
-def moves(session):
-    """Waits until commands have completed."""
-    before = read(session.block / "stat").split()[4]
-    wait_for("I/O", lambda: read(session.block / "stat").split()[4] != before)
-
-
 @cases({"lio": Lio, "tgt": Tgt})
 def cuts_under_load(make, stack):
     driver.kill_daemon()
@@ -32,13 +26,13 @@ def cuts_under_load(make, stack):
     session = stack.enter_context(Own(relay, recovery_timeout=30))
     disk, fio = session.disk, stack.enter_context(Fio.endless(session.disk, bsrange="4k-16k"))
     for _ in range(5):
-        moves(session)
+        session.moves(1)
         time.sleep(0.3)
         port = session.local_port()
         relay.rules(rule(DATA_IN, {"cut": 60}))
         session.wait_for_login(after=port)
         relay.assert_hit()
-    moves(session)
+    session.moves(1)
     note(f"the longest stall was {fio.stop().worst_latency:.2f} s")
     assert session.disk == disk and session.describe()["statistics"]["logins"] == 6
 
@@ -48,13 +42,13 @@ def connections_that_keep_closing(stack):
     relay = stack.enter_context(Relay(stack.enter_context(Model())))
     session = stack.enter_context(Own(relay))
     fio = stack.enter_context(Fio.endless(session.disk))
-    moves(session)
+    session.moves(1)
     relay.shape(close_within_ms=50)
     assert relay.cut()["outstanding"]
     wait_for("many connections", lambda: relay.report()["connections"] > 12)
     relay.shape()
     ctl("reconnect", session.sid)
-    moves(session)
+    session.moves(1)
     fio.stop()
 
 
@@ -95,11 +89,11 @@ def asynchronous_request(event, stack):
     session = stack.enter_context(Own(target))
     target.set(latency_ms=20)
     fio = stack.enter_context(Fio.endless(session.disk))
-    moves(session)
+    session.moves(1)
     port = session.local_port()
     target.announce(event)
     session.wait_for_login(after=port)
-    moves(session)
+    session.moves(1)
     fio.stop()
     assert session.describe()["error"]["reason"] == "requested"
 
@@ -119,7 +113,7 @@ def logout_request_close_redirect_and_back(stack):
     first, monitor = stack.enter_context(Relay(target)), stack.enter_context(Monitor())
     session = stack.enter_context(Own(first))
     disk, fio = session.disk, stack.enter_context(Fio.endless(session.disk))
-    moves(session)
+    session.moves(1)
     with Relay(target) as second:
         address = f"TargetAddress={second.address}:{second.port}\0".encode()
         redirect = {"set": [36, "0101"]}, {"resize": len(address)}, {"set_data": [0, address.hex()]}
@@ -130,11 +124,11 @@ def logout_request_close_redirect_and_back(stack):
         # Waiting for the Logout Response would take 15 seconds.
         assert time.monotonic() - started < 12 and first.report()["hits"] == [1, 1]
         assert (session["port"], session.disk) == (str(second.port), disk)
-        moves(session)
+        session.moves(1)
         port = session.local_port()
     session.wait_for_login(after=port)
     assert (session["port"], session.disk) == (str(first.port), disk)
-    moves(session)
+    session.moves(1)
     fio.stop()
     assert [event["peer"]["port"] for event in monitor.events("redirected")] == [second.port]
 
@@ -230,13 +224,13 @@ def a_namespace_is_deleted_under_load(stack):
     left, right = sessions.values()
     fio = stack.enter_context(Fio.endless(right.disk))
     load = in_background(use_until_gone, left.disk)
-    moves(left)
+    left.moves(1)
     run("ip", "netns", "delete", "left")
     targets["left"].close()
     assert load.result(60) > 0
     wait_for("the session to go", lambda: not left.host.exists())
     wait_for("the namespace to go", lambda: not os.path.exists("/sys/class/net/witness"))
-    moves(right)
+    right.moves(1)
     fio.stop()
 
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-/* The Rust symbols that ib_iser_rs uses. Kbuild lists them. */
+/* The symbols that ib_iser_rs uses. Kbuild lists them. */
 
 #include <linux/export.h>
 

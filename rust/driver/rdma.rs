@@ -81,25 +81,28 @@ pub trait Channel: Send + Sync {
     fn close(&self);
 }
 
-/// Keeps the transport "iser" registered.
-pub struct Offered(Arc<Registry>);
+/// Keeps the transport "iser" registered. It is opaque, so that the code that drops it stays here.
+pub type Offer = KBox<dyn Send + Sync>;
 
-impl Offered {
-    /// Registers the transport. Its sessions pin `module`.
-    pub fn new(module: &'static ThisModule, mover: Arc<dyn Mover>) -> Result<Self> {
-        let registry = Registration::<Tcp>::shared().ok_or(ENODEV)?;
-        let shared = IserShared {
+/// Registers the transport. Its sessions pin `module`.
+pub fn offer(module: &'static ThisModule, mover: Arc<dyn Mover>) -> Result<Offer> {
+    let registry = Registration::<Tcp>::shared().ok_or(ENODEV)?;
+    let (room, shared) = (
+        KBox::new_uninit(GFP_KERNEL)?,
+        IserShared {
             registry: registry.clone(),
             mover,
-        };
-        let registration = Registration::<Iser>::new(module, shared)?;
-        *registry.creation.lock() = Some(registration);
-        Ok(Self(registry))
-    }
+        },
+    );
+    let registration = Registration::<Iser>::new(module, shared)?;
+    *registry.creation.lock() = Some(registration);
+    let offered: KBox<Offered> = room.write(Offered(registry));
+    Ok(offered)
 }
 
+struct Offered(Arc<Registry>);
+
 impl Drop for Offered {
-    #[inline(never)]
     fn drop(&mut self) {
         let registration = self.0.creation.lock().take();
         drop(registration);

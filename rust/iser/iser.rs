@@ -18,7 +18,7 @@
 mod channel;
 
 use channel::RdmaMover;
-use driver::rdma::Offered;
+use driver::rdma::{offer, Offer};
 use kernel::{prelude::*, sync::Arc};
 
 module! {
@@ -30,7 +30,7 @@ module! {
 }
 
 struct Iser {
-    _transport: Offered,
+    _transport: Offer,
 }
 
 impl kernel::Module for Iser {
@@ -39,7 +39,7 @@ impl kernel::Module for Iser {
             pr_err!("the stock ib_iser driver is loaded: log its sessions out, run `modprobe -r ib_iser`, and try again\n");
             return Err(EBUSY);
         }
-        let transport = Offered::new(module, Arc::new(RdmaMover::new()?, GFP_KERNEL)?)
+        let transport = offer(module, Arc::new(RdmaMover::new()?, GFP_KERNEL)?)
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"iser\"\n"))?;
         Ok(Self {
             _transport: transport,

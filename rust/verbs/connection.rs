@@ -372,8 +372,12 @@ impl Connection {
             drop(queues);
             match step {
                 Ok(Step::Idle) => return earlier.map_or(Ok(None), Err),
-                Ok(Step::Done(None, _)) => {}
-                Ok(Step::Done(completion, _)) => return Ok(completion),
+                Ok(Step::Done(completion, mapping)) => {
+                    drop(mapping);
+                    if completion.is_some() {
+                        return Ok(completion);
+                    }
+                }
                 Err(fault) => {
                     self.0.fail(fault);
                     return Err(self.0.fault.copy().unwrap_or(fault));

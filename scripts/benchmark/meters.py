@@ -50,7 +50,7 @@ def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = "1g
 @contextmanager
 def send_probe() -> Iterator[None]:
     mount_once("tracefs", str(TRACING))
-    write(TRACING / "kprobe_events", "p:bench/send tcp_sendmsg_locked")
+    write(TRACING / "kprobe_events", "p:bench/send tcp_sendmsg_locked\np:bench/end scsi_finish_command")
     try:
         write(TRACING / "events/bench/enable", 1)
         yield
@@ -59,18 +59,18 @@ def send_probe() -> Iterator[None]:
         write(TRACING / "kprobe_events", "")
 
 
-def sends_per_io(disks: list[Path], load: Load) -> float:
-    """The probe costs instructions, so it has a window of its own."""
+def sends_per_io() -> float:
+    """The probes cost instructions, so they have a window of their own."""
 
-    def sample() -> tuple[int, float]:
-        return int(read(TRACING / "kprobe_profile").split()[1]), finished_ios(disks, load)
+    def hits() -> dict[str, int]:
+        rows = map(str.split, read(TRACING / "kprobe_profile").splitlines())
+        return {name: int(count) for name, count, _ in rows}
 
     with send_probe():
-        sends, ios = sample()
-        time.sleep(0.05)
-        wait_for("an I/O", lambda: finished_ios(disks, load) > ios)
-        more_sends, more_ios = sample()
-    return (more_sends - sends) / (more_ios - ios)
+        before = hits()
+        wait_for("I/O", lambda: hits()["end"] > before["end"] + WARM_UP_IOS)
+        after = hits()
+    return (after["send"] - before["send"]) / (after["end"] - before["end"])
 
 
 class InstructionMeter:
@@ -112,6 +112,6 @@ class InstructionMeter:
             figures = {INSTRUCTIONS: growth[INSTRUCTIONS] / ios}
             if in_detail:
                 figures |= {name: count / ios for name, count in growth.items()}
-                figures["Send calls per I/O"] = sends_per_io(disks, load)
+                figures["Send calls per I/O"] = sends_per_io()
             fio.stop()
         return figures

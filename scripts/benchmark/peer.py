@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The second guest, which serves a null disk by LIO and by NVMe over TCP."""
+"""The second guest, which serves a null disk by LIO, over TCP and soft RoCE, and by NVMe."""
 
 import signal
 import socket
 from contextlib import suppress
 from pathlib import Path
 
+from rig.rdma import IserLio, Link
 from rig.system import load_modules, run, wait_for, write
 from rig.targets import Lio, Outside
 
@@ -32,6 +33,11 @@ class Peer:
         return False
 
 
+class IserPeer(Peer):
+    name = "iqn.2026-01.test.iscsi-rs:lio1"
+    port = 10001
+
+
 def _serve_nvme() -> None:
     load_modules("nvmet_tcp")
     root = Path("/sys/kernel/config/nvmet")
@@ -49,10 +55,19 @@ def _serve_nvme() -> None:
 
 
 def serve() -> None:
-    Outside(own_address=Peer.address)
-    run("modprobe", "null_blk", "nr_devices=2", "gb=1", "irqmode=0")
-    lengths = dict.fromkeys(("MaxRecvDataSegmentLength", "MaxXmitDataSegmentLength"), 262144)
-    with Lio(address=Peer.address, number=0, device=NULL_DISK.with_name("nullb1"), **lengths):
+    interface = Outside(own_address=Peer.address).interface
+    run("modprobe", "null_blk", "nr_devices=3", "gb=1", "irqmode=0")
+    with (
+        Lio(
+            address=Peer.address,
+            number=0,
+            device=NULL_DISK.with_name("nullb1"),
+            MaxRecvDataSegmentLength=262144,
+            MaxXmitDataSegmentLength=262144,
+        ),
+        Link("rxe", interface, Peer.address) as link,
+        IserLio(link, number=1, device=NULL_DISK.with_name("nullb2")),
+    ):
         # Its port is the sign that all is ready.
         _serve_nvme()
         signal.pause()

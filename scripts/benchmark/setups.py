@@ -9,11 +9,12 @@ from pathlib import Path
 from rig import driver, multipath
 from rig.ctl import Own, ctl
 from rig.model import OutsideModel
+from rig.rdma import Link
 from rig.session import DIGESTS, Session, Sysfs, portal_of
 from rig.system import load_modules, read, run, udev_stopped, wait_for, write
 from rig.targets import Outside
 
-from .peer import NVME_NAME, NVME_PORT, Peer
+from .peer import NVME_NAME, NVME_PORT, IserPeer, Peer
 
 NULL_DISK = 2
 TUNING = {"cmds_max": 1024, "queue_depth": 128, "first_burst": 262144, "max_burst": 262144}
@@ -129,6 +130,20 @@ def to_peer(is_stock: bool) -> Setup:
         if is_stock:
             stack.enter_context(driver.stock())
         return [tune(stack.enter_context(Session(Peer(), "default", **TUNING)).disk)]
+
+    return set_up
+
+
+def by_iser(is_stock: bool) -> Setup:
+    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+        target = IserPeer()
+        stack.enter_context(Link("rxe", Outside().interface, Outside.GUEST))
+        driver.load_iser()
+        stack.callback(driver.unload_iser)
+        if is_stock:
+            stack.enter_context(driver.stock_iser())
+        # ib_iser takes no more commands than this.
+        return [tune(stack.enter_context(Session(target, "iser", **TUNING | {"cmds_max": 512})).disk)]
 
     return set_up
 

@@ -13,6 +13,8 @@ from .system import Json, wait_for
 INVALID, NO_DRIVER, PERMISSION, NO_SESSION, UNREACHABLE = range(2, 7)
 AUTHENTICATION, NO_TARGET, LOGIN, BUSY = range(7, 11)
 
+UP = "logged-in"
+
 
 def attempt(
     *words: object, stdin: str = "", prefix: Sequence[str] = ()
@@ -100,7 +102,7 @@ class Own(Sysfs):
 
     def count_connections(self) -> int:
         """How many are logged in."""
-        return sum(each["state"] == "logged-in" for each in self.describe()["connections"])
+        return sum(each["state"] == UP for each in self.describe()["connections"])
 
 
 class Monitor:

@@ -34,20 +34,6 @@ def carrier(session: Sysfs) -> str | None:
     return describe(session.sid).get("carrier")
 
 
-def writes(session: Sysfs) -> int:
-    return int(read(session.block / "stat").split()[4])
-
-
-def moves(session: Sysfs, count: int = 20) -> None:
-    """Waits until this many more writes have completed."""
-    wanted = writes(session) + count
-    wait_for("I/O", lambda: writes(session) >= wanted, PATIENCE)
-
-
-def logs_in_again(session: Sysfs, after: str | None) -> None:
-    wait_for("a login", lambda: session.local_port() not in (None, after), PATIENCE)
-
-
 def the_module_unloads(_stack: ExitStack) -> None:
     """Other programs expect iscsi_tcp_rs to be unused."""
     driver.unload_iser()

@@ -106,6 +106,15 @@ class Sysfs:
         """How many commands have ended with anything but GOOD, which each retry begins with."""
         return int(read(self.block / "device/ioerr_cnt"), 16)
 
+    def writes(self) -> int:
+        """How many writes have completed."""
+        return int(read(self.block / "stat").split()[4])
+
+    def moves(self, count: int = 20) -> None:
+        """Waits until this many more have."""
+        wanted = self.writes() + count
+        wait_for("writes", lambda: self.writes() >= wanted)
+
     def set_timeout(self, seconds: int) -> None:
         write(self.block / "device/timeout", seconds)
 

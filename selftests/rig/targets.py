@@ -257,6 +257,8 @@ class Istgt(_Target):
 class Outside:
     """The tgt that scripts/lab.d/outside runs beside the guest. LUN 2 is a null disk."""
 
+    GUEST = "192.0.2.2"
+
     name = "iqn.2026-01.test.iscsi-rs:outside"
     address = "192.0.2.1"
     port = 3260
@@ -272,7 +274,7 @@ class Outside:
         first = cls()
         return [first, *(portal_at(f"192.0.2.{host}", first) for host in (11, 12, 13))]
 
-    def __init__(self, own_address: str = "192.0.2.2") -> None:
+    def __init__(self, own_address: str = GUEST) -> None:
         load_modules("virtio_net")
         (device,) = Path("/sys/bus/virtio/drivers/virtio_net").glob("virtio*/net/*")
         self.interface = device.name
