@@ -144,6 +144,7 @@ impl Channel for RdmaChannel {
                 length,
                 key.map(|key| match key {
                     verbs::Invalidated::Tag(slot) => Invalidated::Slot(slot),
+                    verbs::Invalidated::Unconfirmed(slot) => Invalidated::Unconfirmed(slot),
                     verbs::Invalidated::Unknown => Invalidated::Unknown,
                 }),
             ),

@@ -121,6 +121,8 @@ pub enum Work {
 pub enum Invalidated {
     /// The current key of the command in this slot.
     Slot(u16),
+    /// The same, but the device cannot be relied on for that, so we invalidate it too.
+    Unconfirmed(u16),
     /// Any other.
     Unknown,
 }

@@ -80,7 +80,7 @@ impl WorkItem for Inner {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        without_io(|| this.close());
+        this.close();
     }
 }
 
@@ -113,7 +113,12 @@ impl Inner {
         let _ = self.closing.as_kernel().enqueue(this);
     }
 
+    /// Some devices allocate memory for this, while the disks are blocked.
     fn close(&self) {
+        without_io(|| self.destroy());
+    }
+
+    fn destroy(&self) {
         let mut identifier = self.identifier.lock();
         if let Some(Identifier(id)) = identifier.take() {
             // SAFETY: The identifier is ours. Destroying it waits for its handler.

@@ -34,6 +34,7 @@ pub(crate) struct Device {
     device: Registered,
     /// The key for any address that is mapped for the device.
     pub(crate) local_key: u32,
+    pub(crate) is_iwarp: bool,
 }
 
 // SAFETY: The verbs can be called from any thread.
@@ -62,6 +63,8 @@ impl Device {
         let domain = from_err_ptr(unsafe { bindings::rs_ib_alloc_pd(device.0.as_ptr()) })?;
         let this = Self {
             domain,
+            // SAFETY: The device is registered.
+            is_iwarp: unsafe { bindings::rs_ib_is_iwarp(device.0.as_ptr()) },
             device,
             // SAFETY: The domain is live.
             local_key: unsafe { bindings::rs_ib_local_key(domain) },

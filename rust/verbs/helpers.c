@@ -35,6 +35,11 @@ const struct ib_device_attr *rs_ib_limits(struct ib_device *device)
 	return &device->attrs;
 }
 
+bool rs_ib_is_iwarp(struct ib_device *device)
+{
+	return device->node_type == RDMA_NODE_RNIC;
+}
+
 struct ib_pd *rs_ib_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);

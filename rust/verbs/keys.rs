@@ -95,6 +95,8 @@ pub(crate) struct Slot {
     index: u32,
     /// Set from before the key is registered until it is known to be invalid.
     key: Option<u32>,
+    /// How many entries have completed once the key has been registered.
+    registered_by: u64,
     mapping: Option<Mapping>,
     busy_until: u64,
     /// A loan that could not be mapped. It is not to be dropped under the connection's lock.
@@ -113,6 +115,7 @@ impl Slot {
             // SAFETY: The region is new, and ours.
             index: unsafe { bindings::rs_ib_next_key(region) } >> 8,
             key: None,
+            registered_by: 0,
             mapping: None,
             busy_until: 0,
             unmapped: None,
@@ -131,8 +134,8 @@ impl Slot {
     }
 
     /// Fills in the request that gives the whole buffer a new key, with no more access than its
-    /// direction needs. Returns the buffer's address under that key.
-    pub(crate) fn register(&mut self, request: &mut bindings::ib_reg_wr) -> Option<u64> {
+    /// direction needs. Returns the buffer's address under that key. `entries` counts the request.
+    pub(crate) fn register(&mut self, request: &mut bindings::ib_reg_wr, entries: u64) -> Option<u64> {
         let (mapping, region) = (
             self.mapping.as_ref().filter(|_| self.key.is_none())?,
             self.region,
@@ -163,8 +166,17 @@ impl Slot {
         };
         (request.mr, request.key, request.access) = (region, key, access as c_int);
         request.wr.opcode = bindings::IB_WR_REG_MR;
-        self.key = Some(key);
+        (self.key, self.registered_by) = (Some(key), entries);
         Some(address)
+    }
+
+    /// Whether an invalidation by the peer is the end of its access.
+    ///
+    /// Soft iWARP takes one for a key whose registration is still queued, and goes on with an RDMA
+    /// Read that has begun. One of our own comes after both.
+    pub(crate) fn trusts_peer(&self, completed: u64) -> bool {
+        let is_read_by_peer = |mapping: &Mapping| mapping.loan.direction() == Direction::Write;
+        self.registered_by <= completed && !(self.device.is_iwarp && self.mapping.as_ref().is_some_and(is_read_by_peer))
     }
 
     /// Takes the mapping if the device is done with it, now that `completed` entries have

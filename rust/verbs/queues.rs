@@ -29,6 +29,8 @@ const RECEIVE: u64 = 1 << 63;
 pub enum Invalidated {
     /// The current key of this tag.
     Tag(u16),
+    /// The same, but it counts as valid until [`Posting::invalidate`](crate::Posting::invalidate).
+    Unconfirmed(u16),
     /// Any other.
     Unknown,
 }
@@ -276,10 +278,13 @@ impl Queues {
         // SAFETY: The flag says which field is set.
         let key = unsafe { completion.ex.invalidate_rkey };
         let tag = self.keys.as_ref().and_then(|keys| keys.owner_of(key));
-        let slot = tag.and_then(|tag| self.keys.as_mut()?.slot(tag));
-        // SAFETY: The device has just reported the key, and earlier the entries.
-        let mapping = slot.and_then(|slot| unsafe { slot.release(self.ring.retired(), Some(key)) });
-        let invalidated = tag.map_or(Invalidated::Unknown, Invalidated::Tag);
+        let retired = self.ring.retired();
+        let (invalidated, mapping) = match tag.and_then(|tag| Some((tag, self.keys.as_mut()?.slot(tag)?))) {
+            None => (Invalidated::Unknown, None),
+            Some((tag, slot)) if !slot.trusts_peer(retired) => (Invalidated::Unconfirmed(tag), None),
+            // SAFETY: The device has just reported the key, and earlier the entries.
+            Some((tag, slot)) => (Invalidated::Tag(tag), unsafe { slot.release(retired, Some(key)) }),
+        };
         Ok(Step::Done(
             Some(Completion::Message(length, Some(invalidated))),
             mapping,

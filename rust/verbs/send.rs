@@ -138,7 +138,7 @@ impl Ring {
         }
     }
 
-    /// Links the entries from `first` on. Only the last reports its completion, for all.
+    /// Links the entries from `first` on. The last reports its completion, for all.
     fn link(&mut self, first: u64) -> *mut bindings::ib_send_wr {
         let (entries, mut next) = (self.entries.as_mut_ptr(), ptr::null_mut());
         for number in (first..self.queued).rev() {
@@ -197,7 +197,7 @@ impl<'a> Posting<'a> {
         let mut entry = Entry::default();
         let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
         let address = slot
-            .and_then(|slot| slot.register(&mut entry.request))
+            .and_then(|slot| slot.register(&mut entry.request, ring.queued.wrapping_add(1)))
             .ok_or(Refused::Invalid)?;
         ring.push(entry);
         Ok((entry.request.key, address))
@@ -205,7 +205,7 @@ impl<'a> Posting<'a> {
 
     /// Queues a message, whose head is copied.
     pub fn send(&mut self, head: [&[u8]; 2], data: Data<'_>, mark: u64) -> Result<(), Refused> {
-        let Queues { ring, keys, .. } = self.with_room(1)?;
+        let Queues { ring, keys, device, .. } = self.with_room(1)?;
         let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
         let [first, rest @ ..] = &mut entry.pieces;
         let count = match data {
@@ -225,6 +225,10 @@ impl<'a> Posting<'a> {
             }),
             Data::Command(ticket, range) => {
                 entry.tag = Some(ticket.tag);
+                // Soft iWARP would leave the pages of an unsignalled message with TCP.
+                if device.is_iwarp {
+                    entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
+                }
                 let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
                 slot.and_then(|slot| slot.keep_until(end)?.describe(range, rest))
             }

@@ -85,10 +85,10 @@ impl Connection<'_> {
             _ => None,
         };
         let task = answered
-            .filter(|&slot| key == Invalidated::Slot(slot))
+            .filter(|&slot| [Invalidated::Slot(slot), Invalidated::Unconfirmed(slot)].contains(&key))
             .and_then(|slot| self.table.get_mut(slot))
             .filter(|task| task.is_exposed);
-        task.ok_or(Failure::Rdma(Fault::WrongKey))?.is_exposed = false;
+        task.ok_or(Failure::Rdma(Fault::WrongKey))?.is_exposed = matches!(key, Invalidated::Unconfirmed(_));
         Ok(())
     }
 

@@ -2,8 +2,8 @@
 
 //! The connections that a transport makes for iscsid.
 //!
-//! The class does not know whose an endpoint is, and can disconnect one twice. So each transport
-//! keeps a table, and an endpoint that is not in it is left alone.
+//! The class does not know whose an endpoint is, and can pass one that has been destroyed. So
+//! each transport keeps a table, and an endpoint that is not in it is left alone.
 
 use super::{registration::Entry, Binding, Endpoint, EndpointOf, Session, Transport};
 use crate::{bindings, net::RawAddress, reclaim::without_io};
@@ -137,29 +137,31 @@ pub(super) unsafe fn bind<T: Transport>(
     let result = endpoint
         .and_then(|endpoint| is_free.then_some(endpoint).ok_or(EBUSY))
         .and_then(|endpoint| entry.driver.bind(Binding::Endpoint(endpoint)));
-    // SAFETY: No other netlink callback runs. The reference goes to the entry, or is dropped.
+    // SAFETY: No other netlink callback runs, and after a success the connection had no endpoint.
+    // The reference is ours.
     unsafe {
-        match result {
-            Ok(()) => replace_bound(entry, raw),
-            Err(_) => bindings::iscsi_put_endpoint(raw),
+        if result.is_ok() {
+            forget(entry.endpoint.xchg(handle, Relaxed), connection);
         }
+        bindings::iscsi_put_endpoint(raw);
     }
     result
 }
 
-/// The class leaves an endpoint pointing to its connection, and follows that when iscsid
-/// disconnects it, however late.
+/// After an error, the class keeps an endpoint for iscsid, still pointing to its connection. It
+/// follows that when iscsid disconnects the endpoint, however late.
 ///
 /// # Safety
 ///
-/// No other netlink callback may run, and the entry's connection must have no endpoint. The caller
-/// gives up a reference to `new`, unless that is null.
-unsafe fn replace_bound<T: Transport>(entry: &Entry<T>, new: Raw) {
-    let old: Raw = entry.endpoint.xchg(new.cast(), Relaxed).cast();
-    if !old.is_null() {
-        // SAFETY: The entry had a reference. Only netlink callbacks use the link now.
-        unsafe {
-            (*old).conn = ptr::null_mut();
+/// No other netlink callback may run, and `connection` must have no endpoint.
+unsafe fn forget(handle: u64, connection: *mut bindings::iscsi_cls_conn) {
+    // SAFETY: The lookup returns null or a reference. Only netlink callbacks use the link now.
+    unsafe {
+        let old = bindings::iscsi_lookup_endpoint(handle);
+        if !old.is_null() {
+            if (*old).conn == connection {
+                (*old).conn = ptr::null_mut();
+            }
             bindings::iscsi_put_endpoint(old);
         }
     }
@@ -177,6 +179,6 @@ pub(super) unsafe fn part_from<T: Transport>(
     // SAFETY: By the caller's guarantee.
     unsafe {
         table::<T>().remove((&raw mut (*connection).ep).replace(ptr::null_mut()));
-        replace_bound(entry, ptr::null_mut());
+        forget(entry.endpoint.load(Relaxed), connection);
     }
 }

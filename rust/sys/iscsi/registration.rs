@@ -245,8 +245,8 @@ pub(super) struct Entry<T: Transport> {
     pub(super) class: Arc<Class>,
     /// Until this is set, whoever makes the session is still using it outside the class's mutex.
     pub(super) is_complete: AtomicFlag,
-    /// The endpoint that was bound last, with a reference, or null.
-    pub(super) endpoint: Atomic<*mut c_void>,
+    /// The handle of the endpoint that was bound last. No endpoint has zero.
+    pub(super) endpoint: Atomic<u64>,
     pin: ModulePin<T>,
 }
 
@@ -295,7 +295,7 @@ pub(super) unsafe fn create_session<T: Transport>(
             driver,
             class: class.clone(),
             is_complete: AtomicFlag::new(false),
-            endpoint: Atomic::new(ptr::null_mut()),
+            endpoint: Atomic::new(0),
             pin,
         })),
     );
