@@ -86,6 +86,12 @@ impl iscsi::Session for Session {
         Ok(())
     }
 
+    /// The class does not say yet whether a login is to follow.
+    fn unbind(&self) {
+        let is_discovery = self.hub.lock().keeper.is_discovery();
+        self.stop(!is_discovery && !self.class.is_unbinding());
+    }
+
     fn stop(&self, expect_login: bool) {
         self.stop_for_daemon(&mut self.control.lock(), expect_login);
     }

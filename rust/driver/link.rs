@@ -18,6 +18,7 @@ use proto::{
     bundle::Connections,
     cid::{Cid, MAX_CONNECTIONS},
     failure::Failure,
+    iser::LINGER_MS,
     keeper::Trouble,
     login::{Login, SCRATCH_LENGTH},
     session::Disks,
@@ -186,8 +187,8 @@ impl Link {
     }
 
     /// Ends the connection or the attempt, if there is one. Afterwards TCP or the device has let
-    /// go of the commands' pages and nobody is still sending, so they can end or move. Sleeps, but never
-    /// waits for the target.
+    /// go of the commands' pages and nobody is still sending, so they can end or move. Sleeps, and waits
+    /// for the target only after a logout over RDMA, for a moment.
     pub(crate) fn detach(&mut self) {
         (self.connecting, self.login) = (None, None);
         let Some(attached) = self.attached.take() else {
@@ -196,12 +197,15 @@ impl Link {
         let SessionLane { session, lane } = &*self.owner;
         let mut core = lane.core.lock();
         core.connection(session).handle_failure(Failure::Closed);
-        let pipe = core.pipe.take();
+        let (pipe, is_over) = (core.pipe.take(), core.state.is_over());
         core.addresses = None;
         drop(core);
         match attached {
             Attachment::Tcp(attached) => drop(attached),
             Attachment::Rdma(channel) => {
+                for _ in (0..LINGER_MS / 10).take_while(|_| is_over && channel.is_connected().is_ok()) {
+                    sys::time::sleep_ms(10);
+                }
                 channel.close();
                 drop(wait_for(|| lane.core.lock().inbox.take()));
             }

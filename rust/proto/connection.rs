@@ -210,6 +210,11 @@ impl State {
         self.books.outstanding
     }
 
+    /// Whether it has been logged out or refused, so that the target is expected to close.
+    pub fn is_over(&self) -> bool {
+        matches!(self.wire.phase, Phase::Over(_))
+    }
+
     /// Why the connection must be torn down, if it must.
     #[inline]
     pub fn failure(&self) -> Option<Failure> {

@@ -39,6 +39,10 @@ pub const MAX_TRANSFER: u32 = 512 << 10;
 /// LIO does not look for an additional header segment in a message.
 pub const MAX_CDB: u16 = 16;
 
+/// How long a target gets to disconnect after its last response. If we are first, LIO can take that
+/// response for lost, and warns.
+pub const LINGER_MS: u32 = 500;
+
 /// For the connection manager: addresses are not zero-based, and Send with Invalidate is welcome.
 pub const PRIVATE_DATA: [u8; 4] = [0x80, 0, 0, 0];
 

@@ -124,6 +124,9 @@ pub trait Session: scsi::Driver {
     /// The login has succeeded, and its results have been set.
     fn start(&self) -> Result;
 
+    /// The endpoint is about to be closed. [`Self::stop`] follows.
+    fn unbind(&self);
+
     /// Ends the connection, if there is one.
     fn stop(&self, expect_login: bool);
 

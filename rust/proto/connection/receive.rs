@@ -245,6 +245,11 @@ impl Connection<'_> {
     /// Takes the StatSN of a numbered response, and says whether it is new.
     #[inline(always)]
     fn take_stat_sn(&mut self, bhs: &Bhs, number: StatSn) -> Result<bool, Failure> {
+        // LIO's iSER target numbers responses on several threads, and they overtake each other.
+        if number != self.wire.statuses.next() && self.wire.params.rdma.is_some() {
+            self.wire.statuses.pass(number);
+            return Ok(true);
+        }
         if self.wire.statuses.next().precedes(number) && !self.wire.params.retransmits() {
             return Err(bhs.malformed("StatSN", number.0));
         }

@@ -106,6 +106,13 @@ impl Statuses {
         true
     }
 
+    /// Takes a number out of order, where none can be lost or asked for again.
+    pub(super) fn pass(&mut self, number: StatSn) {
+        if self.next.precedes(number) {
+            self.next = number.next();
+        }
+    }
+
     /// A missing response arrived damaged.
     pub(super) fn ask_again(&mut self, number: StatSn) -> Result<(), Failure> {
         match self

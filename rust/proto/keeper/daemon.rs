@@ -42,6 +42,11 @@ impl Keeper {
         self.is_discovery = true;
     }
 
+    /// Whether it was.
+    pub fn is_discovery(&self) -> bool {
+        self.is_discovery
+    }
+
     /// iscsid wants to send a request. Says whether it may.
     pub fn handle_daemon_request(&mut self, now: Instant, bhs: &Bhs) -> bool {
         match self.stage {

@@ -212,8 +212,10 @@ unsafe extern "C" fn bind<T: Transport>(
 ///
 /// For the class only.
 unsafe extern "C" fn unbind<T: Transport>(connection: Connection, _is_active: bool) {
-    // SAFETY: The requirements are the same. A stop follows, which says if that was too hopeful.
-    unsafe { stop::<T>(connection, bindings::STOP_CONN_RECOVER as c_int) }
+    // SAFETY: The connection is registered, or `destroy_connection` is waiting for this call.
+    if let Ok(entry) = unsafe { of_connection::<T>(connection) } {
+        entry.driver.unbind();
+    }
 }
 
 /// # Safety

@@ -190,8 +190,6 @@ impl<T: Driver> Host<T> {
                 (*host).max_cmd_len = dma.max_cdb.min(32);
                 (*host).max_sectors = dma.max_length >> 9;
                 (*host).virt_boundary_mask = kernel::page::PAGE_SIZE - 1;
-                // What any device takes, because the next connection may have another.
-                (*host).max_segment_size = 64 << 10;
             }
         }
         // INVARIANT: The private data was set above.
