@@ -153,6 +153,10 @@ impl Liveness {
         self.ping != Ping::None
     }
 
+    pub(super) fn awaits_reply(&self) -> bool {
+        matches!(self.ping, Ping::Sent { .. })
+    }
+
     pub(super) fn is_ping_due(&self) -> bool {
         self.ping == Ping::Due
     }

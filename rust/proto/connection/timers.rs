@@ -288,6 +288,8 @@ impl Connection<'_> {
             Some(since) if now.since(since) >= logout_limit => Err(Failure::Withheld),
             Some(_) => Ok(()),
             None if self.books.orders.is_hushed => Ok(()),
+            // The target cannot be blamed for not answering a ping that its limits keep back.
+            None if self.is_muzzled() && !self.wire.liveness.awaits_reply() => Ok(()),
             None => self.wire.liveness.handle_timeout(now, keepalive),
         }
     }
