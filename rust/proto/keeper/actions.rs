@@ -45,7 +45,8 @@ impl Keeper {
             }
             Stage::Spent => self.ending,
             _ => {
-                if is_late && !self.has_link() {
+                // TCP gets its attempt even if RDMA has used all the time up.
+                if is_late && !self.has_link() && self.fallback.is_none() {
                     self.removal = Removal::Forced;
                 }
                 return self.poll_step(now, facts);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod fallback;
+
 use super::*;
 use crate::{
     login::Status,
