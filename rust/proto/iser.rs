@@ -195,3 +195,49 @@ impl fmt::Display for Fault {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(direction: Direction, offset: u32) -> [u8; HEADER_LEN] {
+        let region = Region {
+            id: TaskId::default(),
+            direction,
+            offset,
+        };
+        region.header(0xa1a2_a3a4, 0x0102_0304_ffff_ff08)
+    }
+
+    /// Section 9.2.
+    #[test]
+    fn a_read_advertises_its_buffer_in_the_last_fields() {
+        let header = header(Direction::Read, 0);
+        assert_eq!(header[..4], [0x14, 0, 0, 0]);
+        assert_eq!(header[4..16], [0; 12]);
+        assert_eq!(header[16..20], [0xa1, 0xa2, 0xa3, 0xa4]);
+        assert_eq!(header[20..], [1, 2, 3, 4, 0xff, 0xff, 0xff, 8]);
+    }
+
+    #[test]
+    fn a_write_advertises_what_follows_its_unsolicited_data() {
+        let header = header(Direction::Write, 0x200);
+        assert_eq!(header[..4], [0x18, 0, 0, 0]);
+        assert_eq!(header[4..8], [0xa1, 0xa2, 0xa3, 0xa4]);
+        assert_eq!(header[8..16], [1, 2, 3, 5, 0, 0, 1, 8]);
+        assert_eq!(header[16..], [0; 12]);
+    }
+
+    #[test]
+    fn a_data_segment_is_found_with_or_without_padding() {
+        let mut bhs = Bhs::new(0x21, 0x80);
+        bhs.set_data_length(5);
+        for length in [5, 8] {
+            let mut message = [&PLAIN_HEADER[..], &bhs.0, &vec![7; length]].concat();
+            assert_eq!(parse(&message).map(|(_, data)| data), Ok(76..81));
+            message[HEADER_LEN + 4] = 1;
+            let failure = bhs.malformed("TotalAHSLength", 1);
+            assert_eq!(parse(&message).err(), Some(failure));
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 //! Logins against scripted responses. In the scripts, a space stands for the zero after a pair.
 
+mod rdma;
+
 use super::*;
 use crate::{pdu::Bhs, text::TextError};
 
