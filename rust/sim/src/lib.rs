@@ -10,6 +10,7 @@
 pub mod control;
 pub mod framing;
 pub mod initiator;
+pub mod iser;
 pub mod relay;
 pub mod script;
 pub mod simulator;

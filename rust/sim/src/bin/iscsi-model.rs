@@ -36,17 +36,25 @@ enum Command {
         /// Print every PDU and fault.
         #[arg(long)]
         trace: bool,
+        /// Simulate an iSER connection instead of a session over TCP.
+        #[arg(long)]
+        iser: bool,
     },
 }
 
-fn simulate(seeds: std::ops::Range<u64>, trace: bool) -> ExitCode {
+fn simulate(seeds: std::ops::Range<u64>, trace: bool, iser: bool) -> ExitCode {
+    let run = |seed| match iser {
+        true => drop(sim::iser::run(seed, trace)),
+        false => drop(sim::simulator::run(seed, trace)),
+    };
+    let option = if iser { " --iser" } else { "" };
     let (mut passed, mut failed) = (0, 0);
     for seed in seeds {
-        if std::panic::catch_unwind(|| sim::simulator::run(seed, trace)).is_ok() {
+        if std::panic::catch_unwind(|| run(seed)).is_ok() {
             passed += 1;
         } else {
             failed += 1;
-            println!("seed {seed} failed; replay it with: simulate --seed {seed} --trace");
+            println!("seed {seed} failed; replay it with: simulate{option} --seed {seed} --trace");
         }
     }
     println!("{passed} passed, {failed} failed");
@@ -67,9 +75,12 @@ fn main() -> io::Result<ExitCode> {
             target,
             seed,
         } => sim::relay::run(TcpListener::bind(listen)?, target, seed)?,
-        Command::Simulate { seed, count, trace } => {
-            return Ok(simulate(seed..seed.saturating_add(count), trace))
-        }
+        Command::Simulate {
+            seed,
+            count,
+            trace,
+            iser,
+        } => return Ok(simulate(seed..seed.saturating_add(count), trace, iser)),
     }
     Ok(ExitCode::SUCCESS)
 }
