@@ -94,7 +94,9 @@ impl Region {
         let field = header.get_mut(at..).unwrap_or_default();
         if let Some((to_key, rest)) = field.split_first_chunk_mut() {
             *to_key = key.to_be_bytes();
-            rest.first_chunk_mut().map(|to| *to = address.to_be_bytes());
+            if let Some(to_address) = rest.first_chunk_mut() {
+                *to_address = address.to_be_bytes();
+            }
         }
         header
     }
