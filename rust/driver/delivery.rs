@@ -10,6 +10,7 @@ use proto::{
     command::TaskId,
     connection::Delivery,
     failure::Failure,
+    keeper::for_daemon,
     pdu::{opcode, sense_in, Bhs},
     text::Writer,
     usize_from,
@@ -67,7 +68,7 @@ impl Session {
         drop(hub);
         if !is_ours {
             let data = data.get(..usize_from(bhs.data_length())).unwrap_or(data);
-            if self.class.pass_up(&bhs.0, data).is_ok() {
+            if self.class.pass_up(&for_daemon(bhs).0, data).is_ok() {
                 return;
             }
             self.hub.lock().keeper.handle_unclaimed(&bhs, data);

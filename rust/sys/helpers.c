@@ -135,6 +135,11 @@ unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd)
 	return scsi_cmd_to_rq(cmd)->mq_hctx->queue_num;
 }
 
+void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd)
+{
+	reinit_completion(cmd->device->host->eh_action);
+}
+
 void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host)
 {
 	mutex_lock(&host->scan_mutex);

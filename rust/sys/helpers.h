@@ -50,6 +50,7 @@ struct scatterlist *rs_sg_next(struct scatterlist *entry);
 bool rs_scsi_host_has_transport(struct Scsi_Host *host);
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd);
 unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd);
+void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd);
 void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host);
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);
 

@@ -130,7 +130,8 @@ pub trait Session: scsi::Driver {
     /// Ends the connection, if there is one.
     fn stop(&self, expect_login: bool);
 
-    /// The recovery timeout has expired. This must not call [`Class::unblock`].
+    /// The recovery timeout has expired. [`Class::unblock`] waits for this with its mutex held, so
+    /// it must call no method of [`Class`] that may sleep.
     fn recovery_timed_out(&self);
 
     /// Sends a PDU for iscsid. `data` may include padding.

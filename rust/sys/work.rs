@@ -49,10 +49,14 @@ impl Queue {
         Self::new(name, bindings::WQ_BH | bindings::WQ_PERCPU)
     }
 
-    /// The queue, for the `kernel` crate's work items. It must outlive them.
-    pub fn as_kernel(&self) -> &kernel::workqueue::Queue {
+    /// Runs one of the `kernel` crate's work items. There is no form with a delay, whose timer
+    /// could outlive the queue.
+    pub fn enqueue<W, const ID: u64>(&self, item: W) -> W::EnqueueOutput
+    where
+        W: kernel::workqueue::RawWorkItem<ID> + Send + 'static,
+    {
         // SAFETY: The queue is live while `self` is.
-        unsafe { kernel::workqueue::Queue::from_raw(self.raw.as_ptr().cast()) }
+        unsafe { kernel::workqueue::Queue::from_raw(self.raw.as_ptr().cast()) }.enqueue(item)
     }
 
     /// Waits until the queue is empty. Sleeps.

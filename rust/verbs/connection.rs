@@ -110,7 +110,7 @@ impl Inner {
         // relies on that of the invariant.
         let this = Arc::from(unsafe { ArcBorrow::from_raw(self) });
         // If it is pending already, that holds another reference.
-        let _ = self.closing.as_kernel().enqueue(this);
+        let _ = self.closing.enqueue(this);
     }
 
     /// Some devices allocate memory for this, while the disks are blocked.

@@ -135,7 +135,11 @@ impl Slot {
 
     /// Fills in the request that gives the whole buffer a new key, with no more access than its
     /// direction needs. Returns the buffer's address under that key. `entries` counts the request.
-    pub(crate) fn register(&mut self, request: &mut bindings::ib_reg_wr, entries: u64) -> Option<u64> {
+    pub(crate) fn register(
+        &mut self,
+        request: &mut bindings::ib_reg_wr,
+        entries: u64,
+    ) -> Option<u64> {
         let (mapping, region) = (
             self.mapping.as_ref().filter(|_| self.key.is_none())?,
             self.region,
@@ -176,7 +180,8 @@ impl Slot {
     /// Read that has begun. One of our own comes after both.
     pub(crate) fn trusts_peer(&self, completed: u64) -> bool {
         let is_read_by_peer = |mapping: &Mapping| mapping.loan.direction() == Direction::Write;
-        self.registered_by <= completed && !(self.device.is_iwarp && self.mapping.as_ref().is_some_and(is_read_by_peer))
+        self.registered_by <= completed
+            && !(self.device.is_iwarp && self.mapping.as_ref().is_some_and(is_read_by_peer))
     }
 
     /// Takes the mapping if the device is done with it, now that `completed` entries have

@@ -279,12 +279,17 @@ impl Queues {
         let key = unsafe { completion.ex.invalidate_rkey };
         let tag = self.keys.as_ref().and_then(|keys| keys.owner_of(key));
         let retired = self.ring.retired();
-        let (invalidated, mapping) = match tag.and_then(|tag| Some((tag, self.keys.as_mut()?.slot(tag)?))) {
-            None => (Invalidated::Unknown, None),
-            Some((tag, slot)) if !slot.trusts_peer(retired) => (Invalidated::Unconfirmed(tag), None),
-            // SAFETY: The device has just reported the key, and earlier the entries.
-            Some((tag, slot)) => (Invalidated::Tag(tag), unsafe { slot.release(retired, Some(key)) }),
-        };
+        let (invalidated, mapping) =
+            match tag.and_then(|tag| Some((tag, self.keys.as_mut()?.slot(tag)?))) {
+                None => (Invalidated::Unknown, None),
+                Some((tag, slot)) if !slot.trusts_peer(retired) => {
+                    (Invalidated::Unconfirmed(tag), None)
+                }
+                // SAFETY: The device has just reported the key, and earlier the entries.
+                Some((tag, slot)) => (Invalidated::Tag(tag), unsafe {
+                    slot.release(retired, Some(key))
+                }),
+            };
         Ok(Step::Done(
             Some(Completion::Message(length, Some(invalidated))),
             mapping,

@@ -205,7 +205,9 @@ impl<'a> Posting<'a> {
 
     /// Queues a message, whose head is copied.
     pub fn send(&mut self, head: [&[u8]; 2], data: Data<'_>, mark: u64) -> Result<(), Refused> {
-        let Queues { ring, keys, device, .. } = self.with_room(1)?;
+        let Queues {
+            ring, keys, device, ..
+        } = self.with_room(1)?;
         let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
         let [first, rest @ ..] = &mut entry.pieces;
         let count = match data {

@@ -92,7 +92,8 @@ pub(super) unsafe extern "C" fn connect<T: Transport>(
     _is_non_blocking: c_int,
 ) -> Raw {
     // SAFETY: The transport is registered. The address ends a netlink message, of whose length the
-    // class has checked 16 bytes. The other 12 lie within the buffer, before or in its shared info.
+    // class has checked 16 bytes. If an administrator cuts an IPv6 address short, which the class
+    // gives no way to tell, the other 12 lie within the buffer, before or in its shared info.
     let (common, peer) = unsafe { (T::STORAGE.get().common(), RawAddress::read(peer.cast())) };
     let connect = || {
         let endpoint = T::CONNECT.ok_or(EINVAL)?(&common.shared, peer.parse()?)?;

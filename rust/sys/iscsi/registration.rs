@@ -360,6 +360,8 @@ pub(super) unsafe fn destroy_session<T: Transport>(session: *mut bindings::iscsi
     } = unsafe {
         (*entry).driver.destroy();
         *(*entry).class.session.lock() = None;
+        // The class cancels the recovery timer only if no block is pending.
+        bindings::flush_work(&raw mut (*session).block_work);
         bindings::iscsi_remove_session(session);
         KBox::into_inner(KBox::from_raw(entry))
     };

@@ -15,10 +15,15 @@ impl RawAddress {
 
     /// # Safety
     ///
-    /// `address` must be valid for reads of a `struct sockaddr_in6`.
+    /// `address` must be valid for reads of a `struct sockaddr`, and of a `struct sockaddr_in6` if
+    /// it has that family.
     pub unsafe fn read(address: *const c_void) -> Self {
         let mut raw = Self::default();
-        let length = size_of::<bindings::sockaddr_in6>();
+        // SAFETY: Each address begins with its family.
+        let length = match u32::from(unsafe { address.cast::<u16>().read_unaligned() }) {
+            bindings::AF_INET6 => size_of::<bindings::sockaddr_in6>(),
+            _ => size_of::<bindings::sockaddr_in>(),
+        };
         // SAFETY: By the caller's guarantee. The storage is larger.
         unsafe { raw.as_mut_ptr::<u8>().copy_from(address.cast(), length) };
         raw

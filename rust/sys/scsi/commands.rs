@@ -13,7 +13,7 @@
 //! The error handler waits until a slot is free before it lets the midlayer have the command, so a
 //! lease that is leaked causes a hang, and not a use after free.
 
-use super::lease::{Cursor, Lease};
+use super::lease::{Cursor, Lease, Reach};
 use crate::{bindings, time::sleep_ms};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
@@ -31,6 +31,8 @@ const OPEN: u64 = 1 << 16;
 const DOOMED: u64 = 1 << 17;
 /// One of the leases is a [`Loan`](super::Loan).
 const LOANED: u64 = 1 << 18;
+/// A lease has been given out that can walk the scatterlist, which a loan's mapping would edit.
+const WALKED: u64 = 1 << 19;
 const LEASE: u64 = 1 << 20;
 const LEASES: u64 = 0xf_ffff * LEASE;
 /// Counts completions whose `scsi_done` has not returned. The tag can be dispatched again
@@ -205,23 +207,42 @@ impl Commands {
 
     /// Gives access to a command's buffer, unless it has been completed or revoked.
     ///
-    /// Dropping the lease can complete the command, so no lock should be held then.
+    /// Dropping the lease can complete the command, so no lock should be held then. During a
+    /// [`Loan`](super::Loan), a lease reaches only the sense data.
     #[inline]
     pub fn lease(&self, ticket: Ticket) -> Option<Lease<'_>> {
+        self.lease_with(ticket, WALKED)
+    }
+
+    /// The lease reaches the buffer only if `mark` is [`WALKED`].
+    #[inline(always)]
+    fn lease_with(&self, ticket: Ticket, mark: u64) -> Option<Lease<'_>> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
         // One count is always left for `complete`.
         let has_room = |state: u64| state & LEASES < LEASES - LEASE;
         let old = slot.change_if_open(ticket.generation, |state| {
-            state.wrapping_add(if has_room(state) { LEASE } else { 0 })
+            (state | mark).wrapping_add(if has_room(state) { LEASE } else { 0 })
         })?;
-        // SAFETY: A count was added for this lease, and the second argument says if it was the first.
-        has_room(old).then(|| unsafe { Lease::new(slot, old & LEASES == 0) })
+        let reach = match old & (LEASES | LOANED) {
+            0 if mark == WALKED => Reach::First,
+            _ if mark == WALKED && old & LOANED == 0 => Reach::Further,
+            _ => Reach::NoBuffer,
+        };
+        // SAFETY: A count was added for this lease. It reaches the buffer only if there is no loan,
+        // and `WALKED` then bars one.
+        has_room(old).then(|| unsafe { Lease::new(slot, reach) })
     }
 
-    /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended or has one.
+    fn device_of(&self, ticket: Ticket) -> Option<*mut bindings::scsi_device> {
+        self.lease_with(ticket, 0).map(|lease| lease.device())
+    }
+
+    /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended, has one, or
+    /// has had a [`Self::lease`].
     pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<Dispatch> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
-        let may_lend = |state: u64| state & LOANED == 0 && state & LEASES < LEASES - LEASE;
+        let may_lend =
+            |state: u64| state & (LOANED | WALKED) == 0 && state & LEASES < LEASES - LEASE;
         let old = slot.change_if_open(ticket.generation, |state| {
             state.wrapping_add(if may_lend(state) { LEASE | LOANED } else { 0 })
         })?;
@@ -278,8 +299,14 @@ impl Commands {
         // asking the driver. If it fails, a device reset follows.
         let is_restart = raw.submitter == bindings::SUBMITTED_BY_SCSI_ERROR_HANDLER
             && matches!(raw.cmnd, [START_STOP_UNIT, ..]);
-        if is_restart && self.has_commands_of(raw.device) {
-            return None;
+        if is_restart {
+            if self.has_commands_of(raw.device) {
+                return None;
+            }
+            // The handler waits on one completion for all of its attempts, and the command's last
+            // dispatch may have ended since an earlier one was refused.
+            // SAFETY: The error handler is the caller, so it has set the host's `eh_action`.
+            unsafe { bindings::rs_scsi_forget_eh_completion(command) };
         }
         let (direction, length) = match (raw.sc_data_direction, raw.sdb.length) {
             (bindings::DMA_FROM_DEVICE, length @ 1..) => (Direction::Read, length),
@@ -361,9 +388,7 @@ impl Commands {
     #[cold]
     fn has_commands_of(&self, device: *mut bindings::scsi_device) -> bool {
         self.tickets().any(|(ticket, slot)| {
-            self.lease(ticket)
-                .is_some_and(|lease| lease.device() == device)
-                || slot.state.load(Acquire) & FINISHERS != 0
+            self.device_of(ticket) == Some(device) || slot.state.load(Acquire) & FINISHERS != 0
         })
     }
 
@@ -384,8 +409,8 @@ impl Commands {
     ) {
         for (ticket, slot) in self.tickets() {
             if self
-                .lease(ticket)
-                .is_some_and(|lease| device.is_null() || lease.device() == device)
+                .device_of(ticket)
+                .is_some_and(|own| device.is_null() || own == device)
             {
                 slot.change_if_open(ticket.generation, |state| state | DOOMED);
             }

@@ -26,6 +26,15 @@ impl Cursor {
     }
 }
 
+/// What a lease may do with the buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// There was no other lease when it was taken, so the slot's cursor is its own.
+    First,
+    Further,
+    NoBuffer,
+}
+
 /// Keeps a command from ending. It is for one bounded copy, and is not to be kept across a wait.
 ///
 /// # Invariants
@@ -41,22 +50,26 @@ pub struct Lease<'a> {
 impl<'a> Lease<'a> {
     /// # Safety
     ///
-    /// The caller must hand over one count of the slot's leases. `is_first` may be true only if
-    /// there was no other when it was taken.
+    /// The caller must hand over one count of the slot's leases. `reach` must be true, and let it
+    /// at the buffer only if there will be no loan while it lives.
     #[inline]
-    pub(super) unsafe fn new(slot: &'a Slot, is_first: bool) -> Self {
+    pub(super) unsafe fn new(slot: &'a Slot, reach: Reach) -> Self {
         // SAFETY: By the slot's invariant, `dispatch` is stable, and `cursor` is the first lease's.
         let cursor = unsafe {
-            if is_first {
-                *slot.cursor.get()
-            } else {
-                Cursor::at_start(&*slot.dispatch.get())
+            match reach {
+                Reach::First => *slot.cursor.get(),
+                Reach::Further => Cursor::at_start(&*slot.dispatch.get()),
+                // No offset lies before this, so `seek` never leaves it.
+                Reach::NoBuffer => Cursor {
+                    entry: core::ptr::null_mut(),
+                    start: 0,
+                },
             }
         };
         Self {
             slot,
             cursor,
-            is_first,
+            is_first: reach == Reach::First,
         }
     }
 
@@ -82,7 +95,8 @@ impl<'a> Lease<'a> {
         }
         while !self.cursor.entry.is_null() {
             let Cursor { entry, start } = self.cursor;
-            // SAFETY: The entry is in the list of a live command, which nobody changes.
+            // SAFETY: The entry is in the list of a live command. Only a loan's mapping
+            // changes that, and there is none.
             let (length, first) = unsafe { ((*entry).length, (*entry).offset) };
             let skip = offset.wrapping_sub(start);
             if skip < length {

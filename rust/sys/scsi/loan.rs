@@ -23,7 +23,7 @@ pub struct Loan {
 unsafe impl Send for Loan {}
 
 impl Loan {
-    /// Fails if the command has ended, or has a loan already.
+    /// Fails if the command has ended, has a loan already, or has been leased.
     pub fn new(commands: &Arc<Commands>, ticket: Ticket) -> Option<Self> {
         // INVARIANT: This takes the loan.
         let dispatch = commands.begin_loan(ticket)?;
