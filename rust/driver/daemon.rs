@@ -70,6 +70,11 @@ impl iscsi::Session for Session {
         let Some(upgrade) = hub.upgrade.as_ref().filter(|_| hub.keeper.is_lent()) else {
             return Err(ENOTCONN);
         };
+        if upgrade.is_rdma_declined() {
+            drop(hub);
+            self.warn(format_args!("{}", LoginError::RdmaDeclined));
+            return Err(EINVAL);
+        }
         upgrade.correct(&mut params);
         let terms = Terms {
             agreement: hub.witness.agreement(params),

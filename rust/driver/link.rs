@@ -203,7 +203,9 @@ impl Link {
         match attached {
             Attachment::Tcp(attached) => drop(attached),
             Attachment::Rdma(channel) => {
-                for _ in (0..LINGER_MS / 10).take_while(|_| is_over && channel.is_connected().is_ok()) {
+                for _ in
+                    (0..LINGER_MS / 10).take_while(|_| is_over && channel.is_connected().is_ok())
+                {
                     sys::time::sleep_ms(10);
                 }
                 channel.close();

@@ -33,7 +33,7 @@ pub enum Failure {
     },
     /// Retransmission was tried as often as is allowed.
     RetriesExhausted,
-    /// The target left more gaps, or sent more R2Ts, than can be recorded.
+    /// The target left more gaps, or sent more R2Ts or task terminations, than can be recorded.
     TooFragmented,
     /// The target fell silent and did not answer a ping.
     PingTimeout,
@@ -117,7 +117,7 @@ impl fmt::Display for Failure {
             Self::HeaderDigest => "bad HeaderDigest",
             Self::DataDigest => "bad DataDigest",
             Self::RetriesExhausted => "retransmission did not help",
-            Self::TooFragmented => "too many gaps or outstanding R2Ts",
+            Self::TooFragmented => "too many gaps, outstanding R2Ts or task terminations",
             Self::PingTimeout => "no answer to a ping",
             Self::ManagementTimeout => "no answer to a task management request",
             Self::DataNotTaken => "the target answered a write without taking its data",

@@ -14,6 +14,7 @@ mod tests;
 mod trouble;
 
 pub use actions::logout_request;
+pub use messages::for_daemon;
 pub use portals::{Portals, MAX_ADDRESSES, MAX_REDIRECTS};
 pub use trouble::Trouble;
 

@@ -155,9 +155,13 @@ impl Params {
         }
     }
 
-    /// The longest data segment to send: whole words, as section 11.7.7 asks.
+    /// The longest data segment to send: whole words, as section 11.7.7 asks, but over RDMA
+    /// exactly what was negotiated (RFC 7145, section 6.4).
     pub(crate) fn send_segment(&self) -> u32 {
-        self.max_send_segment & !3
+        match self.rdma {
+            Some(_) => self.max_send_segment,
+            None => self.max_send_segment & !3,
+        }
     }
 
     /// How much of a write goes in the command PDU, and how much goes without an R2T in all.
@@ -193,6 +197,19 @@ mod tests {
         };
         let message = params.check().unwrap_err().to_string();
         assert_eq!(message, "MaxRecvDataSegmentLength=0 is out of range");
+    }
+
+    #[test]
+    fn only_tcp_rounds_a_segment_down() {
+        let segment = |rdma| {
+            let params = Params {
+                max_send_segment: 4098,
+                rdma,
+                ..Params::default()
+            };
+            params.send_segment()
+        };
+        assert_eq!([None, Some(Default::default())].map(segment), [4096, 4098]);
     }
 
     #[test]

@@ -67,7 +67,13 @@ impl Bundle {
                     Some(dropped) if self.has_level_2() => self.edit(dropped, |member| {
                         member.dropped = Some((Millis::from_secs(wait), Millis::from_secs(retain)))
                     }),
-                    Some(Cid::LEADING) => return false,
+                    Some(Cid::LEADING) => {
+                        // Its own end may never be heard of, if it is half open.
+                        if cid != Cid::LEADING {
+                            self.handle_failure(Failure::Closed);
+                        }
+                        return false;
+                    }
                     Some(_) => self.handle_failure(Failure::Closed),
                     None => {}
                 }

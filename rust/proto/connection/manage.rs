@@ -228,6 +228,10 @@ impl Connection<'_> {
             }
         });
         self.release_rejects(Function::ResetUnit(lun));
+        // Section 4.2.3.4: unlike a ping, it cannot go unanswered.
+        if !self.wire.outbox.has_room_for_reply() {
+            self.handle_failure(Failure::TooFragmented);
+        }
         self.wire.outbox.owe_reply(Some(Echo { lun, ttt: NO_TTT }));
     }
 

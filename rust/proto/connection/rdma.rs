@@ -76,7 +76,19 @@ impl Connection<'_> {
             invalidated.map_or(Ok(()), |key| this.take_invalidation(bhs, key))?;
             this.count_theirs(bhs)
         });
-        self.handle_header(bhs)
+        match bhs.opcode() {
+            opcode::LOGIN_RESPONSE => self.handle_header(&self.without_counted_login(bhs)),
+            _ => self.handle_header(bhs),
+        }
+    }
+
+    /// tgt's Login Response acknowledges the login's CmdSN, though it expects that number next.
+    fn without_counted_login(&self, response: &Bhs) -> Bhs {
+        let (mut response, next) = (*response, self.window.current());
+        if CmdSn(response.word::<28>()) == next.next() {
+            response.set::<28, 4>(next.0.to_be_bytes());
+        }
+        response
     }
 
     fn take_invalidation(&mut self, bhs: &Bhs, key: Invalidated) -> Result<(), Failure> {
@@ -85,10 +97,13 @@ impl Connection<'_> {
             _ => None,
         };
         let task = answered
-            .filter(|&slot| [Invalidated::Slot(slot), Invalidated::Unconfirmed(slot)].contains(&key))
+            .filter(|&slot| {
+                [Invalidated::Slot(slot), Invalidated::Unconfirmed(slot)].contains(&key)
+            })
             .and_then(|slot| self.table.get_mut(slot))
             .filter(|task| task.is_exposed);
-        task.ok_or(Failure::Rdma(Fault::WrongKey))?.is_exposed = matches!(key, Invalidated::Unconfirmed(_));
+        task.ok_or(Failure::Rdma(Fault::WrongKey))?.is_exposed =
+            matches!(key, Invalidated::Unconfirmed(_));
         Ok(())
     }
 

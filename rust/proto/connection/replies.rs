@@ -160,6 +160,10 @@ impl Connection<'_> {
             }
             // Section 7.3: the target still owes the task a response.
             (opcode::DATA_OUT, _) => self.note_unexpected(stat_sn, NO_TTT)?,
+            // Section 7.3: one that had a number has left a hole, which holds up all that follows.
+            (opcode::NOP_OUT | opcode::TMF_REQUEST, _) if !rejected.is_immediate() => {
+                return Err(Failure::Rejected { opcode, reason })
+            }
             (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
             (opcode::TMF_REQUEST, _)
                 if reason == REJECT_TOO_MANY_IMMEDIATE && self.awaits_reassignment(itt) =>

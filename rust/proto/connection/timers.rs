@@ -254,7 +254,10 @@ impl Connection<'_> {
         let is_fenced = self.books.orders.is_shared
             && (self.wire.params.reporting != Reporting::Rfc3720
                 || self.books.management.is_resetting());
-        if is_ack_due || (is_tick && (self.wire.params.retransmits() || is_fenced)) {
+        let is_ack_wanted =
+            is_ack_due || (is_tick && (self.wire.params.retransmits() || is_fenced));
+        // Section 11.14: no new request follows a Logout Request.
+        if is_ack_wanted && self.wire.outbox.logout_since.is_none() {
             self.wire.outbox.owes_acknowledgement = self
                 .wire
                 .outbox

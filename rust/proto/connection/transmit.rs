@@ -79,6 +79,10 @@ impl Outbox {
         }
     }
 
+    pub(super) fn has_room_for_reply(&self) -> bool {
+        self.reply_count < MAX_OWED_REPLIES
+    }
+
     fn poll_reply(&mut self) -> Option<Echo> {
         self.reply_count = self.reply_count.checked_sub(1)?;
         let rest = self.replies.iter_mut().rev();

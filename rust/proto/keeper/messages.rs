@@ -57,6 +57,15 @@ impl Keeper {
     }
 }
 
+/// A PDU as iscsid is to see it. It meets a request to negotiate by closing the connection, and
+/// section 11.9.1 asks for a logout. Parameter3 is the time limit in both events.
+pub fn for_daemon(mut bhs: Bhs) -> Bhs {
+    if bhs.opcode() == opcode::ASYNC_MESSAGE && bhs.byte::<36>() == 4 {
+        bhs.set::<36, 1>([1]);
+    }
+    bhs
+}
+
 /// Whether the sense data of an asynchronous message is REPORTED LUNS DATA HAS CHANGED.
 fn reports_new_luns(data: &[u8]) -> bool {
     let code = match data {

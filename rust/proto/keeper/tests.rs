@@ -188,6 +188,18 @@ fn a_logout_request_is_met_in_time_and_the_next_login_is_immediate() {
 }
 
 #[test]
+fn iscsid_is_asked_to_log_out_and_not_to_negotiate() {
+    let shown = |opcode, event| {
+        let mut bhs = Bhs::new(opcode, FINAL);
+        bhs.set::<36, 1>([event]);
+        for_daemon(bhs).byte::<36>()
+    };
+    assert_eq!(shown(opcode::ASYNC_MESSAGE, 4), 1);
+    assert_eq!(shown(opcode::ASYNC_MESSAGE, 3), 3);
+    assert_eq!(shown(opcode::LOGIN_RESPONSE, 4), 4);
+}
+
+#[test]
 fn an_announced_drop_brings_its_own_wait() {
     let mut bench = Bench::online(0);
     bench.announce(2, [9, 7, 0]);

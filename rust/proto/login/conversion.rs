@@ -3,7 +3,7 @@
 //! Fits a login that iscsid drives over RDMA to our buffers.
 //!
 //! iscsid offers the lengths of its node record, which are meant for TCP, and fails on
-//! MaxOutstandingUnexpectedPDUs.
+//! the keys that it does not know.
 
 use crate::{
     iser::{self, ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
@@ -16,11 +16,13 @@ const INITIATOR_SEGMENT: &[u8] = b"InitiatorRecvDataSegmentLength";
 const TARGET_SEGMENT: &[u8] = b"TargetRecvDataSegmentLength";
 const SEGMENT: &[u8] = b"MaxRecvDataSegmentLength";
 const UNEXPECTED: &[u8] = b"MaxOutstandingUnexpectedPDUs";
+const SOLICITED_ONLY: &[u8] = b"TaggedBufferForSolicitedDataOnly";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Conversion {
     /// Set once RDMAExtensions has been offered, which it is not for a discovery.
     terms: Option<iser::Terms>,
+    is_agreed: bool,
 }
 
 impl Conversion {
@@ -40,6 +42,7 @@ impl Conversion {
             }
             if key == RDMA && self.terms.is_none() {
                 out.number(UNEXPECTED, ALLOWANCE)?;
+                out.pair(SOLICITED_ONLY, b"Yes")?;
                 self.terms = Some(iser::Terms {
                     knows_allowance: true,
                     allowance: 0,
@@ -56,7 +59,12 @@ impl Conversion {
             (terms.knows_allowance, terms.allowance) =
                 (allowance.is_some(), allowance.unwrap_or(0));
         }
-        matches!(key, UNEXPECTED | b"MaxAHSLength")
+        self.is_agreed |= key == RDMA && value == b"Yes";
+        matches!(key, UNEXPECTED | SOLICITED_ONLY | b"MaxAHSLength")
+    }
+
+    pub(super) fn is_declined(&self) -> bool {
+        self.terms.is_some() && !self.is_agreed
     }
 
     pub(super) fn correct(&self, params: &mut Params) {

@@ -76,6 +76,7 @@ keys! {
     TargetSegment "TargetRecvDataSegmentLength": Least(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
     Unexpected "MaxOutstandingUnexpectedPDUs": Declared(0, u32::MAX), 0;
     AhsLength "MaxAHSLength": Informative, 0;
+    SolicitedOnly "TaggedBufferForSolicitedDataOnly": Informative, 0;
     PortalGroup "TargetPortalGroupTag": Declared(0, 65535), 0;
     TargetAlias "TargetAlias": Informative, 0;
     TargetAddress "TargetAddress": Informative, 0;
@@ -248,7 +249,8 @@ impl Negotiation {
         match self.offer.params.rdma {
             Some(_) => Key::ISER
                 .into_iter()
-                .try_for_each(|key| self.propose(key, self.wanted(key), out)),
+                .try_for_each(|key| self.propose(key, self.wanted(key), out))
+                .and_then(|()| out.pair(Key::SolicitedOnly.name().as_bytes(), b"Yes")),
             None => Key::Segment.write(self.offer.params.max_recv_segment, out),
         }?;
         if !self.is_leading {

@@ -210,6 +210,11 @@ impl Upgrade {
         Shown::AsItIs
     }
 
+    /// Whether RDMAExtensions was offered and got no Yes. iscsid takes silence for one.
+    pub fn is_rdma_declined(&self) -> bool {
+        self.rdma.is_some_and(|rdma| rdma.is_declined())
+    }
+
     /// Corrects what iscsid believes was negotiated.
     pub fn correct(&self, params: &mut Params) {
         self.rdma.inspect(|rdma| rdma.correct(params));

@@ -41,6 +41,7 @@ fn the_offer_has_our_buffers_and_nothing_that_iser_lacks() {
         "InitiatorRecvDataSegmentLength=948",
         "TargetRecvDataSegmentLength=8192",
         "MaxOutstandingUnexpectedPDUs=8",
+        "TaggedBufferForSolicitedDataOnly=Yes",
         "FirstBurstLength=8192",
         "HeaderDigest=None",
         "DataDigest=None",
@@ -73,7 +74,8 @@ fn the_allowance_binds_a_target_unless_it_is_not_understood() {
         ("MaxOutstandingUnexpectedPDUs=0 ", terms(true, 0)),
         ("MaxOutstandingUnexpectedPDUs=32 ", terms(true, 32)),
         (
-            "MaxOutstandingUnexpectedPDUs=NotUnderstood ",
+            "MaxOutstandingUnexpectedPDUs=NotUnderstood \
+             TaggedBufferForSolicitedDataOnly=NotUnderstood ",
             terms(false, 0),
         ),
     ] {
@@ -156,7 +158,8 @@ fn iscsids_login_is_fitted_to_our_buffers_and_gains_the_allowance() {
             terms(true, 4),
         ),
         (
-            "MaxOutstandingUnexpectedPDUs=NotUnderstood ",
+            "MaxOutstandingUnexpectedPDUs=NotUnderstood \
+             TaggedBufferForSolicitedDataOnly=NotUnderstood ",
             terms(false, 0),
         ),
     ] {
@@ -168,7 +171,8 @@ fn iscsids_login_is_fitted_to_our_buffers_and_gains_the_allowance() {
         assert_eq!(
             sent,
             "ErrorRecoveryLevel=0 InitiatorRecvDataSegmentLength=948 \
-             TargetRecvDataSegmentLength=8192 RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=8 "
+             TargetRecvDataSegmentLength=8192 RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=8 \
+             TaggedBufferForSolicitedDataOnly=Yes "
         );
         assert_eq!(shown, "RDMAExtensions=Yes ErrorRecoveryLevel=0 ");
         assert_eq!(params.rdma, expected);
@@ -187,4 +191,21 @@ fn iscsids_discovery_declares_the_long_buffers_and_no_allowance() {
     assert_eq!(shown, answer);
     assert_eq!(params.rdma, terms(false, 0));
     assert_eq!(segments(params), (SEND_SEGMENT, SEND_SEGMENT));
+}
+
+#[test]
+fn iscsids_login_needs_a_yes_too() {
+    for (request, answer, is_declined) in [
+        ("RDMAExtensions=Yes\0", "RDMAExtensions=Yes\0", false),
+        ("RDMAExtensions=Yes\0", "RDMAExtensions=No\0", true),
+        ("RDMAExtensions=Yes\0", "", true),
+        ("SessionType=Discovery\0", "", false),
+    ] {
+        let (mut upgrade, mut bhs) = (Upgrade::over_rdma(), Bhs::new(0x43, 0x87));
+        upgrade
+            .handle_request(&mut bhs, request.as_bytes(), &mut [0; 512])
+            .unwrap();
+        upgrade.handle_response(&mut bhs, &mut answer.as_bytes().to_vec());
+        assert_eq!(upgrade.is_rdma_declined(), is_declined, "{answer}");
+    }
 }

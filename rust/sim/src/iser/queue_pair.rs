@@ -33,6 +33,7 @@ pub(super) struct QueuePair {
     buffers: BTreeMap<u16, Vec<u8>>,
     keys: BTreeMap<u32, Registration>,
     last_key: u32,
+    is_invalidation_weak: bool,
     capacity: usize,
     send_queue: VecDeque<(Entry, u64)>,
     /// How many at the front of the send queue only await their completion.
@@ -50,6 +51,7 @@ impl QueuePair {
             buffers: BTreeMap::new(),
             keys: BTreeMap::new(),
             last_key: 0x0102_0300,
+            is_invalidation_weak: scenario.is_invalidation_weak,
             capacity: scenario.send_queue,
             send_queue: VecDeque::new(),
             executed: 0,
@@ -171,8 +173,12 @@ impl QueuePair {
             self.received.len() < self.receive_buffers,
             "a message finds no receive buffer"
         );
-        let invalidated = key.map(|key| match self.keys.remove(&key) {
-            Some(registration) => Invalidated::Slot(registration.slot),
+        let invalidated = key.map(|key| match self.keys.get(&key).map(|of| of.slot) {
+            Some(slot) if self.is_invalidation_weak => Invalidated::Unconfirmed(slot),
+            Some(slot) => {
+                self.keys.remove(&key);
+                Invalidated::Slot(slot)
+            }
             None => Invalidated::Unknown,
         });
         self.received.push_back((message, invalidated));

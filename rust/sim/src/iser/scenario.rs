@@ -54,6 +54,12 @@ pub(super) struct Scenario {
     pub chatter: u32,
     /// How likely a response is to invalidate its key.
     pub invalidation: f64,
+    /// As on siw, a key that the target invalidates can stay valid.
+    pub is_invalidation_weak: bool,
+    /// As LIO's do, responses overtake each other after they are numbered.
+    pub has_overtaking: bool,
+    /// As tgt's does, the Login Response acknowledges the login's CmdSN.
+    pub counts_login: bool,
     pub has_slow_commands: bool,
     pub has_aborts: bool,
     pub has_cuts: bool,
@@ -92,6 +98,9 @@ impl Scenario {
             paces: [(); 4].map(|()| one_of(rng, &[1, 2, 6])),
             chatter: one_of(rng, &[1, 10, 1000, 1_000_000]),
             invalidation: one_of(rng, &[0.0, 0.5, 1.0]),
+            is_invalidation_weak: rng.gen_ratio(1, 4),
+            has_overtaking: rng.gen_ratio(1, 4),
+            counts_login: rng.gen_ratio(1, 4),
             has_slow_commands: rng.gen_ratio(1, 3),
             has_aborts: rng.gen(),
             has_cuts: misdeed.is_none() && rng.gen(),

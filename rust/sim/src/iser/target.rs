@@ -91,7 +91,11 @@ impl Target {
         if !std::mem::replace(&mut self.is_logged_in, true) {
             assert_eq!(pdu.opcode(), opcode::LOGIN_REQUEST);
             let response = Pdu::new(opcode::LOGIN_RESPONSE, 0x87, pdu.itt());
-            return self.send(world, pair, response, None);
+            let mut response = self.number(response);
+            if self.scenario.counts_login && pdu.word(at::CMD_SN) == self.exp_cmd_sn {
+                response.set(at::EXP_CMD_SN, self.exp_cmd_sn.wrapping_add(1));
+            }
+            return pair.deliver(encode(&response), None);
         }
         self.regulate(world, &pdu);
         let reply = match pdu.opcode() {
@@ -149,13 +153,24 @@ impl Target {
         pdu
     }
 
-    fn send(&mut self, world: &World, pair: &mut QueuePair, pdu: Pdu, key: Option<u32>) {
-        let pdu = self.number(pdu);
+    fn send(&mut self, world: &mut World, pair: &mut QueuePair, pdu: Pdu, key: Option<u32>) {
+        let mut pdu = self.number(pdu);
+        let previous = pair
+            .received
+            .back_mut()
+            .map(|(message, _)| &mut message[HEADER_LEN..]);
+        if let Some(previous) = previous.filter(|previous| {
+            self.scenario.has_overtaking
+                && [previous[0], pdu.opcode()] == [opcode::SCSI_RESPONSE; 2]
+        }) {
+            previous[at::STAT_SN..][..4].swap_with_slice(&mut pdu.bhs[at::STAT_SN..][..4]);
+            world.reach("a response that overtakes");
+        }
         world.trace(format_args!("<- {key:x?} {:02x?}", &pdu.bhs[..36]));
         pair.deliver(encode(&pdu), key);
     }
 
-    fn send_unexpected(&mut self, world: &World, pair: &mut QueuePair, pdu: Pdu) {
+    fn send_unexpected(&mut self, world: &mut World, pair: &mut QueuePair, pdu: Pdu) {
         self.unexpected.push((self.stat_sn, pdu.word(at::TTT)));
         self.send(world, pair, pdu, None);
     }

@@ -227,3 +227,20 @@ fn no_reject_stays_unacknowledged_in_the_way_of_a_resets_fence() {
         assert_eq!(acknowledgement.word(at::EXP_STAT_SN), script.stat_sns[1]);
     }
 }
+
+#[test]
+fn a_task_termination_that_cannot_be_acknowledged_ends_the_connection() {
+    let mut script = session(2, &[FAST_ABORT, ("ErrorRecoveryLevel", "1")]);
+    for lun in 0..17 {
+        assert_eq!(script.losses, []);
+        script.reply(1, async_message(5, [0; 3]).with_bytes(9, &[lun]));
+    }
+    assert_eq!(script.losses, lost(Failure::TooFragmented));
+}
+
+#[test]
+fn the_leading_connections_drop_is_believed_from_another() {
+    let mut script = session(2, &[("ErrorRecoveryLevel", "1")]);
+    script.reply(1, async_message(2, [0, 0, 0]));
+    assert_eq!(script.losses.len(), 1);
+}

@@ -93,3 +93,14 @@ fn an_unanswered_function_ends_the_connection() {
     script.reconnect();
     assert_eq!(script.lane.connection().poll_managed(), Some(Managed::Done));
 }
+
+#[test]
+fn a_rejected_function_costs_the_connection_only_if_it_had_a_number() {
+    for is_immediate in [true, false] {
+        let mut script = Script::new(params(0));
+        let (_, mut abort) = abort_a_read(&mut script);
+        abort.bhs[0] = opcode::TMF_REQUEST | if is_immediate { 0x40 } else { 0 };
+        script.reply(reject(&abort, 9));
+        assert_eq!(script.failure().is_none(), is_immediate);
+    }
+}

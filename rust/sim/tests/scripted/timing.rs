@@ -89,6 +89,16 @@ fn nothing_follows_a_logout_request_unless_it_is_refused() {
 }
 
 #[test]
+fn no_acknowledgement_follows_a_logout_request() {
+    let mut script = Script::new(params(1));
+    let read = start(&mut script, 0, Direction::Read, 1);
+    log_out(&mut script);
+    script.reply(data_in(&read, 0, LAST));
+    script.wait(2000);
+    assert_eq!((script.outcomes(), script.transmit()), (vec![GOOD], vec![]));
+}
+
+#[test]
 fn a_logout_ends_the_connection_even_if_iscsid_has_died() {
     for is_answered in [true, false] {
         let mut script = Script::new(params(0));
