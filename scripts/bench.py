@@ -100,7 +100,9 @@ def compare(
                     for load in comparison.loads:
                         if load.has_digests == has_digests:
                             depth = comparison.depths.get(label, load.depth)
-                            results.add(load.name, label, measure(disks, replace(load, depth=depth)))
+                            results.add(
+                                load.name, label, measure(disks, replace(load, depth=depth))
+                            )
     results.print(comparison.heading)
     return results
 

@@ -50,7 +50,10 @@ def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = "1g
 @contextmanager
 def send_probe() -> Iterator[None]:
     mount_once("tracefs", str(TRACING))
-    write(TRACING / "kprobe_events", "p:bench/send tcp_sendmsg_locked\np:bench/end scsi_finish_command")
+    write(
+        TRACING / "kprobe_events",
+        "p:bench/send tcp_sendmsg_locked\np:bench/end scsi_finish_command",
+    )
     try:
         write(TRACING / "events/bench/enable", 1)
         yield

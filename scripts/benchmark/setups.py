@@ -143,7 +143,9 @@ def by_iser(is_stock: bool) -> Setup:
         if is_stock:
             stack.enter_context(driver.stock_iser())
         # ib_iser takes no more commands than this.
-        return [tune(stack.enter_context(Session(target, "iser", **TUNING | {"cmds_max": 512})).disk)]
+        return [
+            tune(stack.enter_context(Session(target, "iser", **TUNING | {"cmds_max": 512})).disk)
+        ]
 
     return set_up
 
