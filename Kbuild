@@ -8,7 +8,7 @@ iscsi_tcp_rs-y := $(tcp_objects)
 
 ifdef CONFIG_INFINIBAND_ADDR_TRANS
 obj-m += ib_iser_rs.o
-ib_iser_rs-y := $(iser_crates) rust/verbs/helpers.o
+ib_iser_rs-y := $(iser_crates) rust/verbs/helpers.o rust/iser/same_build.o
 iscsi_tcp_rs-y += rust/driver/exports.o
 endif
 
@@ -31,6 +31,7 @@ RUSTFLAGS_rust/iser/iser.o := $(call uses,proto sys driver verbs)
 CFLAGS_rust/sys/helpers.o := -I$(src)/rust/sys -I$(out)/sys
 CFLAGS_rust/verbs/helpers.o := -I$(out)/verbs
 CFLAGS_rust/driver/exports.o := -I$(out)/driver
+CFLAGS_rust/iser/same_build.o := -I$(out)/driver
 
 export ISCSI_RS_BINDINGS := $(out)/sys/bindings_generated.rs
 export ISCSI_RS_VERBS_BINDINGS := $(out)/verbs/bindings_generated.rs
@@ -38,7 +39,7 @@ export ISCSI_RS_VERBS_BINDINGS := $(out)/verbs/bindings_generated.rs
 $(obj)/rust/sys/sys.o: $(obj)/rust/sys/bindings_generated.rs
 $(obj)/rust/sys/helpers.o: $(obj)/rust/sys/layout_generated.h
 $(obj)/rust/driver/driver.o: $(obj)/rust/proto/proto.o $(obj)/rust/sys/sys.o
-$(obj)/rust/driver/exports.o: $(obj)/$(exports)
+$(obj)/rust/driver/exports.o $(obj)/rust/iser/same_build.o: $(obj)/$(exports)
 $(obj)/rust/verbs/verbs.o: $(obj)/rust/verbs/bindings_generated.rs $(obj)/rust/sys/sys.o
 $(obj)/rust/verbs/helpers.o: $(obj)/rust/verbs/layout_generated.h
 $(obj)/rust/iser/iser.o: $(obj)/rust/driver/driver.o $(obj)/rust/verbs/verbs.o
@@ -72,5 +73,6 @@ quiet_cmd_iscsi_exports = EXPORTS $@
       cmd_iscsi_exports = NM=$(NM) $(src)/scripts/needed-exports \
 	$(addprefix $(obj)/,$(tcp_objects)) -- $(addprefix $(obj)/,$(iser_crates)) >$@
 
-$(obj)/$(exports): $(addprefix $(obj)/,$(tcp_objects) $(iser_crates)) FORCE
+$(obj)/$(exports): $(addprefix $(obj)/,$(tcp_objects) $(iser_crates)) \
+		$(src)/scripts/needed-exports FORCE
 	$(call if_changed,iscsi_exports)

@@ -5,7 +5,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 O ?= build
 out := $(abspath $(O))
 
-.PHONY: modules clean demo test test-debug bench
+.PHONY: modules iscsictl install uninstall clean deb demo test test-debug test-full soak bench
 
 modules:
 	@mkdir -p $(out)
@@ -18,8 +18,21 @@ modules:
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
+iscsictl:
+	cargo build --release --locked --manifest-path rust/Cargo.toml -p iscsictl
+
+install: iscsictl
+	@scripts/packaging/install add
+
+uninstall:
+	@scripts/packaging/install remove
+
 clean:
 	rm -rf build
 
-demo test test-debug bench:
+deb demo test test-debug test-full bench:
 	@scripts/lab $@
+
+MINUTES ?= 30
+soak:
+	@scripts/lab soak $(MINUTES)

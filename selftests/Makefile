@@ -7,8 +7,8 @@ KSRC ?= /lib/modules/$(shell uname -r)/source
 TEST_PROGS := reassignment.py memory.py recovery.py connections.py iser_faults.py iser.py
 TEST_PROGS += error_handler.py iscsictl.py outage.py data.py login.py takeover.py reconnect.py
 TEST_PROGS += hostile.py status.py family.py portal_bench.py boot.py compat.py
-# It powers the machine off, so it is not run with the others.
-TEST_PROGS_EXTENDED := power_off.py
+# The first powers the machine off, and the others are slow.
+TEST_PROGS_EXTENDED := power_off.py libiscsi.py storage_tools.py orchestrators.py soak.py
 TEST_FILES := rig settings
 
 # The runner finds the settings file only inside the kernel's tree.

@@ -6,8 +6,7 @@ import os
 
 from rig import ctl as exits
 from rig import driver
-from rig.ctl import UP
-from rig.ctl import Monitor, Own, connections, ctl, refused, wait_for_connections
+from rig.ctl import UP, Monitor, Own, connections, ctl, refused, wait_for_connections
 from rig.disk import (
     DID_RESET,
     DID_TIME_OUT,

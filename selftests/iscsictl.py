@@ -4,11 +4,9 @@
 
 import os
 import socket
-import subprocess
 import tempfile
 import time
 from pathlib import Path
-from subprocess import DEVNULL
 
 from rig import ctl as exits
 from rig import driver
@@ -17,7 +15,16 @@ from rig.disk import Fio, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import LOGIN_RESPONSE, TEXT_RESPONSE, Model, Relay, rule
 from rig.session import SESSIONS, Session, portal_of
-from rig.system import udev_stopped, KernelLog, add_link_local, meminfo, read, run, wait_for, write
+from rig.system import (
+    KernelLog,
+    add_link_local,
+    kernel_memory,
+    read,
+    run,
+    udev_stopped,
+    wait_for,
+    write,
+)
 from rig.targets import Lio, Tgt
 
 SECRET, TARGET_SECRET = "initiator-sesame", "target-sesame-too"
@@ -284,11 +291,6 @@ def neither_door_reinstates_the_other(stack):
     theirs.wait_for_login(after=ports[1])
     round_trip(own.disk)
     assert own.local_port() == ports[0]
-
-
-def kernel_memory():
-    write("/proc/sys/vm/stat_refresh", 1)
-    return sum(map(meminfo, ("SUnreclaim", "VmallocUsed", "Percpu")))
 
 
 @case

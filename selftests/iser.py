@@ -4,18 +4,19 @@
 
 import mmap
 import os
+import re
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 from rig import driver
 from rig.ctl import describe
 from rig.disk import Fio, cdb10, in_background, read_direct, round_trip, sg_io
+from rig.files import mounted
 from rig.iser import KINDS, PAIRS, PATIENCE, carrier, link_of, own, the_module_unloads
 from rig.ktap import case, cases, main
 from rig.rdma import IserLio
 from rig.session import Session, portal_of
-from rig.system import read, run, wait_for
+from rig.system import KernelLog, read, run, wait_for
 from rig.targets import MIB
 
 TRANSPORT = Path("/sys/class/iscsi_transport/iser")
@@ -92,16 +93,6 @@ def iscsiadm(row, stack):
     discovery = ["-m", "discovery", "-t", "sendtargets", "-p", portal_of(target), "-I", "iser"]
     found = run("iscsiadm", *discovery, "-o", "nonpersistent", timeout=PATIENCE)
     assert f"{portal_of(target)},1 {target.name}" in found, found
-
-
-@contextmanager
-def mounted(disk):
-    with tempfile.TemporaryDirectory() as directory:
-        run("mount", "-t", "ext4", disk, directory)
-        try:
-            yield Path(directory)
-        finally:
-            run("umount", directory)
 
 
 @cases(PAIRS)
@@ -193,6 +184,17 @@ def a_session_holds_the_module(stack):
     driver.load_iser()
     with own(target) as session:
         assert TRANSPORT.exists() and read_direct(session.disk, 0, len(data)) == data
+
+
+@case
+def a_module_of_another_build_is_refused(stack):
+    driver.load_iser()
+    driver.unload_iser()
+    module, log = Path(driver.ISER_MODULE).read_bytes(), KernelLog()
+    other = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ib_iser_rs.ko")
+    other.write_bytes(re.sub(rb"(?<=iscsi_tcp_rs_build_)\w{16}", b"0" * 16, module))
+    run("insmod", other, check=False)
+    assert log.lines("Unknown symbol iscsi_tcp_rs_build_") and not TRANSPORT.exists()
 
 
 main(tear_down=the_module_unloads)

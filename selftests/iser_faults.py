@@ -16,8 +16,6 @@ from rig.iser import (
     PATIENCE,
     carrier,
     link_of,
-   
-   
     own,
     the_module_unloads,
 )

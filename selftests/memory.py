@@ -20,7 +20,7 @@ from rig.genetlink import DUMP, Genetlink, attribute, nest, new_session, text, u
 from rig.ktap import Skip, case, cases, main, note
 from rig.model import Model
 from rig.session import DIGESTS, Session
-from rig.system import meminfo, mount_once, read, run, wait_for, write
+from rig.system import lost_memory, meminfo, mount_once, read, run, wait_for, write
 from rig.targets import MIB, Outside
 
 HOG = """
@@ -36,16 +36,6 @@ while True:
         memory[at : at + 8] = (at + turn).to_bytes(8)
     turn += 1
 """
-
-
-def lost_memory():
-    """What is neither free, nor cached, nor a process's."""
-    write("/proc/sys/vm/stat_refresh", 1)
-    per_cpu_free = sum(
-        int(line.split()[1]) for line in read("/proc/zoneinfo").splitlines() if "count:" in line
-    )
-    known = sum(map(meminfo, ("MemFree", "Buffers", "Cached", "AnonPages", "Slab", "PageTables")))
-    return meminfo("MemTotal") - known - per_cpu_free * 4096
 
 
 @case

@@ -2,15 +2,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Connections that are cut, targets that die, and multipath."""
 
-import hashlib
 import os
-import tempfile
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 from rig import multipath
 from rig.disk import Fio, in_background, read_direct, round_trip
+from rig.files import checksums, mounted, write_files
 from rig.ktap import case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, RESPONSE, WRITES, Relay, rule
 from rig.session import SESSIONS, Session
@@ -24,31 +22,6 @@ def cut_live_command(relay, session, opcode, **where):
     relay.rules(rule(opcode, {"cut": 30}, **where))
     session.wait_for_login(after=port)
     relay.assert_hit()
-
-
-def mounted(stack, disk):
-    directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    run("mount", disk, directory)
-    stack.callback(run, "umount", directory)
-    return directory
-
-
-def write_files(directory, sums, should_go_on):
-    """Writes synced files for as long as asked, and notes their checksums."""
-    number = 0
-    while should_go_on():
-        data, path = os.urandom(1 + number * 37717 % 400000), directory / str(number % 24)
-        with open(path, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        sums[path.name] = hashlib.sha256(data).digest()
-        number += 1
-
-
-def checksums(directory):
-    files = (path for path in directory.iterdir() if path.is_file())
-    return {path.name: hashlib.sha256(path.read_bytes()).digest() for path in files}
 
 
 @case
@@ -75,13 +48,15 @@ def filesystem_under_cuts(row, stack):
     log, sums, cuts = KernelLog(), {}, [COMMAND, DATA_OUT, RESPONSE] * 2
     run(f"mkfs.{kind}", "-q", session.disk)
     with ExitStack() as inner:
-        writer = in_background(write_files, mounted(inner, session.disk), sums, lambda: cuts)
+        writer = in_background(
+            write_files, inner.enter_context(mounted(session.disk)), sums, lambda: cuts
+        )
         while cuts:
             cut_live_command(relay, session, cuts[-1], commands=WRITES, skip=12)
             cuts.pop()
         writer.result(60)
     run(*fsck, session.disk)
-    assert sums and checksums(mounted(stack, session.disk)) == sums
+    assert sums and checksums(stack.enter_context(mounted(session.disk))) == sums
     assert not log.lines("I/O error")
 
 
@@ -152,7 +127,7 @@ def multipath_failover(stack):
     )
     disks, log, sums, going = [session.disk for session in sessions], KernelLog(), {}, [True]
     run("mkfs.ext4", "-q", device)
-    directory = mounted(stack, device)
+    directory = stack.enter_context(mounted(device))
     writer = in_background(write_files, directory, sums, lambda: going)
     stack.callback(going.clear)
 

@@ -8,8 +8,7 @@ from contextlib import ExitStack
 
 from rig import driver, multipath
 from rig.capture import PORT, Capture
-from rig.ctl import UP
-from rig.ctl import Own, wait_for_connections
+from rig.ctl import UP, Own, wait_for_connections
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, READS, RESPONSE, WRITES, Model, Relay, rule

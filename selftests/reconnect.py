@@ -15,7 +15,7 @@ from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.ktap import case, cases, main, note
 from rig.model import DATA_IN, LOGIN_RESPONSE, LOGOUT_REQUEST, Model, Relay, rule
 from rig.session import SESSIONS
-from rig.system import read, run, wait_for
+from rig.system import run, wait_for
 from rig.targets import Lio, Tgt
 
 

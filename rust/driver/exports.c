@@ -7,3 +7,6 @@
 #define EXPORT_RUST(symbol) extern int symbol; EXPORT_SYMBOL_GPL(symbol)
 
 #include "exports_generated.h"
+
+const char THIS_BUILD;
+EXPORT_SYMBOL_GPL(THIS_BUILD);

@@ -165,8 +165,8 @@ impl Inner {
             // SAFETY: This is its handler, and the event comes once.
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => without_io(|| unsafe { this.connect(id) }),
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
-                // SAFETY: The identifier is live, and each address is a `sockaddr_storage`.
                 let address = |local| {
+                    // SAFETY: The identifier is live, and each address is a `sockaddr_storage`.
                     unsafe { RawAddress::read(bindings::rs_rdma_address(id, local)) }.parse()
                 };
                 let ends = address(true).and_then(|local| Ok((local, address(false)?)));

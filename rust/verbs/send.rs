@@ -114,11 +114,11 @@ impl Ring {
             let entry = self.entries.get(self.index(self.retired))?;
             self.retired = self.retired.wrapping_add(1);
             self.mark = entry.mark.unwrap_or(self.mark);
-            let slot = entry.tag.and_then(|tag| keys.as_mut()?.slot(tag));
+            let Some(slot) = entry.tag.and_then(|tag| keys.as_mut()?.slot(tag)) else {
+                continue;
+            };
             // SAFETY: By the invariant, this entry and those before it have been executed.
-            if let Some(mapping) =
-                slot.and_then(|slot| unsafe { slot.release(self.retired, entry.invalidates) })
-            {
+            if let Some(mapping) = unsafe { slot.release(self.retired, entry.invalidates) } {
                 return Some(mapping);
             }
         }

@@ -35,3 +35,19 @@ step() {
 	echo " $((SECONDS - started)) s" >&2
 	echo "$recipe" >"$stamp"
 }
+
+apt_install() {
+	DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+		-o Dpkg::Options::=--force-unsafe-io "$@"
+	apt-get clean
+}
+
+refresh_and_install() {
+	apt-get update
+	apt_install "$@"
+}
+
+# install_step NAME TITLE PACKAGE...
+install_step() {
+	step "$1" "$2" "${*:3}" refresh_and_install "${@:3}"
+}

@@ -8,7 +8,6 @@ from . import driver
 from .ctl import Own, describe
 from .rdma import IserLio, IserTgt, Link
 from .session import Portal, Sysfs
-from .system import read, wait_for
 
 PATIENCE = 60
 

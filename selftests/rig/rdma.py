@@ -115,7 +115,8 @@ class IserTgt(Tgt):
     """tgt with iSER only. It has the default port, so there can be one at a time."""
 
     _driver = "iser"
-    _options = ("--iser", "pool_sz_mb=128")
+    # Without a TCP portal it would listen on the default port, which siw needs.
+    _options = ("--iser", "pool_sz_mb=128", "--iscsi", "portal=127.0.0.1:3261")
 
     def __init__(self, link: Link, **options: Any) -> None:
         load_modules("ib_uverbs", "rdma_ucm")

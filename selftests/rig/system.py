@@ -63,6 +63,22 @@ def meminfo(key: str) -> int:
     return int(lines[key].split()[0]) * 1024
 
 
+def kernel_memory() -> int:
+    """What the kernel's allocators hold and cannot reclaim."""
+    write("/proc/sys/vm/stat_refresh", 1)
+    return sum(map(meminfo, ("SUnreclaim", "VmallocUsed", "Percpu")))
+
+
+def lost_memory() -> int:
+    """What is neither free, nor cached, nor a process's."""
+    write("/proc/sys/vm/stat_refresh", 1)
+    per_cpu_free = sum(
+        int(line.split()[1]) for line in read("/proc/zoneinfo").splitlines() if "count:" in line
+    )
+    known = sum(map(meminfo, ("MemFree", "Buffers", "Cached", "AnonPages", "Slab", "PageTables")))
+    return meminfo("MemTotal") - known - per_cpu_free * 4096
+
+
 def is_lockdep_off() -> bool:
     """Whether the kernel has lockdep and has stopped it, as it does after its first report."""
     stats = Path("/proc/lockdep_stats")

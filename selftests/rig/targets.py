@@ -105,6 +105,7 @@ class Lio(_Target):
         prefix: Sequence[str] = (),
         number: int | None = None,
         device: Path | None = None,
+        is_thin: bool = False,
         **params: object,
     ) -> None:
         super().__init__("lio", size, address, luns, number)
@@ -127,6 +128,8 @@ class Lio(_Target):
             write(store / "control", f"udev_path={device}" if device else in_file)
             write(store / "wwn/vpd_unit_serial", f"{self.number:08x}{lun:08x}")
             write(store / "enable", 1)
+            if is_thin:
+                write(store / "attrib/emulate_tpu", 1)
             exported = self._link(self.group / f"lun/lun_{lun}", store)
             self._link(self.acl / f"lun_{lun}", exported)
         self._listen(self)
@@ -166,7 +169,7 @@ class Tgt(_Target):
 
     first_lun = 1
     _driver = "iscsi"
-    _options: Sequence[str] = ()
+    _options: Sequence[str] = ("--iscsi", "portal=")
 
     def __init__(self, size: int = 16 * MIB, is_tape: bool = False, **params: object) -> None:
         super().__init__("tgt", size, "127.0.0.1", 1)
@@ -175,8 +178,10 @@ class Tgt(_Target):
             self.files[0].unlink()
             image = ["--barcode=1", f"--size={size // MIB}", "--type=data", "--file", self.files[0]]
             run("tgtimg", "--op=new", "--device-type=tape", *image)
-        self._undo.callback(self.kill)
-        self.start()
+        with self._undo:
+            self._undo.callback(self.kill)
+            self.start()
+            self._undo = self._undo.pop_all()
 
     def admin(self, mode: str, operation: str, *arguments: object) -> str:
         common = ["-C", self.number, "--lld", self._driver, "--mode", mode, "--op", operation]
@@ -191,7 +196,7 @@ class Tgt(_Target):
         socket.unlink(missing_ok=True)
         # The portal comes last, so that nobody logs in to a target that is half set up.
         self._process = subprocess.Popen(
-            ["tgtd", "-f", "-t", "2", "-C", str(self.number), "--iscsi", "portal=", *self._options],
+            ["tgtd", "-f", "-t", "2", "-C", str(self.number), *self._options],
             stderr=subprocess.DEVNULL,
         )
         wait_for("tgtd", socket.exists)

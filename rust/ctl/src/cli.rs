@@ -77,6 +77,8 @@ pub enum Command {
     },
     /// Save open-iscsi's node records as sessions
     Import(Import),
+    /// Say which driver is loaded, and what stands in the way of iscsi_tcp_rs
+    Doctor,
     /// Print a shell's completion script
     Completions {
         /// The shell

@@ -4,6 +4,7 @@
 
 mod connection;
 mod discover;
+mod doctor;
 mod import;
 mod list;
 mod login;
@@ -52,6 +53,7 @@ pub fn run(cli: Cli) -> Result {
         Command::Saved => saved::list(context),
         Command::Forget { name } => saved::forget(context, &name),
         Command::Import(arguments) => import::run(context, &arguments),
+        Command::Doctor => doctor::run(context),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "iscsictl", &mut script);

@@ -17,6 +17,7 @@ mod document;
 mod error;
 mod folder;
 mod input;
+mod machine;
 mod names;
 mod netlink;
 mod node_record;

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What decides which iSCSI driver a machine loads.
+
+use serde::Serialize;
+use std::{fs, path::Path, process::Command};
+
+/// Comes with the DKMS package, and says why a kernel cannot be built for.
+const CAN_BUILD: &str = "/usr/share/iscsi-rs/can-build";
+
+/// A transport, with the two modules that can serve it.
+#[derive(Default, Serialize)]
+pub struct Transport {
+    pub name: &'static str,
+    pub ours: &'static str,
+    pub stock: &'static str,
+    /// The one that is loaded.
+    pub driver: Option<&'static str>,
+    pub sessions: usize,
+    /// Whether modprobe can find ours.
+    pub installed: bool,
+}
+
+#[derive(Default)]
+pub struct Machine {
+    pub kernel: String,
+    pub transports: [Transport; 2],
+    /// modprobe's rules, in the order of their precedence.
+    pub rules: Vec<String>,
+    /// Why ours is not built for this kernel, if DKMS has a reason.
+    pub unbuildable: Option<String>,
+    pub has_source: bool,
+    pub needs_signatures: bool,
+    pub loads_no_modules: bool,
+}
+
+/// A file that is absent or unreadable counts as empty.
+fn text(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default())
+        .trim()
+        .into()
+}
+
+/// Whether it succeeded, and what it printed.
+fn ask(program: &str, arguments: &[&str]) -> Option<(bool, String)> {
+    // A user's own path often lacks the two sbin folders.
+    let output = Command::new(program)
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .args(arguments)
+        .output()
+        .ok()?;
+    let printed = String::from_utf8_lossy(&output.stdout).trim().into();
+    Some((output.status.success(), printed))
+}
+
+impl Transport {
+    fn probe(name: &'static str, stock: &'static str, ours: &'static str) -> Self {
+        let hosts = fs::read_dir("/sys/class/scsi_host").into_iter().flatten();
+        Self {
+            name,
+            ours,
+            stock,
+            driver: [ours, stock]
+                .into_iter()
+                .find(|module| Path::new("/sys/module").join(module).exists()),
+            sessions: hosts
+                .flatten()
+                .filter(|host| text(host.path().join("proc_name")) == format!("iscsi_{name}"))
+                .count(),
+            installed: ask("modinfo", &["--filename", ours]).is_some_and(|(found, _)| found),
+        }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.driver == Some(self.ours)
+    }
+}
+
+impl Machine {
+    pub fn probe() -> Self {
+        let kernel = text("/proc/sys/kernel/osrelease");
+        let (_, configuration) = ask("modprobe", &["--showconfig"]).unwrap_or_default();
+        let verdict = ask(CAN_BUILD, &[&kernel]);
+        Self {
+            transports: [
+                Transport::probe("tcp", "iscsi_tcp", "iscsi_tcp_rs"),
+                Transport::probe("iser", "ib_iser", "ib_iser_rs"),
+            ],
+            // After the comment come the modules' own aliases.
+            rules: configuration
+                .lines()
+                .take_while(|line| !line.starts_with('#'))
+                .map(String::from)
+                .collect(),
+            has_source: verdict.is_some(),
+            unbuildable: verdict.and_then(|(can, reason)| (!can).then_some(reason)),
+            needs_signatures: text("/sys/module/module/parameters/sig_enforce") == "Y"
+                || ["[integrity]", "[confidentiality]"]
+                    .iter()
+                    .any(|mode| text("/sys/kernel/security/lockdown").contains(mode)),
+            loads_no_modules: text("/proc/sys/kernel/modules_disabled") == "1",
+            kernel,
+        }
+    }
+
+    /// The rest of the rule of this kind that applies to a module.
+    pub fn rule(&self, kind: &str, module: &str) -> Option<&str> {
+        self.rules.iter().find_map(|rule| {
+            let mut words = rule.splitn(3, ' ');
+            ([words.next()?, words.next()?] == [kind, module]).then(|| words.next().unwrap_or(""))
+        })
+    }
+}
