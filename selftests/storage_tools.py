@@ -158,14 +158,15 @@ def lvm_across_a_logout(stack):
 
 @case
 def discard_frees_the_targets_space(stack):
+    """Not on LIO, whose Block Limits page in Linux 7.3 is too short for sd to use UNMAP."""
     load_modules("ext4")
-    target = stack.enter_context(Lio(is_thin=True))
+    target = stack.enter_context(Tgt())
+    target.admin("logicalunit", "update", "--tid=1", "--lun=1", "--params", "thin_provisioning=1")
     disk = stack.enter_context(Session(target)).disk
 
     def used():
         return os.stat(target.files[0]).st_blocks * 512
 
-    print(run("sh", "-c", f"sg_readcap -l {disk}; sg_vpd -p lbpv {disk}; sg_vpd -p bl {disk}; grep . /sys/block/{disk.name}/queue/disc* /sys/block/{disk.name}/device/scsi_disk/*/*prov*")) # DEBUG
     data = round_trip(disk, 12 * MIB)
     run("blkdiscard", f"--offset={MIB}", f"--length={2 * MIB}", disk)
     assert used() == 10 * MIB

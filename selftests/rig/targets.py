@@ -105,7 +105,6 @@ class Lio(_Target):
         prefix: Sequence[str] = (),
         number: int | None = None,
         device: Path | None = None,
-        is_thin: bool = False,
         **params: object,
     ) -> None:
         super().__init__("lio", size, address, luns, number)
@@ -128,8 +127,6 @@ class Lio(_Target):
             write(store / "control", f"udev_path={device}" if device else in_file)
             write(store / "wwn/vpd_unit_serial", f"{self.number:08x}{lun:08x}")
             write(store / "enable", 1)
-            if is_thin:
-                write(store / "attrib/emulate_tpu", 1)
             exported = self._link(self.group / f"lun/lun_{lun}", store)
             self._link(self.acl / f"lun_{lun}", exported)
         self._listen(self)
