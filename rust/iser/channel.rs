@@ -7,7 +7,7 @@ use driver::rdma::{ticket, Channel, Event, Listener, Mover, PostError};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     iser::{self, Fault, Invalidated, Work, HEADERS_LEN, SEND_SEGMENT, SPARE_BUFFERS},
-    pdu::{padding, Payload},
+    pdu::{opcode, padding, Payload},
     usize_from,
 };
 use sys::{net::Origin, scsi::Commands};
@@ -89,7 +89,8 @@ fn queue(
                 .unwrap_or_default(),
         ]),
     };
-    posting.send([&header, &pdu.bhs.0], data, position)
+    let is_answered = pdu.bhs.opcode() == opcode::SCSI_COMMAND;
+    posting.send([&header, &pdu.bhs.0], data, position, is_answered)
 }
 
 struct RdmaChannel(Connection);

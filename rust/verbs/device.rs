@@ -85,9 +85,9 @@ impl Device {
         unsafe { &*bindings::rs_ib_limits(self.raw()) }
     }
 
-    /// The longest send or receive queue, such that both fit one completion queue.
+    /// The longest send or receive queue that a completion queue can serve.
     pub(crate) fn longest_queue(&self) -> u32 {
-        self.limits().max_qp_wr.min(self.limits().max_cqe / 2)
+        self.limits().max_qp_wr.min(self.limits().max_cqe)
     }
 
     pub(crate) fn check(&self, shape: &Shape) -> Result<(), Fault> {

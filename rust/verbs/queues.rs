@@ -1,28 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair with its completion queue, and all that its device can reach.
+//! A queue pair with its completion queues, and all that its device can reach.
 
 use crate::{
     bindings,
     buffer::Buffer,
+    completions::{self, Completions},
     connection::Inner,
     device::{Device, MAX_PIECES},
     keys::{Keys, Mapping},
-    send::Ring,
+    send::{Outstanding, Ring},
     Fault, Shape,
 };
 use core::ptr::{self, NonNull};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-    sync::Arc,
-};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A full send queue only makes senders wait, so it need not hold every command.
 const SEND_QUEUE: u32 = 256;
-
-/// Marks the ID of a receive, whose other bits are the index of its buffer.
-const RECEIVE: u64 = 1 << 63;
 
 /// The key that the peer has invalidated with a message.
 #[derive(Clone, Copy)]
@@ -62,58 +56,26 @@ impl Drop for Pair {
     }
 }
 
-/// # Invariants
-///
-/// It owns the completion queue.
-struct Completions(*mut bindings::ib_cq);
-
-impl Drop for Completions {
-    fn drop(&mut self) {
-        // SAFETY: It is ours, and no queue pair uses it any more.
-        unsafe { bindings::rs_ib_destroy_cq(self.0) }
-    }
-}
-
 /// Dropping it may sleep. The queue pair comes first, so the device lets go of the rest before
 /// that is dropped.
 pub(crate) struct Queues {
     pair: Option<Pair>,
-    completions: Completions,
+    /// Armed only while an entry is awaited, so that a command costs one interrupt and not two.
+    pub(crate) sent: Completions,
+    received: Completions,
     pub(crate) keys: Option<Keys>,
     pub(crate) ring: Ring,
     /// It never grows past the capacity that it began with, which is that of the receive queue.
     receives: KVVec<Buffer>,
     max_receives: usize,
     pub(crate) may_send: bool,
-    /// To be reported when the completion queue is empty.
+    /// To be reported when no message is left.
     late_fault: Option<Fault>,
     pub(crate) device: Arc<Device>,
 }
 
 // SAFETY: The verbs can be called from any thread.
 unsafe impl Send for Queues {}
-
-/// # Safety
-///
-/// For the device only, with the context of [`Queues::new`].
-unsafe extern "C" fn completed(_: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: The `Inner` outlives its queues.
-    unsafe { &*context.cast::<Inner>() }.stir();
-}
-
-/// # Safety
-///
-/// For the device only, with the context of [`Queues::new`].
-unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
-    // SAFETY: The event is valid during the call, and the `Inner` outlives its queues.
-    let (kind, inner) = unsafe { ((*event).event, &*context.cast::<Inner>()) };
-    match kind {
-        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => inner.fail(Fault::Other(EIO)),
-        bindings::IB_EVENT_QP_REQ_ERR => inner.fail(Fault::Other(EPROTO)),
-        bindings::IB_EVENT_QP_ACCESS_ERR => inner.fail(Fault::Other(EACCES)),
-        _ => {}
-    }
-}
 
 impl Queues {
     /// # Safety
@@ -130,22 +92,18 @@ impl Queues {
         device.check(shape)?;
         let [sends, receives] =
             [SEND_QUEUE, shape.receives].map(|length| length.min(device.longest_queue()));
-        let context = ptr::from_ref(inner).cast_mut().cast();
-        // SAFETY: The device is registered, and the callbacks expect this context.
-        let completions = Completions(from_err_ptr(unsafe {
-            bindings::rs_ib_create_cq(
-                device.raw(),
-                Some(completed),
-                Some(event),
-                context,
-                sends.saturating_add(receives),
+        // SAFETY: They are dropped before `device` and after the queue pair, here and in `Self`.
+        let (sent, received) = unsafe {
+            (
+                Completions::new(&device, inner, sends)?,
+                Completions::new(&device, inner, receives)?,
             )
-        })?);
+        };
         let mut wanted = bindings::ib_qp_init_attr {
-            event_handler: Some(event),
-            qp_context: context,
-            send_cq: completions.0,
-            recv_cq: completions.0,
+            event_handler: Some(completions::event),
+            qp_context: ptr::from_ref(inner).cast_mut().cast(),
+            send_cq: sent.raw(),
+            recv_cq: received.raw(),
             cap: bindings::ib_qp_cap {
                 max_send_wr: sends,
                 max_recv_wr: receives,
@@ -159,7 +117,8 @@ impl Queues {
         };
         let this = Self {
             pair: None,
-            completions,
+            sent,
+            received,
             keys: None,
             ring: Ring::new(&device, sends, shape.max_data)?,
             receives: KVVec::with_capacity(receives as usize, GFP_KERNEL).map_err(Error::from)?,
@@ -205,53 +164,51 @@ impl Queues {
             num_sge: 1,
             ..Default::default()
         };
-        request.__bindgen_anon_1.wr_id = RECEIVE | index as u64;
+        request.__bindgen_anon_1.wr_id = index as u64;
         // SAFETY: The queue pair is live, and the buffer outlives it.
         Ok(to_result(unsafe {
             bindings::rs_ib_post_recv(self.pair(), &request)
         })?)
     }
 
+    /// Sends come first, so that a response finds its command's entries complete.
     pub(crate) fn step(&mut self, message: &mut [u8]) -> Result<Step, Fault> {
         if !self.ring.has_completed() {
-            let Some(completion) = self.next_completion()? else {
-                return self.late_fault.map_or(Ok(Step::Idle), Err);
-            };
-            // SAFETY: All of our requests have a number for an ID.
-            let id = unsafe { completion.__bindgen_anon_1.wr_id };
-            if id & RECEIVE != 0 {
-                return self.take_message(&completion, (id & !RECEIVE) as usize, message);
-            }
-            // SAFETY: The device has just reported it.
-            unsafe { self.ring.complete(id) };
+            self.poll_sends();
         }
-        let mapping = self.ring.retire(self.keys.as_mut());
-        Ok(Step::Done(
-            (!self.ring.has_completed()).then_some(Completion::Sent),
-            mapping,
-        ))
+        if self.ring.has_completed() {
+            let mapping = self.ring.retire(self.keys.as_mut());
+            return Ok(Step::Done(
+                (!self.ring.has_completed()).then_some(Completion::Sent),
+                mapping,
+            ));
+        }
+        match (self.received.poll_or_arm(), self.late_fault) {
+            (Ok(Some(completion)), _) => {
+                self.ring.await_all();
+                // SAFETY: All of our requests have a number for an ID.
+                let index = unsafe { completion.__bindgen_anon_1.wr_id };
+                self.take_message(&completion, index as usize, message)
+            }
+            (Ok(None), late) => late.map_or(Ok(Step::Idle), Err),
+            // A send that fails has the receives flushed.
+            (Err(Fault::Closed), Some(cause @ Fault::Completion(_))) | (Err(cause), _) => {
+                Err(cause)
+            }
+        }
     }
 
-    /// With nothing to return, this has asked for an interrupt.
-    fn next_completion(&mut self) -> Result<Option<bindings::ib_wc>, Fault> {
-        let (queue, mut completion) = (self.completions.0, bindings::ib_wc::default());
-        // SAFETY: The queue is live, and `completion` is valid for writes.
-        let count = unsafe {
-            match bindings::rs_ib_poll_cq(queue, &mut completion) {
-                // Whatever the call says of missed events, one more look finds them.
-                0 if bindings::rs_ib_arm_cq(queue) >= 0 => {
-                    bindings::rs_ib_poll_cq(queue, &mut completion)
-                }
-                0 => EIO.to_errno(),
-                count => count,
-            }
+    fn poll_sends(&mut self) {
+        let polled = match self.ring.outstanding() {
+            Outstanding::None => return,
+            Outstanding::Unawaited => self.sent.poll(),
+            Outstanding::Awaited => self.sent.poll_or_arm(),
         };
-        to_result(count)?;
-        match completion.status {
-            _ if count == 0 => Ok(None),
-            bindings::IB_WC_SUCCESS => Ok(Some(completion)),
-            bindings::IB_WC_WR_FLUSH_ERR => Err(Fault::Closed),
-            status => Err(Fault::Completion(status)),
+        match polled {
+            // SAFETY: Its ID is a number, and the device has just reported its success.
+            Ok(Some(done)) => unsafe { self.ring.complete(done.__bindgen_anon_1.wr_id) },
+            Ok(None) => {}
+            Err(fault) => _ = self.late_fault.get_or_insert(fault),
         }
     }
 

@@ -36,6 +36,13 @@ pub enum Refused {
     Invalid,
 }
 
+/// Whether entries have yet to complete, and whether that must cause an interrupt.
+pub(crate) enum Outstanding {
+    None,
+    Unawaited,
+    Awaited,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Entry {
     /// Only a registration uses more than its first field.
@@ -61,6 +68,8 @@ pub(crate) struct Ring {
     queued: u64,
     completed: u64,
     retired: u64,
+    /// Somebody may be waiting for the entries below this.
+    awaited: u64,
     /// That of the last retired entry that had one.
     pub(crate) mark: u64,
 }
@@ -80,6 +89,7 @@ impl Ring {
             queued: 0,
             completed: 0,
             retired: 0,
+            awaited: 0,
             mark: 0,
         })
     }
@@ -106,6 +116,19 @@ impl Ring {
 
     pub(crate) fn has_completed(&self) -> bool {
         self.retired < self.completed
+    }
+
+    pub(crate) fn outstanding(&self) -> Outstanding {
+        match self.completed {
+            completed if completed < self.awaited => Outstanding::Awaited,
+            completed if completed < self.queued => Outstanding::Unawaited,
+            _ => Outstanding::None,
+        }
+    }
+
+    /// Returns whether that includes an entry which was not awaited yet.
+    pub(crate) fn await_all(&mut self) -> bool {
+        core::mem::replace(&mut self.awaited, self.queued) < self.queued
     }
 
     /// Frees entries that have completed, up to the first that ends a mapping.
@@ -184,10 +207,15 @@ impl<'a> Posting<'a> {
 
     /// The queues, if this many entries fit.
     fn with_room(&mut self, entries: usize) -> Result<&mut Queues, Refused> {
-        let queues = self.queues.as_deref_mut();
-        queues
-            .filter(|queues| queues.ring.room() >= entries)
-            .ok_or(Refused::Full)
+        let queues = self.queues.as_deref_mut().ok_or(Refused::Full)?;
+        if queues.ring.room() >= entries {
+            return Ok(queues);
+        }
+        // Their completions may have been added already, without an interrupt.
+        if queues.ring.await_all() {
+            self.inner.stir();
+        }
+        Err(Refused::Full)
     }
 
     /// Lets the peer reach a command's buffer, and returns its key and its address. There is then
@@ -203,8 +231,15 @@ impl<'a> Posting<'a> {
         Ok((entry.request.key, address))
     }
 
-    /// Queues a message, whose head is copied.
-    pub fn send(&mut self, head: [&[u8]; 2], data: Data<'_>, mark: u64) -> Result<(), Refused> {
+    /// Queues a message, whose head is copied. If it `is_answered`, the listener need not hear of its
+    /// completion until a message arrives.
+    pub fn send(
+        &mut self,
+        head: [&[u8]; 2],
+        data: Data<'_>,
+        mark: u64,
+        is_answered: bool,
+    ) -> Result<(), Refused> {
         let Queues {
             ring, keys, device, ..
         } = self.with_room(1)?;
@@ -242,6 +277,10 @@ impl<'a> Posting<'a> {
         entry.request.wr.num_sge = count.wrapping_add(1) as c_int;
         entry.mark = Some(mark);
         ring.push(entry);
+        // The next copied message would wait for this one.
+        if !is_answered || ring.copied_until == end {
+            ring.await_all();
+        }
         Ok(())
     }
 
@@ -263,6 +302,7 @@ impl<'a> Posting<'a> {
         entry.request.wr.opcode = bindings::IB_WR_LOCAL_INV;
         entry.request.wr.ex.invalidate_rkey = key;
         ring.push(entry);
+        ring.await_all();
         Ok(())
     }
 }
@@ -276,9 +316,14 @@ impl Drop for Posting<'_> {
         if chain.is_null() {
             return;
         }
+        let armed = match queues.ring.awaited > self.first {
+            true => queues.sent.arm(),
+            false => Ok(()),
+        };
         // SAFETY: The queue pair is live. What the requests refer to stays until they are retired,
         // or the queue pair has been destroyed.
-        if let Err(error) = to_result(unsafe { bindings::rs_ib_post_send(queues.pair(), chain) }) {
+        let posted = to_result(unsafe { bindings::rs_ib_post_send(queues.pair(), chain) });
+        if let Err(error) = posted.and(armed) {
             // A later completion would be taken to cover the requests that were not posted.
             queues.may_send = false;
             self.inner.fail(Fault::Other(error));

@@ -11,6 +11,7 @@
 
 mod bindings;
 mod buffer;
+mod completions;
 mod connection;
 mod device;
 mod keys;
