@@ -38,24 +38,27 @@ fn command_of(request: &Request) -> Command {
 }
 
 impl scsi::Driver for Session {
+    #[inline(always)]
     fn queue(&self, request: &Request) -> Result<(), Busy> {
-        let (command, time) = (command_of(request), now());
         let load = |cid: Cid| self.lane(cid).map(Lane::load).unwrap_or_default();
         let lane = self
             .lane(self.dispatch.choose(request.queue, load))
             .ok_or(Busy)?;
+        let time = now();
         let mut core = lane.core.lock();
+        // After all calls, so that it is built in its slot and not on the stack.
+        let command = command_of(request);
         if core
             .connection(self)
             .handle_command(time, &command)
             .is_err()
         {
             drop(core);
-            return self.turn_away(request, &command);
+            return self.turn_away(request, &command_of(request));
         }
         // A batch's commands come within microseconds, so one reading of the clock serves them all.
         let began = *core.batch_began.get_or_insert_with(sys::time::now_us);
-        if let Some(taken_at) = self.taken_at.get(usize::from(command.id.slot)) {
+        if let Some(taken_at) = self.taken_at.get(usize::from(request.ticket.tag)) {
             taken_at.store(began, Relaxed);
         }
         if request.is_last {

@@ -68,6 +68,8 @@ pub(crate) struct Core {
     pub(crate) pipe: Option<Pipe>,
     /// Over RDMA, unless it is in use.
     pub(crate) inbox: Option<Inbox>,
+    /// Somebody has found it in use, so its user must look again.
+    pub(crate) is_inbox_wanted: bool,
     /// The local and the remote end of `pipe`.
     pub(crate) addresses: Option<(SocketAddr, SocketAddr)>,
     /// What has befallen this connection alone.
@@ -87,6 +89,7 @@ impl Core {
             login_response: None,
             pipe: None,
             inbox: None,
+            is_inbox_wanted: false,
             addresses: None,
             history: History::default(),
             transmit: Transmit::default(),
@@ -137,6 +140,8 @@ pub(crate) struct Lane {
     pub(crate) send: Arc<Work<SessionLane>>,
     /// Takes the events of an RDMA connection.
     pub(crate) softirq_receive: Arc<Work<SessionLane>>,
+    /// The same, for a busy device that reports them from a task.
+    pub(crate) batch_receive: Arc<Work<SessionLane>>,
     /// Reads what softirq context left.
     pub(crate) receive: Arc<Work<SessionLane>>,
 }
@@ -166,6 +171,7 @@ impl Lane {
             })?,
             send: Work::new(&registry.worker, |this: &SessionLane| this.transmit(Path::Worker))?,
             softirq_receive: Work::new(&registry.softirq, SessionLane::receive_from_channel)?,
+            batch_receive: Work::new(&registry.batches, SessionLane::receive_from_channel)?,
             receive: Work::new(&registry.worker, SessionLane::receive_in_worker)?,
         });
         Arc::pin_init(lane, GFP_KERNEL)

@@ -66,7 +66,7 @@ enum Attachment {
 /// A lane's share of [`Control`].
 pub(crate) struct Link {
     attached: Option<Attachment>,
-    _works: [Enabled<SessionLane>; 4],
+    _works: [Enabled<SessionLane>; 5],
     owner: Arc<SessionLane>,
     /// A connection of our own that has yet to come about.
     pub(crate) connecting: Option<Fresh>,
@@ -129,6 +129,7 @@ impl Link {
                 lane.softirq_send.enable(owner.clone())?,
                 lane.send.enable(owner.clone())?,
                 lane.softirq_receive.enable(owner.clone())?,
+                lane.batch_receive.enable(owner.clone())?,
                 lane.receive.enable(owner.clone())?,
             ],
             owner,

@@ -27,6 +27,7 @@ const RETRY_MS: u32 = 500;
 pub(crate) struct Registry {
     pub(crate) worker: Arc<Queue>,
     pub(crate) softirq: Arc<Queue>,
+    pub(crate) batches: Arc<Queue>,
     pub(crate) hashes: Hashes,
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
@@ -49,6 +50,7 @@ impl Registry {
         let registry = try_pin_init!(Self {
             worker: Queue::for_reclaim(c"iscsi_rs")?,
             softirq: Queue::in_softirq(c"iscsi_rs_bh")?,
+            batches: Queue::for_batches(c"iscsi_rs_batch")?,
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
             reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,

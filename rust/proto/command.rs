@@ -39,14 +39,13 @@ impl Cdb {
     #[inline]
     pub fn new(mut bytes: [u8; 32], len: u16) -> Self {
         let len = len.min(32) as u8;
-        // Masking four words is quicker than a call to fill the rest.
-        for (word, start) in bytes.chunks_exact_mut(8).zip([0, 8, 16, 24]) {
-            if let Some(word) = word.first_chunk_mut() {
-                let bits = u32::from(len.saturating_sub(start)) << 3;
-                let unused = u64::MAX.checked_shl(bits).unwrap_or(0);
-                *word = (u64::from_le_bytes(*word) & !unused).to_le_bytes();
-            }
-        }
+        // With a length that is known here, this is a few stores and not a call.
+        let mut pad = |len: u8| bytes.get_mut(len.into()..).map(|rest| rest.fill(0));
+        match len {
+            10 => pad(10),
+            16 => pad(16),
+            _ => pad(len),
+        };
         Self { bytes, len }
     }
 

@@ -10,6 +10,7 @@
 mod liveness;
 mod manage;
 mod migrate;
+mod predict;
 mod rdma;
 mod receive;
 mod replies;
@@ -94,6 +95,8 @@ struct Wire {
     statuses: status::Statuses,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
+    /// In place of that, the task that a predicted PDU is about to end.
+    predicted: Option<u16>,
     outbox: transmit::Outbox,
     timers: timers::Timers,
     unexpected: rdma::Unexpected,
@@ -474,6 +477,12 @@ impl<'pool> Connection<'pool> {
     /// Ends a task, if the slot has one that is not finished. One that was never sent ends as
     /// [`Outcome::Unsent`] whatever `outcome` is.
     fn conclude(&mut self, slot: u16, outcome: Outcome) {
+        self.conclude_in_line(slot, outcome);
+    }
+
+    /// The same, for a caller whose outcome is a constant.
+    #[inline(always)]
+    fn conclude_in_line(&mut self, slot: u16, outcome: Outcome) {
         let Some(task) = self.table.get_mut(slot) else {
             return;
         };

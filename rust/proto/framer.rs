@@ -135,7 +135,7 @@ impl Framer {
             Part::Data => {
                 return Want::Data {
                     position: self.filled,
-                    remaining: self.length.saturating_sub(self.filled),
+                    remaining: self.length.wrapping_sub(self.filled),
                     crc: self.framing.digests.data.then_some(self.crc),
                 };
             }

@@ -140,6 +140,7 @@ impl Bhs {
         self.byte::<0>() & IMMEDIATE != 0
     }
 
+    #[inline]
     pub(crate) fn flags(&self) -> u8 {
         self.byte::<1>()
     }
@@ -156,6 +157,7 @@ impl Bhs {
     }
 
     /// The length of the whole PDU.
+    #[inline]
     pub(crate) fn wire_length(&self, digests: Digests) -> u32 {
         let length = self.data_length();
         let words = u32::from(self.byte::<4>())

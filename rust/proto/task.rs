@@ -103,7 +103,34 @@ impl Task {
         u64::from(self.command.length).saturating_add(512)
     }
 
+    /// Whether it is at the target under this tag.
+    #[inline(always)]
+    pub(crate) fn answers_to(&self, itt: Itt) -> bool {
+        matches!(self.stage, Stage::Sent(_)) && Itt::of_task(self.command.id) == itt
+    }
+
+    /// Whether a good status would complete it, together with a first Data-In of this length.
+    #[inline(always)]
+    pub(crate) fn lacks_only(&self, length: u32) -> bool {
+        let has_data = match length {
+            0 => self.bytes.prefix() >= self.command.length,
+            _ => {
+                // After a move it can have bytes, which would have to be disowned first.
+                self.command.direction == Direction::Read
+                    && (length, self.next_number, self.bytes.prefix())
+                        == (self.command.length, 0, 0)
+                    && !self.bytes.has_holes()
+            }
+        };
+        has_data
+            && self.command.min_length <= self.command.length
+            && self.held.is_none()
+            && !self.repair.must_resend_command
+            && !self.expects_repeated_status()
+    }
+
     /// Whether a response with a StatSN that was seen before can be news to this task.
+    #[inline]
     pub(crate) fn expects_repeated_status(&self) -> bool {
         self.status.is_some() || self.repair.is_resegmenting()
     }
@@ -158,6 +185,7 @@ impl Task {
     }
 
     /// Ends the task and returns its nodes to the pool.
+    #[inline]
     pub(crate) fn finish(&mut self, pool: &mut Pool<'_>, outcome: Outcome) {
         self.stage = Stage::Finished(outcome);
         self.bytes.reset(pool, 0);

@@ -26,6 +26,46 @@ pub trait Numbers {
 
     /// Changes a word if it is still `old`, as a full barrier, and says whether it was.
     fn replace(&self, number: Number, old: u32, new: u32) -> bool;
+
+    /// The next number, if the window is open. This and the next are here so that each costs one indirect call.
+    fn take(&self) -> Option<CmdSn> {
+        loop {
+            let number = CmdSn(self.load(Number::Next));
+            if !admits(number, CmdSn(self.load(Number::Max))) {
+                return None;
+            }
+            if self.replace(Number::Next, number.0, number.next().0) {
+                return Some(number);
+            }
+        }
+    }
+
+    /// Takes a PDU's ExpCmdSN and MaxCmdSN, unless it acknowledges a command that was never sent.
+    fn update(&self, expected: CmdSn, max: CmdSn) -> bool {
+        let raise = |number, value: CmdSn| loop {
+            let old = self.load(number);
+            if !CmdSn(old).precedes(value) || self.replace(number, old, value.0) {
+                return;
+            }
+        };
+        if max.precedes(expected.previous()) {
+            return true;
+        }
+        let known = CmdSn(self.load(Number::Expected));
+        if known.precedes(expected) {
+            if expected.since(known) > CmdSn(self.load(Number::Next)).since(known) {
+                return false;
+            }
+            raise(Number::Expected, expected);
+        }
+        raise(Number::Max, max);
+        true
+    }
+}
+
+#[inline]
+fn admits(number: CmdSn, max: CmdSn) -> bool {
+    number.previous().precedes(max)
 }
 
 /// The words of a session that runs on one thread.
@@ -78,15 +118,10 @@ impl Window<'_> {
         self.get(Number::Expected)
     }
 
-    #[inline]
-    fn admits(self, number: CmdSn) -> bool {
-        number.previous().precedes(self.get(Number::Max))
-    }
-
     /// Whether there is a number to take.
     #[inline]
     pub fn is_open(self) -> bool {
-        self.admits(self.current())
+        admits(self.current(), self.get(Number::Max))
     }
 
     pub(crate) fn is_acknowledged(self, number: CmdSn) -> bool {
@@ -97,38 +132,12 @@ impl Window<'_> {
     /// Takes the next number, if the window is open.
     #[inline]
     pub(crate) fn take(self) -> Option<CmdSn> {
-        loop {
-            let number = Some(self.current()).filter(|&number| self.admits(number))?;
-            if self.0.replace(Number::Next, number.0, number.next().0) {
-                return Some(number);
-            }
-        }
+        self.0.take()
     }
 
     #[inline]
     pub(crate) fn update(self, expected: CmdSn, max: CmdSn) -> Result<(), Unsent> {
-        if max.precedes(expected.previous()) {
-            return Ok(());
-        }
-        let known = self.expected();
-        if known.precedes(expected) {
-            if expected.since(known) > self.current().since(known) {
-                return Err(Unsent);
-            }
-            self.raise(Number::Expected, expected);
-        }
-        self.raise(Number::Max, max);
-        Ok(())
-    }
-
-    #[inline]
-    fn raise(self, number: Number, value: CmdSn) {
-        loop {
-            let old = self.get(number);
-            if !old.precedes(value) || self.0.replace(number, old.0, value.0) {
-                return;
-            }
-        }
+        self.0.update(expected, max).then_some(()).ok_or(Unsent)
     }
 }
 

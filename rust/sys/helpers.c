@@ -89,6 +89,42 @@ void rs_move_long(void *to, const void *from, size_t length)
 	memmove(to, from, length);
 }
 
+/*
+ * Lists the contiguous pieces of a packet from offset on, up to room of them, which is not zero.
+ * Without highmem they need no mapping, so this is much quicker than skb_seq_read().
+ */
+unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struct kvec *pieces,
+			   unsigned int room)
+{
+	const struct skb_shared_info *info = skb_shinfo(skb);
+	const skb_frag_t *frag = info->frags, *end = frag + info->nr_frags;
+	unsigned int count = 0, length = skb_headlen(skb);
+	const struct sk_buff *next;
+
+	if (offset < length)
+		pieces[count++] = (struct kvec){ skb->data + offset, length - offset };
+	offset -= min(offset, length);
+	if (!skb_frags_readable(skb))
+		return count;
+	for (; frag < end && count < room; frag++) {
+		length = skb_frag_size(frag);
+		if (offset < length)
+			pieces[count++] = (struct kvec){ skb_frag_address(frag) + offset, length - offset };
+		offset -= min(offset, length);
+	}
+	for (next = info->frag_list; next && !count; next = next->next) {
+		if (offset < next->len)
+			return rs_skb_pieces(next, offset, pieces, room);
+		offset -= next->len;
+	}
+	return count;
+}
+
+bool rs_in_task(void)
+{
+	return in_task();
+}
+
 void rs_get_page(struct page *page)
 {
 	get_page(page);

@@ -40,6 +40,9 @@ void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned i
 
 void rs_move_long(void *to, const void *from, size_t length);
 
+bool rs_in_task(void);
+unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struct kvec *pieces,
+			   unsigned int room);
 void rs_get_page(struct page *page);
 void rs_put_page(struct page *page);
 void *rs_page_address(const struct page *page);

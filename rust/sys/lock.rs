@@ -63,7 +63,10 @@ unsafe impl Backend for SpinLockBhBackend {
 
     #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
-        // SAFETY: As for `init`.
-        unsafe { SpinLockBackend::assert_is_held(ptr) }
+        // Each guard is made through this, and without lockdep the call would do nothing.
+        if cfg!(CONFIG_LOCKDEP) {
+            // SAFETY: As for `init`.
+            unsafe { SpinLockBackend::assert_is_held(ptr) }
+        }
     }
 }

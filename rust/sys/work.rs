@@ -15,6 +15,13 @@ use kernel::{
 
 pub(crate) const ANY_CPU: c_int = bindings::WORK_CPU_UNBOUND as c_int;
 
+/// Whether the caller is a task, and not an interrupt or a softirq.
+#[inline]
+pub fn is_in_task() -> bool {
+    // SAFETY: It can be called anywhere.
+    unsafe { bindings::rs_in_task() }
+}
+
 /// A work queue. Dropping it may sleep.
 ///
 /// # Invariants
@@ -37,6 +44,11 @@ impl Queue {
             name,
             bindings::WQ_MEM_RECLAIM | bindings::WQ_HIGHPRI | bindings::WQ_PERCPU,
         )
+    }
+
+    /// The same, but an item does not preempt the task that has scheduled it.
+    pub fn for_batches(name: &CStr) -> Result<Arc<Self>> {
+        Self::new(name, bindings::WQ_MEM_RECLAIM | bindings::WQ_PERCPU)
     }
 
     /// A queue whose items may wait for I/O.

@@ -61,6 +61,7 @@ impl Completions {
         to_result(unsafe { bindings::rs_ib_arm_cq(self.0) })
     }
 
+    #[inline(always)]
     pub(crate) fn poll(&self) -> Result<Option<bindings::ib_wc>, Fault> {
         let mut completion = bindings::ib_wc::default();
         // SAFETY: The queue is live, and `completion` is valid for writes.
@@ -75,6 +76,7 @@ impl Completions {
     }
 
     /// With nothing to return, this has asked for an interrupt.
+    #[inline(always)]
     pub(crate) fn poll_or_arm(&self) -> Result<Option<bindings::ib_wc>, Fault> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));

@@ -63,7 +63,8 @@ struct ib_cq *rs_ib_create_cq(struct ib_device *device, ib_comp_handler complete
 	u32 vectors = clamp_t(u32, device->num_comp_vectors, 1, num_online_cpus());
 	struct ib_cq_init_attr wanted = {
 		.cqe = entries,
-		.comp_vector = (u32)atomic_inc_return(&turn) % vectors,
+		/* A connection makes two, one after the other. */
+		.comp_vector = (u32)atomic_fetch_inc(&turn) / 2 % vectors,
 	};
 
 	return ib_create_cq(device, completed, event, context, &wanted);

@@ -241,7 +241,13 @@ impl Keys {
 
     /// The tag that has this key now.
     pub(crate) fn owner_of(&self, key: u32) -> Option<u16> {
-        let tag = self.slots.partition_point(|slot| slot.index < key >> 8);
+        // Regions that were made together mostly have consecutive indexes.
+        let (index, first) = (key >> 8, self.slots.first()?.index);
+        let guess = index.wrapping_sub(first) as usize;
+        let tag = match self.slots.get(guess) {
+            Some(slot) if slot.index == index => guess,
+            _ => self.slots.partition_point(|slot| slot.index < index),
+        };
         (self.slots.get(tag)?.key == Some(key)).then_some(tag as u16)
     }
 

@@ -152,6 +152,7 @@ impl Ring {
         self.retired
     }
 
+    #[inline(always)]
     fn push(&mut self, entry: Entry) {
         let index = self.index(self.queued);
         self.queued = self.queued.wrapping_add(1);

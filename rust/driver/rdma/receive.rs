@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving over RDMA: a softirq work item takes the channel's events.
+//! Receiving over RDMA: a work item takes the channel's events.
 
 use super::{Channel, Event, Listener};
-use crate::lane::{Lane, SessionLane};
+use crate::{
+    lane::{Lane, SessionLane},
+    transmit::Path,
+};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     connection::Sink,
@@ -32,8 +35,13 @@ impl Inbox {
 }
 
 impl Listener for Lane {
+    /// A soft device reports from a task. A softirq would then run for each message, and wake its
+    /// thread as well, while a worker finds all that a busy device has had to do.
     fn stir(&self) {
-        self.softirq_receive.schedule_in(0);
+        match self.expects_many_packets() && sys::work::is_in_task() {
+            true => self.batch_receive.schedule_in(0),
+            false => self.softirq_receive.schedule_in(0),
+        }
     }
 }
 
@@ -42,6 +50,7 @@ impl SessionLane {
         let (session, lane) = (&*self.session, &*self.lane);
         let mut core = lane.core.lock();
         let Some(mut inbox) = core.inbox.take() else {
+            core.is_inbox_wanted = true;
             return;
         };
         let mut budget = 0..EVENTS_PER_PASS;
@@ -70,7 +79,13 @@ impl SessionLane {
         let clock = core.clock();
         core.connection(session).handle_sent(clock);
         core.inbox = Some(inbox);
-        session.transmit(lane, core, crate::transmit::Path::Softirq);
+        if core::mem::take(&mut core.is_inbox_wanted) {
+            lane.stir();
+        }
+        match core.connection(session).wants_transmit() {
+            true => session.transmit(lane, core, Path::Softirq),
+            false => session.settle_without_sending(lane, core),
+        }
     }
 
     fn take_message(&self, message: &mut [u8], invalidated: Option<Invalidated>) {

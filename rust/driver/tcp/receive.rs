@@ -12,6 +12,7 @@ use proto::{
     connection::{Clock, Sink, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
+    pdu::BHS_LEN,
     u32_from, usize_from,
 };
 use sys::{
@@ -53,6 +54,7 @@ enum Flow {
 /// One call's walk along the receive queue.
 struct Pass<'a> {
     session: &'a Session,
+    session_id: u32,
     lane: &'a Lane,
     receiver: &'a mut Receiver,
     acked: u64,
@@ -68,21 +70,30 @@ impl<'a> Pass<'a> {
         self.bytes_left == 0 || self.pdus_left == 0
     }
 
+    #[inline(never)]
+    fn start(&mut self) {
+        let mut core = self.lane.core.lock();
+        core.connection(self.session).handle_traffic(Clock {
+            now: now(),
+            acked: self.acked,
+        });
+        self.follow_framing(&mut core);
+    }
+
     #[inline]
     fn consume(&mut self, bytes: &mut Shared<'_>) {
         if self.flow == Flow::Idle {
-            let mut core = self.lane.core.lock();
-            core.connection(self.session).handle_traffic(Clock {
-                now: now(),
-                acked: self.acked,
-            });
-            self.follow_framing(&mut core);
+            self.start();
         }
         while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
             let frame = match self.receiver.framer.want() {
                 Want::Bytes(buffer) => {
-                    let count = u32_from(bytes.read(buffer));
-                    self.receiver.framer.handle_bytes(count)
+                    // A whole header is copied without a call.
+                    let count = match <&mut [u8; BHS_LEN]>::try_from(&mut *buffer) {
+                        Ok(header) if bytes.len() >= BHS_LEN => bytes.read(header),
+                        _ => bytes.read(buffer),
+                    };
+                    self.receiver.framer.handle_bytes(u32_from(count))
                 }
                 Want::Data {
                     position,
@@ -111,6 +122,7 @@ impl<'a> Pass<'a> {
         }
     }
 
+    #[inline(always)]
     fn follow_framing(&mut self, core: &mut Locked<'_>) {
         self.flow = match core.connection(self.session).framing() {
             Some(framing) => {
@@ -150,9 +162,10 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn begin_pdu(&mut self, is_whole: bool) {
         let bhs = self.receiver.framer.header();
-        sys::trace::pdu(self.session.class.id(), false, &bhs.0);
+        sys::trace::pdu(self.session_id, false, &bhs.0);
         let mut core = self.lane.core.lock();
         self.receiver.sink = core.connection(self.session).handle_header(bhs);
         if is_whole || core.state.failure().is_some() {
@@ -160,6 +173,7 @@ impl<'a> Pass<'a> {
         }
     }
 
+    #[inline(always)]
     fn end_data(&mut self, is_intact: bool) {
         self.lease = None;
         let bhs = self.receiver.framer.header();
@@ -175,6 +189,7 @@ impl<'a> Pass<'a> {
     }
 
     /// `kept` is the length of what is in the control buffer.
+    #[inline(always)]
     fn end_pdu(&mut self, mut core: Locked<'a>, kept: usize, is_intact: bool) {
         self.pdus_left = self.pdus_left.saturating_sub(1);
         let control = self.receiver.control.get(..kept).unwrap_or_default();
@@ -203,6 +218,7 @@ impl Handler for SessionLane {
         }
         let mut pass = Pass {
             session,
+            session_id: session.class.id(),
             lane,
             receiver,
             acked: reader.acked(),

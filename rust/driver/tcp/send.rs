@@ -144,14 +144,17 @@ impl TcpSender {
     }
 
     fn fill(&mut self, session: &Session, lane: &Lane) -> Result<(), Halt> {
+        let id = session.class.id();
         for pdu in self.pdus.get(self.next..self.count).unwrap_or_default() {
             if let Part::Header = self.part {
                 push_header(&mut self.batch, pdu)?;
-                sys::trace::pdu(session.class.id(), true, &pdu.bhs.0);
-                self.part = Part::Data {
-                    done: 0,
-                    crc: pdu.digests.data.then_some(CRC_START),
-                };
+                sys::trace::pdu(id, true, &pdu.bhs.0);
+                if pdu.bhs.data_length() > 0 {
+                    self.part = Part::Data {
+                        done: 0,
+                        crc: pdu.digests.data.then_some(CRC_START),
+                    };
+                }
             }
             if let Part::Data { done, crc } = &mut self.part {
                 push_data(&mut self.batch, session, lane, pdu, done, crc)?;

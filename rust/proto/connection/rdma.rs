@@ -37,6 +37,7 @@ pub(super) struct Unexpected {
 
 impl Connection<'_> {
     /// The next entry for the send queue, with its position. It replaces [`Self::poll_transmit`].
+    #[inline]
     pub fn poll_work(&mut self) -> Option<(Work, u64)> {
         let work = match self.table.first(Queue::Invalidating) {
             Some(slot) if matches!(self.wire.phase, Phase::FullFeature) => {
@@ -48,7 +49,9 @@ impl Connection<'_> {
             }
             _ => {
                 let mut pdu = self.poll_transmit()?;
-                self.retire_theirs(&pdu.bhs);
+                if self.counts_theirs() {
+                    self.retire_theirs(&pdu.bhs);
+                }
                 self.keep_within_allowance(&mut pdu);
                 Work::Send(pdu, self.expose(&pdu.bhs))
             }
@@ -62,6 +65,7 @@ impl Connection<'_> {
     }
 
     /// Takes the header of a message, in place of [`Self::handle_header`].
+    #[inline]
     pub fn handle_message(&mut self, bhs: &Bhs, invalidated: Option<Invalidated>) -> Sink {
         self.guard(|this| {
             if matches!(bhs.opcode(), opcode::DATA_IN | opcode::R2T) {
@@ -91,6 +95,7 @@ impl Connection<'_> {
         response
     }
 
+    #[inline]
     fn take_invalidation(&mut self, bhs: &Bhs, key: Invalidated) -> Result<(), Failure> {
         let answered = match bhs.opcode() {
             opcode::SCSI_RESPONSE => self.look_up(bhs, Itt(bhs.word::<16>()))?,
@@ -108,6 +113,7 @@ impl Connection<'_> {
     }
 
     /// The part of a new command's buffer that moves by RDMA, if any does.
+    #[inline]
     fn expose(&mut self, bhs: &Bhs) -> Option<Region> {
         if bhs.opcode() != opcode::SCSI_COMMAND {
             return None;
@@ -131,6 +137,7 @@ impl Connection<'_> {
     }
 
     /// Section 8.1.2.
+    #[inline]
     fn count_theirs(&mut self, bhs: &Bhs) -> Result<(), Failure> {
         let ttt = match bhs.opcode() {
             opcode::NOP_IN if Itt(bhs.word::<16>()) == Itt::NONE => bhs.word::<20>(),
@@ -141,13 +148,14 @@ impl Connection<'_> {
         self.note_unexpected(StatSn(bhs.word::<24>()), ttt)
     }
 
+    #[inline]
+    fn counts_theirs(&self) -> bool {
+        let terms = self.wire.params.rdma;
+        terms.is_some_and(|terms| terms.knows_allowance)
+    }
+
     pub(super) fn note_unexpected(&mut self, stat_sn: StatSn, ttt: u32) -> Result<(), Failure> {
-        if !self
-            .wire
-            .params
-            .rdma
-            .is_some_and(|terms| terms.knows_allowance)
-        {
+        if !self.counts_theirs() {
             return Ok(());
         }
         let place = self
@@ -173,6 +181,7 @@ impl Connection<'_> {
     }
 
     /// Section 8.1.1.3. At the target's limit a request takes a number, and so is expected.
+    #[inline]
     fn keep_within_allowance(&mut self, pdu: &mut Outbound) {
         let allowance = self.wire.params.rdma.map_or(0, |terms| terms.allowance);
         let is_ping_reply = pdu.bhs.opcode() == opcode::NOP_OUT && pdu.bhs.word::<20>() != NO_TTT;
@@ -190,18 +199,14 @@ impl Connection<'_> {
     }
 
     /// Follows each message. An idle connection would otherwise leave the target no room.
+    #[inline]
     pub fn handle_end_of_message(&mut self) {
         let unexpected = &mut self.wire.unexpected;
         if unexpected.latest.precedes(self.window.expected()) {
             (unexpected.ours, unexpected.is_full) = (0, false);
         }
-        if unexpected
-            .theirs
-            .iter()
-            .flatten()
-            .nth(usize_from(ALLOWANCE) / 2)
-            .is_some()
-        {
+        let mut theirs = self.wire.unexpected.theirs.iter().flatten();
+        if self.counts_theirs() && theirs.nth(usize_from(ALLOWANCE) / 2).is_some() {
             self.probe_once();
         }
     }

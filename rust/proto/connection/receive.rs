@@ -14,7 +14,6 @@ use crate::{
     },
     serial::StatSn,
     stats::Step,
-    task::Stage,
     usize_from,
 };
 
@@ -71,27 +70,45 @@ impl Connection<'_> {
     pub fn handle_traffic(&mut self, clock: Clock) {
         self.handle_clock(clock);
         self.wire.liveness.handle_traffic(clock.now);
-        if let Some(Incoming {
-            slot: Some(slot),
-            is_kept: true,
-            ..
-        }) = self.wire.incoming
-        {
+        let filling = self.wire.incoming.as_ref().filter(|pdu| pdu.is_kept);
+        if let Some(slot) = self.wire.predicted.or(filling.and_then(|pdu| pdu.slot)) {
             self.note_progress(slot);
         }
     }
 
     /// Takes a header, and says where its data segment goes.
+    #[inline(always)]
     pub fn handle_header(&mut self, bhs: &Bhs) -> Sink {
         self.wire.incoming = None;
+        match self.predict(bhs) {
+            Some(id) if bhs.data_length() > 0 => Sink::Task { id, offset: 0 },
+            Some(_) => Sink::Discard,
+            None => self.take_header(bhs),
+        }
+    }
+
+    /// Ends the PDU that [`Self::handle_header`] began. `control` is what [`Sink::Control`] kept.
+    #[inline(always)]
+    pub fn handle_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
+        if self.wire.predicted.take().is_some() {
+            if is_intact && self.fulfil(bhs) {
+                return Delivery::Consumed;
+            }
+            self.take_header(bhs);
+        }
+        self.take_pdu(bhs, control, is_intact)
+    }
+
+    #[inline(never)]
+    fn take_header(&mut self, bhs: &Bhs) -> Sink {
         if self.framing().is_none() {
             return Sink::Discard;
         }
         self.guard(|this| this.begin(bhs)).unwrap_or(Sink::Discard)
     }
 
-    /// Ends the PDU that [`Self::handle_header`] began. `control` is what [`Sink::Control`] kept.
-    pub fn handle_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
+    #[inline(never)]
+    fn take_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
         match (self.wire.incoming.take(), self.framing()) {
             (Some(incoming), Some(_)) => self
                 .guard(|this| this.end(&incoming, bhs, control, is_intact))
@@ -100,32 +117,36 @@ impl Connection<'_> {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn count_received(&mut self, bhs: &Bhs) {
+        let (stats, digests) = (&mut self.books.stats, self.wire.params.digests);
+        stats.count_pdu(bhs);
+        stats.bytes_received.add(bhs.wire_length(digests));
+    }
+
     pub(super) fn note_progress(&mut self, slot: u16) {
         if let Some(task) = self.table.get(slot) {
             self.wire.liveness.note_progress(task.order);
         }
     }
 
-    /// The only way from a tag to a task. A tag that was valid once may be late, and is no error.
+    /// A tag that was valid once may be late, and is no error.
     #[inline(always)]
     pub(super) fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
         let slot = itt.slot();
         if !itt.is_task() || slot >= self.table.capacity() {
             return Err(bhs.malformed("Initiator Task Tag", itt.0));
         }
-        let is_live = self.table.get(slot).is_some_and(|task| {
-            matches!(task.stage, Stage::Sent(_)) && Itt::of_task(task.command.id) == itt
-        });
+        let is_live = self
+            .table
+            .get(slot)
+            .is_some_and(|task| task.answers_to(itt));
         Ok(is_live.then_some(slot))
     }
 
     fn begin(&mut self, bhs: &Bhs) -> Result<Sink, Failure> {
         let pdu = Inbound::parse(bhs)?;
-        self.books.stats.count_pdu(bhs);
-        self.books
-            .stats
-            .bytes_received
-            .add(bhs.wire_length(self.wire.params.digests));
+        self.count_received(bhs);
         if (matches!(self.wire.phase, Phase::Login))
             != matches!(pdu.body, Body::LoginResponse { .. })
         {

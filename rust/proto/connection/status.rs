@@ -35,6 +35,7 @@ impl Statuses {
         }
     }
 
+    #[inline]
     pub(super) fn next(&self) -> StatSn {
         self.next
     }
@@ -49,10 +50,12 @@ impl Statuses {
 
     /// The ExpStatSN to send.
     pub(super) fn acknowledgement(&self) -> StatSn {
-        let first_missing = self
-            .missing()
-            .first()
-            .map_or(self.next, |missing| missing.number);
+        let [first, ..] = &self.missing;
+        let first_missing = if self.count > 0 {
+            first.number
+        } else {
+            self.next
+        };
         self.held
             .filter(|held| held.precedes(first_missing))
             .unwrap_or(first_missing)
@@ -78,10 +81,15 @@ impl Statuses {
         Some(())
     }
 
+    #[inline]
+    pub(super) fn receive_next(&mut self) {
+        self.next = self.next.next();
+    }
+
     /// Takes a number that is not ahead of [`Self::next`], and says whether it is new.
     pub(super) fn receive(&mut self, number: StatSn, now: Instant) -> bool {
         if number == self.next {
-            self.next = number.next();
+            self.receive_next();
             return true;
         }
         let Some(found) = self
@@ -135,8 +143,9 @@ impl Statuses {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn has_snack(&self) -> bool {
-        self.missing().iter().any(|missing| !missing.is_asked_for)
+        self.count > 0 && self.missing().iter().any(|missing| !missing.is_asked_for)
     }
 
     pub(super) fn poll_snack(&mut self) -> Option<Snack> {

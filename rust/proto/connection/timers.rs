@@ -135,7 +135,10 @@ impl Connection<'_> {
 
     /// Whether it is better left alone for now.
     pub(crate) fn poll_stall(&mut self, now: Instant) -> bool {
-        self.wire.liveness.poll_stall(now, self.wire.position)
+        // A send queue may not report a command until its answer has come.
+        let is_reported = self.wire.params.rdma.is_none();
+        let position = if is_reported { self.wire.position } else { 0 };
+        self.wire.liveness.poll_stall(now, position)
     }
 
     /// Asks for the target's sequence numbers, unless a ping is unanswered.
@@ -179,11 +182,13 @@ impl Connection<'_> {
             .wire
             .position
             .saturating_sub(self.wire.liveness.acked());
-        if self.wire.incoming.is_some() || unacknowledged > BACKLOG {
+        let is_in_pdu = self.wire.incoming.is_some() || self.wire.predicted.is_some();
+        if is_in_pdu || unacknowledged > BACKLOG {
             stats.times.network.add(elapsed);
         }
     }
 
+    #[inline]
     pub(super) fn handle_clock(&mut self, clock: Clock) {
         self.wire.liveness.handle_clock(clock.now, clock.acked);
         self.advance(clock.now);

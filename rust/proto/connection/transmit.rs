@@ -158,6 +158,7 @@ impl Connection<'_> {
 
     /// The next PDU to send. The caller must send each one whole and in order, or fail the
     /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
+    #[inline]
     pub fn poll_transmit(&mut self) -> Option<Outbound> {
         let mut pdu = Outbound::default();
         self.poll_transmit_into(&mut pdu).then_some(pdu)
@@ -355,7 +356,7 @@ impl Connection<'_> {
         let cmd_sn = self.window.take()?;
         self.table.remove(Queue::Parked, slot);
         let (task, mut cx) = self.task(slot)?;
-        *pdu = task.send_command(&mut cx, cmd_sn);
+        task.send_command(&mut cx, cmd_sn, pdu);
         task.awaits_r2ts = task.needs_r2ts(cx.params);
         self.books.charge_sent(self.table.get(slot)?);
         self.wire.outbox.is_datas_turn = true;

@@ -166,6 +166,20 @@ pub fn sense_in<'a>(bhs: &Bhs, segment: &'a [u8]) -> &'a [u8] {
     }
 }
 
+/// If this is GOOD with nothing else to say, how many of the command's first bytes come with it.
+#[inline(always)]
+pub(crate) fn plain_success(bhs: &Bhs) -> Option<u32> {
+    const RESPONSE: [u8; 4] = [opcode::SCSI_RESPONSE, FINAL, 0, 0];
+    const DATA_IN: [u8; 4] = [opcode::DATA_IN, FINAL | HAS_STATUS, 0, 0];
+    let (start, length) = (bhs.get::<0, 4>(), bhs.data_length());
+    let is_plain = match length {
+        0 => start == RESPONSE,
+        // DataSN and Buffer Offset.
+        _ => start == DATA_IN && bhs.get::<36, 8>() == [0; 8],
+    };
+    is_plain.then_some(length)
+}
+
 fn parse_data_in(bhs: &Bhs) -> Result<DataIn, Failure> {
     let flags = bhs.flags();
     let status = match (flags & HAS_STATUS != 0)

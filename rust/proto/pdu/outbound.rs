@@ -5,7 +5,7 @@
 use super::{inbound::Echo, opcode, Bhs, FINAL, IMMEDIATE, NO_TTT};
 use crate::{
     cid::Cid,
-    command::{Command, Direction, Lun, TaskId},
+    command::{Cdb, Command, Direction, Lun, TaskId},
     itt::Itt,
     params::Digests,
     serial::{CmdSn, StatSn},
@@ -157,45 +157,46 @@ impl Outbound {
         self
     }
 
-    /// `more` says that unsolicited Data-Out PDUs follow.
+    /// Makes this a SCSI Command. `more` says that unsolicited Data-Out PDUs follow.
     #[inline(always)]
-    pub(crate) fn command(
+    pub(crate) fn set_command(
+        &mut self,
         command: &Command,
         itt: Itt,
         cmd_sn: CmdSn,
         immediate: u32,
         more: bool,
-    ) -> Self {
+    ) {
         let direction = match command.direction {
             Direction::None => 0,
             Direction::Read => 0x40,
             Direction::Write => 0x20,
         };
         let flags = if more { 0 } else { FINAL } | direction | SIMPLE_TASK;
-        let mut pdu = Self::addressed(
-            opcode::SCSI_COMMAND,
-            flags,
-            command.lun,
-            itt,
-            command.length,
-        )
-        .numbered(cmd_sn);
-        pdu.bhs.set_data_length(immediate);
-        let cdb = command.cdb.padded();
-        pdu.bhs
-            .set::<32, 16>(cdb.first_chunk().copied().unwrap_or_default());
-        if let spill @ 1.. = command.cdb.len().saturating_sub(16) {
-            // Section 11.2.2.3: the AHSLength counts a reserved byte too.
-            if let (Some(head), Some(rest)) = (pdu.ahs.first_chunk_mut(), cdb.last_chunk::<16>()) {
-                *head = [0, spill.wrapping_add(1), EXTENDED_CDB, 0];
-                pdu.ahs
-                    .last_chunk_mut()
-                    .into_iter()
-                    .for_each(|tail| *tail = *rest);
-            }
-            pdu.bhs.set::<4, 1>([spill.div_ceil(4).wrapping_add(1)]);
+        let (lun, length) = (command.lun, command.length);
+        *self = Self::addressed(opcode::SCSI_COMMAND, flags, lun, itt, length).numbered(cmd_sn);
+        self.bhs.set_data_length(immediate);
+        let start = command.cdb.padded().first_chunk();
+        self.bhs.set::<32, 16>(start.copied().unwrap_or_default());
+        if command.cdb.len() > 16 {
+            self.extend_cdb(&command.cdb);
         }
-        pdu
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn extend_cdb(&mut self, cdb: &Cdb) {
+        let spill = cdb.len().saturating_sub(16);
+        // Section 11.2.2.3: the AHSLength counts a reserved byte too.
+        if let Some(head) = self.ahs.first_chunk_mut() {
+            *head = [0, spill.wrapping_add(1), EXTENDED_CDB, 0];
+        }
+        if let (Some(tail), Some(rest)) =
+            (self.ahs.last_chunk_mut::<16>(), cdb.padded().last_chunk())
+        {
+            *tail = *rest;
+        }
+        self.bhs.set::<4, 1>([spill.div_ceil(4).wrapping_add(1)]);
     }
 
     pub(crate) fn data_out(lun: Lun, itt: Itt, data: &DataOut) -> Self {

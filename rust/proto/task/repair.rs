@@ -169,7 +169,9 @@ impl Task {
             self.stage,
         ) {
             cx.record(Step::CommandRetry, cmd_sn.0);
-            return Some(self.send_command(cx, cmd_sn));
+            let mut pdu = Outbound::default();
+            self.send_command(cx, cmd_sn, &mut pdu);
+            return Some(pdu);
         }
         let snack = self.poll_snack(cx).or_else(|| {
             let (ttt, next) = self.due_ack()?;

@@ -66,7 +66,12 @@ impl Task {
 
     /// Builds the command PDU, for the first time or again, and queues the unsolicited data.
     #[inline(always)]
-    pub(crate) fn send_command(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn) -> Outbound {
+    pub(crate) fn send_command(
+        &mut self,
+        cx: &mut Context<'_, '_>,
+        cmd_sn: CmdSn,
+        pdu: &mut Outbound,
+    ) {
         let is_repeat = !matches!(self.stage, Stage::Parked);
         self.stage = Stage::Sent(cmd_sn);
         self.repair.segment_length = cx.params.max_recv_segment;
@@ -82,7 +87,7 @@ impl Task {
         };
         self.bytes.reset(cx.pool, immediate);
         self.command.is_retry |= is_repeat;
-        let mut pdu = Outbound::command(
+        pdu.set_command(
             &self.command,
             cx.itt,
             cmd_sn,
@@ -93,7 +98,6 @@ impl Task {
             pdu.payload = self.payload(0);
         }
         pdu.is_recovery = is_repeat;
-        pdu
     }
 
     pub(crate) fn handle_r2t(

@@ -64,9 +64,42 @@ impl Batch {
             .ok()
             .filter(|&length| length <= PAGE)
             .ok_or(NoRoom)?;
-        self.reserve(length, 2)?;
-        self.copy(bytes.into(), &mut None);
+        if !self.continue_with(bytes, length) {
+            self.reserve(length, 2)?;
+            self.copy(bytes.into(), &mut None);
+        }
         Ok(())
+    }
+
+    /// Lengthens the last range, if that ends where the scratch page goes on, and within a page.
+    #[inline(always)]
+    fn continue_with(&mut self, bytes: &[u8], length: u32) -> bool {
+        let (page, start) = (self.scratch.page, self.scratch.offset);
+        let Some(last) = self.ranges.last_mut() else {
+            return false;
+        };
+        let end = last.bv_offset.wrapping_add(last.bv_len);
+        let (used, index) = (start % PAGE, (start / PAGE) as usize);
+        let continues = last.bv_page.wrapping_add((end / PAGE) as usize)
+            == page.wrapping_add(index)
+            && end % PAGE == used
+            && used != 0
+            && used.wrapping_add(length) <= PAGE
+            && self.length < MAX_BYTES;
+        if continues {
+            // SAFETY: The scratch page is ours to write from `start` on, and has whole pages.
+            unsafe {
+                let place = bindings::rs_page_address(page)
+                    .cast::<u8>()
+                    .add(start as usize);
+                place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
+            // INVARIANT: The range touches no further page.
+            last.bv_len = last.bv_len.wrapping_add(length);
+            self.length = self.length.wrapping_add(length);
+            self.scratch.offset = start.wrapping_add(length);
+        }
+        continues
     }
 
     /// Appends a copy of the first part of `bytes`, and returns its length. `crc` is advanced over

@@ -3,7 +3,7 @@
 //! Reads a socket's receive queue in place.
 
 use crate::{bindings, memory::Shared};
-use core::{marker::PhantomData, mem::MaybeUninit, ptr};
+use core::{marker::PhantomData, mem::MaybeUninit};
 use kernel::prelude::*;
 
 /// The receive queue of a socket that is locked for `'a`. Its user must not sleep.
@@ -16,6 +16,9 @@ pub struct Reader<'a> {
     pub(super) acked: u64,
     pub(super) _lock: PhantomData<&'a mut ()>,
 }
+
+/// As many as a packet has, unless it is a list of packets.
+const PIECES: usize = 18;
 
 struct Call<F> {
     consume: F,
@@ -72,33 +75,27 @@ unsafe extern "C" fn actor<F: FnMut(&mut Shared<'_>)>(
 ) -> c_int {
     // SAFETY: `read` has lent us its `Call`.
     let call = unsafe { &mut *(*descriptor).arg.data.cast::<Call<F>>() };
-    let mut state = MaybeUninit::<bindings::skb_seq_state>::uninit();
-    // SAFETY: The range lies within `skb`, which is ours during the call.
-    unsafe {
-        bindings::skb_prepare_seq_read(
-            skb,
-            offset,
-            offset.wrapping_add(length as c_uint),
-            state.as_mut_ptr(),
-        )
-    };
-    let mut used = 0;
+    let mut pieces = MaybeUninit::<[bindings::kvec; PIECES]>::uninit();
+    let (first, mut used) = (pieces.as_mut_ptr().cast::<bindings::kvec>(), 0);
     while used < length && !call.is_stopped {
-        let mut start = ptr::null();
-        // SAFETY: `state` was prepared above.
-        let available =
-            unsafe { bindings::skb_seq_read(used as c_uint, &mut start, state.as_mut_ptr()) };
-        let offered = (available as usize).min(length.wrapping_sub(used));
-        if offered == 0 {
+        let start = offset.wrapping_add(used as c_uint);
+        // SAFETY: `skb` is ours during the call, and `first` has room for that many.
+        let count = unsafe { bindings::rs_skb_pieces(skb, start, first, PIECES as c_uint) };
+        if count == 0 {
             break;
         }
-        // SAFETY: The piece stays mapped until the next call on `state`, and `consume` cannot keep it.
-        let mut piece = unsafe { Shared::new(start, offered) };
-        (call.consume)(&mut piece);
-        used = used.wrapping_add(offered.saturating_sub(piece.len()));
-        call.is_stopped = !piece.is_empty();
+        // SAFETY: The call has filled them in.
+        for found in unsafe { core::slice::from_raw_parts(first, count as usize) } {
+            let offered = found.iov_len.min(length.wrapping_sub(used));
+            // SAFETY: The piece lasts as long as `skb`, and `consume` cannot keep it.
+            let mut piece = unsafe { Shared::new(found.iov_base.cast(), offered) };
+            (call.consume)(&mut piece);
+            used = used.wrapping_add(offered.saturating_sub(piece.len()));
+            if !piece.is_empty() {
+                call.is_stopped = true;
+                return used as c_int;
+            }
+        }
     }
-    // SAFETY: `state` was prepared above, and is not used again.
-    unsafe { bindings::skb_abort_seq_read(state.as_mut_ptr()) };
     used as c_int
 }

@@ -26,6 +26,14 @@ impl Cursor {
     }
 }
 
+/// What is left of the entry that was last filled.
+#[derive(Clone, Copy)]
+struct Room {
+    offset: u32,
+    length: u32,
+    start: *mut u8,
+}
+
 /// What a lease may do with the buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -39,10 +47,12 @@ pub(super) enum Reach {
 ///
 /// # Invariants
 ///
-/// It owns one count of the slot's leases, and `cursor` points into the list of its command.
+/// It owns one count of the slot's leases, and `cursor` points into the list of its command. `room`
+/// is empty, or is the part of a read's buffer at its offset.
 pub struct Lease<'a> {
     slot: &'a Slot,
     cursor: Cursor,
+    room: Room,
     /// Whether it may use the slot's cursor, which saves the next lease a walk from the start.
     is_first: bool,
 }
@@ -69,6 +79,11 @@ impl<'a> Lease<'a> {
         Self {
             slot,
             cursor,
+            room: Room {
+                offset: 0,
+                length: 0,
+                start: core::ptr::null_mut(),
+            },
             is_first: reach == Reach::First,
         }
     }
@@ -130,12 +145,28 @@ impl<'a> Lease<'a> {
     #[inline]
     pub fn fill(&mut self, mut offset: u32, mut bytes: Shared<'_>) -> bool {
         while !bytes.is_empty() {
-            let Some(pages) = self.seek(Direction::Read, offset, u32::MAX) else {
-                return false;
+            if self.room.length == 0 || self.room.offset != offset {
+                let Some(pages) = self.seek(Direction::Read, offset, u32::MAX) else {
+                    return false;
+                };
+                let (length, start) = (pages.len, pages.address());
+                self.room = Room {
+                    offset,
+                    length,
+                    start,
+                };
+            }
+            let Room { length, start, .. } = self.room;
+            let part = bytes.take(length as usize);
+            offset = offset.wrapping_add(part.len() as u32);
+            // INVARIANT: This is the rest of the old room.
+            self.room = Room {
+                offset,
+                length: length.wrapping_sub(part.len() as u32),
+                start: start.wrapping_add(part.len()),
             };
             // SAFETY: The pages are the device's to write, and have room for what is taken.
-            unsafe { bytes.take(pages.len as usize).copy_to(pages.address()) };
-            offset = offset.saturating_add(pages.len);
+            unsafe { part.copy_to(start) };
         }
         true
     }

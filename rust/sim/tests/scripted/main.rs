@@ -4,6 +4,7 @@
 
 mod connections;
 mod management;
+mod prediction;
 mod reassignment;
 mod recovery;
 mod timing;

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Header prediction: a short cut for the one PDU that ends nearly every command.
+//!
+//! That is GOOD with no residual and the next StatSN, in a SCSI Response after all of the data, or in
+//! a Data-In that has all of it. Its header changes nothing. So if its data turns out to be damaged,
+//! or its task is given up meanwhile, it can still go the long way as if it had just arrived.
+
+use super::{Connection, Phase};
+use crate::{
+    command::{Outcome, TaskId},
+    itt::Itt,
+    pdu::{inbound::plain_success, Bhs},
+    serial::{CmdSn, StatSn},
+    task::Task,
+};
+
+impl Connection<'_> {
+    #[inline(always)]
+    fn ended_by(&self, bhs: &Bhs) -> Option<&Task> {
+        let (length, itt) = (plain_success(bhs)?, Itt(bhs.word::<16>()));
+        let task = self.table.get(itt.slot())?;
+        let is_expected = matches!(self.wire.phase, Phase::FullFeature)
+            && StatSn(bhs.word::<24>()) == self.wire.statuses.next()
+            && task.answers_to(itt)
+            && task.lacks_only(length);
+        is_expected.then_some(task)
+    }
+
+    /// The command that this PDU will end, if it is as predicted.
+    #[inline(always)]
+    pub(super) fn predict(&mut self, bhs: &Bhs) -> Option<TaskId> {
+        let id = self.ended_by(bhs).map(|task| task.command.id);
+        self.wire.predicted = id.map(|id| id.slot);
+        id
+    }
+
+    /// Ends the command of a PDU that has arrived intact, if the prediction still holds.
+    #[inline(always)]
+    pub(super) fn fulfil(&mut self, bhs: &Bhs) -> bool {
+        let Some((slot, order)) = self
+            .ended_by(bhs)
+            .map(|task| (task.command.id.slot, task.order))
+        else {
+            return false;
+        };
+        let (expected, max) = (CmdSn(bhs.word::<28>()), CmdSn(bhs.word::<32>()));
+        if self.window.update(expected, max).is_err() {
+            return false;
+        }
+        self.count_received(bhs);
+        self.wire.statuses.receive_next();
+        self.wire.liveness.note_progress(order);
+        self.wire.timers.note_completion();
+        let outcome = Outcome::Status {
+            status: 0,
+            residual: 0,
+        };
+        self.conclude_in_line(slot, outcome);
+        true
+    }
+}
