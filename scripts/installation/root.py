@@ -118,7 +118,7 @@ def clean_root() -> Root:
     root.run(f"""
         apt-get update
         {APT} install systemd-sysv udev dbus kmod e2fsprogs zstd open-iscsi initramfs-tools
-        {APT} install -t {suite}-backports {kernel}
+        {APT} install -t {suite}-backports {kernel} libdw-dev libelf-dev
         systemctl enable systemd-networkd
         systemctl mask serial-getty@ttyS0 apt-daily.timer apt-daily-upgrade.timer
         cp /usr/lib/modules/{RELEASE}/vmlinuz.unsigned /boot/vmlinuz-{RELEASE}
