@@ -17,6 +17,7 @@ const SHAPE: Shape = Shape {
     receives: iser::MAX_COMMANDS as u32 + SPARE_BUFFERS,
     max_transfer: iser::MAX_TRANSFER,
     max_data: SEND_SEGMENT,
+    inline: HEADERS_LEN,
     private_data: iser::PRIVATE_DATA,
 };
 
@@ -124,6 +125,14 @@ impl Channel for RdmaChannel {
 
     fn post(&self, work: &[(Work, u64)], text: &[u8]) -> Result<usize, PostError> {
         let mut posting = self.0.posting().ok_or(PostError::Ended)?;
+        // With the registrations first, one completion confirms them all. A refusal recurs below.
+        for (work, _) in work {
+            if let Work::Send(_, Some(region)) = work {
+                if posting.expose(ticket(region.id)).is_err() {
+                    break;
+                }
+            }
+        }
         for (count, (work, position)) in (0..work.len()).zip(work) {
             match queue(&mut posting, work, *position, text) {
                 Ok(()) => {}

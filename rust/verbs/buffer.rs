@@ -58,6 +58,11 @@ impl Buffer {
         }
     }
 
+    /// Where the CPU finds a byte, which is how an inline request names it.
+    pub(crate) fn own_address(&self, offset: usize) -> u64 {
+        self.start.wrapping_add(offset).expose_provenance() as u64
+    }
+
     /// Lends a range to the CPU for the length of `copy`, unless it is out of bounds.
     fn access(&mut self, range: Range<usize>, copy: impl FnOnce(*mut u8)) -> Option<()> {
         if range.end > self.length || range.is_empty() {

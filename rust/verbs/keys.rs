@@ -95,6 +95,8 @@ pub(crate) struct Slot {
     index: u32,
     /// Set from before the key is registered until it is known to be invalid.
     key: Option<u32>,
+    /// The buffer's address under that key.
+    address: u64,
     /// How many entries have completed once the key has been registered.
     registered_by: u64,
     mapping: Option<Mapping>,
@@ -115,6 +117,7 @@ impl Slot {
             // SAFETY: The region is new, and ours.
             index: unsafe { bindings::rs_ib_next_key(region) } >> 8,
             key: None,
+            address: 0,
             registered_by: 0,
             mapping: None,
             busy_until: 0,
@@ -123,8 +126,9 @@ impl Slot {
         })
     }
 
-    pub(crate) fn key(&self) -> Option<u32> {
-        self.key
+    /// The key that may be valid, and the buffer's address under it.
+    pub(crate) fn exposure(&self) -> Option<(u32, u64)> {
+        Some((self.key?, self.address))
     }
 
     /// Keeps the mapping until this many entries have completed, and returns it.
@@ -134,12 +138,12 @@ impl Slot {
     }
 
     /// Fills in the request that gives the whole buffer a new key, with no more access than its
-    /// direction needs. Returns the buffer's address under that key. `entries` counts the request.
+    /// direction needs. `entries` counts the request.
     pub(crate) fn register(
         &mut self,
         request: &mut bindings::ib_reg_wr,
         entries: u64,
-    ) -> Option<u64> {
+    ) -> Option<(u32, u64)> {
         let (mapping, region) = (
             self.mapping.as_ref().filter(|_| self.key.is_none())?,
             self.region,
@@ -170,8 +174,8 @@ impl Slot {
         };
         (request.mr, request.key, request.access) = (region, key, access as c_int);
         request.wr.opcode = bindings::IB_WR_REG_MR;
-        (self.key, self.registered_by) = (Some(key), entries);
-        Some(address)
+        (self.key, self.address, self.registered_by) = (Some(key), address, entries);
+        self.exposure()
     }
 
     /// Whether an invalidation by the peer is the end of its access.

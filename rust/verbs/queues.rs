@@ -68,6 +68,8 @@ pub(crate) struct Queues {
     /// It never grows past the capacity that it began with, which is that of the receive queue.
     receives: KVVec<Buffer>,
     max_receives: usize,
+    /// The longest message that the device takes within its request.
+    pub(crate) max_inline: u32,
     pub(crate) may_send: bool,
     /// To be reported when no message is left.
     late_fault: Option<Fault>,
@@ -99,7 +101,7 @@ impl Queues {
                 Completions::new(&device, inner, receives)?,
             )
         };
-        let mut wanted = bindings::ib_qp_init_attr {
+        let wanted = bindings::ib_qp_init_attr {
             event_handler: Some(completions::event),
             qp_context: ptr::from_ref(inner).cast_mut().cast(),
             send_cq: sent.raw(),
@@ -123,20 +125,23 @@ impl Queues {
             ring: Ring::new(&device, sends, shape.max_data)?,
             receives: KVVec::with_capacity(receives as usize, GFP_KERNEL).map_err(Error::from)?,
             max_receives: receives as usize,
+            max_inline: 0,
             may_send: true,
             late_fault: None,
             device,
         };
         let mut this = KBox::new(this, GFP_KERNEL).map_err(Error::from)?;
-        // SAFETY: The identifier has no queue pair yet. Nothing can fail once it has got one.
-        unsafe {
-            to_result(bindings::rdma_create_qp(
-                id,
-                this.device.domain(),
-                &mut wanted,
-            ))?;
-            this.pair = NonNull::new(bindings::rs_rdma_qp(id)).map(Pair);
-        }
+        let create = |max_inline| {
+            let mut wanted = wanted;
+            wanted.cap.max_inline_data = max_inline;
+            // SAFETY: The identifier has no queue pair yet, and gets none if this fails.
+            to_result(unsafe { bindings::rdma_create_qp(id, this.device.domain(), &mut wanted) })
+                .map(|()| max_inline)
+        };
+        // No attribute says how much a device can take inline.
+        this.max_inline = create(shape.inline).or_else(|_| create(0))?;
+        // SAFETY: The identifier is live. Nothing can fail now that it has a queue pair.
+        this.pair = NonNull::new(unsafe { bindings::rs_rdma_qp(id) }).map(Pair);
         Ok(this)
     }
 

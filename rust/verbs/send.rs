@@ -173,7 +173,7 @@ impl Ring {
                 (*request).sg_list = (&raw mut (*entry).pieces).cast();
                 (*request).next = next;
                 if next.is_null() {
-                    (*request).send_flags = bindings::IB_SEND_SIGNALED as c_int;
+                    (*request).send_flags |= bindings::IB_SEND_SIGNALED as c_int;
                 }
                 next = request;
             }
@@ -189,6 +189,8 @@ pub struct Posting<'a> {
     inner: &'a Inner,
     queues: SpinLockBhGuard<'a, Option<KBox<Queues>>>,
     first: u64,
+    /// No message has followed the last registration.
+    has_registered: bool,
 }
 
 impl<'a> Posting<'a> {
@@ -203,13 +205,14 @@ impl<'a> Posting<'a> {
             inner,
             queues,
             first,
+            has_registered: false,
         })
     }
 
-    /// The queues, if this many entries fit.
-    fn with_room(&mut self, entries: usize) -> Result<&mut Queues, Refused> {
+    /// The queues, if another entry fits.
+    fn with_room(&mut self) -> Result<&mut Queues, Refused> {
         let queues = self.queues.as_deref_mut().ok_or(Refused::Full)?;
-        if queues.ring.room() >= entries {
+        if queues.ring.room() > 0 {
             return Ok(queues);
         }
         // Their completions may have been added already, without an interrupt.
@@ -219,17 +222,21 @@ impl<'a> Posting<'a> {
         Err(Refused::Full)
     }
 
-    /// Lets the peer reach a command's buffer, and returns its key and its address. There is then
-    /// room for a message too. The command cannot end until the key is invalid.
+    /// Lets the peer reach a command's buffer, unless it can already, and returns its key and its
+    /// address. The command cannot end until the key is invalid.
     pub fn expose(&mut self, ticket: Ticket) -> Result<(u32, u64), Refused> {
-        let Queues { ring, keys, .. } = self.with_room(2)?;
-        let mut entry = Entry::default();
+        let Queues { ring, keys, .. } = self.with_room()?;
         let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
-        let address = slot
-            .and_then(|slot| slot.register(&mut entry.request, ring.queued.wrapping_add(1)))
-            .ok_or(Refused::Invalid)?;
+        let slot = slot.ok_or(Refused::Invalid)?;
+        if let Some(exposure) = slot.exposure() {
+            return Ok(exposure);
+        }
+        let mut entry = Entry::default();
+        let exposure = slot.register(&mut entry.request, ring.queued.wrapping_add(1));
+        let exposure = exposure.ok_or(Refused::Invalid)?;
         ring.push(entry);
-        Ok((entry.request.key, address))
+        self.has_registered = true;
+        Ok(exposure)
     }
 
     /// Queues a message, whose head is copied. If it `is_answered`, the listener need not hear of its
@@ -241,10 +248,19 @@ impl<'a> Posting<'a> {
         mark: u64,
         is_answered: bool,
     ) -> Result<(), Refused> {
+        let follows_keys = core::mem::take(&mut self.has_registered);
         let Queues {
-            ring, keys, device, ..
-        } = self.with_room(1)?;
+            ring,
+            keys,
+            device,
+            max_inline,
+            ..
+        } = self.with_room()?;
         let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
+        // Its completion confirms the registrations before an answer can invalidate their keys.
+        if follows_keys {
+            entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
+        }
         let [first, rest @ ..] = &mut entry.pieces;
         let count = match data {
             _ if head
@@ -274,6 +290,10 @@ impl<'a> Posting<'a> {
         .ok_or(Refused::Invalid)?;
         let place = ring.index(ring.queued).wrapping_mul(HEAD);
         *first = ring.heads.write(place, head).ok_or(Refused::Invalid)?;
+        if count == 0 && first.length <= *max_inline {
+            first.addr = ring.heads.own_address(place);
+            entry.request.wr.send_flags |= bindings::IB_SEND_INLINE as c_int;
+        }
         entry.request.wr.opcode = bindings::IB_WR_SEND;
         entry.request.wr.num_sge = count.wrapping_add(1) as c_int;
         entry.mark = Some(mark);
@@ -287,12 +307,12 @@ impl<'a> Posting<'a> {
 
     /// Queues the invalidation of a tag's key.
     pub fn invalidate(&mut self, tag: u16, mark: u64) -> Result<(), Refused> {
-        let Queues { ring, keys, .. } = self.with_room(1)?;
+        let Queues { ring, keys, .. } = self.with_room()?;
         let slot = keys
             .as_mut()
             .and_then(|keys| keys.slot(tag))
             .ok_or(Refused::Invalid)?;
-        let key = slot.key().ok_or(Refused::Invalid)?;
+        let (key, _) = slot.exposure().ok_or(Refused::Invalid)?;
         slot.keep_until(ring.queued.wrapping_add(1));
         let mut entry = Entry {
             mark: Some(mark),

@@ -35,6 +35,8 @@ pub struct Shape {
     pub max_transfer: u32,
     /// The longest data in a message that is sent.
     pub max_data: u32,
+    /// A head this long is put into the request itself, if it is alone and the device can do that.
+    pub inline: u32,
     /// For the peer's connection manager.
     pub private_data: [u8; 4],
 }
