@@ -65,7 +65,7 @@ def packages(_stack: ExitStack) -> None:
     root.run(f"cp /mnt/build/*.deb /opt && {APT} install /opt/*.deb")
     assert_installed(root)
     root.run(f"""
-        {APT} install linux-image-amd64 linux-headers-amd64 dracut-core dracut-network
+        {APT} install linux-image-amd64 linux-headers-amd64 dracut-core dracut-network iproute2
         apt-get clean
     """)
 
@@ -142,8 +142,9 @@ def switch_over(stack: ExitStack) -> None:
         machine.run("umount /srv")
         assert len(before) == 1 and logins(target) == before
 
-        # iscsid itself now asks for iscsi_tcp.
-        machine.run(f"{node} --logout && modprobe -r iscsi_tcp && {node} --login")
+        # A new iscsid asks for iscsi_tcp itself.
+        machine.run(f"{node} --logout && modprobe -r iscsi_tcp && systemctl restart iscsid")
+        machine.run(f"{node} --login")
         assert doctor(machine) == (["iscsi_tcp_rs", None], [])
         machine.run("echo LABEL=data /srv ext4 _netdev 0 0 >>/etc/fstab")
 

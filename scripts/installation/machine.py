@@ -22,6 +22,8 @@ OPTIONS = [
     "console=ttyS0 panic=-1 mitigations=off nokaslr norandmaps net.ifnames=0 root=LABEL=root rw",
     "systemd.debug_shell=ttyS1 systemd.journald.forward_to_console=1 systemd.show_status=0",
     "systemd.default_device_timeout_sec=300 systemd.default_timeout_start_sec=300",
+    # The roots leave its module out.
+    "systemd.mask=systemd-binfmt.service",
 ]
 SERVE = """exec sh -c 'stty raw -echo; while echo "@@ $?"; read -r line; do \
 (eval "$line") </dev/null 2>&1; done'"""
