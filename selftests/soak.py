@@ -19,10 +19,21 @@ from rig import driver
 from rig.ctl import UP, Own, ctl, wait_for_connections
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.files import checksums, mounted, write_files
+from rig.iser import link_of, the_module_unloads
 from rig.ktap import case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, R2T, READS, RESPONSE, WRITES, Model, Relay, rule
+from rig.rdma import IserLio
 from rig.session import DIGESTS, Session
-from rig.system import kernel_memory, load_modules, lost_memory, run, wait_for, write
+from rig.system import (
+    kernel_memory,
+    load_modules,
+    lost_memory,
+    mount_once,
+    read,
+    run,
+    wait_for,
+    write,
+)
 from rig.targets import MIB, Lio, Tgt
 
 SECONDS = float(os.environ.get("ISCSI_RS_SOAK_MINUTES", 30)) * 60
@@ -46,6 +57,7 @@ class Scene:
         self.lio_relay = enter(Relay(enter(Lio(recovery_level=1))))
         self.daemons = enter(Session(self.lio_relay, **DIGESTS))
         self.tgt = enter(Tgt(DefaultTime2Wait=0))
+        self.rdma_lio = enter(IserLio(link_of(lasting, "rxe")))
         self.filesystem, self.sums = self.own.link(1).resolve(), {}
         run("mkfs.ext4", "-q", self.filesystem)
         assert (self.own["erl"], self.daemons["erl"]) == ("2", "1")
@@ -110,6 +122,25 @@ def a_visit(session):
         round_trip(session.disk, 256 * 1024)
 
 
+def a_visit_over_rdma(scene):
+    with Own(scene.rdma_lio, transport="iser", timeout=100) as session:
+        writing = in_background(round_trip, session.disk, MIB)
+        ctl("reconnect", session.sid, "--timeout=100")
+        writing.result(PATIENCE)
+
+
+def scarce_memory(_scene):
+    """Only allocations that cannot sleep fail: those of the softirq paths and the network."""
+    mount_once("debugfs", "/sys/kernel/debug")
+    failslab = Path("/sys/kernel/debug/failslab")
+    for name, value in (("verbose", 0), ("times", 100), ("probability", 5)):
+        write(failslab / name, value)
+    try:
+        wait_for("the failures", lambda: int(read(failslab / "times"), 0) == 0, PATIENCE)
+    finally:
+        write(failslab / "probability", 0)
+
+
 def reset(session, scope):
     run("sg_reset", scope, session.disk, timeout=PATIENCE)
 
@@ -156,6 +187,8 @@ FAULTS = {
     "LIO: without iscsid": without_iscsid,
     "tgt: a visit by iscsiadm": lambda scene: a_visit(Session(scene.tgt)),
     "tgt: a visit by iscsictl": lambda scene: a_visit(Own(scene.tgt, timeout=100)),
+    "LIO: a visit over RDMA": a_visit_over_rdma,
+    "failing allocations": scarce_memory,
 }
 
 
@@ -218,9 +251,9 @@ def memory_has_not_grown(_stack):
         assert memory[-1][name] - memory[1][name] < allowed, name
 
 
-def the_sessions_end(_stack):
+def the_sessions_end(stack):
     lasting.close()
-    driver.wait_until_unused()
+    the_module_unloads(stack)
 
 
 main(tear_down=the_sessions_end)
