@@ -150,7 +150,9 @@ def switch_over(stack: ExitStack) -> None:
 
     with boot(disk=disk) as machine:
         assert machine.run("cat /srv/file").split() == ["before", "after"]
-        machine.run("modprobe ib_iser && ! systemctl is-active iscsid")
+        (session,) = json.loads(machine.run("iscsictl list --json"))
+        assert session["owner"] == "kernel"
+        machine.run("modprobe ib_iser")
         assert doctor(machine) == (MODULES, [])
         machine.run("echo the last words >/srv/file")
     order = r"Unmounted srv.mount.*Synchronizing SCSI cache.*Stopped iscsictl.service"

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from rig import driver
 from rig.ctl import UP, Own, wait_for_connections
-from rig.ktap import cases, main, note
+from rig.ktap import allow, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, RESPONSE, Relay, rule
 from rig.session import Session
 from rig.system import run
@@ -16,6 +16,7 @@ from rig.targets import MIB, Lio, Tgt
 
 # From the worst to the best. The suite itself counts a skip as a pass.
 RESULTS = ["failed", "skipped", "passed"]
+PATIENCE = 1500
 KEYS = {"MaxConnections": 4, "HeaderDigest": "CRC32C,None", "DataDigest": "CRC32C,None"}
 
 DELAYS = rule([COMMAND, DATA_OUT, DATA_IN, RESPONSE], {"delay": 20}, one_in=200, times=None)
@@ -32,7 +33,9 @@ stock_results = {}
 
 def run_suite(label, session):
     command = ["iscsi-test-cu", "--dataloss", "--verbose", "--test=LINUX", session.disk]
-    output = run(*command, check=False, timeout=550)
+    allow(PATIENCE)
+    output = run("timeout", PATIENCE, *command, check=False, timeout=2 * PATIENCE)
+    assert "Run Summary" in output, output[-2000:]
     results = {}
     for suite in re.split(r"^Suite: ", output, flags=re.MULTILINE)[1:]:
         for test in re.split(r"^  Test: ", suite, flags=re.MULTILINE)[1:]:

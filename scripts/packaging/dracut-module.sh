@@ -12,4 +12,6 @@ installkernel() {
 install() {
 	dracut_module_included iscsi || return 0
 	inst_simple /usr/lib/modprobe.d/iscsi-rs.conf
+	# iscsiadm 2.1.11 takes this file of dracut's for a damaged record, and then cannot log in.
+	rm -f "${initdir:?}/var/lib/iscsi/nodes/.dracut"
 }

@@ -46,12 +46,17 @@ def note(text: str) -> None:
 
 
 def _time_out(_signal: int, _frame: object) -> None:
-    raise TimeoutError(f"the case took more than {CASE_TIMEOUT} s")
+    raise TimeoutError("the case has run out of time")
+
+
+def allow(seconds: int = 0) -> None:
+    """Gives the case its usual time from now on, and `seconds` more."""
+    signal.alarm(CASE_TIMEOUT + seconds)
 
 
 def _run(function: Case) -> tuple[bool, str]:
     log = KernelLog()
-    signal.alarm(CASE_TIMEOUT)
+    allow()
     try:
         driver.ensure_loaded()
         with ExitStack() as stack:
