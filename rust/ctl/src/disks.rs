@@ -57,11 +57,25 @@ fn node(unit: &Path) -> Option<(String, PathBuf, Option<String>)> {
         .chain(tapes)
         .next()?;
     let number = fs::read_to_string(folder.join("dev")).ok()?;
+    let sequence = fs::read_to_string(folder.join("diskseq")).unwrap_or_default();
+    let record = fs::read_to_string(format!("/run/udev/data/{kind}{}", number.trim())).ok();
     Some((
         name,
         folder,
-        fs::read_to_string(format!("/run/udev/data/{kind}{}", number.trim())).ok(),
+        record.filter(|record| !is_of_another_disk(record, sequence.trim())),
     ))
+}
+
+/// Device numbers are reused, and udev may not have heard yet that the last owner has gone.
+fn is_of_another_disk(record: &str, sequence: &str) -> bool {
+    record
+        .lines()
+        .filter_map(|line| line.strip_prefix("S:disk/by-diskseq/"))
+        .any(|recorded| recorded != sequence)
+}
+
+pub fn udev_is_busy() -> bool {
+    Path::new("/run/udev/queue").exists()
 }
 
 pub fn of_session(session: u32) -> Vec<Disk> {
@@ -130,5 +144,18 @@ impl Disk {
     pub fn is_claimed(&self) -> bool {
         // Closing a tape would rewind it.
         self.size.is_some() && try_open(&self.device, OFlags::EXCL) == Err(Errno::BUSY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_of_another_disk;
+
+    #[test]
+    fn the_record_of_a_departed_disk_is_told_by_its_sequence_number() {
+        let record = "S:disk/by-path/ip-old\nS:disk/by-diskseq/12\nI:1\n";
+        assert!(is_of_another_disk(record, "13"));
+        assert!(!is_of_another_disk(record, "12"));
+        assert!(!is_of_another_disk("S:tape/by-path/ip-tape\n", ""));
     }
 }

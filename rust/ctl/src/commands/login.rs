@@ -33,6 +33,8 @@ const MARGIN: Duration = Duration::from_secs(3);
 
 /// How long the disk driver and udev may stand still.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
+/// The same while udev has events in its queue, as on a loaded machine.
+const BUSY_UDEV_LIMIT: Duration = Duration::from_secs(120);
 
 /// What the further connections get, once their sessions are logged in.
 const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
@@ -138,15 +140,19 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
 }
 
 fn wait_for_disks(session: u32) {
-    let (mut unready, mut deadline) = (Vec::new(), Instant::now());
+    let (mut unready, mut since) = (Vec::new(), Instant::now());
     loop {
         let luns = disks::unready_luns(session);
         if luns.is_empty() {
             return;
         }
+        let limit = match disks::udev_is_busy() {
+            true => BUSY_UDEV_LIMIT,
+            false => DISK_LIMIT,
+        };
         if luns != unready {
-            (unready, deadline) = (luns, Instant::now() + DISK_LIMIT);
-        } else if Instant::now() >= deadline {
+            (unready, since) = (luns, Instant::now());
+        } else if since.elapsed() >= limit {
             return output::note(format!(
                 "session {session}: no device or no link for LUNs {luns:?}; is sd_mod loaded?"
             ));
