@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from installation.machine import OUTSIDE, Machine, booted, own_network
+from installation.machine import GATEWAY, OUTSIDE, Machine, booted, own_network
 from installation.root import APT, PATIENCE, RELEASE, Root, clean_root
 
 from rig.driver import INITIATOR
@@ -97,6 +97,13 @@ def doctor(machine: Machine, exit_code: int = 0) -> tuple[list[str | None], list
     return drivers, [obstacle["kind"] for obstacle in report["obstacles"]]
 
 
+def outside_target(stack: ExitStack, size: int) -> Tgt:
+    stack.enter_context(own_network())
+    target = stack.enter_context(Tgt(size))
+    target.add_portal(OUTSIDE)
+    return target
+
+
 def logins(target: Tgt) -> list[str]:
     return re.findall(r"Session: (\d+)", target.admin("conn", "show", "--tid=1"))
 
@@ -111,8 +118,7 @@ def switch_over(stack: ExitStack) -> None:
     """Removal, an installation beside a live session, and a boot with a saved session."""
     root = installed.copy("switch")
     stack.callback(root.remove)
-    stack.enter_context(own_network())
-    target = stack.enter_context(Tgt(64 * MIB))
+    target = outside_target(stack, 64 * MIB)
     run("mkfs.ext4", "-qF", "-L", "data", target.files[0])
     portal = f"{OUTSIDE}:{target.port}"
     save_session(root, portal, target.name)
@@ -181,10 +187,9 @@ def root_on_iscsi(
 ) -> None:
     releases = {path.name for path in (installed / "/usr/lib/modules").iterdir()}
     (release,) = {RELEASE} if is_built else releases - {RELEASE}
-    stack.enter_context(own_network())
-    target = stack.enter_context(Tgt(IMAGE_SIZE))
+    target = outside_target(stack, IMAGE_SIZE)
     initramfs, options = generate(release, target)
-    options.append("ip=10.0.2.15:::255.255.255.0::eth0:off")
+    options.append(f"ip=10.0.2.15::{GATEWAY}:255.255.255.0::eth0:off")
     installed.format(target.files[0])
 
     with booted(installed / f"/boot/vmlinuz-{release}", installed / initramfs, options) as machine:

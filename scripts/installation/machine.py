@@ -11,8 +11,9 @@ from pathlib import Path
 
 from rig.system import COMPLAINT, run
 
-# Where a machine finds the caller's loopback.
-OUTSIDE = "10.0.2.2"
+# An address on the caller's loopback. QEMU would translate its own, which discovery then reports.
+OUTSIDE = "192.0.2.1"
+GATEWAY = "10.0.2.2"
 PATIENCE = 600
 # The last machine's.
 CONSOLE = Path("/lab/install/console")
@@ -36,6 +37,7 @@ def own_network() -> Iterator[None]:
         os.unshare(os.CLONE_NEWNET)
         try:
             run("ip", "link", "set", "lo", "up")
+            run("ip", "address", "add", OUTSIDE, "dev", "lo")
             yield
         finally:
             os.setns(original, os.CLONE_NEWNET)

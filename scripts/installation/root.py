@@ -58,6 +58,7 @@ NETWORK = """[Match]
 Name=eth0
 [Network]
 Address=10.0.2.15/24
+Gateway=10.0.2.2
 LinkLocalAddressing=no
 KeepConfiguration=yes
 """
