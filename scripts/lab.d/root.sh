@@ -40,9 +40,11 @@ bootstrap_root() {
 	chmod +x "$ROOT/usr/sbin/policy-rc.d"
 }
 
-# Lets the root reach packages the way the machine does.
-copy_network_settings() {
+# Lets the root reach packages the way the machine does. Several commands may be starting at once.
+copy_network_settings() (
 	local file
+	exec 9>"$STATE/settings.lock"
+	flock 9
 	for file in /etc/resolv.conf /etc/hosts /etc/pip.conf; do
 		if [[ -e $file ]]; then
 			cp --dereference --remove-destination "$file" "$ROOT$file"
@@ -60,7 +62,7 @@ copy_network_settings() {
 	if [[ -e $file ]]; then
 		cp "$file" "$ROOT/lab/cargo/config.toml"
 	fi
-}
+)
 
 # A private /dev: package scripts would change the modes of the machine's nodes.
 mount_private_dev() {
