@@ -180,12 +180,10 @@ impl Slot {
 
     /// Whether an invalidation by the peer is the end of its access.
     ///
-    /// Soft iWARP takes one for a key whose registration is still queued, and goes on with an RDMA
-    /// Read that has begun. One of our own comes after both.
+    /// Soft iWARP takes one for a key whose registration is still queued, though that may complete
+    /// before we look, and goes on with an RDMA Read that has begun. One of our own comes after both.
     pub(crate) fn trusts_peer(&self, completed: u64) -> bool {
-        let is_read_by_peer = |mapping: &Mapping| mapping.loan.direction() == Direction::Write;
-        self.registered_by <= completed
-            && !(self.device.is_iwarp && self.mapping.as_ref().is_some_and(is_read_by_peer))
+        self.registered_by <= completed && !self.device.is_iwarp
     }
 
     /// Takes the mapping if the device is done with it, now that `completed` entries have
