@@ -101,6 +101,9 @@ impl Dispatch {
     #[inline]
     pub(crate) fn choose(&self, queue: u32, load: impl Fn(Cid) -> Load) -> Cid {
         let choice = self.choice.0.load(Relaxed);
+        if choice as u16 == Cid::LEADING.bit() {
+            return Cid::LEADING;
+        }
         let placement = Placement::ALL.get(usize_from(choice >> 16)).copied();
         let next_turn = || self.turn.0.fetch_add(1, Relaxed);
         placement

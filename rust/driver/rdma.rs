@@ -32,7 +32,8 @@ pub trait Listener: Send + Sync {
 
 /// What has happened on a channel.
 pub enum Event {
-    /// A message of this length has been copied out, and its buffer has been posted again.
+    /// A message of this length has been copied out. Its buffer is posted again before anything is
+    /// sent.
     Message(usize, Option<Invalidated>),
     /// [`Channel::completed`] has grown.
     Sent,

@@ -95,7 +95,7 @@ struct Wire {
     statuses: status::Statuses,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
-    /// In place of that, the task that a predicted PDU is about to end.
+    /// In place of that, the task that a predicted PDU is expected to end.
     predicted: Option<u16>,
     outbox: transmit::Outbox,
     timers: timers::Timers,
@@ -323,6 +323,19 @@ impl<'pool> Connection<'pool> {
         self.wire.phase.failure()
     }
 
+    /// The same connection, for a call that leaves the path of a command. Lending `self` to one would
+    /// keep all of its fields in memory, which costs each PDU more than the work itself.
+    #[inline(always)]
+    fn aside(&mut self) -> Connection<'_> {
+        Connection {
+            wire: self.wire,
+            books: self.books,
+            window: self.window,
+            table: self.table.aside(),
+            pool: self.pool.aside(),
+        }
+    }
+
     /// Takes a command. It is sent when the window allows.
     #[inline]
     pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
@@ -445,7 +458,7 @@ impl<'pool> Connection<'pool> {
     #[inline(always)]
     fn guard<T>(&mut self, action: impl FnOnce(&mut Self) -> Result<T, Failure>) -> Option<T> {
         action(self)
-            .map_err(|failure| self.handle_failure(failure))
+            .map_err(|failure| self.aside().handle_failure(failure))
             .ok()
     }
 
@@ -513,7 +526,7 @@ impl<'pool> Connection<'pool> {
         // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
         self.books.needs_attention |= must_drain && self.wire.params.rdma.is_none();
         if held.is_some() && held == self.wire.statuses.held {
-            self.recount_holds();
+            self.aside().recount_holds();
         }
     }
 
@@ -529,6 +542,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// Visits each task on a queue. `visit` may take the task that it is given off the queue.
+    #[inline]
     fn for_each(&mut self, queue: Queue, mut visit: impl FnMut(&mut Self, u16)) {
         let mut next = self.table.first(queue);
         while let Some(slot) = next {

@@ -122,6 +122,25 @@ pub enum Work {
     Invalidate(TaskId),
 }
 
+impl Default for Work {
+    fn default() -> Self {
+        Self::Send(Outbound::default(), None)
+    }
+}
+
+impl Work {
+    /// Makes it a send, whose parts are to be overwritten.
+    #[inline(always)]
+    pub(crate) fn as_send(&mut self) -> (&mut Outbound, &mut Option<Region>) {
+        loop {
+            match self {
+                Self::Send(pdu, region) => return (pdu, region),
+                Self::Invalidate(_) => *self = Self::default(),
+            }
+        }
+    }
+}
+
 /// The key that a Send with Invalidate has named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invalidated {

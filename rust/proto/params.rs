@@ -165,6 +165,7 @@ impl Params {
     }
 
     /// How much of a write goes in the command PDU, and how much goes without an R2T in all.
+    #[inline]
     pub(crate) fn unsolicited(&self, length: u32) -> (u32, u32) {
         let burst = length.min(self.first_burst).min(self.max_burst);
         let immediate = if self.immediate_data {

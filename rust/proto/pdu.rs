@@ -92,6 +92,7 @@ impl Default for Bhs {
 
 impl Bhs {
     /// A header that is zero but for its first two bytes.
+    #[inline]
     pub(crate) fn new(first: u8, flags: u8) -> Self {
         let mut bhs = Self::default();
         bhs.set::<0, 2>([first, flags]);
@@ -152,6 +153,7 @@ impl Bhs {
     }
 
     /// Sets DataSegmentLength, and TotalAHSLength to zero.
+    #[inline]
     pub(crate) fn set_data_length(&mut self, length: u32) {
         self.set_word::<4>(length & 0xff_ffff);
     }

@@ -47,10 +47,21 @@ pub(crate) struct Pool<'a> {
 }
 
 impl Pool<'_> {
+    /// See `Connection::aside`.
+    #[inline(always)]
+    pub(crate) fn aside(&mut self) -> Pool<'_> {
+        Pool {
+            nodes: self.nodes,
+            free: self.free,
+        }
+    }
+
+    #[inline]
     fn get(&self, link: Link) -> Option<Run> {
         self.nodes.get(usize::from(link.0)).copied()
     }
 
+    #[inline]
     fn edit(&mut self, link: Link, change: impl FnOnce(&mut Run)) {
         self.nodes.get_mut(usize::from(link.0)).map(change);
     }
@@ -77,6 +88,7 @@ impl Pool<'_> {
     }
 
     /// Unlinks and frees the node that `head` points to.
+    #[inline]
     fn pop(&mut self, head: &mut Link) -> Option<Run> {
         let node = self.get(*head)?;
         let rest = core::mem::replace(&mut self.free.list, *head);
@@ -103,6 +115,7 @@ impl RunSet {
         self.prefix
     }
 
+    #[inline]
     pub(crate) fn has_holes(&self) -> bool {
         self.head != Link::NONE
     }
@@ -127,7 +140,7 @@ impl RunSet {
     #[inline]
     pub(crate) fn insert(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
         if range.start > self.prefix || self.has_holes() {
-            return self.insert_among_holes(pool, range);
+            return self.insert_among_holes(&mut pool.aside(), range);
         }
         self.prefix = self.prefix.max(range.end);
         Ok(())
@@ -161,7 +174,7 @@ impl RunSet {
     pub(crate) fn remove(&mut self, pool: &mut Pool<'_>, range: Range<u32>) -> Result<(), Failure> {
         match range.is_empty() || (range.start >= self.prefix && !self.has_holes()) {
             true => Ok(()),
-            false => self.cut_out(pool, range),
+            false => self.cut_out(&mut pool.aside(), range),
         }
     }
 
@@ -189,6 +202,7 @@ impl RunSet {
     }
 
     /// Makes the set `0..prefix`.
+    #[inline]
     pub(crate) fn reset(&mut self, pool: &mut Pool<'_>, prefix: u32) {
         while pool.pop(&mut self.head).is_some() {}
         self.prefix = prefix;
@@ -250,10 +264,12 @@ impl RunQueue {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self, pool: &mut Pool<'_>) -> Option<Run> {
         pool.pop(&mut self.head)
     }
 
+    #[inline]
     pub(crate) fn clear(&mut self, pool: &mut Pool<'_>) {
         while self.pop(pool).is_some() {}
     }

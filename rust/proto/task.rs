@@ -179,13 +179,14 @@ impl Task {
     }
 
     /// The buffer moves by RDMA from `offset` on. That cannot be counted, so it is taken as done.
+    #[inline]
     pub(crate) fn expose_from(&mut self, pool: &mut Pool<'_>, offset: u32) -> Result<(), Failure> {
         self.is_exposed = true;
         self.bytes.insert(pool, offset..self.command.length)
     }
 
     /// Ends the task and returns its nodes to the pool.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self, pool: &mut Pool<'_>, outcome: Outcome) {
         self.stage = Stage::Finished(outcome);
         self.bytes.reset(pool, 0);

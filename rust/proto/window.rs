@@ -27,7 +27,10 @@ pub trait Numbers {
     /// Changes a word if it is still `old`, as a full barrier, and says whether it was.
     fn replace(&self, number: Number, old: u32, new: u32) -> bool;
 
-    /// The next number, if the window is open. This and the next are here so that each costs one indirect call.
+    /// The next number, if the window is open.
+    ///
+    /// This and the next are here so that each costs one indirect call at most.
+    #[inline(always)]
     fn take(&self) -> Option<CmdSn> {
         loop {
             let number = CmdSn(self.load(Number::Next));
@@ -41,6 +44,7 @@ pub trait Numbers {
     }
 
     /// Takes a PDU's ExpCmdSN and MaxCmdSN, unless it acknowledges a command that was never sent.
+    #[inline(always)]
     fn update(&self, expected: CmdSn, max: CmdSn) -> bool {
         let raise = |number, value: CmdSn| loop {
             let old = self.load(number);
@@ -109,11 +113,13 @@ impl Window<'_> {
     }
 
     /// The number that an immediate PDU carries.
+    #[inline]
     pub(crate) fn current(self) -> CmdSn {
         self.get(Number::Next)
     }
 
     /// The first number that the target has not acknowledged.
+    #[inline]
     pub(crate) fn expected(self) -> CmdSn {
         self.get(Number::Expected)
     }

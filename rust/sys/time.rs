@@ -38,6 +38,7 @@ pub fn sleep_ms(milliseconds: u32) {
     unsafe { bindings::msleep(milliseconds) }
 }
 
+#[inline]
 pub(crate) fn jiffies_from_ms(milliseconds: u32) -> usize {
     usize::try_from(u64::from(milliseconds).saturating_mul(HZ).div_ceil(1000)).unwrap_or(usize::MAX)
 }

@@ -61,29 +61,34 @@ impl Completions {
         to_result(unsafe { bindings::rs_ib_arm_cq(self.0) })
     }
 
+    /// Fills the start of `room`, and returns how much of it.
     #[inline(always)]
-    pub(crate) fn poll(&self) -> Result<Option<bindings::ib_wc>, Fault> {
-        let mut completion = bindings::ib_wc::default();
-        // SAFETY: The queue is live, and `completion` is valid for writes.
-        let count = unsafe { bindings::rs_ib_poll_cq(self.0, &mut completion) };
-        to_result(count)?;
-        match completion.status {
-            _ if count == 0 => Ok(None),
-            bindings::IB_WC_SUCCESS => Ok(Some(completion)),
-            bindings::IB_WC_WR_FLUSH_ERR => Err(Fault::Closed),
-            status => Err(Fault::Completion(status)),
-        }
+    pub(crate) fn poll(&self, room: &mut [bindings::ib_wc]) -> Result<usize> {
+        let length = c_int::try_from(room.len()).unwrap_or(c_int::MAX);
+        // SAFETY: The queue is live, and `room` is valid for that many writes.
+        let count = unsafe { bindings::rs_ib_poll_cq(self.0, length, room.as_mut_ptr()) };
+        to_result(count).map(|()| count as usize)
     }
 
     /// With nothing to return, this has asked for an interrupt.
     #[inline(always)]
-    pub(crate) fn poll_or_arm(&self) -> Result<Option<bindings::ib_wc>, Fault> {
-        if let Some(completion) = self.poll()? {
-            return Ok(Some(completion));
+    pub(crate) fn poll_or_arm(&self, room: &mut [bindings::ib_wc]) -> Result<usize> {
+        match self.poll(room)? {
+            // Whatever the call says of missed events, one more look finds them.
+            0 => self.arm().and_then(|()| self.poll(room)),
+            count => Ok(count),
         }
-        self.arm()?;
-        // Whatever the call says of missed events, one more look finds them.
-        self.poll()
+    }
+
+    /// The ID of a completion's request, unless that has failed.
+    #[inline(always)]
+    pub(crate) fn successful_id(completion: &bindings::ib_wc) -> Result<u64, Fault> {
+        match completion.status {
+            // SAFETY: All of our requests have a number for an ID.
+            bindings::IB_WC_SUCCESS => Ok(unsafe { completion.__bindgen_anon_1.wr_id }),
+            bindings::IB_WC_WR_FLUSH_ERR => Err(Fault::Closed),
+            status => Err(Fault::Completion(status)),
+        }
     }
 }
 

@@ -75,9 +75,9 @@ void rs_ib_destroy_cq(struct ib_cq *cq)
 	ib_destroy_cq(cq);
 }
 
-int rs_ib_poll_cq(struct ib_cq *cq, struct ib_wc *completion)
+int rs_ib_poll_cq(struct ib_cq *cq, int room, struct ib_wc *completions)
 {
-	return ib_poll_cq(cq, 1, completion);
+	return ib_poll_cq(cq, room, completions);
 }
 
 int rs_ib_arm_cq(struct ib_cq *cq)

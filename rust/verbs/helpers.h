@@ -18,7 +18,7 @@ struct ib_cq *rs_ib_create_cq(struct ib_device *device, ib_comp_handler complete
 			      void (*event)(struct ib_event *, void *), void *context,
 			      u32 entries);
 void rs_ib_destroy_cq(struct ib_cq *cq);
-int rs_ib_poll_cq(struct ib_cq *cq, struct ib_wc *completion);
+int rs_ib_poll_cq(struct ib_cq *cq, int room, struct ib_wc *completions);
 int rs_ib_arm_cq(struct ib_cq *cq);
 void rs_ib_destroy_qp(struct ib_qp *qp);
 int rs_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first);

@@ -9,6 +9,7 @@ use crate::{
     connection::Inner,
     device::{Device, MAX_PIECES},
     keys::{Keys, Mapping},
+    receive::Receives,
     send::{Outstanding, Ring},
     Fault, Shape,
 };
@@ -31,7 +32,8 @@ pub enum Invalidated {
 
 /// What the device has done.
 pub enum Completion {
-    /// A message of this length has been copied out, and its buffer posted again.
+    /// A message of this length has been copied out. Its buffer is posted again before anything is
+    /// sent.
     Message(usize, Option<Invalidated>),
     /// Entries of the send queue have completed.
     Sent,
@@ -65,9 +67,7 @@ pub(crate) struct Queues {
     received: Completions,
     pub(crate) keys: Option<Keys>,
     pub(crate) ring: Ring,
-    /// It never grows past the capacity that it began with, which is that of the receive queue.
-    receives: KVVec<Buffer>,
-    max_receives: usize,
+    receives: Receives,
     /// The longest message that the device takes within its request.
     pub(crate) max_inline: u32,
     pub(crate) may_send: bool,
@@ -123,8 +123,7 @@ impl Queues {
             received,
             keys: None,
             ring: Ring::new(&device, sends, shape.max_data)?,
-            receives: KVVec::with_capacity(receives as usize, GFP_KERNEL).map_err(Error::from)?,
-            max_receives: receives as usize,
+            receives: Receives::new(receives as usize)?,
             max_inline: 0,
             may_send: true,
             late_fault: None,
@@ -153,32 +152,25 @@ impl Queues {
 
     /// Takes the buffer and posts it, unless the receive queue is full.
     pub(crate) fn add_receive(&mut self, buffer: &mut Option<Buffer>) -> Result<(), Fault> {
-        let index = self.receives.len();
-        let buffer = buffer.take_if(|_| index < self.max_receives);
-        let buffer = buffer.ok_or(Fault::Unsuitable("queue length"))?;
-        self.receives
-            .push_within_capacity(buffer)
-            .map_err(Error::from)?;
-        self.post_receive(index)
+        self.post_receives();
+        self.receives.add(buffer)?;
+        // SAFETY: As in `post_receives`.
+        Ok(unsafe { self.receives.post(self.pair()) }?)
     }
 
-    fn post_receive(&self, index: usize) -> Result<(), Fault> {
-        let mut piece = self.receives.get(index).ok_or(EINVAL)?.piece();
-        let mut request = bindings::ib_recv_wr {
-            sg_list: &mut piece,
-            num_sge: 1,
-            ..Default::default()
-        };
-        request.__bindgen_anon_1.wr_id = index as u64;
-        // SAFETY: The queue pair is live, and the buffer outlives it.
-        Ok(to_result(unsafe {
-            bindings::rs_ib_post_recv(self.pair(), &request)
-        })?)
+    /// Posts the buffers whose messages have been read.
+    #[inline]
+    pub(crate) fn post_receives(&mut self) {
+        // SAFETY: The queue pair is live, and is the first of our fields to be dropped.
+        if let Err(error) = unsafe { self.receives.post(self.pair()) } {
+            // A queue pair that has just been closed refuses them, and the messages still count.
+            self.late_fault.get_or_insert(error.into());
+        }
     }
 
     /// Sends come first, so that a response finds its command's entries complete.
     pub(crate) fn step(&mut self, message: &mut [u8]) -> Result<Step, Fault> {
-        if !self.ring.has_completed() {
+        if !self.ring.has_completed() && !self.receives.has_arrivals() {
             self.poll_sends();
         }
         if self.ring.has_completed() {
@@ -188,12 +180,15 @@ impl Queues {
                 mapping,
             ));
         }
-        match (self.received.poll_or_arm(), self.late_fault) {
-            (Ok(Some(completion)), _) => {
+        let taken = self.receives.take(&self.received, message);
+        let taken = taken.map(|arrival| arrival.map(|it| (it.byte_len as usize, key_of(it))));
+        if !self.receives.has_arrivals() {
+            self.post_receives();
+        }
+        match (taken, self.late_fault) {
+            (Ok(Some((length, key))), _) => {
                 self.ring.await_all();
-                // SAFETY: All of our requests have a number for an ID.
-                let index = unsafe { completion.__bindgen_anon_1.wr_id };
-                self.take_message(&completion, index as usize, message)
+                Ok(self.report_message(length, key))
             }
             (Ok(None), late) => late.map_or(Ok(Step::Idle), Err),
             // A send that fails has the receives flushed.
@@ -204,41 +199,34 @@ impl Queues {
     }
 
     fn poll_sends(&mut self) {
-        let polled = match self.ring.outstanding() {
-            Outstanding::None => return,
-            Outstanding::Unawaited => self.sent.poll(),
-            Outstanding::Awaited => self.sent.poll_or_arm(),
+        let outstanding = self.ring.outstanding();
+        if matches!(outstanding, Outstanding::None) {
+            return;
+        }
+        let mut room = [bindings::ib_wc::default()];
+        let count = match outstanding {
+            Outstanding::Awaited => self.sent.poll_or_arm(&mut room),
+            _ => self.sent.poll(&mut room),
         };
-        match polled {
-            // SAFETY: Its ID is a number, and the device has just reported its success.
-            Ok(Some(done)) => unsafe { self.ring.complete(done.__bindgen_anon_1.wr_id) },
-            Ok(None) => {}
+        let [completion] = &room;
+        let id = match count {
+            Ok(0) => return,
+            Ok(_) => Completions::successful_id(completion),
+            Err(error) => Err(error.into()),
+        };
+        match id {
+            // SAFETY: The device has just reported its success.
+            Ok(id) => unsafe { self.ring.complete(id) },
             Err(fault) => _ = self.late_fault.get_or_insert(fault),
         }
     }
 
-    fn take_message(
-        &mut self,
-        completion: &bindings::ib_wc,
-        index: usize,
-        message: &mut [u8],
-    ) -> Result<Step, Fault> {
-        let length = completion.byte_len as usize;
-        let (buffer, room) = self
-            .receives
-            .get_mut(index)
-            .zip(message.get_mut(..length))
-            .ok_or(EMSGSIZE)?;
-        buffer.read(room).ok_or(EMSGSIZE)?;
-        // A queue pair that has just been closed refuses the buffer, and the message still counts.
-        if let Err(fault) = self.post_receive(index) {
-            self.late_fault.get_or_insert(fault);
-        }
-        if completion.wc_flags as u32 & bindings::IB_WC_WITH_INVALIDATE == 0 {
-            return Ok(Step::Done(Some(Completion::Message(length, None)), None));
-        }
-        // SAFETY: The flag says which field is set.
-        let key = unsafe { completion.ex.invalidate_rkey };
+    /// `key` is what the device says that the message has invalidated.
+    #[inline(always)]
+    fn report_message(&mut self, length: usize, key: Option<u32>) -> Step {
+        let Some(key) = key else {
+            return Step::Done(Some(Completion::Message(length, None)), None);
+        };
         let tag = self.keys.as_ref().and_then(|keys| keys.owner_of(key));
         let retired = self.ring.retired();
         let (invalidated, mapping) =
@@ -252,9 +240,17 @@ impl Queues {
                     slot.release(retired, Some(key))
                 }),
             };
-        Ok(Step::Done(
+        Step::Done(
             Some(Completion::Message(length, Some(invalidated))),
             mapping,
-        ))
+        )
     }
+}
+
+/// The key that a message has invalidated.
+#[inline(always)]
+fn key_of(arrival: &bindings::ib_wc) -> Option<u32> {
+    let has_key = arrival.wc_flags as u32 & bindings::IB_WC_WITH_INVALIDATE != 0;
+    // SAFETY: Each of the union's fields is a 32-bit integer, and the completion began as zeros.
+    has_key.then_some(unsafe { arrival.ex.invalidate_rkey })
 }

@@ -337,6 +337,8 @@ impl Drop for Posting<'_> {
         if chain.is_null() {
             return;
         }
+        // What is sent may be answered at once.
+        queues.post_receives();
         let armed = match queues.ring.awaited > self.first {
             true => queues.sent.arm(),
             false => Ok(()),

@@ -16,6 +16,7 @@ mod connection;
 mod device;
 mod keys;
 mod queues;
+mod receive;
 mod send;
 
 pub use connection::{Connection, Listener, Manager};

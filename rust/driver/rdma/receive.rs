@@ -4,12 +4,12 @@
 
 use super::{Channel, Event, Listener};
 use crate::{
-    lane::{Lane, SessionLane},
+    lane::{Lane, Locked, SessionLane},
     transmit::Path,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    connection::Sink,
+    connection::{Delivery, Sink},
     failure::Failure,
     iser::{self, Invalidated, HEADERS_LEN, SEND_SEGMENT},
     usize_from,
@@ -54,27 +54,29 @@ impl SessionLane {
             return;
         };
         let mut budget = 0..EVENTS_PER_PASS;
+        let mut is_clock_stale = true;
         while core.connection(session).framing().is_some() {
             if budget.next().is_none() {
                 lane.stir();
                 break;
             }
             drop(core);
-            let event = inbox.channel.poll(&mut inbox.message);
-            match event {
+            match inbox.channel.poll(&mut inbox.message) {
                 Some(Event::Message(length, invalidated)) => {
                     let message = inbox.message.get_mut(..length).unwrap_or_default();
-                    self.take_message(message, invalidated)
+                    core = self.take_message(message, invalidated, is_clock_stale);
+                    is_clock_stale = false;
+                    continue;
                 }
                 Some(Event::Sent) => lane.resume_transmit(),
                 Some(Event::Closed) => session.fail(lane, Failure::Closed),
                 Some(Event::Failed(fault)) => session.fail(lane, Failure::Rdma(fault)),
-                None => {}
+                None => {
+                    core = lane.core.lock();
+                    break;
+                }
             }
-            core = lane.core.lock();
-            if event.is_none() {
-                break;
-            }
+            (core, is_clock_stale) = (lane.core.lock(), true);
         }
         let clock = core.clock();
         core.connection(session).handle_sent(clock);
@@ -88,16 +90,27 @@ impl SessionLane {
         }
     }
 
-    fn take_message(&self, message: &mut [u8], invalidated: Option<Invalidated>) {
+    /// Returns with the lane's lock held.
+    fn take_message(
+        &self,
+        message: &mut [u8],
+        invalidated: Option<Invalidated>,
+        is_clock_stale: bool,
+    ) -> Locked<'_> {
         let (session, lane) = (&*self.session, &*self.lane);
         let (bhs, data) = match iser::parse(message) {
             Ok((bhs, range)) => (bhs, message.get_mut(range).unwrap_or_default()),
-            Err(failure) => return session.fail(lane, failure),
+            Err(failure) => {
+                session.fail(lane, failure);
+                return lane.core.lock();
+            }
         };
         sys::trace::pdu(session.class.id(), false, &bhs.0);
         let mut core = lane.core.lock();
-        let clock = core.clock();
-        core.connection(session).handle_traffic(clock);
+        if is_clock_stale {
+            let clock = core.clock();
+            core.connection(session).handle_traffic(clock);
+        }
         let sink = core.connection(session).handle_message(&bhs, invalidated);
         if let (
             Sink::Control {
@@ -112,6 +125,10 @@ impl SessionLane {
         }
         let delivery = core.connection(session).handle_pdu(&bhs, data, true);
         core.connection(session).handle_end_of_message();
+        if matches!(delivery, Delivery::Consumed) {
+            return core;
+        }
         session.deliver(lane, core, delivery, &bhs, data);
+        lane.core.lock()
     }
 }

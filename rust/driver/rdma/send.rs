@@ -20,6 +20,8 @@ const WORK_PER_ROUND: usize = 32;
 pub(crate) struct RdmaSender {
     channel: Arc<dyn Channel>,
     work: KVec<(Work, u64)>,
+    /// How much of `work` is in use.
+    count: usize,
     /// The first of `work` that has not been posted.
     next: usize,
     /// A copy of the lane's request text, because its lock is not held while posting.
@@ -30,31 +32,29 @@ impl RdmaSender {
     pub(crate) fn new(channel: Arc<dyn Channel>) -> Result<Self> {
         Ok(Self {
             channel,
-            work: KVec::with_capacity(WORK_PER_ROUND, GFP_KERNEL)?,
+            work: KVec::from_elem(Default::default(), WORK_PER_ROUND, GFP_KERNEL)?,
+            count: 0,
             next: 0,
             text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
         })
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        self.next < self.work.len()
+        self.next < self.count
     }
 
     pub(crate) fn take_work(&mut self, mut connection: Connection<'_>) {
-        self.work.clear();
-        self.next = 0;
-        while self.work.len() < WORK_PER_ROUND {
-            let Some(work) = connection.poll_work() else {
+        (self.count, self.next) = (0, 0);
+        for (work, place) in self.work.iter_mut() {
+            let Some(position) = connection.poll_work_into(work) else {
                 break;
             };
-            if self.work.push_within_capacity(work).is_err() {
-                connection.handle_failure(Failure::Socket(ENOMEM.to_errno()));
-            }
+            (*place, self.count) = (position, self.count.wrapping_add(1));
         }
     }
 
     pub(crate) fn send(&mut self, session: u32, lane: &Lane) -> Result<Sent, Failure> {
-        let work = self.work.get(self.next..).unwrap_or_default();
+        let work = self.work.get(self.next..self.count).unwrap_or_default();
         if pdus(work).any(|pdu| matches!(pdu.payload, Payload::Request)) {
             // Both buffers have the same length.
             let _ = Writer::new(&mut self.text).raw(&lane.core.lock().request_text);

@@ -81,6 +81,7 @@ impl Liveness {
         }
     }
 
+    #[inline]
     pub(super) fn note_progress(&mut self, order: u64) {
         let [current, _] = &mut self.oldest_moving;
         *current = Some(current.map_or(order, |oldest| oldest.min(order)));
@@ -157,6 +158,7 @@ impl Liveness {
         matches!(self.ping, Ping::Sent { .. })
     }
 
+    #[inline]
     pub(super) fn is_ping_due(&self) -> bool {
         self.ping == Ping::Due
     }

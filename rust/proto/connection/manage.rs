@@ -73,15 +73,18 @@ pub(super) struct Management {
 }
 
 impl Management {
+    #[inline]
     pub(super) fn is_queued(&self) -> bool {
         self.progress == Progress::Queued
     }
 
+    #[inline]
     fn is_unanswered(&self) -> bool {
         matches!(self.progress, Progress::Queued | Progress::Sent)
     }
 
     /// No command starts during a reset, which might or might not catch it (section 11.5.1).
+    #[inline]
     pub(super) fn is_resetting(&self) -> bool {
         (self.is_unanswered() || self.progress == Progress::Expected)
             && !matches!(self.function, Function::Abort(_))

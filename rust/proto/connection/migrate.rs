@@ -163,6 +163,7 @@ impl Connection<'_> {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn has_reassignment(&self) -> bool {
         let reassignments = &self.wire.reassignments;
         self.table.first(Queue::Reassigning).is_some()

@@ -36,27 +36,29 @@ pub(super) struct Unexpected {
 }
 
 impl Connection<'_> {
-    /// The next entry for the send queue, with its position. It replaces [`Self::poll_transmit`].
-    #[inline]
-    pub fn poll_work(&mut self) -> Option<(Work, u64)> {
-        let work = match self.table.first(Queue::Invalidating) {
+    /// Builds the next entry for the send queue in `work`, and returns its position. It replaces
+    /// [`Self::poll_transmit_into`].
+    #[inline(always)]
+    pub fn poll_work_into(&mut self, work: &mut Work) -> Option<u64> {
+        match self.table.first(Queue::Invalidating) {
             Some(slot) if matches!(self.wire.phase, Phase::FullFeature) => {
                 self.table.remove(Queue::Invalidating, slot);
                 self.wire.position = self.wire.position.wrapping_add(1);
                 let task = self.table.get_mut(slot)?;
                 (task.is_exposed, task.sent_to) = (false, self.wire.position);
-                Work::Invalidate(task.command.id)
+                *work = Work::Invalidate(task.command.id);
             }
             _ => {
-                let mut pdu = self.poll_transmit()?;
+                let (pdu, region) = work.as_send();
+                self.poll_transmit_into(pdu).then_some(())?;
                 if self.counts_theirs() {
-                    self.retire_theirs(&pdu.bhs);
+                    self.aside().retire_theirs(&pdu.bhs);
                 }
-                self.keep_within_allowance(&mut pdu);
-                Work::Send(pdu, self.expose(&pdu.bhs))
+                self.keep_within_allowance(pdu);
+                *region = self.expose(&pdu.bhs);
             }
-        };
-        Some((work, self.wire.position))
+        }
+        Some(self.wire.position)
     }
 
     /// Entries of the send queue have completed.
@@ -65,7 +67,7 @@ impl Connection<'_> {
     }
 
     /// Takes the header of a message, in place of [`Self::handle_header`].
-    #[inline]
+    #[inline(always)]
     pub fn handle_message(&mut self, bhs: &Bhs, invalidated: Option<Invalidated>) -> Sink {
         self.guard(|this| {
             if matches!(bhs.opcode(), opcode::DATA_IN | opcode::R2T) {
@@ -81,18 +83,19 @@ impl Connection<'_> {
             this.count_theirs(bhs)
         });
         match bhs.opcode() {
-            opcode::LOGIN_RESPONSE => self.handle_header(&self.without_counted_login(bhs)),
+            opcode::LOGIN_RESPONSE => self.aside().take_login_response(bhs),
             _ => self.handle_header(bhs),
         }
     }
 
     /// tgt's Login Response acknowledges the login's CmdSN, though it expects that number next.
-    fn without_counted_login(&self, response: &Bhs) -> Bhs {
+    #[cold]
+    fn take_login_response(&mut self, response: &Bhs) -> Sink {
         let (mut response, next) = (*response, self.window.current());
         if CmdSn(response.word::<28>()) == next.next() {
             response.set::<28, 4>(next.0.to_be_bytes());
         }
-        response
+        self.handle_header(&response)
     }
 
     #[inline]
@@ -113,7 +116,7 @@ impl Connection<'_> {
     }
 
     /// The part of a new command's buffer that moves by RDMA, if any does.
-    #[inline]
+    #[inline(always)]
     fn expose(&mut self, bhs: &Bhs) -> Option<Region> {
         if bhs.opcode() != opcode::SCSI_COMMAND {
             return None;
@@ -127,7 +130,7 @@ impl Connection<'_> {
         };
         moved.add(length.checked_sub(offset).filter(|&rest| rest > 0)?);
         if let Err(failure) = task.expose_from(cx.pool, offset) {
-            self.handle_failure(failure);
+            self.aside().handle_failure(failure);
         }
         Some(Region {
             id,
@@ -145,7 +148,7 @@ impl Connection<'_> {
             // A Reject is counted when it is known to be of a task that is active.
             _ => return Ok(()),
         };
-        self.note_unexpected(StatSn(bhs.word::<24>()), ttt)
+        self.aside().note_unexpected(StatSn(bhs.word::<24>()), ttt)
     }
 
     #[inline]
@@ -207,7 +210,7 @@ impl Connection<'_> {
         }
         let mut theirs = self.wire.unexpected.theirs.iter().flatten();
         if self.counts_theirs() && theirs.nth(usize_from(ALLOWANCE) / 2).is_some() {
-            self.probe_once();
+            self.aside().probe_once();
         }
     }
 

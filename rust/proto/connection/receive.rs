@@ -10,7 +10,7 @@ use crate::{
     params::DEFAULT_SEGMENT_LENGTH,
     pdu::{
         inbound::{Body, DataIn, Inbound, Status},
-        Bhs,
+        opcode, Bhs,
     },
     serial::StatSn,
     stats::Step,
@@ -80,10 +80,15 @@ impl Connection<'_> {
     #[inline(always)]
     pub fn handle_header(&mut self, bhs: &Bhs) -> Sink {
         self.wire.incoming = None;
+        if bhs.opcode() == opcode::SCSI_RESPONSE && bhs.data_length() == 0 {
+            // It ends at once and has nothing to place, so one look at it is enough.
+            self.wire.predicted = Some(Itt(bhs.word::<16>()).slot());
+            return Sink::Discard;
+        }
         match self.predict(bhs) {
             Some(id) if bhs.data_length() > 0 => Sink::Task { id, offset: 0 },
             Some(_) => Sink::Discard,
-            None => self.take_header(bhs),
+            None => self.aside().take_header(bhs),
         }
     }
 
@@ -94,9 +99,9 @@ impl Connection<'_> {
             if is_intact && self.fulfil(bhs) {
                 return Delivery::Consumed;
             }
-            self.take_header(bhs);
+            self.aside().take_header(bhs);
         }
-        self.take_pdu(bhs, control, is_intact)
+        self.aside().take_pdu(bhs, control, is_intact)
     }
 
     #[inline(never)]
@@ -124,6 +129,7 @@ impl Connection<'_> {
         stats.bytes_received.add(bhs.wire_length(digests));
     }
 
+    #[inline]
     pub(super) fn note_progress(&mut self, slot: u16) {
         if let Some(task) = self.table.get(slot) {
             self.wire.liveness.note_progress(task.order);

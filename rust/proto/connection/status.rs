@@ -49,6 +49,7 @@ impl Statuses {
     }
 
     /// The ExpStatSN to send.
+    #[inline]
     pub(super) fn acknowledgement(&self) -> StatSn {
         let [first, ..] = &self.missing;
         let first_missing = if self.count > 0 {

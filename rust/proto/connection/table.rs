@@ -82,6 +82,15 @@ impl Queue {
 }
 
 impl Table<'_> {
+    /// See `Connection::aside`.
+    #[inline(always)]
+    pub(super) fn aside(&mut self) -> Table<'_> {
+        Table {
+            slots: self.slots,
+            ends: self.ends,
+        }
+    }
+
     #[inline]
     pub(super) fn capacity(&self) -> u16 {
         u16::try_from(self.slots.len()).unwrap_or(NONE)
@@ -138,6 +147,7 @@ impl Table<'_> {
             .filter(|&slot| slot != NONE)
     }
 
+    #[inline]
     pub(super) fn after(&self, queue: Queue, slot: u16) -> Option<u16> {
         let links = self
             .slots
@@ -199,13 +209,18 @@ impl Table<'_> {
     }
 
     /// Takes a task that is not finished off whichever queues it is on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove_from_all(&mut self, slot: u16) {
         let is_queued = |slot: &Slot| slot.queued != 0;
         if self.slots.get(usize::from(slot)).is_some_and(is_queued) {
-            for queue in Queue::OF_LIVE_TASKS {
-                self.remove(queue, slot);
-            }
+            self.aside().remove_from_each(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn remove_from_each(&mut self, slot: u16) {
+        for queue in Queue::OF_LIVE_TASKS {
+            self.remove(queue, slot);
         }
     }
 

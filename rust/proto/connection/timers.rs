@@ -69,6 +69,7 @@ pub(super) struct Timers {
 }
 
 impl Timers {
+    #[inline]
     pub(super) fn note_completion(&mut self) {
         self.has_completed = true;
     }
@@ -229,6 +230,7 @@ impl Connection<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn is_settling(&self) -> bool {
         matches!(self.wire.phase, Phase::Login) && self.books.now < self.books.settled_at
     }

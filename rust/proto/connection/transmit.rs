@@ -158,17 +158,17 @@ impl Connection<'_> {
 
     /// The next PDU to send. The caller must send each one whole and in order, or fail the
     /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
-    #[inline]
     pub fn poll_transmit(&mut self) -> Option<Outbound> {
         let mut pdu = Outbound::default();
         self.poll_transmit_into(&mut pdu).then_some(pdu)
     }
 
     /// Builds that PDU in place, and says whether there was one. Moving it would cost as much.
+    #[inline(always)]
     pub fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
         let source = match self.wire.phase {
             Phase::FullFeature => self.choose(pdu),
-            Phase::Login => place(self.poll_request(), pdu, Source::Connection),
+            Phase::Login => place(self.aside().poll_request(), pdu, Source::Connection),
             _ => None,
         };
         let slot = match source {
@@ -212,7 +212,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn choose(&mut self, pdu: &mut Outbound) -> Option<Source> {
         if self.has_control() {
-            if let Some(source) = place(self.poll_control(), pdu, Source::Connection) {
+            if let Some(source) = place(self.aside().poll_control(), pdu, Source::Connection) {
                 return Some(source);
             }
         }
@@ -220,10 +220,10 @@ impl Connection<'_> {
         if let Some(slot) =
             unsolicited.filter(|&slot| self.table.get(slot).is_some_and(|task| task.has_data_out()))
         {
-            return place(self.poll_data_out(slot), pdu, Source::Task(slot));
+            return place(self.aside().poll_data_out(slot), pdu, Source::Task(slot));
         }
         while let Some(slot) = self.table.first(Queue::Urgent) {
-            if let Some(source) = place(self.poll_repair(slot), pdu, Source::Task(slot)) {
+            if let Some(source) = place(self.aside().poll_repair(slot), pdu, Source::Task(slot)) {
                 return Some(source);
             }
         }
@@ -234,7 +234,7 @@ impl Connection<'_> {
                 return Some(Source::Task(slot));
             }
         }
-        place(self.poll_data_out(data?), pdu, Source::Task(data?))
+        place(self.aside().poll_data_out(data?), pdu, Source::Task(data?))
     }
 
     /// Section 11.14: no new request follows a Logout Request.

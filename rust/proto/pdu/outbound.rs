@@ -40,6 +40,7 @@ impl Logout {
         bhs
     }
 
+    #[inline]
     pub(crate) fn is_for_recovery(bhs: &Bhs) -> bool {
         bhs.opcode() == opcode::LOGOUT_REQUEST && bhs.flags() & !FINAL == Self::FOR_RECOVERY
     }
@@ -122,6 +123,7 @@ impl Outbound {
         self.ahs.get(..length).unwrap_or_default()
     }
 
+    #[inline]
     pub(crate) fn is_followed_by_unsolicited_data(&self) -> bool {
         self.bhs.flags() & FINAL == 0
             && (self.bhs.opcode() == opcode::SCSI_COMMAND || self.bhs.word::<20>() == NO_TTT)
@@ -141,6 +143,7 @@ impl Outbound {
         acknowledges
     }
 
+    #[inline]
     fn addressed(first: u8, flags: u8, lun: Lun, itt: Itt, tag: u32) -> Self {
         let mut bhs = Bhs::new(first, flags);
         bhs.set::<8, 8>(lun.0);
@@ -152,6 +155,7 @@ impl Outbound {
         }
     }
 
+    #[inline]
     fn numbered(mut self, cmd_sn: CmdSn) -> Self {
         self.bhs.set_word::<24>(cmd_sn.0);
         self

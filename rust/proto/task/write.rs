@@ -37,6 +37,7 @@ pub(super) struct Bursts {
 }
 
 impl Bursts {
+    #[inline]
     pub(super) fn clear(&mut self, pool: &mut Pool<'_>) {
         self.current = Burst::default();
         self.solicited.clear(pool);
@@ -52,6 +53,7 @@ impl Task {
             && params.unsolicited(self.command.length).1 < self.command.length
     }
 
+    #[inline]
     pub(crate) fn has_data_out(&self) -> bool {
         self.bursts.current.offset < self.bursts.current.end || !self.bursts.solicited.is_empty()
     }
@@ -190,6 +192,7 @@ impl Task {
     }
 
     /// A first attempt may have failed because the application changes the buffer.
+    #[inline]
     fn payload(&self, offset: u32) -> Payload {
         Payload::Task {
             id: self.command.id,

@@ -25,10 +25,10 @@ pub struct NoRoom;
 ///
 /// # Invariants
 ///
-/// Each of `ranges` has an offset below the page size, and owns a reference to each page that it
-/// touches, all of which are fit for splicing. `length` is the sum of their lengths, and `sent` is
-/// no greater. `scratch` is empty or owns a reference to its page, of which the part from its
-/// offset on is ours to write.
+/// Each of `ranges` is not empty, has an offset below the page size, and owns a reference to each
+/// page that it touches, all of which are fit for splicing. `length` is the sum of their lengths,
+/// and `sent` is no greater. `scratch` is empty or owns a reference to its page, of which the part
+/// from its offset on is ours to write.
 pub struct Batch {
     ranges: KVec<bindings::bio_vec>,
     length: u32,
@@ -64,42 +64,37 @@ impl Batch {
             .ok()
             .filter(|&length| length <= PAGE)
             .ok_or(NoRoom)?;
-        if !self.continue_with(bytes, length) {
+        if !self.push_within_page(bytes, length) {
             self.reserve(length, 2)?;
             self.copy(bytes.into(), &mut None);
         }
         Ok(())
     }
 
-    /// Lengthens the last range, if that ends where the scratch page goes on, and within a page.
+    /// The usual case of [`Self::push_bytes`]: a batch has begun, and the scratch page has room
+    /// before its next page boundary.
     #[inline(always)]
-    fn continue_with(&mut self, bytes: &[u8], length: u32) -> bool {
+    fn push_within_page(&mut self, bytes: &[u8], length: u32) -> bool {
         let (page, start) = (self.scratch.page, self.scratch.offset);
-        let Some(last) = self.ranges.last_mut() else {
-            return false;
-        };
-        let end = last.bv_offset.wrapping_add(last.bv_len);
         let (used, index) = (start % PAGE, (start / PAGE) as usize);
-        let continues = last.bv_page.wrapping_add((end / PAGE) as usize)
-            == page.wrapping_add(index)
-            && end % PAGE == used
-            && used != 0
+        let fits = used != 0
+            && length != 0
             && used.wrapping_add(length) <= PAGE
-            && self.length < MAX_BYTES;
-        if continues {
-            // SAFETY: The scratch page is ours to write from `start` on, and has whole pages.
+            && !self.is_empty()
+            && self.has_room(1);
+        if fits {
+            // SAFETY: An empty `scratch` has no offset. So there is a scratch page, which came from
+            // the page allocator, has whole pages, and is ours to write from `start` on.
             unsafe {
                 let place = bindings::rs_page_address(page)
                     .cast::<u8>()
                     .add(start as usize);
                 place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                self.append(page.wrapping_add(index), used, length);
             }
-            // INVARIANT: The range touches no further page.
-            last.bv_len = last.bv_len.wrapping_add(length);
-            self.length = self.length.wrapping_add(length);
             self.scratch.offset = start.wrapping_add(length);
         }
-        continues
+        fits
     }
 
     /// Appends a copy of the first part of `bytes`, and returns its length. `crc` is advanced over
@@ -279,9 +274,15 @@ impl Batch {
 
     fn clear(&mut self) {
         for range in self.ranges.iter() {
-            for index in 0..range.bv_offset.wrapping_add(range.bv_len).div_ceil(PAGE) {
-                // SAFETY: The range owns a reference to this page, and is dropped below.
-                unsafe { bindings::rs_put_page(range.bv_page.wrapping_add(index as usize)) };
+            let (mut page, mut end) = (range.bv_page, range.bv_offset.wrapping_add(range.bv_len));
+            loop {
+                // SAFETY: The range is not empty, owns a reference to each page that it touches,
+                // and is dropped below.
+                unsafe { bindings::rs_put_page(page) };
+                if end <= PAGE {
+                    break;
+                }
+                (page, end) = (page.wrapping_add(1), end.wrapping_sub(PAGE));
             }
         }
         self.ranges.clear();

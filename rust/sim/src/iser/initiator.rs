@@ -142,7 +142,12 @@ impl Initiator {
     pub fn transmit(&mut self, world: &mut World, pair: &mut QueuePair) {
         if self.backlog.is_empty() && self.connection().wants_transmit() {
             let mut connection = self.connection();
-            let work = std::iter::from_fn(|| connection.poll_work());
+            let work = std::iter::from_fn(|| {
+                let mut work = Work::default();
+                connection
+                    .poll_work_into(&mut work)
+                    .map(|position| (work, position))
+            });
             self.backlog = work.take(WORK_PER_ROUND).collect();
         }
         while let Some(&(work, position)) = self.backlog.front() {
