@@ -91,7 +91,11 @@ fn queue(
         ]),
     };
     let is_answered = pdu.bhs.opcode() == opcode::SCSI_COMMAND;
-    posting.send([&header, &pdu.bhs.0], data, position, is_answered)
+    posting.send([&header, &pdu.bhs.0], data, position, is_answered)?;
+    if let Some(region) = region {
+        posting.note_announced(region.id.slot);
+    }
+    Ok(())
 }
 
 struct RdmaChannel(Connection);

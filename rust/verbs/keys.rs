@@ -99,6 +99,8 @@ pub(crate) struct Slot {
     address: u64,
     /// How many entries have completed once the key has been registered.
     registered_by: u64,
+    /// A message has told the peer of the key. Until then it can only guess.
+    pub(crate) is_announced: bool,
     mapping: Option<Mapping>,
     busy_until: u64,
     /// A loan that could not be mapped. It is not to be dropped under the connection's lock.
@@ -119,6 +121,7 @@ impl Slot {
             key: None,
             address: 0,
             registered_by: 0,
+            is_announced: false,
             mapping: None,
             busy_until: 0,
             unmapped: None,
@@ -175,6 +178,7 @@ impl Slot {
         (request.mr, request.key, request.access) = (region, key, access as c_int);
         request.wr.opcode = bindings::IB_WR_REG_MR;
         (self.key, self.address, self.registered_by) = (Some(key), address, entries);
+        self.is_announced = false;
         self.exposure()
     }
 
@@ -183,7 +187,7 @@ impl Slot {
     /// Soft iWARP takes one for a key whose registration is still queued, though that may complete
     /// before we look, and goes on with an RDMA Read that has begun. One of our own comes after both.
     pub(crate) fn trusts_peer(&self, completed: u64) -> bool {
-        self.registered_by <= completed && !self.device.is_iwarp
+        self.is_announced && self.registered_by <= completed && !self.device.is_iwarp
     }
 
     /// Takes the mapping if the device is done with it, now that `completed` entries have

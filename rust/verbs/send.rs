@@ -239,6 +239,19 @@ impl<'a> Posting<'a> {
         Ok(exposure)
     }
 
+    /// Says that a message with a tag's key has been queued. Before that, an invalidation by the peer
+    /// does not count, because the message's next attempt would expose the buffer anew.
+    #[inline]
+    pub fn note_announced(&mut self, tag: u16) {
+        let keys = self
+            .queues
+            .as_deref_mut()
+            .and_then(|queues| queues.keys.as_mut());
+        if let Some(slot) = keys.and_then(|keys| keys.slot(tag)) {
+            slot.is_announced = true;
+        }
+    }
+
     /// Queues a message, whose head is copied. If it `is_answered`, the listener need not hear of its
     /// completion until a message arrives.
     pub fn send(
