@@ -24,6 +24,15 @@ Requires=shutdown.target umount.target
 After=shutdown.target umount.target
 AllowIsolate=yes
 """
+# systemd does not unmount what it is still mounting, so the shutdown waits for this unit's file.
+WRITER = """[Unit]
+DefaultDependencies=no
+Requires=tmp-data.mount
+After=tmp-data.mount
+
+[Service]
+ExecStart=sh -c 'echo written just before the shutdown >/tmp/data/file'
+"""
 START = """
 mount -t tmpfs none /run/systemd && mount -t cgroup2 none /sys/fs/cgroup &&
 exec /usr/lib/systemd/systemd --unit=remote-fs.target --log-target=console
@@ -48,8 +57,9 @@ def a_saved_session_comes_before_its_mount_and_goes_after_it(stack):
     write(units / "halt.target", HALT)
     write(units / UNIT.name, read(UNIT).replace("/usr/sbin/iscsictl", shutil.which("iscsictl")))
     write(units / "tmp-data.mount", f"[Mount]\nWhat={link}\nWhere=/tmp/data\nOptions=_netdev\n")
+    write(units / "writer.service", WRITER)
     (units / "remote-fs.target.wants").mkdir()
-    for name in (UNIT.name, "tmp-data.mount"):
+    for name in (UNIT.name, "writer.service"):
         (units / "remote-fs.target.wants" / name).symlink_to(units / name)
 
     Path("/run/systemd").mkdir(exist_ok=True)
@@ -59,8 +69,8 @@ def a_saved_session_comes_before_its_mount_and_goes_after_it(stack):
     stack.callback(outer.wait)
     stack.callback(outer.kill)
     init = int(wait_for("systemd", lambda: run("pgrep", "-P", outer.pid, check=False)))
-    wait_for("the mount", lambda: "/tmp/data" in read(f"/proc/{init}/mounts"))
-    write(f"/proc/{init}/root/tmp/data/file", "written just before the shutdown")
+    file = Path(f"/proc/{init}/root/tmp/data/file")
+    wait_for("a file on the mount", lambda: file.exists() and read(file))
 
     # A logout that came before the unmount would be refused, and the session would stay.
     os.kill(init, signal.SIGRTMIN + 3)
