@@ -14,7 +14,7 @@ from rig.disk import Fio, cdb10, in_background, read_direct, round_trip, sg_io
 from rig.files import mounted
 from rig.iser import KINDS, PAIRS, PATIENCE, carrier, link_of, own, the_module_unloads
 from rig.ktap import case, cases, main
-from rig.rdma import IserLio
+from rig.rdma import IserLio, IserTgt
 from rig.session import Session, portal_of
 from rig.system import KernelLog, read, run, wait_for
 from rig.targets import MIB
@@ -143,17 +143,36 @@ def resets_under_load(row, stack):
         while going:
             round_trip(disk, 65536)
 
-    loader = in_background(load)
-    stack.callback(going.clear)
-    for scope in ("--device", "--target", "--host"):
-        session.moves(2)
+    def reset(scope):
         port = session.local_port()
         run("sg_reset", scope, "--no-esc", disk, timeout=PATIENCE)
         assert scope != "--device" or session.local_port() == port
         assert scope != "--host" or session.local_port() not in (None, port)
+
+    scopes = ["--device", "--target", "--host"]
+    # tgt's LUN reset overlooks a command that has only just arrived, whose key it then uses.
+    if make is IserTgt:
+        run("udevadm", "settle")
+        reset(scopes.pop(0))
+    loader = in_background(load)
+    stack.callback(going.clear)
+    for scope in scopes:
+        session.moves(2)
+        reset(scope)
     session.moves(2)
     going.clear()
     loader.result(PATIENCE)
+
+
+@case
+def no_login_is_too_quick_for_tgt(stack):
+    """Without a pause, some requests overtake the completion of tgt's last response."""
+    session = stack.enter_context(own(stack.enter_context(IserTgt(link_of(stack, "rxe")))))
+    log = KernelLog()
+    for _ in range(20):
+        run("sg_reset", "--host", "--no-esc", session.disk, timeout=PATIENCE)
+        round_trip(session.disk, 4096)
+    assert describe(session.sid)["statistics"]["logins"] == 21 and not log.lines("login failed")
 
 
 @case

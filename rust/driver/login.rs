@@ -25,6 +25,10 @@ use proto::{
 };
 use sys::{crypto::Hash, iscsi::Attribute, net::TcpSocket, reclaim::without_reclaim};
 
+/// Between a Login Response over RDMA and our next PDU. tgt moves to the next stage only when its
+/// Send has completed. A PDU that overtakes that completion fails the login, and can crash tgtd.
+const RDMA_LOGIN_PAUSE_MS: u32 = 50;
+
 /// CHAP's hashes. They are found when the module loads, because finding one can need a disk.
 pub(crate) struct Hashes([(Algorithm, Option<Hash>); 4]);
 
@@ -205,9 +209,16 @@ impl Session {
 
     /// Takes the Login Response that has arrived, if one has.
     fn take_response(&self, link: &mut Link, cid: Cid) -> Result<Progress, LoginError> {
+        let is_rdma = link.is_rdma();
         let Some((login, lane)) = link.login.as_mut().zip(self.lane(cid)) else {
             return Ok(Progress::Continue);
         };
+        if lane.core.lock().login_response.is_none() {
+            return Ok(Progress::Continue);
+        }
+        if is_rdma {
+            sys::time::sleep_ms(RDMA_LOGIN_PAUSE_MS);
+        }
         let settings = self.settings.lock();
         let suspects_chap = self.hub.lock().keeper.suspects_chap();
         let mut core = lane.core.lock();
