@@ -2,7 +2,7 @@
 
 //! All that a session's connections share on the path of a command: a few words, and no lock.
 
-use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
 use proto::{
     bundle::Bundle,
     cid::{Cid, CidSet, MAX_CONNECTIONS},
@@ -10,6 +10,7 @@ use proto::{
     usize_from,
     window::{Number, Numbers, Window},
 };
+use sys::atomic::Peek;
 
 /// A word on a cache line of its own.
 #[repr(align(64))]
@@ -25,7 +26,7 @@ impl Apart {
     /// Adds to a set of connections. If that changes it, this is a full barrier.
     #[inline]
     fn insert(&self, cid: Cid) {
-        let (bit, mut bits) = (u32::from(cid.bit()), self.0.load(Relaxed));
+        let (bit, mut bits) = (u32::from(cid.bit()), self.0.peek());
         while bits & bit == 0 {
             match self.0.cmpxchg(bits, bits | bit, Full) {
                 Ok(_) => return,
@@ -36,7 +37,7 @@ impl Apart {
 
     #[inline]
     fn is_empty(&self) -> bool {
-        self.0.load(Relaxed) == 0
+        self.0.peek() == 0
     }
 
     #[inline]
@@ -59,9 +60,7 @@ impl Default for SharedNumbers {
 impl Numbers for SharedNumbers {
     #[inline]
     fn load(&self, number: Number) -> u32 {
-        self.0
-            .get(number as usize)
-            .map_or(0, |word| word.load(Acquire))
+        self.0.get(number as usize).map_or(0, Peek::acquire)
     }
 
     #[inline]
@@ -92,7 +91,7 @@ impl Dispatch {
 
     pub(crate) fn publish(&self, bundle: &Bundle) {
         let choice = u32::from(bundle.usable().0) | ((bundle.placement() as u32) << 16);
-        if self.choice.0.load(Relaxed) != choice {
+        if self.choice.0.peek() != choice {
             self.choice.0.store(choice, Relaxed);
         }
     }
@@ -100,7 +99,7 @@ impl Dispatch {
     /// The connection for a new command. One that has just become unusable passes it on.
     #[inline]
     pub(crate) fn choose(&self, queue: u32, load: impl Fn(Cid) -> Load) -> Cid {
-        let choice = self.choice.0.load(Relaxed);
+        let choice = self.choice.0.peek();
         if choice as u16 == Cid::LEADING.bit() {
             return Cid::LEADING;
         }

@@ -28,6 +28,7 @@ use proto::{
     placement::Load,
 };
 use sys::{
+    atomic::Peek,
     heap::boxed,
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,
@@ -250,8 +251,7 @@ impl Session {
     fn note_latency(&self, core: &mut Core, completion: &Completion, time: u32) {
         let taken_at = self.taken_at.get(usize::from(completion.id.slot));
         if let (Some(taken_at), Outcome::Status { .. }) = (taken_at, completion.outcome) {
-            core.latency
-                .record(time.wrapping_sub(taken_at.load(Relaxed)));
+            core.latency.record(time.wrapping_sub(taken_at.peek()));
         }
     }
 

@@ -77,13 +77,13 @@ void rs_move_long(void *to, const void *from, size_t length)
 {
 #if defined(CONFIG_X86_64) && !defined(CONFIG_KASAN) && !defined(CONFIG_KMSAN)
 	if (cpu_feature_enabled(X86_FEATURE_REP_GOOD) && !cpu_feature_enabled(X86_FEATURE_FSRM) &&
-	    (to + length <= from || from + length <= to)) {
+	    length >= 8 && (to + length <= from || from + length <= to)) {
 		size_t words = length / 8;
 
+		/* The last word covers what is left over. */
+		memcpy(to + length - 8, from + length - 8, 8);
 		asm volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(words) : : "memory");
-		length %= 8;
-		if (!length)
-			return;
+		return;
 	}
 #endif
 	memmove(to, from, length);
@@ -106,12 +106,11 @@ unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struc
 	offset -= min(offset, length);
 	if (!skb_frags_readable(skb))
 		return count;
-	for (; frag < end && count < room; frag++) {
-		length = skb_frag_size(frag);
-		if (offset < length)
-			pieces[count++] = (struct kvec){ skb_frag_address(frag) + offset, length - offset };
-		offset -= min(offset, length);
-	}
+	for (; frag < end && offset >= skb_frag_size(frag); frag++)
+		offset -= skb_frag_size(frag);
+	for (; frag < end && count < room; frag++, offset = 0)
+		pieces[count++] = (struct kvec){ skb_frag_address(frag) + offset,
+						 skb_frag_size(frag) - offset };
 	for (next = info->frag_list; next && !count; next = next->next) {
 		if (offset < next->len)
 			return rs_skb_pieces(next, offset, pieces, room);

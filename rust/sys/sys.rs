@@ -6,6 +6,7 @@
 //! knows nothing of the iSCSI protocol. As everywhere in kernel Rust, the types do not stop a
 //! caller from sleeping in atomic context, so each function that may sleep says so.
 
+pub mod atomic;
 mod bindings;
 pub mod crypto;
 pub mod heap;

@@ -82,6 +82,9 @@ impl<'a> Pass<'a> {
 
     #[inline]
     fn consume(&mut self, bytes: &mut Shared<'_>) {
+        if self.flow == Flow::Running && self.store_middle(bytes) {
+            return;
+        }
         if self.flow == Flow::Idle {
             self.start();
         }
@@ -120,6 +123,33 @@ impl<'a> Pass<'a> {
                 }
             }
         }
+    }
+
+    /// A short cut for the commonest piece: one in the middle of a read's data, with no digest.
+    #[inline(always)]
+    fn store_middle(&mut self, bytes: &mut Shared<'_>) -> bool {
+        let Receiver { framer, sink, .. } = &mut *self.receiver;
+        let (Some(lease), Sink::Task { offset, .. }) = (&mut self.lease, *sink) else {
+            return false;
+        };
+        let Want::Data {
+            position,
+            remaining,
+            crc: None,
+        } = framer.want()
+        else {
+            return false;
+        };
+        let length = bytes.len();
+        if length >= usize_from(remaining).min(self.bytes_left)
+            || !lease.fill_in_place(offset.wrapping_add(position), *bytes)
+        {
+            return false;
+        }
+        bytes.take(length);
+        self.bytes_left = self.bytes_left.wrapping_sub(length);
+        framer.handle_data(length as u32, None);
+        true
     }
 
     #[inline(always)]

@@ -14,12 +14,12 @@
 //! lease that is leaked causes a hang, and not a use after free.
 
 use super::lease::{Cursor, Lease, Reach};
-use crate::{bindings, time::sleep_ms};
+use crate::{atomic::Peek, bindings, time::sleep_ms};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        atomic::{Acquire, Atomic, Full, Release},
         Arc,
     },
 };
@@ -137,7 +137,7 @@ impl Slot {
     /// Changes the state of an open slot, and returns the old state.
     #[inline]
     fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> u64) -> Option<u64> {
-        let mut state = self.state.load(Relaxed);
+        let mut state = self.state.peek();
         while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
             match self.state.cmpxchg(state, change(state), Full) {
                 Ok(old) => return Some(old),
@@ -291,7 +291,7 @@ impl Commands {
         let (tag, raw) = unsafe { (bindings::rs_scsi_cmd_tag(command), &*command) };
         let tag = u16::try_from(tag).ok()?;
         let slot = self.slots.get(usize::from(tag))?;
-        let state = slot.state.load(Acquire);
+        let state = slot.state.acquire();
         if state & (OPEN | LEASES) != 0 {
             return None;
         }
