@@ -18,6 +18,7 @@ from rig.session import SESSIONS, Session, portal_of
 from rig.system import (
     KernelLog,
     add_link_local,
+    is_debug_kernel,
     kernel_memory,
     read,
     run,
@@ -295,8 +296,8 @@ def neither_door_reinstates_the_other(stack):
 
 @case
 def many_sessions(stack):
-    # The debug kernel is five times slower, and a race needs no more than this.
-    count = 32 if "debug" in os.uname().release else 256
+    # A race needs no more than this.
+    count = 32 if is_debug_kernel() else 256
     target = stack.enter_context(Model())
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     config = f"--config={folder}"

@@ -25,7 +25,7 @@ from rig.model import (
     rule,
 )
 from rig.session import DIGESTS, Session
-from rig.system import KernelLog, mount_once, read, run, wait_for, write
+from rig.system import KernelLog, is_debug_kernel, mount_once, read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 SMALL_SEGMENTS = {"max_recv": 8192, **DIGESTS}
@@ -166,7 +166,9 @@ def one_segment_in_100(stack):
             Session(relay, time_to_wait=2, **DIGESTS) as session,
         ):
             relay.rules(*noise())
-            load = {"runtime": 12, "bsrange": "4k-128k", "continue_on_error": "io"}
+            # Each direction needs some hundred segments to be hit for certain.
+            seconds = 60 if is_debug_kernel() else 12
+            load = {"runtime": seconds, "bsrange": "4k-128k", "continue_on_error": "io"}
             totals = Fio.endless(session.disk, **load).finish(allow_errors=True)
             report, logins = relay.report(), target.report()["logins"]
             relay.rules()
@@ -228,7 +230,8 @@ def falls_back(row, stack):
 
 @case
 def a_long_fat_link_stays_full(stack):
-    luns, depth = 8, 1024
+    # A retransmission waits behind all the held answers, which the debug kernel reads too slowly.
+    luns, depth = 8, 256 if is_debug_kernel() else 1024
     stack.enter_context(driver.parameter("can_queue", luns * depth))
     target = stack.enter_context(Model(luns=luns, window=2 * luns * depth))
     relay = stack.enter_context(Relay(target))

@@ -79,6 +79,11 @@ def lost_memory() -> int:
     return meminfo("MemTotal") - known - per_cpu_free * 4096
 
 
+def is_debug_kernel() -> bool:
+    """That one is five times slower."""
+    return "debug" in os.uname().release
+
+
 def is_lockdep_off() -> bool:
     """Whether the kernel has lockdep and has stopped it, as it does after its first report."""
     stats = Path("/proc/lockdep_stats")
