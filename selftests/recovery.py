@@ -165,6 +165,8 @@ def one_segment_in_100(stack):
             Relay(target) as relay,
             Session(relay, time_to_wait=2, **DIGESTS) as session,
         ):
+            # The stock driver is here for its figures, and its ExpStatSN can go back after a login.
+            target.is_strict = name != "iscsi_tcp"
             relay.rules(*noise())
             # Each direction needs some hundred segments to be hit for certain.
             seconds = 60 if is_debug_kernel() else 12
