@@ -33,7 +33,7 @@ from rig.model import (
     rule,
 )
 from rig.session import DIGESTS, Session
-from rig.system import KernelLog
+from rig.system import KernelLog, is_debug_kernel
 
 LENGTH, SEGMENT = 32768, 8192
 NO_TAG = 0xFFFFFFFF
@@ -187,7 +187,8 @@ def connect(level):
     settings = {
         "max_recv": SEGMENT,
         "ping_interval": 1,
-        "ping_timeout": 3,
+        # The target must first read our answers to a flood.
+        "ping_timeout": 15 if is_debug_kernel() else 3,
         **(DIGESTS if level else {}),
     }
     session = shared.enter_context(Session(relay, **settings))
