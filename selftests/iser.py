@@ -136,7 +136,8 @@ def unsolicited_data(kind, stack):
 @cases(PAIRS)
 def resets_under_load(row, stack):
     kind, make = row
-    session = stack.enter_context(own(stack.enter_context(make(link_of(stack, kind)))))
+    target = stack.enter_context(make(link_of(stack, kind)))
+    session = stack.enter_context(own(target))
     disk, going = session.disk, [True]
 
     def load():
@@ -149,14 +150,18 @@ def resets_under_load(row, stack):
         assert scope != "--device" or session.local_port() == port
         assert scope != "--host" or session.local_port() not in (None, port)
 
-    scopes = ["--device", "--target", "--host"]
-    # tgt's LUN reset overlooks a command that has only just arrived, whose key it then uses.
+    idle, busy = [], ["--device", "--target", "--host"]
     if make is IserTgt:
+        # tgt's LUN reset overlooks a command that has only just arrived, whose key it then uses.
+        idle, busy = busy[:1], busy[1:]
+    elif target.must_end_idle:
+        idle, busy = busy[1:], busy[:1]
+    for scope in idle:
         run("udevadm", "settle")
-        reset(scopes.pop(0))
+        reset(scope)
     loader = in_background(load)
     stack.callback(going.clear)
-    for scope in scopes:
+    for scope in busy:
         session.moves(2)
         reset(scope)
     session.moves(2)

@@ -125,9 +125,13 @@ def fails(session, timeout=PATIENCE):
     wait_for("the outage", lambda: session["state"] != "LOGGED_IN", timeout)
 
 
-def link_down(link, target, session):
+def link_down(link, target, session, fio):
     link.down()
+    fio.resume()
     fails(session)
+    if target.must_end_idle:
+        # Otherwise TCP brings it the lost commands, together with the connection's end.
+        run("ss", "--kill", "--tcp", "sport", "=", target.port)
     if link.kind == "rxe":
         target.leave_device()
         link.remove()
@@ -137,7 +141,7 @@ def link_down(link, target, session):
         target.listen_again()
 
 
-def device_removal(link, target, session):
+def device_removal(link, target, session, fio):
     removal = in_background(link.remove)
     # The kernel may wait for tgtd before it tells the initiator.
     with suppress(TimeoutError):
@@ -145,6 +149,7 @@ def device_removal(link, target, session):
     target.leave_device()
     removal.result()
     fails(session)
+    fio.resume()
     link.create()
     target.listen_again()
 
@@ -169,7 +174,10 @@ def outage(row, stack):
     disk, fio = session.disk, under_load(stack, session)
     for fault in faults:
         port = session.local_port()
-        fault(link, target, session)
+        if target.must_end_idle:
+            fio.pause()
+            wait_for("the last I/O", lambda: read(session.block / "inflight").split() == ["0", "0"])
+        fault(link, target, session, fio)
         session.wait_for_login(after=port)
         session.moves()
     fio.stop()

@@ -6,6 +6,7 @@ import fcntl
 import json
 import mmap
 import os
+import signal
 import struct
 import subprocess
 import threading
@@ -14,6 +15,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+from .system import read, wait_for
 
 BLOCK = 512
 POISON = b"\xa5"
@@ -150,6 +153,15 @@ class Fio:
     def check_running(self) -> bool:
         assert self._process.poll() is None, f"fio ended early: {self._process.communicate()[1]}"
         return True
+
+    def pause(self) -> None:
+        """Submits nothing more until `resume`."""
+        self._process.send_signal(signal.SIGSTOP)
+        threads = Path(f"/proc/{self._process.pid}/task")
+        wait_for("fio", lambda: all(") T " in read(each) for each in threads.glob("*/stat")))
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
 
     def stop(self, allow_errors: bool = False) -> Totals:
         self.check_running()

@@ -96,6 +96,9 @@ class IserLio(Lio):
         # LIO's own default. Long unsolicited bursts could overrun its 128 receive buffers.
         options.setdefault("InitialR2T", "Yes")
         super().__init__(address=link.address, prefix=prefix, **options)
+        # siw refuses work for a connection that is closing. LIO then waits for ever for that
+        # work's command, and cannot even be removed.
+        self.must_end_idle = link.kind == "siw"
 
     def _listen(self, portal: Portal) -> None:
         super()._listen(portal)
@@ -114,6 +117,7 @@ class IserLio(Lio):
 class IserTgt(Tgt):
     """tgt with iSER only. It has the default port, so there can be one at a time."""
 
+    must_end_idle = False
     _driver = "iser"
     # Without a TCP portal it would listen on the default port, which siw needs.
     _options = ("--iser", "pool_sz_mb=128", "--iscsi", "portal=127.0.0.1:3261")

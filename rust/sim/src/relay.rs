@@ -24,7 +24,8 @@ use std::{
 struct Shape {
     /// Nothing passes, and nothing is read.
     is_frozen: bool,
-    /// Each new connection is closed after a random time of up to this many milliseconds.
+    /// Each new connection is closed after a random time of up to this many milliseconds, unless
+    /// the shape has been set again by then.
     close_within_ms: Option<u64>,
     /// What goes to the initiator is cut into TCP segments of random length up to this.
     max_segment: Option<usize>,
@@ -56,6 +57,8 @@ struct Report {
 struct State {
     rules: Vec<Rule>,
     shape: Shape,
+    /// How often the shape has been set.
+    shapes: u32,
     links: Vec<Arc<Link>>,
     connections: u32,
     rng: StdRng,
@@ -73,7 +76,7 @@ impl Relay {
         let outstanding = state.links.iter().map(|link| link.outstanding()).sum();
         match request {
             Request::Rules(rules) => state.rules = rules,
-            Request::Shape(shape) => state.shape = shape,
+            Request::Shape(shape) => (state.shape, state.shapes) = (shape, state.shapes + 1),
             Request::Cut => state.links.iter().for_each(|link| link.cut()),
             Request::Report => {}
         }
@@ -98,9 +101,13 @@ impl Relay {
         state.links.push(link.clone());
         if let Some(limit) = state.shape.close_within_ms {
             let delay = Duration::from_millis(state.rng.gen_range(0..=limit));
+            let (relay, shapes) = (self.clone(), state.shapes);
             thread::spawn(move || {
                 thread::sleep(delay);
-                link.cut();
+                let state = relay.state.lock().unwrap();
+                if state.shapes == shapes {
+                    link.cut();
+                }
             });
         }
         Ok(())
@@ -112,6 +119,7 @@ pub fn run(listener: TcpListener, target: SocketAddr, seed: u64) -> io::Result<(
     let state = State {
         rules: Vec::new(),
         shape: Shape::default(),
+        shapes: 0,
         links: Vec::new(),
         connections: 0,
         rng: StdRng::seed_from_u64(seed),
