@@ -126,8 +126,8 @@ pub(crate) type Locked<'a> = SpinLockBhGuard<'a, Core>;
 
 #[pin_data]
 pub(crate) struct Lane {
-    /// Taken in task and softirq context, for decisions only: never across a copy, a call into the
-    /// socket or a completion, and never with another lane's.
+    /// Taken in task and softirq context, for decisions only: never across a copy of data, a call
+    /// into the socket or a completion, and never with another lane's.
     #[pin]
     pub(crate) core: SpinLockBh<Core>,
     pub(crate) cid: Cid,

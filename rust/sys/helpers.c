@@ -134,6 +134,16 @@ void rs_put_page(struct page *page)
 	put_page(page);
 }
 
+int rs_page_ref_count(const struct page *page)
+{
+	return page_ref_count(page);
+}
+
+bool rs_page_is_pfmemalloc(const struct page *page)
+{
+	return page_is_pfmemalloc(page);
+}
+
 void *rs_page_address(const struct page *page)
 {
 	return page_address(page);

@@ -45,6 +45,8 @@ unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struc
 			   unsigned int room);
 void rs_get_page(struct page *page);
 void rs_put_page(struct page *page);
+int rs_page_ref_count(const struct page *page);
+bool rs_page_is_pfmemalloc(const struct page *page);
 void *rs_page_address(const struct page *page);
 bool rs_sendpage_ok(struct page *page);
 struct page *rs_sg_page(struct scatterlist *entry);

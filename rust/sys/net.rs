@@ -14,6 +14,6 @@ pub use address::RawAddress;
 pub use batch::{Batch, NoRoom};
 pub use connect::{Interface, Origin};
 pub use namespace::Namespace;
-pub use reader::Reader;
+pub use reader::{Consumer, Reader};
 pub use socket::{TcpInfo, TcpSocket};
 pub use stream::{Attached, Handler, Sent, Stream};

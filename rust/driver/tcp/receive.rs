@@ -9,7 +9,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use proto::{
-    connection::{Clock, Sink, MAX_CONTROL_DATA},
+    connection::{Clock, Delivery, Sink, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
     pdu::BHS_LEN,
@@ -17,7 +17,7 @@ use proto::{
 };
 use sys::{
     memory::{crc32c, Shared},
-    net::{Handler, Reader},
+    net::{Consumer, Handler, Reader},
     scsi::Lease,
 };
 
@@ -63,28 +63,13 @@ struct Pass<'a> {
     pdus_left: u32,
     /// On the command of the current data segment.
     lease: Option<Lease<'a>>,
+    /// Kept from the end of one PDU to the next header in the same packet, and never with `lease`.
+    core: Option<Locked<'a>>,
 }
 
-impl<'a> Pass<'a> {
-    fn is_spent(&self) -> bool {
-        self.bytes_left == 0 || self.pdus_left == 0
-    }
-
-    #[inline(never)]
-    fn start(&mut self) {
-        let mut core = self.lane.core.lock();
-        core.connection(self.session).handle_traffic(Clock {
-            now: now(),
-            acked: self.acked,
-        });
-        self.follow_framing(&mut core);
-    }
-
+impl Consumer for Pass<'_> {
     #[inline]
     fn consume(&mut self, bytes: &mut Shared<'_>) {
-        if self.flow == Flow::Running && self.store_middle(bytes) {
-            return;
-        }
         if self.flow == Flow::Idle {
             self.start();
         }
@@ -118,38 +103,32 @@ impl<'a> Pass<'a> {
                 Ok(Some(Frame::Header { is_whole })) => self.begin_pdu(is_whole),
                 Ok(Some(Frame::End { is_intact })) => self.end_data(is_intact),
                 Err(failure) => {
-                    self.flow = Flow::Paused;
+                    (self.flow, self.core) = (Flow::Paused, None);
                     self.session.fail(self.lane, failure);
                 }
             }
         }
     }
 
-    /// A short cut for the commonest piece: one in the middle of a read's data, with no digest.
-    #[inline(always)]
-    fn store_middle(&mut self, bytes: &mut Shared<'_>) -> bool {
-        let Receiver { framer, sink, .. } = &mut *self.receiver;
-        let (Some(lease), Sink::Task { offset, .. }) = (&mut self.lease, *sink) else {
-            return false;
-        };
-        let Want::Data {
-            position,
-            remaining,
-            crc: None,
-        } = framer.want()
-        else {
-            return false;
-        };
-        let length = bytes.len();
-        if length >= usize_from(remaining).min(self.bytes_left)
-            || !lease.fill_in_place(offset.wrapping_add(position), *bytes)
-        {
-            return false;
-        }
-        bytes.take(length);
-        self.bytes_left = self.bytes_left.wrapping_sub(length);
-        framer.handle_data(length as u32, None);
-        true
+    #[inline]
+    fn yield_to_tcp(&mut self) {
+        self.core = None;
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn is_spent(&self) -> bool {
+        self.bytes_left == 0 || self.pdus_left == 0
+    }
+
+    #[inline(never)]
+    fn start(&mut self) {
+        let mut core = self.lane.core.lock();
+        core.connection(self.session).handle_traffic(Clock {
+            now: now(),
+            acked: self.acked,
+        });
+        self.follow_framing(&mut core);
     }
 
     #[inline(always)]
@@ -196,7 +175,7 @@ impl<'a> Pass<'a> {
     fn begin_pdu(&mut self, is_whole: bool) {
         let bhs = self.receiver.framer.header();
         sys::trace::pdu(self.session_id, false, &bhs.0);
-        let mut core = self.lane.core.lock();
+        let mut core = self.core.take().unwrap_or_else(|| self.lane.core.lock());
         self.receiver.sink = core.connection(self.session).handle_header(bhs);
         if is_whole || core.state.failure().is_some() {
             self.end_pdu(core, 0, true);
@@ -229,6 +208,10 @@ impl<'a> Pass<'a> {
             is_intact,
         );
         self.follow_framing(&mut core);
+        if delivery == Delivery::Consumed {
+            self.core = Some(core);
+            return;
+        }
         let (bhs, control) = (
             self.receiver.framer.header(),
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
@@ -256,8 +239,9 @@ impl Handler for SessionLane {
             bytes_left: BYTES_PER_PASS,
             pdus_left: PDUS_PER_PASS,
             lease: None,
+            core: None,
         };
-        let is_drained = reader.read(|bytes| pass.consume(bytes));
+        let is_drained = reader.read(&mut pass);
         pass.lease = None;
         if pass.flow != Flow::Idle {
             session.settle(lane, lane.core.lock());

@@ -30,8 +30,9 @@ const BYTES_PER_ROUND: u32 = 256 * 1024;
 const BYTES_PER_SHARED_ROUND: u32 = 64 * 1024;
 const SHARED_BACKLOG: u32 = 128 * 1024;
 
-/// Data shorter than this costs less to copy than to send by reference.
-const COPY_BELOW: u32 = 2048;
+/// Data up to this length costs less to copy than to send by reference, where it and its header
+/// would each be a fragment for TCP and the network device.
+const COPY_UP_TO: u32 = 4096;
 
 /// How much of a PDU is in the batch.
 #[derive(Clone, Copy)]
@@ -213,7 +214,7 @@ fn push_data(
                     lease.source(offset.saturating_add(*done), length.saturating_sub(*done));
                 let taken = batch.push_pages(
                     &pages.ok_or(Halt::Revoked)?,
-                    copy || length < COPY_BELOW,
+                    copy || length <= COPY_UP_TO,
                     crc,
                 )?;
                 *done = done.saturating_add(taken);

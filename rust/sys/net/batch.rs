@@ -6,11 +6,14 @@
 //! pages. Anything else is copied once, into a page that is not written again while anybody refers
 //! to it, just as TCP would have copied it. So headers and data leave in a single call.
 
+mod scratch;
+
 use crate::{
     bindings,
     memory::{Pages, Shared},
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
+use scratch::Scratch;
 
 const PAGE: u32 = PAGE_SIZE as u32;
 const MAX_RANGES: usize = 128;
@@ -26,14 +29,14 @@ pub struct NoRoom;
 /// # Invariants
 ///
 /// Each of `ranges` is not empty, has an offset below the page size, and owns a reference to each
-/// page that it touches, all of which are fit for splicing. `length` is the sum of their lengths,
-/// and `sent` is no greater. `scratch` is empty or owns a reference to its page, of which the part
-/// from its offset on is ours to write.
+/// page that it touches, all of which are fit for splicing. `length` is the sum of their lengths and
+/// of what has not been taken from `scratch`, and `sent` is no greater. While there is any such
+/// rest, `ranges` has room for one more.
 pub struct Batch {
     ranges: KVec<bindings::bio_vec>,
     length: u32,
     sent: u32,
-    scratch: bindings::page_frag,
+    scratch: Scratch,
 }
 
 // SAFETY: Page references can be used and dropped on any thread.
@@ -47,7 +50,7 @@ impl Batch {
             ranges,
             length: 0,
             sent: 0,
-            scratch: Default::default(),
+            scratch: Scratch::new(),
         })
     }
 
@@ -64,53 +67,23 @@ impl Batch {
             .ok()
             .filter(|&length| length <= PAGE)
             .ok_or(NoRoom)?;
-        if !self.push_within_page(bytes, length) {
-            self.reserve(length, 2)?;
-            self.copy(bytes.into(), &mut None);
-        }
+        self.reserve(length)?;
+        self.scratch.write(bytes.into());
+        self.length = self.length.wrapping_add(length);
         Ok(())
-    }
-
-    /// The usual case of [`Self::push_bytes`]: a batch has begun, and the scratch page has room
-    /// before its next page boundary.
-    #[inline(always)]
-    fn push_within_page(&mut self, bytes: &[u8], length: u32) -> bool {
-        let (page, start) = (self.scratch.page, self.scratch.offset);
-        let (used, index) = (start % PAGE, (start / PAGE) as usize);
-        let fits = used != 0
-            && length != 0
-            && used.wrapping_add(length) <= PAGE
-            && !self.is_empty()
-            && self.has_room(1);
-        if fits {
-            // SAFETY: An empty `scratch` has no offset. So there is a scratch page, which came from
-            // the page allocator, has whole pages, and is ours to write from `start` on.
-            unsafe {
-                let place = bindings::rs_page_address(page)
-                    .cast::<u8>()
-                    .add(start as usize);
-                place.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                self.append(page.wrapping_add(index), used, length);
-            }
-            self.scratch.offset = start.wrapping_add(length);
-        }
-        fits
     }
 
     /// Appends a copy of the first part of `bytes`, and returns its length. `crc` is advanced over
     /// the copy, so it fits what is sent even if the original changes.
-    pub fn push_copy(
-        &mut self,
-        mut bytes: Shared<'_>,
-        crc: &mut Option<u32>,
-    ) -> Result<u32, NoRoom> {
-        self.reserve(1, 2)?;
-        let room = self
-            .scratch
-            .size
-            .wrapping_sub(self.scratch.offset)
-            .min(PAGE);
-        Ok(self.copy(bytes.take(room as usize), crc))
+    #[inline]
+    pub fn push_copy(&mut self, bytes: Shared<'_>, crc: &mut Option<u32>) -> Result<u32, NoRoom> {
+        self.reserve(1)?;
+        let copy = self.scratch.write(bytes);
+        if let Some(state) = crc {
+            *state = copy.crc32c(*state);
+        }
+        self.length = self.length.wrapping_add(copy.len() as u32);
+        Ok(copy.len() as u32)
     }
 
     /// Appends the first part of `pages`, and returns its length. It goes by reference unless
@@ -123,7 +96,10 @@ impl Batch {
         crc: &mut Option<u32>,
     ) -> Result<u32, NoRoom> {
         let mut taken = 0;
-        while taken < pages.len && !must_copy && self.has_room(1) {
+        if !must_copy {
+            self.list_copies();
+        }
+        while taken < pages.len && !must_copy && self.has_room() {
             let position = pages.offset.wrapping_add(taken);
             let (page, offset) = (
                 pages.page.wrapping_add((position / PAGE) as usize),
@@ -134,7 +110,8 @@ impl Batch {
                 break;
             }
             let length = PAGE.wrapping_sub(offset).min(pages.len.wrapping_sub(taken));
-            // SAFETY: The page is live and fit for splicing, and the range lies within it.
+            // SAFETY: The page is live and fit for splicing, and the range lies within it. There is
+            // room, and the copies are listed.
             unsafe { self.append(page, offset, length) };
             taken = taken.wrapping_add(length);
         }
@@ -148,73 +125,49 @@ impl Batch {
     }
 
     #[inline]
-    fn has_room(&self, ranges: usize) -> bool {
-        self.ranges.len() <= MAX_RANGES.saturating_sub(ranges) && self.length < MAX_BYTES
+    fn has_room(&self) -> bool {
+        self.ranges.len() < MAX_RANGES && self.length < MAX_BYTES
     }
 
-    /// Makes room for `length` bytes of scratch, which is at most a page, and for `ranges` ranges.
-    #[inline]
-    fn reserve(&mut self, length: u32, ranges: usize) -> Result<(), NoRoom> {
-        if !self.has_room(ranges) {
-            return Err(NoRoom);
-        }
-        let room = self.scratch.size.saturating_sub(self.scratch.offset);
-        // Asking at the start of a batch lets the page be reused as soon as TCP is done with it.
-        if room >= length && !self.is_empty() {
-            return Ok(());
-        }
-        let flags = bindings::RS_GFP_SOCKET | bindings::RS_GFP_NOWARN;
-        // SAFETY: `scratch` is valid by the invariant, which the call keeps when it succeeds.
-        if unsafe { bindings::skb_page_frag_refill(length.max(1), &mut self.scratch, flags) } {
-            return Ok(());
-        }
-        // INVARIANT: A failed call has dropped the old page.
-        self.scratch = Default::default();
-        Err(NoRoom)
-    }
-
-    /// Appends as much of `bytes` as the scratch page has room for, and returns that length.
+    /// Makes room for a copy of `length` bytes, which is at most a page.
     #[inline(always)]
-    fn copy(&mut self, mut bytes: Shared<'_>, crc: &mut Option<u32>) -> u32 {
-        let (page, start) = (self.scratch.page, self.scratch.offset);
-        let bytes = bytes.take(self.scratch.size.saturating_sub(start) as usize);
-        if bytes.is_empty() {
-            return 0;
+    fn reserve(&mut self, length: u32) -> Result<(), NoRoom> {
+        // Asking at the start of a batch lets the page be reused as soon as TCP is done with it.
+        match self.has_room() && self.scratch.room() >= length && !self.is_empty() {
+            true => Ok(()),
+            false => self.renew_scratch(length),
         }
-        // INVARIANT: The range lies in the unused part of the scratch page, which is contiguous.
-        let copy = Pages {
-            page,
-            offset: start,
-            len: bytes.len() as u32,
-            _buffer: Default::default(),
+    }
+
+    #[inline(never)]
+    fn renew_scratch(&mut self, length: u32) -> Result<(), NoRoom> {
+        self.list_copies();
+        (self.has_room() && self.scratch.renew(length))
+            .then_some(())
+            .ok_or(NoRoom)
+    }
+
+    /// Makes one range of the copies that have none yet.
+    fn list_copies(&mut self) {
+        let Some(copies) = self.scratch.take() else {
+            return;
         };
-        let end = start.wrapping_add(copy.len);
-        // SAFETY: That part is ours to write.
-        unsafe { bytes.copy_to(copy.address()) };
-        self.scratch.offset = end;
-        if let Some(state) = crc {
-            *state = copy.bytes().crc32c(*state);
+        let range = bindings::bio_vec {
+            bv_page: copies.page.wrapping_add((copies.offset / PAGE) as usize),
+            bv_len: copies.len,
+            bv_offset: copies.offset % PAGE,
+        };
+        // There is room, by the invariant.
+        if self.ranges.push_within_capacity(range).is_ok() {
+            // SAFETY: `scratch` keeps the pages. INVARIANT: The range owns these references.
+            for_each_page(&range, |page| unsafe { bindings::rs_get_page(page) });
         }
-        let mut position = start;
-        while position < end {
-            let offset = position % PAGE;
-            let length = PAGE.wrapping_sub(offset).min(end.wrapping_sub(position));
-            // SAFETY: The page is part of the scratch page, which came from the page allocator.
-            unsafe {
-                self.append(
-                    page.wrapping_add((position / PAGE) as usize),
-                    offset,
-                    length,
-                )
-            };
-            position = position.wrapping_add(length);
-        }
-        copy.len
     }
 
     /// # Safety
     ///
     /// `page` must be live and fit for splicing, and the range must not be empty and lie within it.
+    /// The batch must have room, and no copy that is not listed.
     #[inline]
     unsafe fn append(&mut self, page: *mut bindings::page, offset: u32, length: u32) {
         let continued = self.ranges.last_mut().filter(|last| {
@@ -232,7 +185,6 @@ impl Batch {
                     bv_len: length,
                     bv_offset: offset,
                 };
-                // Callers have checked that there is room.
                 if self.ranges.push_within_capacity(range).is_err() {
                     return;
                 }
@@ -248,7 +200,8 @@ impl Batch {
 
     /// Points `iter` at what has not been sent, and returns its length. The batch must not change
     /// while `iter` is in use.
-    pub(super) fn unsent(&self, iter: &mut bindings::iov_iter) -> usize {
+    pub(super) fn unsent(&mut self, iter: &mut bindings::iov_iter) -> usize {
+        self.list_copies();
         // SAFETY: The ranges are valid and hold `length` bytes, of which `sent` is a part.
         unsafe {
             bindings::iov_iter_bvec(
@@ -273,29 +226,25 @@ impl Batch {
     }
 
     fn clear(&mut self) {
+        self.scratch.take();
         for range in self.ranges.iter() {
-            let (mut page, mut end) = (range.bv_page, range.bv_offset.wrapping_add(range.bv_len));
-            loop {
-                // SAFETY: The range is not empty, owns a reference to each page that it touches,
-                // and is dropped below.
-                unsafe { bindings::rs_put_page(page) };
-                if end <= PAGE {
-                    break;
-                }
-                (page, end) = (page.wrapping_add(1), end.wrapping_sub(PAGE));
-            }
+            // SAFETY: The range owns a reference to each page that it touches, and is dropped below.
+            for_each_page(range, |page| unsafe { bindings::rs_put_page(page) });
         }
         self.ranges.clear();
         (self.length, self.sent) = (0, 0);
     }
 }
 
+/// `range` is not empty.
+#[inline(always)]
+fn for_each_page(range: &bindings::bio_vec, mut visit: impl FnMut(*mut bindings::page)) {
+    let pages = range.bv_offset.wrapping_add(range.bv_len).div_ceil(PAGE);
+    (0..pages as usize).for_each(|index| visit(range.bv_page.wrapping_add(index)));
+}
+
 impl Drop for Batch {
     fn drop(&mut self) {
         self.clear();
-        if !self.scratch.page.is_null() {
-            // SAFETY: `scratch` owns a reference to its page.
-            unsafe { bindings::rs_put_page(self.scratch.page) };
-        }
     }
 }

@@ -20,8 +20,17 @@ pub struct Reader<'a> {
 /// As many as a packet has, unless it is a list of packets.
 const PIECES: usize = 18;
 
-struct Call<F> {
-    consume: F,
+/// Takes the bytes of a receive queue.
+pub trait Consumer {
+    /// Takes what it wants from the front of a piece. Leaving any ends the reading.
+    fn consume(&mut self, piece: &mut Shared<'_>);
+
+    /// TCP is about to run, which can call the socket's handler.
+    fn yield_to_tcp(&mut self);
+}
+
+struct Call<'a, C> {
+    consumer: &'a mut C,
     is_stopped: bool,
 }
 
@@ -45,12 +54,12 @@ impl Reader<'_> {
         (u32::from(state) != bindings::TCP_ESTABLISHED).then_some(error)
     }
 
-    /// Offers the queued bytes to `consume`, piece by piece. It takes what it wants from the front
-    /// of a piece. If it leaves any, those stay queued, and this returns false.
+    /// Offers the queued bytes, piece by piece. Any that are left stay queued, and this then
+    /// returns false.
     #[inline]
-    pub fn read<F: FnMut(&mut Shared<'_>)>(&mut self, consume: F) -> bool {
+    pub fn read<C: Consumer>(&mut self, consumer: &mut C) -> bool {
         let mut call = Call {
-            consume,
+            consumer,
             is_stopped: false,
         };
         let mut descriptor = bindings::read_descriptor_t {
@@ -59,22 +68,22 @@ impl Reader<'_> {
         };
         descriptor.arg.data = (&raw mut call).cast();
         // SAFETY: The socket is locked, and the descriptor points to the `Call` that `actor` expects.
-        unsafe { bindings::tcp_read_sock(self.sk, &mut descriptor, Some(actor::<F>)) };
+        unsafe { bindings::tcp_read_sock(self.sk, &mut descriptor, Some(actor::<C>)) };
         !call.is_stopped
     }
 }
 
 /// # Safety
 ///
-/// For `tcp_read_sock` only, with a descriptor that points to a `Call<F>`.
-unsafe extern "C" fn actor<F: FnMut(&mut Shared<'_>)>(
+/// For `tcp_read_sock` only, with a descriptor that points to a `Call<C>`.
+unsafe extern "C" fn actor<C: Consumer>(
     descriptor: *mut bindings::read_descriptor_t,
     skb: *mut bindings::sk_buff,
     offset: c_uint,
     length: usize,
 ) -> c_int {
     // SAFETY: `read` has lent us its `Call`.
-    let call = unsafe { &mut *(*descriptor).arg.data.cast::<Call<F>>() };
+    let call = unsafe { &mut *(*descriptor).arg.data.cast::<Call<'_, C>>() };
     let mut pieces = MaybeUninit::<[bindings::kvec; PIECES]>::uninit();
     let (first, mut used) = (pieces.as_mut_ptr().cast::<bindings::kvec>(), 0);
     while used < length && !call.is_stopped {
@@ -87,15 +96,16 @@ unsafe extern "C" fn actor<F: FnMut(&mut Shared<'_>)>(
         // SAFETY: The call has filled them in.
         for found in unsafe { core::slice::from_raw_parts(first, count as usize) } {
             let offered = found.iov_len.min(length.wrapping_sub(used));
-            // SAFETY: The piece lasts as long as `skb`, and `consume` cannot keep it.
+            // SAFETY: The piece lasts as long as `skb`, and the consumer cannot keep it.
             let mut piece = unsafe { Shared::new(found.iov_base.cast(), offered) };
-            (call.consume)(&mut piece);
+            call.consumer.consume(&mut piece);
             used = used.wrapping_add(offered.saturating_sub(piece.len()));
             if !piece.is_empty() {
                 call.is_stopped = true;
-                return used as c_int;
+                break;
             }
         }
     }
+    call.consumer.yield_to_tcp();
     used as c_int
 }

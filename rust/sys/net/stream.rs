@@ -51,6 +51,10 @@ pub enum Sent {
     Contended,
 }
 
+/// TCP holds a send's last packet back until the one before has left, in case more comes. After
+/// this many bytes, that is not worth the wait and the softirq.
+const LONG_BATCH: usize = 32 << 10;
+
 const NOT_INHERITED: usize = bindings::SK_USER_DATA_NOCOPY as usize;
 
 type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
@@ -136,11 +140,14 @@ impl<H: Handler> Stream<H> {
     unsafe fn send_locked(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
         let sk = self.socket.sk();
         let flags = bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL | bindings::MSG_SPLICE_PAGES;
-        let mut message = bindings::msghdr {
-            msg_flags: flags | if more { bindings::MSG_MORE } else { 0 },
-            ..Default::default()
-        };
+        let mut message = bindings::msghdr::default();
         let length = batch.unsent(&mut message.msg_iter);
+        message.msg_flags = flags
+            | match (more, length) {
+                (true, _) => bindings::MSG_MORE,
+                (false, LONG_BATCH..) => bindings::MSG_EOR,
+                (false, _) => 0,
+            };
         // SAFETY: The socket is locked, and the message describes pages that are fit for splicing.
         // With `MSG_DONTWAIT` and an atomic `sk_allocation`, the call does not sleep.
         let result = unsafe { bindings::tcp_sendmsg_locked(sk, &mut message, length) };

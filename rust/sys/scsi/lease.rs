@@ -157,30 +157,17 @@ impl<'a> Lease<'a> {
                 };
             }
             let part = bytes.take(self.room.length as usize);
-            if !self.fill_in_place(offset, part) {
-                return false;
-            }
-            offset = self.room.offset;
+            let Room { length, start, .. } = self.room;
+            offset = offset.wrapping_add(part.len() as u32);
+            // INVARIANT: This is the rest of the old room.
+            self.room = Room {
+                offset,
+                length: length.wrapping_sub(part.len() as u32),
+                start: start.wrapping_add(part.len()),
+            };
+            // SAFETY: The pages are the device's to write, and the room held the part.
+            unsafe { part.copy_to(start) };
         }
-        true
-    }
-
-    /// The same, but only if the bytes continue the last fill within its entry of the buffer.
-    #[must_use]
-    #[inline(always)]
-    pub fn fill_in_place(&mut self, offset: u32, bytes: Shared<'_>) -> bool {
-        let Room { length, start, .. } = self.room;
-        if self.room.offset != offset || bytes.is_empty() || bytes.len() > length as usize {
-            return false;
-        }
-        // INVARIANT: This is the rest of the old room.
-        self.room = Room {
-            offset: offset.wrapping_add(bytes.len() as u32),
-            length: length.wrapping_sub(bytes.len() as u32),
-            start: start.wrapping_add(bytes.len()),
-        };
-        // SAFETY: The pages are the device's to write, and the room holds the bytes.
-        unsafe { bytes.copy_to(start) };
         true
     }
 
