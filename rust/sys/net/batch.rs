@@ -133,7 +133,8 @@ impl Batch {
     #[inline(always)]
     fn reserve(&mut self, length: u32) -> Result<(), NoRoom> {
         // Asking at the start of a batch lets the page be reused as soon as TCP is done with it.
-        match self.has_room() && self.scratch.room() >= length && !self.is_empty() {
+        let goes_on = || self.scratch.has_rest() || (self.has_room() && !self.is_empty());
+        match self.scratch.room() >= length && goes_on() {
             true => Ok(()),
             false => self.renew_scratch(length),
         }

@@ -134,12 +134,12 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Changes the state of an open slot, and returns the old state.
+    /// Changes the state of an open slot, unless `change` declines, and returns the old state.
     #[inline]
-    fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> u64) -> Option<u64> {
+    fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
         let mut state = self.state.peek();
         while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
-            match self.state.cmpxchg(state, change(state), Full) {
+            match self.state.cmpxchg(state, change(state)?, Full) {
                 Ok(old) => return Some(old),
                 Err(current) => state = current,
             }
@@ -168,6 +168,12 @@ impl Slot {
             sleep_ms(1);
         }
     }
+}
+
+/// `state` with one more lease, if there is room. One count is always left for `complete`.
+#[inline]
+fn with_lease(state: u64) -> Option<u64> {
+    (state & LEASES < LEASES - LEASE).then(|| state.wrapping_add(LEASE))
 }
 
 /// The table of a host's commands. Its methods can be called in task or softirq context.
@@ -218,11 +224,7 @@ impl Commands {
     #[inline(always)]
     fn lease_with(&self, ticket: Ticket, mark: u64) -> Option<Lease<'_>> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
-        // One count is always left for `complete`.
-        let has_room = |state: u64| state & LEASES < LEASES - LEASE;
-        let old = slot.change_if_open(ticket.generation, |state| {
-            (state | mark).wrapping_add(if has_room(state) { LEASE } else { 0 })
-        })?;
+        let old = slot.change_if_open(ticket.generation, |state| with_lease(state | mark))?;
         let reach = match old & (LEASES | LOANED) {
             0 if mark == WALKED => Reach::First,
             _ if mark == WALKED && old & LOANED == 0 => Reach::Further,
@@ -230,7 +232,7 @@ impl Commands {
         };
         // SAFETY: A count was added for this lease. It reaches the buffer only if there is no loan,
         // and `WALKED` then bars one.
-        has_room(old).then(|| unsafe { Lease::new(slot, reach) })
+        Some(unsafe { Lease::new(slot, reach) })
     }
 
     fn device_of(&self, ticket: Ticket) -> Option<*mut bindings::scsi_device> {
@@ -241,13 +243,11 @@ impl Commands {
     /// has had a [`Self::lease`].
     pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<Dispatch> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
-        let may_lend =
-            |state: u64| state & (LOANED | WALKED) == 0 && state & LEASES < LEASES - LEASE;
-        let old = slot.change_if_open(ticket.generation, |state| {
-            state.wrapping_add(if may_lend(state) { LEASE | LOANED } else { 0 })
+        slot.change_if_open(ticket.generation, |state| {
+            with_lease(state | LOANED).filter(|_| state & (LOANED | WALKED) == 0)
         })?;
         // SAFETY: The slot has our lease, so its dispatch does not change.
-        may_lend(old).then(|| unsafe { *slot.dispatch.get() })
+        Some(unsafe { *slot.dispatch.get() })
     }
 
     /// # Safety
@@ -267,7 +267,7 @@ impl Commands {
         let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
             return;
         };
-        let close = |state: u64| (state & !OPEN).wrapping_add(LEASE | FINISHER);
+        let close = |state: u64| Some((state & !OPEN).wrapping_add(LEASE | FINISHER));
         if slot.change_if_open(ticket.generation, close).is_none() {
             return;
         }
@@ -285,7 +285,7 @@ impl Commands {
     ///
     /// `command` must have been passed to the `queuecommand` of this table's host, in this call.
     /// It must stay valid until it is completed, or [`Self::revoke`] has returned for it.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn begin(&self, command: *mut bindings::scsi_cmnd) -> Option<Request> {
         // SAFETY: `command` is valid, and ours to read during `queuecommand`.
         let (tag, raw) = unsafe { (bindings::rs_scsi_cmd_tag(command), &*command) };
@@ -353,16 +353,11 @@ impl Commands {
     /// Frees the slot of a command that the driver has refused, and says whether it could. If
     /// not, the driver has used the ticket, and the command ends through `scsi_done`.
     pub(super) fn withdraw(&self, ticket: Ticket) -> bool {
-        let close_if_unused = |state: u64| {
-            if state & LEASES == 0 {
-                state & !OPEN
-            } else {
-                state
-            }
-        };
+        let close_if_unused = |state: u64| (state & LEASES == 0).then_some(state & !OPEN);
         let slot = self.slots.get(usize::from(ticket.tag));
-        let old = slot.and_then(|slot| slot.change_if_open(ticket.generation, close_if_unused));
-        let is_withdrawn = old.is_some_and(|old| old & LEASES == 0);
+        let is_withdrawn = slot
+            .and_then(|slot| slot.change_if_open(ticket.generation, close_if_unused))
+            .is_some();
         if !is_withdrawn {
             self.complete(ticket, Outcome::Requeue);
         }
@@ -412,12 +407,12 @@ impl Commands {
                 .device_of(ticket)
                 .is_some_and(|own| device.is_null() || own == device)
             {
-                slot.change_if_open(ticket.generation, |state| state | DOOMED);
+                slot.change_if_open(ticket.generation, |state| Some(state | DOOMED));
             }
         }
         let must_revoke = reset();
         for (ticket, slot) in self.tickets() {
-            let old = slot.change_if_open(ticket.generation, |state| state & !DOOMED);
+            let old = slot.change_if_open(ticket.generation, |state| Some(state & !DOOMED));
             if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
                 self.revoke(ticket, Outcome::Reset);
             }

@@ -109,7 +109,8 @@ pub(crate) struct Bound<T> {
 /// `host` must be live for `'a`, and have been made by [`Host::new`].
 #[inline]
 unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void> {
-    // SAFETY: The private data is one aligned pointer, which is only accessed atomically.
+    // SAFETY: The private data is one aligned pointer, which is only written atomically.
+    // `running` reads it plainly, but only while nothing writes it.
     unsafe { Atomic::from_ptr((&raw mut (*host).hostdata).cast()) }
 }
 
@@ -120,8 +121,9 @@ unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void>
 /// `host` must come from [`Host::<T>::new`], and `scsi_remove_host` must not return during `'a`.
 #[inline]
 unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
-    // SAFETY: The pointer is set before the host is added, and cleared after it is removed.
-    unsafe { &*private(host).load(Acquire).cast() }
+    // SAFETY: The pointer is set before the host is added, and cleared after it is removed. So
+    // nothing writes it now.
+    unsafe { &*private(host).as_ptr().read().cast() }
 }
 
 /// The driver of a host, for callers such as ioctls that can race with its removal.
@@ -284,13 +286,12 @@ unsafe extern "C" fn queue<T: Driver>(
         let bound = running::<T>(host);
         (bound, bound.commands.begin(command))
     };
-    match request {
-        Some(request)
-            if bound.driver.queue(&request).is_ok() || !bound.commands.withdraw(request.ticket) =>
-        {
-            0
-        }
-        _ => bindings::SCSI_MLQUEUE_TARGET_BUSY,
+    let Some(request) = request else {
+        return bindings::SCSI_MLQUEUE_TARGET_BUSY;
+    };
+    match bound.driver.queue(&request).is_ok() || !bound.commands.withdraw(request.ticket) {
+        true => 0,
+        false => bindings::SCSI_MLQUEUE_TARGET_BUSY,
     }
 }
 

@@ -41,6 +41,12 @@ impl Scratch {
         self.current.size.saturating_sub(self.current.offset)
     }
 
+    /// Whether there is something to [take](Self::take).
+    #[inline]
+    pub(super) fn has_rest(&self) -> bool {
+        self.taken < self.current.offset
+    }
+
     /// Copies `bytes`, which must fit, and returns the copy. What does not fit is left out.
     #[inline(always)]
     pub(super) fn write(&mut self, mut bytes: Shared<'_>) -> Shared<'_> {
@@ -80,7 +86,8 @@ impl Scratch {
         }
         let flags = bindings::RS_GFP_SOCKET | bindings::RS_GFP_NOWARN;
         // SAFETY: `current` is valid by the invariant, which the call keeps when it succeeds.
-        let is_renewed = unsafe { bindings::skb_page_frag_refill(length, &mut self.current, flags) };
+        let is_renewed =
+            unsafe { bindings::skb_page_frag_refill(length, &mut self.current, flags) };
         if is_renewed {
             // SAFETY: There is a page now.
             self.address = unsafe { bindings::rs_page_address(self.current.page) }.cast();
