@@ -54,7 +54,7 @@ impl scsi::Driver for Session {
             .is_err()
         {
             drop(core);
-            return self.turn_away(request, &command_of(request));
+            return self.turn_away(request.ticket, request.queue, command.cdb.is_flush());
         }
         // A batch's commands come within microseconds, so one reading of the clock serves them all.
         let began = *core.batch_began.get_or_insert_with(sys::time::now_us);
@@ -161,17 +161,16 @@ impl scsi::Driver for Session {
 impl Session {
     /// The session is not logged in.
     #[cold]
-    fn turn_away(&self, request: &Request, command: &Command) -> Result<(), Busy> {
+    fn turn_away(&self, ticket: Ticket, queue: u32, is_flush: bool) -> Result<(), Busy> {
         if self.hub.lock().life.admission() != Admission::Fail {
             return Err(Busy);
         }
-        if command.cdb.is_flush() {
+        if is_flush {
             self.note_lost_flush();
         }
-        self.commands
-            .complete(request.ticket, scsi::Outcome::FailFast);
+        self.commands.complete(ticket, scsi::Outcome::FailFast);
         // The midlayer commits a batch only if a command was refused.
-        self.flush(self.dispatch.take_unflushed(request.queue));
+        self.flush(self.dispatch.take_unflushed(queue));
         Ok(())
     }
 

@@ -147,11 +147,9 @@ struct Books {
 impl Books {
     /// Counts a task that has been sent.
     #[inline]
-    fn charge_sent(&mut self, task: &Task) {
+    fn charge_sent(&mut self, awaits_r2ts: bool) {
         self.outstanding = self.outstanding.saturating_add(1);
-        self.writes_awaiting_r2ts = self
-            .writes_awaiting_r2ts
-            .saturating_add(task.awaits_r2ts.into());
+        self.writes_awaiting_r2ts = self.writes_awaiting_r2ts.saturating_add(awaits_r2ts.into());
     }
 
     /// A task is about to end, or to leave for another connection.

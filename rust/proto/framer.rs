@@ -126,6 +126,22 @@ impl Framer {
         &self.bhs
     }
 
+    /// Whether a header comes next, and none of it has arrived.
+    #[inline]
+    pub fn is_between_pdus(&self) -> bool {
+        matches!(self.part, Part::Header) && self.filled == 0
+    }
+
+    /// A short cut for a header that arrives in one piece, while [`Self::is_between_pdus`].
+    #[inline(always)]
+    pub fn handle_bhs(
+        &mut self,
+        fill: impl FnOnce(&mut [u8; BHS_LEN]),
+    ) -> Result<Option<Frame>, Failure> {
+        fill(&mut self.bhs.0);
+        self.finish_bhs()
+    }
+
     /// What comes next.
     #[inline]
     pub fn want(&mut self) -> Want<'_> {
@@ -189,7 +205,7 @@ impl Framer {
         (self.part, self.length, self.filled) = (part, length, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_bhs(&mut self) -> Result<Option<Frame>, Failure> {
         if self.framing.digests.header {
             self.start(Part::HeaderDigest, 4);
@@ -198,7 +214,7 @@ impl Framer {
         self.finish_header().map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_header(&mut self) -> Result<Frame, Failure> {
         // No additional header segment is defined for PDUs from a target.
         if let words @ 1.. = self.bhs.byte::<4>() {

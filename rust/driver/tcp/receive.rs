@@ -74,29 +74,10 @@ impl Consumer for Pass<'_> {
             self.start();
         }
         while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
-            let frame = match self.receiver.framer.want() {
-                Want::Bytes(buffer) => {
-                    // A whole header is copied without a call.
-                    let count = match <&mut [u8; BHS_LEN]>::try_from(&mut *buffer) {
-                        Ok(header) if bytes.len() >= BHS_LEN => bytes.read(header),
-                        _ => bytes.read(buffer),
-                    };
-                    self.receiver.framer.handle_bytes(u32_from(count))
-                }
-                Want::Data {
-                    position,
-                    remaining,
-                    crc,
-                } => {
-                    let data = bytes.take(usize_from(remaining));
-                    self.bytes_left = self.bytes_left.saturating_sub(data.len());
-                    // The digest is of the packet, because the application can change the buffer.
-                    self.store(position, data).map(|()| {
-                        self.receiver
-                            .framer
-                            .handle_data(u32_from(data.len()), crc.map(|state| data.crc32c(state)))
-                    })
-                }
+            let framer = &mut self.receiver.framer;
+            let frame = match bytes.len() >= BHS_LEN && framer.is_between_pdus() {
+                true => framer.handle_bhs(|header| _ = bytes.read(header)),
+                false => self.take_part(bytes),
             };
             match frame {
                 Ok(None) => {}
@@ -119,6 +100,28 @@ impl Consumer for Pass<'_> {
 impl<'a> Pass<'a> {
     fn is_spent(&self) -> bool {
         self.bytes_left == 0 || self.pdus_left == 0
+    }
+
+    #[inline(always)]
+    fn take_part(&mut self, bytes: &mut Shared<'_>) -> Result<Option<Frame>, Failure> {
+        match self.receiver.framer.want() {
+            Want::Bytes(buffer) => {
+                let count = bytes.read(buffer);
+                self.receiver.framer.handle_bytes(u32_from(count))
+            }
+            Want::Data {
+                position,
+                remaining,
+                crc,
+            } => {
+                let data = bytes.take(usize_from(remaining));
+                self.bytes_left = self.bytes_left.saturating_sub(data.len());
+                self.store(position, data)?;
+                // The digest is of the packet, because the application can change the buffer.
+                let crc = crc.map(|state| data.crc32c(state));
+                Ok(self.receiver.framer.handle_data(u32_from(data.len()), crc))
+            }
+        }
     }
 
     #[inline(never)]

@@ -34,11 +34,10 @@ const SHARED_BACKLOG: u32 = 128 * 1024;
 /// would each be a fragment for TCP and the network device.
 const COPY_UP_TO: u32 = 4096;
 
-/// How much of a PDU is in the batch.
-#[derive(Clone, Copy)]
-enum Part {
-    Header,
-    Data { done: u32, crc: Option<u32> },
+/// How much of a PDU's data is in the batch, after its header.
+struct Part {
+    done: u32,
+    crc: Option<u32>,
 }
 
 /// Why filling the batch has stopped.
@@ -62,7 +61,7 @@ pub(crate) struct TcpSender {
     /// How many of `pdus` have been taken, and the first that is not wholly in the batch.
     count: usize,
     next: usize,
-    part: Part,
+    part: Option<Part>,
     pub(crate) recovery_pdus: u32,
     is_shared: bool,
 }
@@ -80,7 +79,7 @@ impl TcpSender {
             pdus,
             count: 0,
             next: 0,
-            part: Part::Header,
+            part: None,
             recovery_pdus: 0,
             is_shared: false,
         })
@@ -110,15 +109,7 @@ impl TcpSender {
             true => BYTES_PER_SHARED_ROUND,
             false => BYTES_PER_ROUND,
         };
-        (self.count, self.next) = (0, 0);
-        let mut bytes = 0u32;
-        for pdu in self.pdus.iter_mut() {
-            if bytes >= limit || !connection.poll_transmit_into(pdu) {
-                break;
-            }
-            bytes = bytes.saturating_add(pdu.bhs.data_length());
-            self.count = self.count.wrapping_add(1);
-        }
+        (self.count, self.next) = (connection.poll_round(&mut self.pdus, limit), 0);
     }
 
     /// Fills the batch and offers it to the socket, once.
@@ -147,22 +138,22 @@ impl TcpSender {
     fn fill(&mut self, session: &Session, lane: &Lane) -> Result<(), Halt> {
         let id = session.class.id();
         for pdu in self.pdus.get(self.next..self.count).unwrap_or_default() {
-            if let Part::Header = self.part {
-                push_header(&mut self.batch, pdu)?;
-                sys::trace::pdu(id, true, &pdu.bhs.0);
-                if pdu.bhs.data_length() > 0 {
-                    self.part = Part::Data {
-                        done: 0,
-                        crc: pdu.digests.data.then_some(CRC_START),
-                    };
+            // Nearly every PDU goes in whole, so its progress is stored only if it does not.
+            let (mut done, mut crc) = match self.part.take() {
+                Some(Part { done, crc }) => (done, crc),
+                None => {
+                    push_header(&mut self.batch, pdu)?;
+                    sys::trace::pdu(id, true, &pdu.bhs.0);
+                    (0, pdu.digests.data.then_some(CRC_START))
                 }
+            };
+            if pdu.bhs.data_length() > 0 {
+                push_data(&mut self.batch, session, lane, pdu, &mut done, &mut crc)
+                    .and_then(|()| Ok(push_trailer(&mut self.batch, done, crc)?))
+                    .inspect_err(|_| self.part = Some(Part { done, crc }))?;
             }
-            if let Part::Data { done, crc } = &mut self.part {
-                push_data(&mut self.batch, session, lane, pdu, done, crc)?;
-                push_trailer(&mut self.batch, *done, *crc)?;
-            }
-            self.recovery_pdus = self.recovery_pdus.saturating_add(pdu.is_recovery.into());
-            (self.next, self.part) = (self.next.saturating_add(1), Part::Header);
+            self.recovery_pdus = self.recovery_pdus.wrapping_add(pdu.is_recovery.into());
+            self.next = self.next.wrapping_add(1);
         }
         Ok(())
     }
@@ -210,14 +201,13 @@ fn push_data(
         Payload::Task { id, offset, copy } => {
             let mut lease = session.commands.lease(ticket(id)).ok_or(Halt::Revoked)?;
             while *done < length {
-                let pages =
-                    lease.source(offset.saturating_add(*done), length.saturating_sub(*done));
+                let pages = lease.source(offset.saturating_add(*done), length.wrapping_sub(*done));
                 let taken = batch.push_pages(
                     &pages.ok_or(Halt::Revoked)?,
                     copy || length <= COPY_UP_TO,
                     crc,
                 )?;
-                *done = done.saturating_add(taken);
+                *done = done.wrapping_add(taken);
             }
         }
         Payload::Request | Payload::None => {

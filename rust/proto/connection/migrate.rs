@@ -138,7 +138,7 @@ impl Connection<'_> {
         if task.stage == Stage::Parked {
             self.table.push(Queue::Parked, slot);
         } else {
-            self.books.charge_sent(task);
+            self.books.charge_sent(task.awaits_r2ts);
             self.table.push(Queue::Stranded, slot);
         }
         Ok(())

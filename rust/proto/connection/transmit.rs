@@ -163,19 +163,61 @@ impl Connection<'_> {
         self.poll_transmit_into(&mut pdu).then_some(pdu)
     }
 
-    /// Builds that PDU in place, and says whether there was one. Moving it would cost as much.
+    /// Builds the PDUs that [`Self::poll_transmit`] would return, until `room` is full or their data
+    /// comes to `limit` bytes, and returns their number.
     #[inline(always)]
-    pub fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
+    pub fn poll_round(&mut self, room: &mut [Outbound], limit: u32) -> usize {
+        let (capacity, mut room, mut left) = (room.len(), room, limit);
+        while let [pdu, rest @ ..] = room {
+            if left == 0 || !self.poll_transmit_into(pdu) {
+                return capacity.wrapping_sub(rest.len()).wrapping_sub(1);
+            }
+            left = left.saturating_sub(pdu.bhs.data_length());
+            let is_new_command = pdu.bhs.opcode() == opcode::SCSI_COMMAND && !pdu.is_recovery;
+            room = match is_new_command {
+                true => self.poll_more_commands(rest, &mut left),
+                false => rest,
+            };
+        }
+        capacity
+    }
+
+    /// A command has just started, so nothing is ahead of the next one unless there is Data-Out.
+    /// Returns what is left of `room`.
+    #[inline(always)]
+    fn poll_more_commands<'r>(
+        &mut self,
+        mut room: &'r mut [Outbound],
+        left: &mut u32,
+    ) -> &'r mut [Outbound] {
+        while *left > 0 && self.table.first(Queue::Data).is_none() {
+            let (Some(slot), Some(pdu)) = (self.first_parked(), room.first_mut()) else {
+                break;
+            };
+            if self.start_command(slot, pdu).is_none() {
+                break;
+            }
+            self.hand_over(pdu, Source::Task(slot));
+            *left = left.saturating_sub(pdu.bhs.data_length());
+            room = room.get_mut(1..).unwrap_or_default();
+        }
+        room
+    }
+
+    /// Builds the next PDU in place, and says whether there was one. Moving it would cost as much.
+    #[inline(always)]
+    pub(super) fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
         let source = match self.wire.phase {
             Phase::FullFeature => self.choose(pdu),
             Phase::Login => place(self.aside().poll_request(), pdu, Source::Connection),
             _ => None,
         };
-        let slot = match source {
-            Some(Source::Task(slot)) => Some(slot),
-            Some(Source::Connection) => None,
-            None => return false,
-        };
+        source.map(|source| self.hand_over(pdu, source)).is_some()
+    }
+
+    /// Completes a PDU that has been chosen, and counts it as sent.
+    #[inline(always)]
+    fn hand_over(&mut self, pdu: &mut Outbound, source: Source) {
         let acknowledgement = self.wire.statuses.acknowledgement();
         if pdu.seal(acknowledgement, self.wire.params.digests) {
             self.wire.outbox.acknowledged = acknowledgement;
@@ -188,8 +230,10 @@ impl Connection<'_> {
         if let Payload::Task { copy, .. } = &mut pdu.payload {
             *copy = pdu.digests.data && (*copy || self.books.now < self.books.copy_until);
         }
-        if let Some(task) = slot.and_then(|slot| self.table.get_mut(slot)) {
-            task.sent_to = self.wire.position;
+        if let Source::Task(slot) = source {
+            if let Some(task) = self.table.get_mut(slot) {
+                task.sent_to = self.wire.position;
+            }
         } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
             self.wire.liveness.note_ping_sent(
                 self.books.now,
@@ -197,7 +241,6 @@ impl Connection<'_> {
                 self.window.current(),
             );
         }
-        true
     }
 
     pub(super) fn request_itt(&self) -> Itt {
@@ -335,13 +378,17 @@ impl Connection<'_> {
     /// The command to start as soon as the window is open.
     #[inline(always)]
     fn waiting_command(&self) -> Option<u16> {
-        let slot = self.table.first(Queue::Parked)?;
+        let slot = self.first_parked()?;
         let is_held = self.books.orders.is_draining
             || self.wire.timers.is_on_probation
             || self.books.management.is_resetting();
-        if !self.may_start() || is_held {
-            return None;
-        }
+        (self.may_start() && !is_held).then_some(slot)
+    }
+
+    /// The oldest command without a number, unless it must wait for room for its R2Ts.
+    #[inline(always)]
+    fn first_parked(&self) -> Option<u16> {
+        let slot = self.table.first(Queue::Parked)?;
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.
         let promised = self
             .books
@@ -357,8 +404,8 @@ impl Connection<'_> {
         self.table.remove(Queue::Parked, slot);
         let (task, mut cx) = self.task(slot)?;
         task.send_command(&mut cx, cmd_sn, pdu);
-        task.awaits_r2ts = task.needs_r2ts(cx.params);
-        self.books.charge_sent(self.table.get(slot)?);
+        let awaits_r2ts = task.note_need_of_r2ts(cx.params);
+        self.books.charge_sent(awaits_r2ts);
         self.wire.outbox.is_datas_turn = true;
         self.note_unsolicited(slot, pdu);
         Some(())

@@ -48,9 +48,19 @@ impl Task {
     /// Whether the target will have to ask for some of this task's data.
     #[inline]
     pub(crate) fn needs_r2ts(&self, params: &Params) -> bool {
-        self.is_write()
-            && params.rdma.is_none()
-            && params.unsolicited(self.command.length).1 < self.command.length
+        self.needs_r2ts_past(params.unsolicited(self.command.length).1, params)
+    }
+
+    /// The same, just after [`Self::send_command`], which has worked out the unsolicited part.
+    #[inline]
+    pub(crate) fn note_need_of_r2ts(&mut self, params: &Params) -> bool {
+        self.awaits_r2ts = self.needs_r2ts_past(self.bursts.current.end, params);
+        self.awaits_r2ts
+    }
+
+    #[inline]
+    fn needs_r2ts_past(&self, unsolicited: u32, params: &Params) -> bool {
+        unsolicited < self.command.length && self.is_write() && params.rdma.is_none()
     }
 
     #[inline]

@@ -23,7 +23,12 @@ fn frame(stream: &[u8], digests: Digests, cut: usize) -> Found {
     for mut segment in stream.chunks(cut) {
         while !segment.is_empty() {
             let front;
+            let is_whole = segment.len() >= 48 && framer.is_between_pdus();
             let frame = match framer.want() {
+                Want::Bytes(_) if is_whole => {
+                    (front, segment) = segment.split_at(48);
+                    framer.handle_bhs(|header| header.copy_from_slice(front))
+                }
                 Want::Bytes(buffer) => {
                     assert!(!buffer.is_empty());
                     (front, segment) = segment.split_at(buffer.len().min(segment.len()));

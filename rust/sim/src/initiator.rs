@@ -13,7 +13,7 @@ mod login;
 mod supervisor;
 
 pub use commands::{Commands, Finished};
-pub use lane::{crc32c, Lane, Shared};
+pub use lane::{crc32c, Lane, Sent, Shared};
 
 use crate::wire::{at, opcode, text, Pdu, FINAL, NO_TAG};
 use login::Link;

@@ -94,10 +94,7 @@ impl Script {
 
     /// Everything that the initiator has to send. TCP does not acknowledge it yet.
     pub fn transmit_unacknowledged(&mut self) -> Vec<Pdu> {
-        let pdus: Vec<_> = std::iter::from_fn(|| Some(self.lane.transmit()?.0))
-            .take(100_000)
-            .collect();
-        assert!(pdus.len() < 100_000, "the initiator sends without end");
+        let pdus = self.lane.transmit_all();
         for pdu in pdus
             .iter()
             .filter(|pdu| pdu.opcode() == opcode::SCSI_COMMAND)

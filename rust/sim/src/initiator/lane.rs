@@ -10,7 +10,7 @@ use proto::{
     connection::{runs_for, Clock, Connection, Delivery, Run, Sink, Slot, State, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
-    pdu::{sense_in, Bhs, Payload},
+    pdu::{sense_in, Bhs, Outbound, Payload},
     serial::CmdSn,
     time::Instant,
     window::{LocalNumbers, Window},
@@ -20,6 +20,10 @@ use std::{
     ops::Range,
     rc::Rc,
 };
+
+/// Smaller than the driver's, so that each limit is often reached.
+const PDUS_PER_ROUND: usize = 4;
+const BYTES_PER_ROUND: u32 = 8192;
 
 /// [`proto::framer::Crc32c`], on the host.
 pub fn crc32c(state: u32, bytes: &[u8]) -> u32 {
@@ -47,6 +51,13 @@ impl Shared {
     pub fn commands(&self) -> RefMut<'_, Commands> {
         self.commands.borrow_mut()
     }
+}
+
+pub struct Sent {
+    pub pdu: Pdu,
+    pub digests: Digests,
+    /// The position in the outgoing stream just past it.
+    pub end: u64,
 }
 
 pub struct Lane {
@@ -134,16 +145,36 @@ impl Lane {
         id
     }
 
-    /// The next PDU to send, with the digests that it carries.
-    pub fn transmit(&mut self) -> Option<(Pdu, Digests)> {
+    /// The next PDUs to send: as many as make a round, or none.
+    pub fn transmit(&mut self) -> Vec<Sent> {
+        self.transmit_at_most::<PDUS_PER_ROUND>()
+    }
+
+    pub fn transmit_at_most<const PDUS: usize>(&mut self) -> Vec<Sent> {
         let is_wanted = self.connection().wants_transmit();
-        let polled = self.connection().poll_transmit();
+        let mut round = [Outbound::default(); PDUS];
+        let count = self.connection().poll_round(&mut round, BYTES_PER_ROUND);
         self.collect();
-        let outbound = polled?;
         assert!(
-            is_wanted,
+            is_wanted || count == 0,
             "the driver would not have been woken for this PDU"
         );
+        round[..count].iter().map(|pdu| self.send(pdu)).collect()
+    }
+
+    /// All that there is to send.
+    pub fn transmit_all(&mut self) -> Vec<Pdu> {
+        let rounds = std::iter::repeat_with(|| self.transmit()).take_while(|sent| !sent.is_empty());
+        let pdus: Vec<_> = rounds
+            .flatten()
+            .map(|sent| sent.pdu)
+            .take(100_000)
+            .collect();
+        assert!(pdus.len() < 100_000, "the initiator sends without end");
+        pdus
+    }
+
+    fn send(&mut self, outbound: &Outbound) -> Sent {
         let mut pdu = Pdu::from_header(outbound.bhs.0);
         pdu.ahs = outbound.ahs().to_vec();
         let length = outbound.bhs.data_length() as usize;
@@ -167,7 +198,11 @@ impl Lane {
             }
         };
         assert_eq!(pdu.data.len(), length);
-        Some((pdu, outbound.digests))
+        Sent {
+            pdu,
+            digests: outbound.digests,
+            end: self.sent,
+        }
     }
 
     /// Takes bytes from the front of `bytes` until they run out or reading pauses.

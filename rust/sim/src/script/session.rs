@@ -163,12 +163,7 @@ impl SessionScript {
     /// Everything that a connection has to send. TCP does not acknowledge it yet.
     pub fn transmit_unacknowledged(&mut self, cid: usize) -> Vec<Pdu> {
         self.settle();
-        let lane = self.initiator.lane(cid_of(cid));
-        let pdus: Vec<_> = std::iter::from_fn(|| Some(lane.transmit()?.0))
-            .take(100_000)
-            .collect();
-        assert!(pdus.len() < 100_000, "the initiator sends without end");
-        pdus
+        self.initiator.lane(cid_of(cid)).transmit_all()
     }
 
     pub fn acknowledge(&mut self, cid: usize) {

@@ -101,16 +101,18 @@ impl World {
         let lane = self.initiator.lane(cid);
         let stuck = socket.stuck.filter(|&(acked, _)| acked == lane.acked);
         while self.initiator.is_writable(cid) {
-            let Some((pdu, digests)) = self.initiator.lane(cid).transmit() else {
+            let round = self.initiator.lane(cid).transmit();
+            if round.is_empty() {
                 break;
-            };
-            if pdu.opcode() == opcode::SCSI_COMMAND && !self.audit.is_retry(&pdu) {
-                self.check_new_command(cid, stuck.map_or(0, |(_, since)| self.now - since));
             }
-            self.note_milestones(&pdu);
-            let (position, sent) = (self.initiator.lane(cid).sent, pdu.clone());
-            self.launch(socket, pdu, digests, position);
-            self.audit.check_sent(self.now, cid, &sent);
+            for sent in round {
+                if sent.pdu.opcode() == opcode::SCSI_COMMAND && !self.audit.is_retry(&sent.pdu) {
+                    self.check_new_command(cid, stuck.map_or(0, |(_, since)| self.now - since));
+                }
+                self.note_milestones(&sent.pdu);
+                self.launch(socket, sent.pdu.clone(), sent.digests, sent.end);
+                self.audit.check_sent(self.now, cid, &sent.pdu);
+            }
         }
         let lane = self.initiator.lane(cid);
         socket.stuck = stuck.or((lane.sent > lane.acked).then_some((lane.acked, self.now)));

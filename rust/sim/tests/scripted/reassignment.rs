@@ -330,14 +330,8 @@ fn a_parked_command_gets_more_time_behind_a_task_that_has_just_been_reassigned()
     let logout = only_request(&mut script, 0);
     let parked = script.try_submit(0, 1, Direction::Read, SEGMENT).unwrap();
     script.reply(0, verdict(&logout, 0));
-    let (reassign, _) = script
-        .initiator
-        .lanes
-        .all()
-        .next()
-        .unwrap()
-        .transmit()
-        .unwrap();
+    let lane = script.initiator.lanes.all().next().unwrap();
+    let reassign = lane.transmit_at_most::<1>().remove(0).pdu;
     script.reply(0, verdict(&reassign, 0));
     script.wait(2000);
     assert!(script.initiator.handle_overdue(parked));
