@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rig import ctl as exits
-from rig import driver
+from rig import driver, netlink
 from rig.ctl import Monitor, ctl, describe, refused, url
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.iser import (
@@ -183,6 +183,28 @@ def outage(row, stack):
     fio.stop()
     assert (session.disk, carrier(session)) == (disk, "iser")
     assert read_direct(disk, 0, MIB) == target.files[0].read_bytes()[:MIB]
+
+
+@case
+def an_abandoned_login_lets_the_device_go(stack):
+    """Nothing reads a connection between its last Login Response and its start."""
+    link = link_of(stack, "rxe")
+    target = stack.enter_context(IserTgt(link))
+    door = stack.enter_context(netlink.Netlink("iser"))
+    endpoint = door.connect(target.address, target.port)
+    sid = door.create_session(endpoint)
+    stack.callback(door.destroy_session, sid)
+    stack.callback(door.disconnect, endpoint)
+    assert door.bind(sid, endpoint) == 0
+    text = f"InitiatorName={driver.INITIATOR}\0SessionType=Discovery\0".encode()
+    login = bytes([0x43, 0x87, 0, 0, 0, 0, 0, len(text), 0x80, 0, 0, 0, 0, 1]).ljust(48, b"\0")
+    assert door.send_pdu(sid, login, text) == 0
+    wait_for(
+        "the response",
+        lambda: read(f"/sys/class/iscsi_connection/connection{sid}:0/exp_statsn") != "0",
+    )
+    target.leave_device()
+    link.remove()
 
 
 @case

@@ -100,7 +100,7 @@ impl Inner {
         self.fault.populate(fault);
         match self.listener.as_ref() {
             Some(listener) => listener.stir(),
-            // Nobody may come to close it, and the removal of its device would wait for ever.
+            // Nobody may come to close it.
             None => self.close_later(),
         }
     }
@@ -192,6 +192,10 @@ impl Inner {
         };
         if let Err(fault) = result {
             this.fail(fault);
+        }
+        if kind == bindings::RDMA_CM_EVENT_DEVICE_REMOVAL {
+            // The removal waits for the identifier, and the listener may not be polling.
+            this.close_later();
         }
         0
     }

@@ -5,10 +5,11 @@ import socket
 import struct
 from typing import Self
 
-from .system import read
+from .system import read, wait_for
 
 CREATE_SESSION, DESTROY_SESSION, CREATE_CONN, DESTROY_CONN, BIND, SET_PARAM = range(11, 17)
-SEND_PDU = 19
+SEND_PDU, ENDPOINT_CONNECT, ENDPOINT_POLL, ENDPOINT_DISCONNECT = 19, 22, 23, 24
+CREATE_BOUND_SESSION = 28
 
 PARAM_MAX_XMIT, PARAM_TARGET_NAME, PARAM_PASSWORD = 1, 15, 24
 
@@ -16,10 +17,10 @@ PARAM_MAX_XMIT, PARAM_TARGET_NAME, PARAM_PASSWORD = 1, 15, 24
 class Netlink:
     """Each call returns the kernel's result, which is a negative errno on failure."""
 
-    def __init__(self) -> None:
+    def __init__(self, transport: str = "tcp") -> None:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 8)
         self._socket.settimeout(30)
-        self._handle = int(read("/sys/class/iscsi_transport/tcp/handle"))
+        self._handle = int(read(f"/sys/class/iscsi_transport/{transport}/handle"))
 
     def __enter__(self) -> Self:
         return self
@@ -43,9 +44,27 @@ class Netlink:
         self.send(self.message(kind, fields, data))
         return self.result()
 
-    def create_session(self) -> int:
+    def connect(self, address: str, port: int) -> int:
+        """Returns the handle of an endpoint that is connected."""
+        peer = struct.pack("H", socket.AF_INET) + struct.pack(
+            ">H4s8x", port, socket.inet_aton(address)
+        )
+        endpoint = self.call(ENDPOINT_CONNECT, struct.pack("I", 1), peer)
+        wait_for(
+            "the endpoint", lambda: self.call(ENDPOINT_POLL, struct.pack("QI", endpoint, 1)) == 1
+        )
+        return endpoint
+
+    def disconnect(self, endpoint: int) -> None:
+        self.call(ENDPOINT_DISCONNECT, struct.pack("Q", endpoint))
+
+    def create_session(self, endpoint: int | None = None) -> int:
         """Returns the number of a new session with its connection."""
-        sid = self.call(CREATE_SESSION, struct.pack("IHH", 1, 128, 32))
+        fields = struct.pack("IHH", 1, 128, 32)
+        if endpoint is None:
+            sid = self.call(CREATE_SESSION, fields)
+        else:
+            sid = self.call(CREATE_BOUND_SESSION, struct.pack("Q", endpoint) + fields)
         assert sid > 0 and self.call(CREATE_CONN, struct.pack("II", sid, 0)) == sid
         return sid
 
@@ -53,8 +72,9 @@ class Netlink:
         self.call(DESTROY_CONN, struct.pack("II", sid, 0))
         self.call(DESTROY_SESSION, struct.pack("I", sid))
 
-    def bind(self, sid: int, connected: socket.socket) -> int:
-        return self.call(BIND, struct.pack("IIQI", sid, 0, connected.fileno(), 1))
+    def bind(self, sid: int, connected: socket.socket | int) -> int:
+        handle = connected if isinstance(connected, int) else connected.fileno()
+        return self.call(BIND, struct.pack("IIQI", sid, 0, handle, 1))
 
     def set(self, sid: int, param: int, value: bytes) -> int:
         return self.call(

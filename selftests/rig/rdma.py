@@ -24,6 +24,11 @@ MPA_REJECT = 0x20
 _numbers = itertools.count(os.getpid() % 8 * 30 + 1)
 
 
+def _run_unkillable(*command: str) -> None:
+    """For a command that may hang in the kernel, where no timeout can end it."""
+    in_background(run, *command).result(60)
+
+
 class Link:
     """A soft RDMA device, while it is entered.
 
@@ -45,7 +50,7 @@ class Link:
             if self._is_dummy:
                 # rxe then has its largest packets, which saves time under emulation.
                 run("ip", "link", "add", self.interface, "up", "mtu", 9000, "type", "dummy")
-                undo.callback(run, "ip", "link", "delete", self.interface)
+                undo.callback(_run_unkillable, "ip", "link", "delete", self.interface)
                 run("ip", "address", "add", self.address, "dev", self.interface)
             self.create()
             undo.callback(self.remove)
@@ -61,8 +66,7 @@ class Link:
     def remove(self) -> None:
         """Removes the RDMA device and leaves the interface. It waits for the device's users."""
         if self._path.exists():
-            # A command that hangs in the kernel cannot be killed.
-            in_background(run, "rdma", "link", "delete", self.name).result(60)
+            _run_unkillable("rdma", "link", "delete", self.name)
 
     def down(self) -> None:
         """For a dummy interface. siw's connections fall silent, and rxe's fail.
