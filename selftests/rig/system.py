@@ -16,6 +16,8 @@ type Json = dict[str, Any]
 COMPLAINT = re.compile(
     r"WARNING:|BUG:|Oops|Call Trace|general protection|blocked for more than|rust_kernel: panicked"
 )
+# tgtd can crash when its RDMA device goes. A case that still needs it fails by itself.
+TARGET_CRASH = "traps: tgtd["
 
 
 def run(*command: Any, check: bool = True, timeout: float = 180) -> str:
@@ -133,4 +135,5 @@ class KernelLog:
                 self._lines.append(record.split(";", 1)[1].split("\n", 1)[0])
 
     def complaints(self) -> list[str]:
-        return [line for line in self.lines() if COMPLAINT.search(line)]
+        lines = (line for line in self.lines() if not line.startswith(TARGET_CRASH))
+        return list(filter(COMPLAINT.search, lines))
