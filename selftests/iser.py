@@ -75,6 +75,12 @@ def check_residual_and_sense(session):
     assert (beyond.status, beyond.sense[2], beyond.sense[12]) == (2, 5, 0x21)
 
 
+def check_discovery(target, *prefix):
+    discovery = ["-m", "discovery", "-t", "sendtargets", "-p", portal_of(target), "-I", "iser"]
+    found = run(*prefix, "iscsiadm", *discovery, "-o", "nonpersistent", timeout=PATIENCE)
+    assert f"{portal_of(target)},1 {target.name}" in found, found
+
+
 @cases(PAIRS)
 def iscsiadm(row, stack):
     kind, make = row
@@ -89,10 +95,7 @@ def iscsiadm(row, stack):
     check_unaligned(session, target)
     check_scattered(session, target)
     assert session.local_port() == port
-
-    discovery = ["-m", "discovery", "-t", "sendtargets", "-p", portal_of(target), "-I", "iser"]
-    found = run("iscsiadm", *discovery, "-o", "nonpersistent", timeout=PATIENCE)
-    assert f"{portal_of(target)},1 {target.name}" in found, found
+    check_discovery(target)
 
 
 @cases(PAIRS)
@@ -178,6 +181,16 @@ def no_login_is_too_quick_for_tgt(stack):
         run("sg_reset", "--host", "--no-esc", session.disk, timeout=PATIENCE)
         round_trip(session.disk, 4096)
     assert describe(session.sid)["statistics"]["logins"] == 21 and not log.lines("login failed")
+
+
+@case
+def a_reply_does_not_overtake_iscsiadm(stack):
+    """On one CPU, iscsiadm at idle priority runs only when the target has nothing left to do."""
+    stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {0})
+    target = stack.enter_context(IserTgt(link_of(stack, "rxe")))
+    for _ in range(5):
+        check_discovery(target, "chrt", "--idle", 0)
 
 
 @case

@@ -6,6 +6,7 @@ use crate::{
     abi::Event,
     kinds::Endpoint,
     link::{Control, Fresh},
+    rdma,
     session::{now, Hub, Session},
     settings::{self, Refusal, Terms},
     totals::Totals,
@@ -149,8 +150,13 @@ impl iscsi::Session for Session {
         hub.bundle
             .handle_request(now(), &bhs, &mut &*self)
             .map_err(refusal)?;
+        let is_rdma = hub.keeper.uses_rdma();
         drop(hub);
-        self.transmit(lane, lane.core.lock(), Path::Inline);
+        match is_rdma {
+            // iscsiadm's discovery misses a reply that comes before this call's result.
+            true => lane.send.schedule_in(rdma::REQUEST_PAUSE_MS),
+            false => self.transmit(lane, lane.core.lock(), Path::Inline),
+        }
         Ok(())
     }
 

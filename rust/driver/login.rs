@@ -6,6 +6,7 @@ use crate::{
     abi::Event,
     lane::Core,
     link::{cannot_connect, Control, Fresh, Link},
+    rdma,
     session::{now, Session},
     settings::{Settings, Terms},
 };
@@ -24,10 +25,6 @@ use proto::{
     usize_from,
 };
 use sys::{crypto::Hash, iscsi::Attribute, net::TcpSocket, reclaim::without_reclaim};
-
-/// Between a Login Response over RDMA and our next PDU. tgt moves to the next stage only when its
-/// Send has completed. A PDU that overtakes that completion fails the login, and can crash tgtd.
-const RDMA_LOGIN_PAUSE_MS: u32 = 50;
 
 /// CHAP's hashes. They are found when the module loads, because finding one can need a disk.
 pub(crate) struct Hashes([(Algorithm, Option<Hash>); 4]);
@@ -217,7 +214,7 @@ impl Session {
             return Ok(Progress::Continue);
         }
         if is_rdma {
-            sys::time::sleep_ms(RDMA_LOGIN_PAUSE_MS);
+            sys::time::sleep_ms(rdma::REQUEST_PAUSE_MS);
         }
         let settings = self.settings.lock();
         let suspects_chap = self.hub.lock().keeper.suspects_chap();

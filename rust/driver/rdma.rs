@@ -18,6 +18,11 @@ use kernel::{prelude::*, sync::Arc};
 use proto::iser::{Fault, Invalidated, Work};
 use sys::{iscsi::Registration, net::Origin, scsi::Commands};
 
+/// Between a Login Response and our next PDU, and before each of iscsid's. tgt moves to the next
+/// stage only when its Send has completed. A PDU that overtakes that completion fails the login,
+/// and can crash tgtd.
+pub(crate) const REQUEST_PAUSE_MS: u32 = 50;
+
 /// Makes RDMA connections.
 pub trait Mover: Send + Sync {
     /// Begins to connect. May sleep, but does not wait for the peer.
