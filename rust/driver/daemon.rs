@@ -22,6 +22,7 @@ use proto::{
     pdu::{opcode, Bhs},
     stats::Step,
     text::Writer,
+    time::Millis,
     usize_from,
 };
 use sys::{
@@ -125,6 +126,11 @@ impl iscsi::Session for Session {
         if !hub.keeper.handle_daemon_request(now(), &bhs) {
             return Err(ENOTCONN);
         }
+        if hub.keeper.uses_rdma() {
+            // iscsiadm's discovery misses a reply that comes before this call's result.
+            let pause = Millis(rdma::REQUEST_PAUSE_MS.into());
+            core.connection(self).hold_requests(now().after(pause));
+        }
         let Hub {
             upgrade, witness, ..
         } = &mut *hub;
@@ -150,13 +156,8 @@ impl iscsi::Session for Session {
         hub.bundle
             .handle_request(now(), &bhs, &mut &*self)
             .map_err(refusal)?;
-        let is_rdma = hub.keeper.uses_rdma();
         drop(hub);
-        match is_rdma {
-            // iscsiadm's discovery misses a reply that comes before this call's result.
-            true => lane.send.schedule_in(rdma::REQUEST_PAUSE_MS),
-            false => self.transmit(lane, lane.core.lock(), Path::Inline),
-        }
+        self.transmit(lane, lane.core.lock(), Path::Inline);
         Ok(())
     }
 

@@ -64,6 +64,7 @@ pub(super) struct Timers {
     /// When the oldest draining task began to wait, and how much had been acknowledged then.
     draining_since: Option<(Instant, u64)>,
     acknowledge_by: Option<Instant>,
+    requests_held_until: Instant,
     young_until: Option<Instant>,
     pub(super) is_on_probation: bool,
 }
@@ -230,9 +231,16 @@ impl Connection<'_> {
         }
     }
 
+    /// No Login, Text or Logout Request leaves on this connection before `until`.
+    pub fn hold_requests(&mut self, until: Instant) {
+        self.wire.timers.requests_held_until = until;
+        self.books.needs_attention = true;
+    }
+
     #[inline]
     pub(super) fn is_settling(&self) -> bool {
-        matches!(self.wire.phase, Phase::Login) && self.books.now < self.books.settled_at
+        (matches!(self.wire.phase, Phase::Login) && self.books.now < self.books.settled_at)
+            || self.books.now < self.wire.timers.requests_held_until
     }
 
     /// The target asked for an acknowledgement. The next command usually carries it for free.

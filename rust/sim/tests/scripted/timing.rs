@@ -99,6 +99,26 @@ fn no_acknowledgement_follows_a_logout_request() {
 }
 
 #[test]
+fn a_held_request_waits_its_time_and_commands_do_not() {
+    let mut script = Script::new(params(0));
+    let now = script.lane.now();
+    script
+        .lane
+        .connection()
+        .hold_requests(now.after(Millis(200)));
+    script
+        .lane
+        .request(&Pdu::new(0x40 | opcode::TEXT_REQUEST, FINAL, 0));
+    assert!(script.lane.connection().poll_timeout(now) <= now.after(Millis(50)));
+    let read = start(&mut script, 0, Direction::Read, 1);
+    assert_eq!(read.opcode(), opcode::SCSI_COMMAND);
+    script.wait(100);
+    assert_eq!(script.transmit(), vec![]);
+    script.wait(100);
+    assert_eq!(script.transmit().remove(0).opcode(), opcode::TEXT_REQUEST);
+}
+
+#[test]
 fn a_logout_ends_the_connection_even_if_iscsid_has_died() {
     for is_answered in [true, false] {
         let mut script = Script::new(params(0));
