@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from .system import load_modules, run, wait_for, write
+from .system import load_modules, read, run, wait_for, write
 
 CONF = """
 defaults {
@@ -28,12 +28,25 @@ overrides {
 """
 
 
+def _remove_maps() -> None:
+    """udev may have a map open, and its read waits for ever if every path has failed."""
+
+    def are_gone() -> bool:
+        names = [read(path) for path in Path("/sys/block").glob("dm-*/dm/name")]
+        for name in names:
+            run("dmsetup", "message", name, 0, "fail_if_no_path", check=False)
+            run("dmsetup", "remove", name, check=False)
+        return not names
+
+    wait_for("the maps to go", are_gone)
+
+
 def join(stack: ExitStack, disks: Sequence[Path]) -> Path:
     """Runs multipathd, and returns the map once it has all of the disks."""
     load_modules("dm_multipath", "dm_service_time")
     write("/etc/multipath.conf", CONF)
     stack.callback(os.unlink, "/etc/multipath.conf")
-    stack.callback(run, "dmsetup", "remove_all")
+    stack.callback(_remove_maps)
     daemon = subprocess.Popen(
         ["multipathd", "-d", "-s"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
