@@ -17,7 +17,7 @@ COMPLAINT = re.compile(
     r"WARNING:|BUG:|Oops|Call Trace|general protection|blocked for more than|rust_kernel: panicked"
 )
 # tgtd can crash when its RDMA device goes. A case that still needs it fails by itself.
-TARGET_CRASH = "traps: tgtd["
+TARGET_CRASH = re.compile(r"traps: tgtd\[.* in librdmacm")
 
 
 def run(*command: Any, check: bool = True, timeout: float = 180) -> str:
@@ -135,5 +135,5 @@ class KernelLog:
                 self._lines.append(record.split(";", 1)[1].split("\n", 1)[0])
 
     def complaints(self) -> list[str]:
-        lines = (line for line in self.lines() if not line.startswith(TARGET_CRASH))
+        lines = (line for line in self.lines() if not TARGET_CRASH.match(line))
         return list(filter(COMPLAINT.search, lines))
