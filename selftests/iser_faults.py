@@ -197,8 +197,7 @@ def an_abandoned_login_lets_the_device_go(stack):
     stack.callback(door.disconnect, endpoint)
     assert door.bind(sid, endpoint) == 0
     text = f"InitiatorName={driver.INITIATOR}\0SessionType=Discovery\0".encode()
-    login = bytes([0x43, 0x87, 0, 0, 0, 0, 0, len(text), 0x80, 0, 0, 0, 0, 1]).ljust(48, b"\0")
-    assert door.send_pdu(sid, login, text) == 0
+    assert door.send_pdu(sid, netlink.login_header(text), text) == 0
     wait_for(
         "the response",
         lambda: read(f"/sys/class/iscsi_connection/connection{sid}:0/exp_statsn") != "0",

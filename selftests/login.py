@@ -247,7 +247,7 @@ def raw_netlink(stack):
     with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
         assert door.bind(sid, datagrams) == -errno.EINVAL
 
-    login = bytes([0x43, 0x87, 0, 0, 0, 0, 0, 0, 0x80, 0, 0, 0, 0, 1]).ljust(48, b"\0")
+    login = netlink.login_header()
     for count in (1, 2):
         # The second bind has no stop before it.
         connected = stack.enter_context(socket.create_connection((target.address, target.port)))

@@ -14,6 +14,11 @@ CREATE_BOUND_SESSION = 28
 PARAM_MAX_XMIT, PARAM_TARGET_NAME, PARAM_PASSWORD = 1, 15, 24
 
 
+def login_header(text: bytes = b"") -> bytes:
+    """Of a Login Request that asks for the full feature phase, with at most 255 bytes of text."""
+    return bytes([0x43, 0x87, 0, 0, 0, 0, 0, len(text), 0x80, 0, 0, 0, 0, 1]).ljust(48, b"\0")
+
+
 class Netlink:
     """Each call returns the kernel's result, which is a negative errno on failure."""
 
