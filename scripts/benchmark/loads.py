@@ -22,9 +22,9 @@ class Load:
     def writes(self) -> bool:
         return "write" in self.pattern
 
-    def start(self, disks: list[Path], span: str) -> Fio:
-        """Runs on each of the disks until it is stopped."""
-        options: dict[str, object] = {"rw": self.pattern, "bs": self.size, "iodepth": self.depth}
+    def start(self, disks: list[Path], span: str, **options: object) -> Fio:
+        """Runs on each of the disks until it is stopped, unless fio's `options` end it."""
+        options |= {"rw": self.pattern, "bs": self.size, "iodepth": self.depth}
         if self.batch > 1:
             options |= {"iodepth_batch": self.batch, "iodepth_low": self.depth - self.batch}
         return Fio.unverified(*disks, size=span, norandommap=1, **options)

@@ -19,6 +19,7 @@ TRACING = Path("/sys/kernel/tracing")
 MONITOR_PORT = 4444
 # TCP's windows have opened by then.
 WARM_UP_IOS = 300
+SPAN = "1g"
 
 
 def finished_ios(disks: list[Path], load: Load) -> float:
@@ -29,22 +30,25 @@ def finished_ios(disks: list[Path], load: Load) -> float:
 
 
 @contextmanager
-def warmed_up(disks: list[Path], load: Load, span: str) -> Iterator[Fio]:
+def warmed_up(disks: list[Path], load: Load) -> Iterator[Fio]:
     # fio starts its jobs in order.
     last = disks[-1:]
     enough = finished_ios(last, load) + WARM_UP_IOS / len(disks) + 2 * load.depth
-    with load.start(disks, span) as fio:
+    with load.start(disks, SPAN) as fio:
         wait_for("fio", lambda: fio.check_running() and finished_ios(last, load) > enough, 600)
         yield fio
 
 
-def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = "1g") -> Figures:
-    with warmed_up(disks, load, span) as fio:
-        start, before = time.monotonic(), finished_ios(disks, load)
-        time.sleep(seconds)
-        rate = (finished_ios(disks, load) - before) / (time.monotonic() - start)
-        slow = fio.stop().slow_latency
-    return {"I/Os per second": rate, "99th percentile of latency, in microseconds": slow * 1e6}
+def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = SPAN) -> Figures:
+    """fio keeps the time, because anything else that ran meanwhile would be in the latency's tail.
+
+    The latency includes submission, where one driver sends and the other only queues.
+    """
+    timing = {"ramp_time": f"{seconds * 250:.0f}ms", "runtime": f"{max(seconds * 1000, 1):.0f}ms"}
+    with load.start(disks, span, lat_percentiles=1, **timing) as fio:
+        side = fio.finish(seconds=300 + 1.25 * seconds).sides["write" if load.writes else "read"]
+    slow = side["lat_ns"]["percentile"]["99.000000"] / 1000
+    return {"I/Os per second": side["iops"], "99th percentile of latency, in microseconds": slow}
 
 
 @contextmanager
@@ -106,7 +110,7 @@ class InstructionMeter:
 
     def measure(self, disks: list[Path], load: Load, seconds: float, in_detail: bool) -> Figures:
         """Over as many instructions as there are nanoseconds in `seconds`."""
-        with warmed_up(disks, load, "1g") as fio:
+        with warmed_up(disks, load) as fio:
             start = self._counters(disks, load)
             while (left := seconds - (self._instructions() - start[INSTRUCTIONS]) / 1e9) > 0:
                 time.sleep(max(left, 0.1))

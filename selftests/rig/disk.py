@@ -112,8 +112,8 @@ class Totals:
     ios: int
     errors: int
     worst_latency: float
-    # The 99th percentile.
-    slow_latency: float
+    # fio's own report on each direction, "read" and "write".
+    sides: dict[str, Any]
 
 
 class Fio:
@@ -168,16 +168,15 @@ class Fio:
         self._process.terminate()
         return self.finish(allow_errors)
 
-    def finish(self, allow_errors: bool = False) -> Totals:
+    def finish(self, allow_errors: bool = False, seconds: float = 300) -> Totals:
         """Waits for the end. A wrong byte is a failure even where errors are allowed."""
-        output, messages = self._process.communicate(timeout=300)
+        output, messages = self._process.communicate(timeout=seconds)
         assert "verify" not in messages and "{" in output, messages
         (job,) = json.loads(output[output.index("{") :])["jobs"]
         errors = job.get("total_err", 0) or job["error"]
         assert allow_errors or not errors, messages
-        sides = [job["read"], job["write"]]
-        worst = max(side["clat_ns"]["max"] for side in sides) / 1e9
-        slow = max(side["clat_ns"].get("percentile", {}).get("99.000000", 0) for side in sides)
-        totals = Totals(sum(side["total_ios"] for side in sides), errors, worst, slow / 1e9)
+        sides = {name: job[name] for name in ("read", "write")}
+        worst = max(side["clat_ns"]["max"] for side in sides.values()) / 1e9
+        totals = Totals(sum(side["total_ios"] for side in sides.values()), errors, worst, sides)
         assert totals.ios > 0
         return totals
