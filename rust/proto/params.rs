@@ -8,7 +8,12 @@ use core::{fmt, ops::RangeInclusive};
 /// The longest data segment during login, and the default afterwards (section 13.12).
 pub const DEFAULT_SEGMENT_LENGTH: u32 = 8192;
 
-const LENGTHS: RangeInclusive<u32> = 512..=0xff_ffff;
+pub(crate) const DEFAULT_FIRST_BURST: u32 = 65536;
+pub(crate) const DEFAULT_MAX_BURST: u32 = 262144;
+
+/// The values that a key for a length can have, and those for a count.
+pub(crate) const LENGTHS: RangeInclusive<u32> = 512..=0xff_ffff;
+pub(crate) const COUNTS: RangeInclusive<u32> = 1..=65535;
 
 /// Which digests a PDU carries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,8 +93,8 @@ impl Default for Params {
             max_send_segment: DEFAULT_SEGMENT_LENGTH,
             initial_r2t: true,
             immediate_data: true,
-            first_burst: 65536,
-            max_burst: 262144,
+            first_burst: DEFAULT_FIRST_BURST,
+            max_burst: DEFAULT_MAX_BURST,
             max_outstanding_r2t: 1,
             pdus_in_order: true,
             sequences_in_order: true,
@@ -132,7 +137,7 @@ impl Params {
         if self.immediate_data || !self.initial_r2t {
             within("FirstBurstLength", self.first_burst, LENGTHS)?;
         }
-        within("MaxOutstandingR2T", self.max_outstanding_r2t, 1..=65535)
+        within("MaxOutstandingR2T", self.max_outstanding_r2t, COUNTS)
     }
 
     /// The longest read of which any PDU can be asked for again, if there is a limit.

@@ -112,6 +112,7 @@ pub fn given(settings: &impl Serialize) -> Map<String, Value> {
 }
 
 /// The settings that a policy can give iscsid's sessions.
+// Not flattened into `Settings`, because serde could then not refuse a misspelt key.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, Args)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Settings")]

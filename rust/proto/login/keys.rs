@@ -5,21 +5,25 @@
 use super::{Agreement, Algorithm, LoginError, Offer};
 use crate::{
     iser,
-    params::{Digests, Params, Reporting, DEFAULT_SEGMENT_LENGTH},
+    params::{
+        Digests, Params, Reporting, COUNTS, DEFAULT_FIRST_BURST, DEFAULT_MAX_BURST,
+        DEFAULT_SEGMENT_LENGTH, LENGTHS,
+    },
     text::{self, Pair, TextError, Writer},
 };
+use core::ops::RangeInclusive;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Rule {
     /// The lesser of two numbers in this range.
-    Least(u32, u32),
+    Least(RangeInclusive<u32>),
     /// The greater.
-    Most(u32, u32),
+    Most(RangeInclusive<u32>),
     And,
     Or,
     Digest,
     /// The target declares a number in this range.
-    Declared(u32, u32),
+    Declared(RangeInclusive<u32>),
     /// The target may declare it, and nothing follows from that.
     Informative,
     /// It belongs to [`super::chap`].
@@ -54,30 +58,28 @@ macro_rules! keys {
     };
 }
 
-const MAX_LENGTH: u32 = 0xff_ffff;
-
 keys! {
     HeaderDigest "HeaderDigest": Digest, 0;
     DataDigest "DataDigest": Digest, 0;
-    Segment "MaxRecvDataSegmentLength": Declared(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
-    TimeToWait "DefaultTime2Wait": Most(0, 3600), 2;
-    TimeToRetain "DefaultTime2Retain": Least(0, 3600), 20;
-    Level "ErrorRecoveryLevel": Least(0, 2), 0;
-    Connections "MaxConnections": Least(1, 65535), 1;
+    Segment "MaxRecvDataSegmentLength": Declared(LENGTHS), DEFAULT_SEGMENT_LENGTH;
+    TimeToWait "DefaultTime2Wait": Most(0..=3600), 2;
+    TimeToRetain "DefaultTime2Retain": Least(0..=3600), 20;
+    Level "ErrorRecoveryLevel": Least(0..=2), 0;
+    Connections "MaxConnections": Least(COUNTS), 1;
     InitialR2t "InitialR2T": Or, 1;
     ImmediateData "ImmediateData": And, 1;
-    MaxBurst "MaxBurstLength": Least(512, MAX_LENGTH), 262144;
-    FirstBurst "FirstBurstLength": Least(512, MAX_LENGTH), 65536;
+    MaxBurst "MaxBurstLength": Least(LENGTHS), DEFAULT_MAX_BURST;
+    FirstBurst "FirstBurstLength": Least(LENGTHS), DEFAULT_FIRST_BURST;
     PdusInOrder "DataPDUInOrder": Or, 1;
     SequencesInOrder "DataSequenceInOrder": Or, 1;
-    MaxR2t "MaxOutstandingR2T": Least(1, 65535), 1;
+    MaxR2t "MaxOutstandingR2T": Least(COUNTS), 1;
     Rdma "RDMAExtensions": And, 0;
-    InitiatorSegment "InitiatorRecvDataSegmentLength": Least(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
-    TargetSegment "TargetRecvDataSegmentLength": Least(512, MAX_LENGTH), DEFAULT_SEGMENT_LENGTH;
-    Unexpected "MaxOutstandingUnexpectedPDUs": Declared(0, u32::MAX), 0;
+    InitiatorSegment "InitiatorRecvDataSegmentLength": Least(LENGTHS), DEFAULT_SEGMENT_LENGTH;
+    TargetSegment "TargetRecvDataSegmentLength": Least(LENGTHS), DEFAULT_SEGMENT_LENGTH;
+    Unexpected "MaxOutstandingUnexpectedPDUs": Declared(0..=u32::MAX), 0;
     AhsLength "MaxAHSLength": Informative, 0;
     SolicitedOnly "TaggedBufferForSolicitedDataOnly": Informative, 0;
-    PortalGroup "TargetPortalGroupTag": Declared(0, 65535), 0;
+    PortalGroup "TargetPortalGroupTag": Declared(0..=65535), 0;
     TargetAlias "TargetAlias": Informative, 0;
     TargetAddress "TargetAddress": Informative, 0;
     TargetName "TargetName": Informative, 0;
@@ -89,7 +91,7 @@ keys! {
     ChapN "CHAP_N": Security, 0;
     ChapR "CHAP_R": Security, 0;
     TaskReporting "TaskReporting": Answer("RFC3720"), 0;
-    ProtocolLevel "iSCSIProtocolLevel": Least(0, 31), 1;
+    ProtocolLevel "iSCSIProtocolLevel": Least(0..=31), 1;
     InMarker "IFMarker": Answer("No"), 0;
     OutMarker "OFMarker": Answer("No"), 0;
     InMarkerInterval "IFMarkInt": Answer("Reject"), 0;
@@ -129,8 +131,8 @@ impl Key {
 
     fn parse(self, value: &[u8]) -> Option<u32> {
         match (self.rule(), value) {
-            (Rule::Least(min, max) | Rule::Most(min, max) | Rule::Declared(min, max), _) => {
-                text::number(value).filter(|number| (min..=max).contains(number))
+            (Rule::Least(range) | Rule::Most(range) | Rule::Declared(range), _) => {
+                text::number(value).filter(|number| range.contains(number))
             }
             (Rule::And | Rule::Or, b"Yes") | (Rule::Digest, b"CRC32C") => Some(1),
             (Rule::And | Rule::Or, b"No") | (Rule::Digest, b"None") => Some(0),
