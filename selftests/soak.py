@@ -117,14 +117,20 @@ def a_fifth_connection(scene):
     ctl("connection", "remove", scene.own.sid, added["id"], "--timeout=100")
 
 
+def disk_of(session):
+    """Under this load, udev can take longer than iscsictl waits for it."""
+    wait_for("the disk's link", session.link().exists, PATIENCE)
+    return session.disk
+
+
 def a_visit(session):
     with session:
-        round_trip(session.disk, 256 * 1024)
+        round_trip(disk_of(session), 256 * 1024)
 
 
 def a_visit_over_rdma(scene):
     with Own(scene.rdma_lio, transport="iser", timeout=100) as session:
-        writing = in_background(round_trip, session.disk, MIB)
+        writing = in_background(round_trip, disk_of(session), MIB)
         ctl("reconnect", session.sid, "--timeout=100")
         writing.result(PATIENCE)
 
