@@ -45,8 +45,19 @@ ALLOWED_GROWTH = {"allocators": 2 * MIB, "pages": 16 * MIB}
 lasting, chance, done, memory = ExitStack(), random.Random(SEED), Counter(), []
 
 
+def hasten_udev():
+    """Otherwise it starts a dozen programs for each new disk, which takes minutes in a soak."""
+    for name in ("55-scsi-sg3_id", "58-scsi-sg3_symlink", "60-multipath"):
+        Path(f"/run/udev/rules.d/{name}.rules").symlink_to("/dev/null")
+    run("udevadm", "control", "--reload")
+    for pid in run("pgrep", "--full", "systemd-udevd").split():
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(pid), -15)
+
+
 class Scene:
     def __init__(self):
+        hasten_udev()
         load_modules("ext4")
         enter = lasting.enter_context
         self.model = enter(Model(luns=2, recovery_level=2, max_recv_segment=16384))
@@ -117,20 +128,14 @@ def a_fifth_connection(scene):
     ctl("connection", "remove", scene.own.sid, added["id"], "--timeout=100")
 
 
-def disk_of(session):
-    """Under this load, udev can take longer than iscsictl waits for it."""
-    wait_for("the disk's link", session.link().exists, PATIENCE)
-    return session.disk
-
-
 def a_visit(session):
     with session:
-        round_trip(disk_of(session), 256 * 1024)
+        round_trip(session.disk, 256 * 1024)
 
 
 def a_visit_over_rdma(scene):
     with Own(scene.rdma_lio, transport="iser", timeout=100) as session:
-        writing = in_background(round_trip, disk_of(session), MIB)
+        writing = in_background(round_trip, session.disk, MIB)
         ctl("reconnect", session.sid, "--timeout=100")
         writing.result(PATIENCE)
 
