@@ -15,6 +15,7 @@ mod rdma;
 mod receive;
 mod replies;
 mod status;
+mod surplus;
 mod table;
 mod timers;
 mod transmit;
@@ -93,6 +94,7 @@ struct Wire {
     exp_cmd_sn_at_login: CmdSn,
     reassignments: migrate::Reassignments,
     statuses: status::Statuses,
+    surplus: surplus::Surplus,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
     /// In place of that, the task that a predicted PDU is expected to end.
@@ -506,6 +508,7 @@ impl<'pool> Connection<'pool> {
         task.finish(&mut self.pool, outcome);
         // A target can answer early, and TCP would then send whatever the pages hold later.
         let (is_exposed, held) = (task.is_exposed, task.held.take());
+        let repaired = held.filter(|_| task.has_asked_for_data());
         let must_drain =
             is_exposed || (task.is_write() && task.sent_to > self.wire.liveness.acked());
         if is_exposed {
@@ -523,7 +526,9 @@ impl<'pool> Connection<'pool> {
         );
         // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
         self.books.needs_attention |= must_drain && self.wire.params.rdma.is_none();
-        if held.is_some() && held == self.wire.statuses.held {
+        if let Some(number) = repaired {
+            self.aside().await_surplus(number);
+        } else if held.is_some() && held == self.wire.statuses.held {
             self.aside().recount_holds();
         }
     }
@@ -536,6 +541,7 @@ impl<'pool> Connection<'pool> {
             table.after(Queue::Repairing, slot)
         })
         .filter_map(|slot| table.get(slot)?.held)
+        .chain(self.wire.surplus.holds())
         .for_each(|held| self.wire.statuses.hold(held));
     }
 

@@ -68,6 +68,11 @@ impl Itt {
         ((self.0 >> 14) & FIELD) as u16
     }
 
+    /// Whether its generation is this one, or a later one.
+    pub(crate) fn is_not_before(self, generation: u16) -> bool {
+        self.0.wrapping_sub(generation.into()) & FIELD <= FIELD / 2
+    }
+
     pub(crate) fn is(self, kind: Control) -> bool {
         self.slot() == kind as u16
     }

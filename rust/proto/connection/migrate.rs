@@ -50,6 +50,7 @@ impl Connection<'_> {
         // A login that has failed has no responses to acknowledge, and those of the connection that
         // it was to reinstate are still owed.
         if self.wire.max_segment != 0 {
+            self.forget_surplus();
             self.books.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
         }
         *self.wire = Wire::default();

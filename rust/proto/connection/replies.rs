@@ -65,7 +65,10 @@ impl Connection<'_> {
         control: &[u8],
     ) -> Result<Delivery, Failure> {
         match pdu.body {
-            Body::PingReply if pdu.itt.is(Control::Ping) => self.handle_ping_reply(pdu.itt)?,
+            Body::PingReply if pdu.itt.is(Control::Ping) => {
+                self.handle_ping_reply(pdu.itt)?;
+                self.handle_ping_behind_surplus(pdu.itt);
+            }
             Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
             }
             Body::Management { response } if self.awaits_reassignment(pdu.itt) => {

@@ -294,6 +294,7 @@ impl Connection<'_> {
         }
         if self.wire.params.retransmits() {
             self.check_repairs(now)?;
+            self.check_surplus();
         }
         let (logout_limit, keepalive) = match self.books.closing_since {
             Some(since) => {

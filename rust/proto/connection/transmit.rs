@@ -235,6 +235,8 @@ impl Connection<'_> {
                 task.sent_to = self.wire.position;
             }
         } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
+            let generation = self.wire.liveness.ping_generation();
+            self.wire.surplus.note_ping_sent(generation);
             self.wire.liveness.note_ping_sent(
                 self.books.now,
                 self.wire.position,

@@ -68,6 +68,7 @@ pub(super) struct Repair {
     /// A Data-In with status has been seen, so no higher DataSN exists.
     pub(super) knows_last: bool,
     pub(super) asked_for_tail: bool,
+    asked_for_data: bool,
     pub(super) is_abandoned: bool,
     /// Our MaxRecvDataSegmentLength when the command was sent.
     pub(super) segment_length: u32,
@@ -116,6 +117,11 @@ impl Task {
         self.numbers.prefix() < self.next_number
             || self.status.is_some()
             || self.repair.is_resegmenting()
+    }
+
+    #[inline]
+    pub(crate) fn has_asked_for_data(&self) -> bool {
+        self.repair.asked_for_data
     }
 
     /// Whether [`Self::poll_repair`] has something to do.
@@ -221,6 +227,7 @@ impl Task {
             });
         } else {
             cx.record(Step::DataSnack, run.start);
+            self.repair.asked_for_data = true;
         }
         Some(Snack::Data {
             first: run.start,

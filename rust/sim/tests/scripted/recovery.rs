@@ -42,8 +42,55 @@ fn a_damaged_pdu_in_the_middle_is_asked_for_alone() {
     script.reply(data_in(&read, 0, 0));
     assert_eq!(
         (script.outcomes(), script.lane.state.exp_stat_sn().0),
-        (vec![GOOD], script.stat_sn)
+        (vec![GOOD], status)
     );
+    let ping = script.transmit().remove(0);
+    script.reply(nop_in(ping.itt()));
+    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+}
+
+/// Ends a read of one segment after a SNACK, and returns its StatSN.
+fn repair_a_read(script: &mut Script, read: &Pdu) -> u32 {
+    let last = script.reply(damaged(data_in(read, 0, LAST)));
+    assert_eq!(snacks(script), [(0, 0, 0)]);
+    let status = last.word(at::STAT_SN);
+    script.deliver(&Pdu {
+        is_data_intact: true,
+        ..last
+    });
+    assert_eq!(script.outcomes(), [GOOD]);
+    status
+}
+
+#[test]
+fn a_repaired_read_is_acknowledged_only_after_the_reply_to_a_later_ping() {
+    let mut script = Script::new(params(1));
+    let reads = [0, 1].map(|slot| start(&mut script, slot, Direction::Read, 1));
+    let first = repair_a_read(&mut script, &reads[0]);
+    let early_ping = script.transmit().remove(0);
+    assert_eq!(early_ping.word(at::EXP_STAT_SN), first);
+    let second = repair_a_read(&mut script, &reads[1]);
+    assert_eq!(script.transmit(), []);
+    script.reply(nop_in(early_ping.itt()));
+    let ping = script.transmit().remove(0);
+    assert_eq!(ping.word(at::EXP_STAT_SN), second);
+    script.reply(nop_in(ping.itt()));
+    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+}
+
+#[test]
+fn the_ping_behind_a_repair_is_repeated_and_either_reply_will_do() {
+    for answered in [0, 1] {
+        let mut script = Script::new(params(1));
+        let read = start(&mut script, 0, Direction::Read, 1);
+        let status = repair_a_read(&mut script, &read);
+        let first = script.transmit().remove(0);
+        script.wait(600);
+        let pings = [first, script.transmit().remove(0)];
+        assert_eq!(pings[1].word(at::EXP_STAT_SN), status);
+        script.reply(nop_in(pings[answered].itt()));
+        assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    }
 }
 
 #[test]
