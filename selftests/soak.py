@@ -20,7 +20,7 @@ from rig.ctl import UP, Own, ctl, wait_for_connections
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.files import checksums, mounted, write_files
 from rig.iser import link_of, the_module_unloads
-from rig.ktap import case, cases, main, note
+from rig.ktap import Skip, case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, R2T, READS, RESPONSE, WRITES, Model, Relay, rule
 from rig.rdma import IserLio
 from rig.session import DIGESTS, Session
@@ -39,6 +39,7 @@ from rig.targets import MIB, Lio, Tgt
 SECONDS = float(os.environ.get("ISCSI_RS_SOAK_MINUTES", 30)) * 60
 SEED = int(os.environ.get("ISCSI_RS_SOAK_SEED", random.getrandbits(32)))
 ROUNDS = max(3, math.ceil(SECONDS / 200))
+FULL_LENGTH = 30 * 60
 PATIENCE = 150
 ALLOWED_GROWTH = {"allocators": 2 * MIB, "pages": 16 * MIB}
 
@@ -248,18 +249,26 @@ def faults_in_round(_number, _stack):
         assert now.sums and checksums(directory) == now.sums
     wait_for_connections(now.own, *[UP] * 4)
     assert not now.model.report()["violations"], now.model.report()["violations"]
-    memory.append(measure_memory())
-    sizes = ", ".join(f"{name} {size // 1024} KiB" for name, size in memory[-1].items())
+    measured = measure_memory()
+    memory.append((len(done), measured))
+    sizes = ", ".join(f"{name} {size // 1024} KiB" for name, size in measured.items())
     note(f"seed {SEED}: {ios} verified I/Os, {done.total()} faults so far; {sizes}")
 
 
 @case
 def memory_has_not_grown(_stack):
-    """Counted from the second round, because the kernel's caches fill before that."""
+    """Counted from the second round, or from the one by which each kind of fault has come.
+
+    The kernel's caches fill before that, and the first visit over RDMA takes 2.5 MiB for good.
+    """
     assert len(memory) == ROUNDS
     note(f"{len(done)} of {len(FAULTS)} kinds of fault, each at least {min(done.values())} times")
+    settled = [measured for kinds, measured in memory[1:] if kinds == len(FAULTS)]
+    if len(settled) < 2:
+        assert SECONDS < FULL_LENGTH, "no round followed the first of each kind of fault"
+        raise Skip("the soak was too short to judge")
     for name, allowed in ALLOWED_GROWTH.items():
-        assert memory[-1][name] - memory[1][name] < allowed, name
+        assert settled[-1][name] - settled[0][name] < allowed, name
 
 
 def the_sessions_end(stack):
