@@ -20,7 +20,7 @@ from rig.ctl import UP, Own, ctl, wait_for_connections
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.files import checksums, mounted, write_files
 from rig.iser import link_of, the_module_unloads
-from rig.ktap import Skip, case, cases, main, note
+from rig.ktap import case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, R2T, READS, RESPONSE, WRITES, Model, Relay, rule
 from rig.rdma import IserLio
 from rig.session import DIGESTS, Session
@@ -39,7 +39,6 @@ from rig.targets import MIB, Lio, Tgt
 SECONDS = float(os.environ.get("ISCSI_RS_SOAK_MINUTES", 30)) * 60
 SEED = int(os.environ.get("ISCSI_RS_SOAK_SEED", random.getrandbits(32)))
 ROUNDS = max(3, math.ceil(SECONDS / 200))
-FULL_LENGTH = 30 * 60
 PATIENCE = 150
 ALLOWED_GROWTH = {"allocators": 2 * MIB, "pages": 16 * MIB}
 
@@ -70,6 +69,8 @@ class Scene:
         self.daemons = enter(Session(self.lio_relay, **DIGESTS))
         self.tgt = enter(Tgt(DefaultTime2Wait=0))
         self.rdma_lio = enter(IserLio(link_of(lasting, "rxe")))
+        # The first visit takes 2.5 MiB for good, which would pass for growth if it came late.
+        a_visit_over_rdma(self)
         self.filesystem, self.sums = self.own.link(1).resolve(), {}
         run("mkfs.ext4", "-q", self.filesystem)
         assert (self.own["erl"], self.daemons["erl"]) == ("2", "1")
@@ -249,26 +250,18 @@ def faults_in_round(_number, _stack):
         assert now.sums and checksums(directory) == now.sums
     wait_for_connections(now.own, *[UP] * 4)
     assert not now.model.report()["violations"], now.model.report()["violations"]
-    measured = measure_memory()
-    memory.append((len(done), measured))
-    sizes = ", ".join(f"{name} {size // 1024} KiB" for name, size in measured.items())
+    memory.append(measure_memory())
+    sizes = ", ".join(f"{name} {size // 1024} KiB" for name, size in memory[-1].items())
     note(f"seed {SEED}: {ios} verified I/Os, {done.total()} faults so far; {sizes}")
 
 
 @case
 def memory_has_not_grown(_stack):
-    """Counted from the second round, or from the one by which each kind of fault has come.
-
-    The kernel's caches fill before that, and the first visit over RDMA takes 2.5 MiB for good.
-    """
+    """Counted from the second round, because the kernel's caches fill before that."""
     assert len(memory) == ROUNDS
     note(f"{len(done)} of {len(FAULTS)} kinds of fault, each at least {min(done.values())} times")
-    settled = [measured for kinds, measured in memory[1:] if kinds == len(FAULTS)]
-    if len(settled) < 2:
-        assert SECONDS < FULL_LENGTH, "no round followed the first of each kind of fault"
-        raise Skip("the soak was too short to judge")
     for name, allowed in ALLOWED_GROWTH.items():
-        assert settled[-1][name] - settled[0][name] < allowed, name
+        assert memory[-1][name] - memory[1][name] < allowed, name
 
 
 def the_sessions_end(stack):
