@@ -126,6 +126,7 @@ impl Task {
             && self.command.min_length <= self.command.length
             && self.held.is_none()
             && !self.repair.must_resend_command
+            && !self.has_asked_for_data()
             && !self.expects_repeated_status()
     }
 

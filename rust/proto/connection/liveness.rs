@@ -37,6 +37,8 @@ pub(super) struct Liveness {
     ping_generation: u16,
     /// When the wait for any sign of life began.
     suspect_since: Option<Instant>,
+    /// Where the first ping of that wait ends in the outgoing stream.
+    first_ping_end: Option<u64>,
     /// When the first ping since the last sign of life was sent.
     pinged_at: Option<Instant>,
     /// Since when TCP is known to have had bytes that the peer does not acknowledge.
@@ -65,10 +67,9 @@ impl Liveness {
 
     pub(super) fn handle_clock(&mut self, now: Instant, acked: u64) {
         if acked > self.acked {
-            // The link works, and the ping is waiting its turn behind our own data.
-            if self.ping == Ping::Due
-                || matches!(self.ping, Ping::Sent { end, .. } if self.acked < end)
-            {
+            // The link works, and the ping is waiting its turn behind our own data. Later pings do
+            // not count, because the TCP of a hung target acknowledges each of them.
+            if self.first_ping_end.is_none_or(|end| self.acked < end) {
                 self.suspect_since = self.suspect_since.and(Some(now));
             }
             (self.acked, self.acked_at, self.stuck_since) = (acked, now, None);
@@ -123,7 +124,7 @@ impl Liveness {
                 return Err(Failure::PingTimeout)
             }
             None if now.since(self.heard_at) >= keepalive.interval => {
-                self.suspect_since = Some(now);
+                (self.suspect_since, self.first_ping_end) = (Some(now), None);
                 self.ping = Ping::Due;
             }
             _ => {}
@@ -174,6 +175,7 @@ impl Liveness {
 
     pub(super) fn note_ping_sent(&mut self, now: Instant, end: u64, cmd_sn: CmdSn) {
         self.pinged_at.get_or_insert(now);
+        self.first_ping_end.get_or_insert(end);
         self.ping = Ping::Sent { end, cmd_sn };
     }
 

@@ -47,14 +47,14 @@ impl Connection<'_> {
     pub(super) fn handle_ping_behind_surplus(&mut self, reply: Itt) {
         let surplus = &mut self.wire.surplus;
         let is_answered = |(_, first): &mut (StatSn, u16)| reply.is_not_before(*first);
-        if surplus.awaits_reply.take_if(is_answered).is_none() {
-            return;
-        }
-        if surplus.awaits_ping.is_some() {
+        let is_released = surplus.awaits_reply.take_if(is_answered).is_some();
+        if surplus.awaits_reply.is_none() && surplus.awaits_ping.is_some() {
             self.wire.liveness.probe();
         }
-        self.recount_holds();
-        self.acknowledge_soon();
+        if is_released {
+            self.recount_holds();
+            self.acknowledge_soon();
+        }
     }
 
     /// For each tick, because a ping or its reply can be lost.

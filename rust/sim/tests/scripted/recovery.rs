@@ -50,7 +50,7 @@ fn a_damaged_pdu_in_the_middle_is_asked_for_alone() {
 }
 
 /// Ends a read of one segment after a SNACK, and returns its StatSN.
-fn repair_a_read(script: &mut Script, read: &Pdu) -> u32 {
+pub fn repair_a_read(script: &mut Script, read: &Pdu) -> u32 {
     let last = script.reply(damaged(data_in(read, 0, LAST)));
     assert_eq!(snacks(script), [(0, 0, 0)]);
     let status = last.word(at::STAT_SN);
@@ -91,6 +91,19 @@ fn the_ping_behind_a_repair_is_repeated_and_either_reply_will_do() {
         script.reply(nop_in(pings[answered].itt()));
         assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
     }
+}
+
+#[test]
+fn a_status_that_follows_the_repaired_data_also_waits_for_the_ping() {
+    let mut script = Script::new(params(1));
+    let read = start(&mut script, 0, Direction::Read, 1);
+    script.reply(damaged(data_in(&read, 0, FINAL)));
+    assert_eq!(snacks(&mut script).len(), 1);
+    script.reply(data_in(&read, 0, FINAL));
+    let status = script.reply(response(&read).with(at::DATA_SN, 1));
+    assert_eq!(script.outcomes(), [GOOD]);
+    let ping = script.transmit().remove(0);
+    assert_eq!(ping.word(at::EXP_STAT_SN), status.word(at::STAT_SN));
 }
 
 #[test]

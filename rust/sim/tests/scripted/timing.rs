@@ -2,13 +2,17 @@
 
 //! Pings, timeouts and logouts.
 
-use super::*;
+use super::{recovery::repair_a_read, *};
 use proto::{params::Keepalive, time::Millis};
 
 fn with_pings() -> Script {
+    with_pings_at(0)
+}
+
+fn with_pings_at(recovery_level: u8) -> Script {
     let mut script = Script::new(Params {
         first_burst: 65536,
-        ..params(0)
+        ..params(recovery_level)
     });
     script.lane.connection().set_keepalive(Keepalive {
         interval: Millis(1000),
@@ -36,6 +40,24 @@ fn a_ping_behind_our_own_data_waits_as_long_as_that_moves() {
     assert_eq!(script.failure(), None);
     script.wait(2500);
     assert_eq!(script.failure(), Some(Failure::PingTimeout));
+}
+
+#[test]
+fn further_pings_that_only_tcp_acknowledges_do_not_put_off_the_timeout() {
+    for is_repaired in [false, true] {
+        let mut script = with_pings_at(1);
+        let read = start(&mut script, 0, Direction::Read, 1);
+        if is_repaired {
+            repair_a_read(&mut script, &read);
+        }
+        let mut pings = 0;
+        for _ in 0..8 {
+            pings += script.transmit().len();
+            script.wait(500);
+        }
+        assert!(pings > 1);
+        assert_eq!(script.failure(), Some(Failure::PingTimeout));
+    }
 }
 
 #[test]
