@@ -69,6 +69,15 @@ def no_answer(stack):
 
 
 @case
+def a_slow_answer(stack):
+    """tgtd does not survive a connect that has been given up."""
+    target = stack.enter_context(IserTgt(link_of(stack, "rxe")))
+    target.stall(7)
+    with own(target, login_timeout=PATIENCE) as session:
+        round_trip(session.disk, 65536)
+
+
+@case
 def no_device(stack):
     driver.load_iser()
     target = stack.enter_context(Lio())

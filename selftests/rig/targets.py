@@ -3,8 +3,10 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import tempfile
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -207,6 +209,10 @@ class Tgt(_Target):
 
     def _listen(self, portal: Portal) -> None:
         self.admin("portal", "new", "--param", f"portal={portal_of(portal)}")
+
+    def stall(self, seconds: float) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+        threading.Timer(seconds, self._process.send_signal, [signal.SIGCONT]).start()
 
     def kill(self) -> None:
         self._process.kill()

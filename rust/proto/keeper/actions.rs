@@ -2,7 +2,7 @@
 
 //! What is due, in each stage, as time passes.
 
-use super::{Action, Activity, Facts, Keeper, Removal, Stage, Trouble, DRAIN_LIMIT};
+use super::{Action, Activity, Facts, Keeper, Removal, Stage, Transport, Trouble, DRAIN_LIMIT};
 use crate::{
     pacing::{next_look, CONNECT_LIMIT, QUICK_TICK},
     pdu::{outbound::Logout, Bhs},
@@ -24,6 +24,15 @@ impl Keeper {
         }
     }
 
+    /// An RDMA connect waits for the target's program, and not only for its kernel. tgtd registers
+    /// its memory then, and crashes if the connect is given up meanwhile.
+    fn connect_limit(&self) -> Millis {
+        match self.policy.transport {
+            Transport::Iser => self.policy.login_timeout.max(CONNECT_LIMIT),
+            Transport::Tcp | Transport::Auto => CONNECT_LIMIT,
+        }
+    }
+
     /// The next thing to do.
     pub fn poll(&mut self, now: Instant, facts: Facts) -> Option<Action> {
         self.standby.observe(now, facts.is_daemon_silent);
@@ -38,7 +47,7 @@ impl Keeper {
             _ if self.has_link() && self.removal == Removal::Forced => None,
             Stage::Connecting | Stage::LoggingIn if is_leaving => None,
             Stage::Lent(_) if self.removal != Removal::None => None,
-            Stage::Connecting if has_taken(CONNECT_LIMIT) => Some(Trouble::ConnectTimeout),
+            Stage::Connecting if has_taken(self.connect_limit()) => Some(Trouble::ConnectTimeout),
             Stage::LoggingIn if has_taken(self.policy.login_timeout) => Some(Trouble::LoginTimeout),
             Stage::Lent(deadline) if now >= deadline && self.time_to_wait.is_some() => {
                 Some(Trouble::DaemonSilent)

@@ -51,6 +51,15 @@ fn iser_never_falls_back() {
 }
 
 #[test]
+fn a_connect_gets_the_login_timeout_only_if_tcp_cannot_take_over() {
+    for (transport, limit) in [(Transport::Iser, 15_000), (Transport::Auto, 5000)] {
+        let mut bench = Bench::connecting(transport, &[1]);
+        let timeout = Action::Disconnect(Some(Trouble::ConnectTimeout));
+        assert_eq!(bench.next(), Some((limit, timeout)));
+    }
+}
+
+#[test]
 fn auto_falls_back_at_once_to_the_same_portal_and_says_why() {
     for failure in OF_RDMA {
         let mut bench = Bench::connecting(Transport::Auto, &[1, 2]);
