@@ -15,7 +15,7 @@ from rig.disk import Fio, cdb10, read_direct, round_trip, sg_io
 from rig.ktap import case, cases, main
 from rig.model import DATA_IN, LOGIN_REQUEST, R2T, READS, RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
-from rig.system import load_modules, read, run, write
+from rig.system import is_debug_kernel, load_modules, read, run, write
 from rig.targets import GENEROUS, MIB, Istgt, Lio, Tgt
 
 COLUMNS = {
@@ -58,6 +58,9 @@ def a_further_portal(make, stack):
 @cases({"lio": Lio, "tgt": Tgt})
 def matrix(kind, stack):
     target = stack.enter_context(Lio() if kind is Lio else Tgt(**GENEROUS))
+    if kind is Lio and is_debug_kernel():
+        # The shortest PDUs keep it so busy that this timer can expire, with the stock driver too.
+        write(target.acl / "attrib/dataout_timeout", 30)
     for *values, segment in MATRIX:
         settings = dict(zip(COLUMNS, values, strict=True))
         if kind is Lio:
