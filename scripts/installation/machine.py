@@ -23,6 +23,8 @@ OPTIONS = [
     "console=ttyS0 panic=-1 mitigations=off nokaslr norandmaps net.ifnames=0 root=LABEL=root rw",
     "systemd.debug_shell=ttyS1 systemd.journald.forward_to_console=1 systemd.show_status=0",
     "systemd.default_device_timeout_sec=300 systemd.default_timeout_start_sec=300",
+    # Early in a boot, the clock's watchdog can wait for ever for the other CPU: see testing.rst.
+    "tsc=nowatchdog",
     # The roots leave its module out.
     "systemd.mask=systemd-binfmt.service",
 ]
