@@ -157,6 +157,32 @@ fn nop_in(itt: u32) -> Pdu {
     Pdu::new(opcode::NOP_IN, FINAL, itt).with(at::TTT, NO_TAG)
 }
 
+/// The type, BegRun and RunLength of each PDU, all of which must be SNACKs.
+fn snacks(script: &mut Script) -> Vec<(u8, u32, u32)> {
+    let describe = |pdu: &Pdu| {
+        assert_eq!(pdu.opcode(), opcode::SNACK);
+        (
+            pdu.bhs[1] & 0x0f,
+            pdu.word(at::BEG_RUN),
+            pdu.word(at::RUN_LENGTH),
+        )
+    };
+    script.transmit().iter().map(describe).collect()
+}
+
+/// Ends a read of one segment after a SNACK, and returns its StatSN.
+fn repair_a_read(script: &mut Script, read: &Pdu) -> u32 {
+    let last = script.reply(damaged(data_in(read, 0, LAST)));
+    assert_eq!(snacks(script), [(0, 0, 0)]);
+    let status = last.word(at::STAT_SN);
+    script.deliver(&Pdu {
+        is_data_intact: true,
+        ..last
+    });
+    assert_eq!(script.outcomes(), [GOOD]);
+    status
+}
+
 fn opcodes(pdus: &[Pdu]) -> Vec<u8> {
     pdus.iter().map(Pdu::opcode).collect()
 }

@@ -5,19 +5,6 @@
 use super::*;
 use sim::wire::ACKNOWLEDGE;
 
-/// The type, BegRun and RunLength of each PDU, all of which must be SNACKs.
-fn snacks(script: &mut Script) -> Vec<(u8, u32, u32)> {
-    let describe = |pdu: &Pdu| {
-        assert_eq!(pdu.opcode(), opcode::SNACK);
-        (
-            pdu.bhs[1] & 0x0f,
-            pdu.word(at::BEG_RUN),
-            pdu.word(at::RUN_LENGTH),
-        )
-    };
-    script.transmit().iter().map(describe).collect()
-}
-
 /// Sends a command that the target does not count, and waits for the ping that follows.
 fn stall_a_command(script: &mut Script, direction: Direction) -> (Pdu, Pdu) {
     let command = start(script, 0, direction, 2);
@@ -47,19 +34,6 @@ fn a_damaged_pdu_in_the_middle_is_asked_for_alone() {
     let ping = script.transmit().remove(0);
     script.reply(nop_in(ping.itt()));
     assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
-}
-
-/// Ends a read of one segment after a SNACK, and returns its StatSN.
-pub fn repair_a_read(script: &mut Script, read: &Pdu) -> u32 {
-    let last = script.reply(damaged(data_in(read, 0, LAST)));
-    assert_eq!(snacks(script), [(0, 0, 0)]);
-    let status = last.word(at::STAT_SN);
-    script.deliver(&Pdu {
-        is_data_intact: true,
-        ..last
-    });
-    assert_eq!(script.outcomes(), [GOOD]);
-    status
 }
 
 #[test]

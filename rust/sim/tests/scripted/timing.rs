@@ -2,7 +2,7 @@
 
 //! Pings, timeouts and logouts.
 
-use super::{recovery::repair_a_read, *};
+use super::*;
 use proto::{params::Keepalive, time::Millis};
 
 fn with_pings() -> Script {
@@ -58,6 +58,29 @@ fn further_pings_that_only_tcp_acknowledges_do_not_put_off_the_timeout() {
         assert!(pings > 1);
         assert_eq!(script.failure(), Some(Failure::PingTimeout));
     }
+}
+
+#[test]
+fn the_ping_behind_a_repair_follows_at_once_on_the_reply_to_a_keepalive() {
+    let mut script = with_pings_at(1);
+    let read = start(&mut script, 0, Direction::Read, 1);
+    script.wait(1000);
+    // No ping follows one that TCP has not acknowledged.
+    let keepalive = script.transmit_unacknowledged().remove(0);
+    let last = script.reply(damaged(data_in(&read, 0, LAST)));
+    assert_eq!(opcodes(&script.transmit_unacknowledged()), [opcode::SNACK]);
+    let status = last.word(at::STAT_SN);
+    script.deliver(&Pdu {
+        is_data_intact: true,
+        ..last
+    });
+    assert_eq!(script.outcomes(), [GOOD]);
+    assert_eq!(script.transmit(), []);
+    script.reply(nop_in(keepalive.itt()));
+    let [ping] = <[Pdu; 1]>::try_from(script.transmit()).unwrap();
+    assert_eq!(ping.word(at::EXP_STAT_SN), status);
+    script.reply(nop_in(ping.itt()));
+    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
