@@ -178,5 +178,6 @@ class Fio:
         sides = {name: job[name] for name in ("read", "write")}
         worst = max(side["clat_ns"]["max"] for side in sides.values()) / 1e9
         totals = Totals(sum(side["total_ios"] for side in sides.values()), errors, worst, sides)
-        assert totals.ios > 0
+        if not totals.ios:
+            raise RuntimeError("fio finished no I/O in the time that it had")
         return totals
