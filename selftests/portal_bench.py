@@ -21,7 +21,7 @@ def it_writes_only_with_consent(stack):
     untouched = target.files[0].read_bytes()
 
     def bench(*words):
-        # On the debug kernel, one queueful of reads can take 0.2 s.
+        # On the debug kernel, one queueful of I/O can take a second.
         quick = ["--lun=0", "--rounds=1", "--seconds=3", "--only=depth 32"]
         command = [PROGRAM, portal_of(target), target.name, *quick, *words]
         return subprocess.run(command, capture_output=True, text=True)
