@@ -143,10 +143,16 @@ def a_visit_over_rdma(scene):
 
 
 def scarce_memory(_scene):
-    """Only allocations that cannot sleep fail: those of the softirq paths and the network."""
+    """Only allocations that cannot sleep fail: those of the softirq paths and the network.
+
+    LIO's own caches are spared, because it can free a command twice when they fail.
+    """
+    for slab in Path("/sys/kernel/slab").iterdir():
+        with suppress(FileNotFoundError):
+            write(slab / "failslab", int(not slab.name.startswith(("lio_", "se_"))))
     mount_once("debugfs", "/sys/kernel/debug")
     failslab = Path("/sys/kernel/debug/failslab")
-    for name, value in (("verbose", 0), ("times", 100), ("probability", 5)):
+    for name, value in (("cache-filter", 1), ("verbose", 0), ("times", 100), ("probability", 5)):
         write(failslab / name, value)
     try:
         wait_for("the failures", lambda: int(read(failslab / "times"), 0) == 0, PATIENCE)
