@@ -8,11 +8,13 @@
 //! [`Bundle::usable`].
 
 mod actions;
+mod blame;
 mod manage;
 mod member;
 mod messages;
 mod recovery;
 mod routes;
+mod writer;
 
 pub use actions::Action;
 pub use member::Standing;
@@ -22,12 +24,14 @@ use crate::{
     cid::{Cid, CidSet, MAX_CONNECTIONS},
     connection::{Connection, Orders, RequestError},
     failure::Failure,
-    keeper::Trouble,
+    feature::{Feature, Features},
+    keeper::{Facts, OldSession, Trouble},
     login::{Agreement, LoginError, Membership},
     pacing::{back_off, MIN_PAUSE},
     params::Params,
     pdu::{opcode, outbound::Logout, Bhs},
     placement::Placement,
+    product::Product,
     time::{Instant, Millis},
 };
 use core::net::SocketAddr;
@@ -58,6 +62,12 @@ struct Epoch {
     doom: Option<Failure>,
     /// How many connections in a row have died right after logging another out.
     spent_carriers: u8,
+    /// When a second connection first began its login.
+    shared_since: Option<Instant>,
+    /// The connection that takes all writes, while they may not be spread.
+    writer: Cid,
+    /// One that had not failed when the session did, so that its route probably works.
+    survivor: Option<Cid>,
 }
 
 /// The state machine. After any input, call [`Self::poll`] until it returns nothing.
@@ -72,6 +82,9 @@ pub struct Bundle {
     epoch: Option<Epoch>,
     is_closing: bool,
     management: manage::Management,
+    features: Features,
+    /// Why the session was lost, until the next login.
+    loss: Option<Failure>,
 }
 
 // An array's own `default` builds it on the stack.
@@ -86,6 +99,8 @@ impl Default for Bundle {
             epoch: None,
             is_closing: false,
             management: manage::Management::default(),
+            features: Features::default(),
+            loss: None,
         }
     }
 }
@@ -145,6 +160,53 @@ impl Bundle {
         Some(self.epoch?.agreement)
     }
 
+    /// What the session has learnt of its target.
+    pub fn features(&self) -> &Features {
+        &self.features
+    }
+
+    /// The same, for a failed login or a change of policy.
+    pub fn features_mut(&mut self) -> &mut Features {
+        &mut self.features
+    }
+
+    /// Why the session was lost, if it is not logged in and has ended for a failure.
+    pub fn loss(&self) -> Option<Failure> {
+        self.loss
+    }
+
+    /// The target has given itself away. Says whether that is news.
+    pub(crate) fn recognise(&mut self, product: Option<Product>) -> bool {
+        let is_news = self.features.recognise(product);
+        self.take_precautions();
+        is_news
+    }
+
+    fn take_precautions(&mut self) {
+        if let Some(agreement) = self.agreement() {
+            self.features
+                .take_precautions(&agreement, self.wants_several());
+        }
+    }
+
+    /// Whether the session has been agreed with a level that it must go without.
+    fn is_overreaching(&self) -> bool {
+        self.features.withheld().contains(Feature::Level1)
+            && self
+                .agreement()
+                .is_some_and(|agreement| agreement.params.retransmits())
+    }
+
+    /// What the keeper needs to know of the connections.
+    pub fn facts(&self, connections: &mut impl Connections) -> Facts {
+        Facts {
+            is_quiet: self.is_quiet(connections),
+            is_overreaching: self.is_overreaching(),
+            answers_logout_early: self.features.habits().answers_logout_early,
+            ..Facts::default()
+        }
+    }
+
     /// What the login of a further connection needs.
     pub fn membership(&self, cid: Cid) -> Option<Membership> {
         let session = self.agreement()?;
@@ -159,22 +221,61 @@ impl Bundle {
             lent: None,
             doom: None,
             spent_carriers: 0,
+            shared_since: None,
+            writer: Cid::LEADING,
+            survivor: None,
         });
-        self.has_tried_lead = false;
+        (self.has_tried_lead, self.loss) = (false, None);
+        self.features.handle_login(&agreement);
+        self.take_precautions();
         self.edit(Cid::LEADING, |member| member.go_online());
     }
 
-    /// The session is lost, and all of its sockets are dead: every task ends.
-    pub fn handle_loss(&mut self, connections: &mut impl Connections) {
+    /// The session is lost, and all of its sockets are dead: every task ends. Returns what the target
+    /// may still have of it.
+    pub fn handle_loss(&mut self, connections: &mut impl Connections) -> Option<OldSession> {
+        let old = self.old_session(connections);
         connections.each(|_, connection| connection.handle_quiesced());
         self.members.iter_mut().for_each(Member::reset);
         self.management.handle_loss();
         self.epoch = None;
+        old
+    }
+
+    fn old_session(&self, connections: &mut impl Connections) -> Option<OldSession> {
+        let (epoch, home, habits) = (self.epoch?, self.home?, self.features.habits());
+        let has_writes = |&cid: &Cid| {
+            connections.with(cid, |one| one.unanswered_writes().next().is_some()) == Some(true)
+        };
+        let writer = Cid::all().find(has_writes);
+        let is_logged_out = self
+            .leaver()
+            .is_some_and(|leaver| connections.with(leaver, |one| one.is_over()) == Some(true));
+        let cid = writer.or(self.online().first()).unwrap_or(Cid::LEADING);
+        let route = self.member(epoch.survivor.unwrap_or(cid))?.route;
+        // At level 2 the session would outlive the connection that is reinstated.
+        let is_shared = epoch.shared_since.is_some() && !self.has_level_2();
+        Some(OldSession {
+            home,
+            peer: route.portal.unwrap_or(home),
+            source: route.source,
+            portal_group: epoch.agreement.portal_group,
+            has_writes: writer.is_some(),
+            is_over_tcp: epoch.agreement.params.rdma.is_none(),
+            needs_security_stage: habits.reinstates_in_security_stage,
+            connection_to_end: self
+                .membership(cid)
+                .filter(|_| habits.mishandles_shared_sessions && is_shared && !is_logged_out),
+        })
     }
 
     /// TCP has connected after an [`Action::Connect`], and the caller begins the login.
-    pub fn handle_connected(&mut self, cid: Cid) {
+    pub fn handle_connected(&mut self, now: Instant, cid: Cid) {
         self.edit(cid, |member| member.stage = Stage::LoggingIn);
+        let is_further = !self.online().is_empty();
+        if let Some(epoch) = self.epoch.as_mut().filter(|_| is_further) {
+            epoch.shared_since.get_or_insert(now);
+        }
     }
 
     /// That login has succeeded. Says whether the connection is still there to be used.
@@ -197,6 +298,10 @@ impl Bundle {
         let Some(exp_cmd_sn) = connections.with(cid, start).flatten() else {
             return false;
         };
+        if !self.online().is_empty() && !self.features.has_worked(Feature::SeveralConnections) {
+            self.features.note_success(Feature::SeveralConnections);
+        }
+        self.take_precautions();
         self.edit(cid, |member| {
             member.go_online();
             member.note_reinstated(now, exp_cmd_sn);
@@ -237,6 +342,7 @@ impl Bundle {
                 if let Trouble::Login(LoginError::Refused(status)) = trouble {
                     self.handle_refusal(cid, status);
                 }
+                self.blame_join(cid, trouble);
             }
         }
     }
@@ -250,7 +356,7 @@ impl Bundle {
     }
 
     /// Whether no command is at the target, and no recovery keeps a connection from a logout.
-    pub fn is_quiet(&self, connections: &mut impl Connections) -> bool {
+    fn is_quiet(&self, connections: &mut impl Connections) -> bool {
         let mut is_quiet = !self.awaits_recovery_response();
         connections.each(|_, connection| is_quiet &= connection.is_quiet());
         is_quiet
@@ -311,7 +417,7 @@ impl Bundle {
         connections.each(|cid, connection| {
             connection.handle_orders(Orders {
                 is_shared,
-                is_draining,
+                is_draining: is_draining || self.is_handing_writes_over(cid),
                 is_hushed: leaver.is_some_and(|leaver| leaver != cid),
             })
         });

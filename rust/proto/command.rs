@@ -2,7 +2,9 @@
 
 //! What the SCSI layer hands in, and what it gets back.
 
-/// The most commands that one connection can hold.
+use crate::sense::Sense;
+
+/// The most commands that the SCSI layer can give a session at once.
 pub const MAX_SLOTS: u16 = 10240;
 
 /// Names one dispatch of a command. The caller changes `generation` each time it reuses a slot.
@@ -15,7 +17,7 @@ pub struct TaskId {
 }
 
 /// A logical unit number, in the eight-byte form of SAM.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lun(pub [u8; 8]);
 
 impl Lun {
@@ -24,6 +26,12 @@ impl Lun {
     pub fn from_linux(lun: u64) -> Self {
         let [a, b, c, d, e, f, g, h] = lun.to_le_bytes();
         Self([b, a, d, c, f, e, h, g])
+    }
+
+    /// Converts to Linux's form.
+    pub fn to_linux(self) -> u64 {
+        let [a, b, c, d, e, f, g, h] = self.0;
+        u64::from_le_bytes([b, a, d, c, f, e, h, g])
     }
 }
 
@@ -55,6 +63,15 @@ impl Cdb {
         matches!(self.bytes, [0x35 | 0x91, ..])
     }
 
+    /// Whether this is a READ of the medium, of any length.
+    pub(crate) fn is_read(&self) -> bool {
+        matches!(self.bytes, [0x08 | 0x28 | 0x7f | 0x88 | 0xa8, ..])
+    }
+
+    pub(crate) fn is_report_luns(&self) -> bool {
+        matches!(self.bytes, [0xa0, ..])
+    }
+
     pub(crate) fn padded(&self) -> &[u8; 32] {
         &self.bytes
     }
@@ -76,6 +93,18 @@ pub enum Direction {
     Write,
 }
 
+/// Whose a command is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Issuer {
+    /// The block layer's, or a user's.
+    #[default]
+    Application,
+    /// The SCSI error handler's. None of those touches the medium.
+    ErrorHandler,
+    /// The [gate](crate::gate)'s.
+    Gate,
+}
+
 /// A SCSI command.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Command {
@@ -93,6 +122,29 @@ pub struct Command {
     pub min_length: u32,
     /// Whether an earlier attempt failed.
     pub is_retry: bool,
+    /// Whether it has the ORDERED attribute, and not SIMPLE.
+    pub is_ordered: bool,
+    /// Whose it is.
+    pub issuer: Issuer,
+}
+
+impl Command {
+    /// Whether it would do harm if it were carried out late. Commands without data can change the
+    /// medium too, so of those only TEST UNIT READY and a flush are known not to.
+    #[inline]
+    pub fn may_change_medium(&self) -> bool {
+        match self.direction {
+            Direction::Read => false,
+            Direction::Write => true,
+            Direction::None => !matches!(self.cdb.bytes, [0x00, ..]) && !self.cdb.is_flush(),
+        }
+    }
+
+    /// Whether it must reach the right volume. A scan sends REPORT LUNS through whichever disk has
+    /// LUN 0, and has to work even if that one has been replaced.
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.issuer == Issuer::Application && !self.cdb.is_report_luns()
+    }
 }
 
 /// How a command ended.
@@ -105,9 +157,9 @@ pub enum Outcome {
         /// How many bytes at the end of the buffer were not transferred.
         residual: u32,
     },
-    /// The target reported a failure of its own, or success with less than the minimum length.
+    /// The target reported a failure of its own, or gave an answer that cannot be believed.
     TargetFailure,
-    /// Some read data was lost, and the session's settings forbid asking for it again.
+    /// Some read data is missing, and cannot be asked for again.
     DataLost,
     /// The connection ended after the command was sent. It may have been executed.
     Disrupted,
@@ -117,6 +169,17 @@ pub enum Outcome {
     Aborted,
     /// A reset ended it.
     Reset,
+    /// It was not sent. It gets what the target answered to the gate's command in its place.
+    Relayed {
+        /// The SCSI status byte, which is a failure.
+        status: u8,
+        /// What came with a CHECK CONDITION.
+        sense: Sense,
+    },
+    /// It was not sent, because the gate's command got no usable answer.
+    Unverified,
+    /// It was not sent, because its LUN leads to another volume now.
+    WrongVolume,
 }
 
 /// The end of a command. From here on neither the connection nor TCP needs its buffer.
@@ -126,8 +189,21 @@ pub struct Completion {
     pub id: TaskId,
     /// How it ended.
     pub outcome: Outcome,
+    /// Set unless it is an application's command that has simply succeeded.
+    pub details: Option<Details>,
+}
+
+/// What the slow path needs to know of a command that has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Details {
+    /// The unit that it addressed.
+    pub lun: Lun,
+    /// What came with a CHECK CONDITION.
+    pub sense: Sense,
     /// Whether it was a cache flush.
     pub is_flush: bool,
+    /// See [`Command::may_change_medium`].
+    pub may_change_medium: bool,
 }
 
 #[cfg(test)]

@@ -7,10 +7,12 @@
 //! it should look at [`Connection::poll_completion`], [`Connection::wants_transmit`] and
 //! [`Connection::poll_attention`].
 
+mod hold;
 mod liveness;
 mod manage;
 mod migrate;
 mod predict;
+mod proofs;
 mod rdma;
 mod receive;
 mod replies;
@@ -26,14 +28,17 @@ pub use receive::{Delivery, Sink, MAX_CONTROL_DATA};
 pub use table::Slot;
 pub use transmit::RequestError;
 
+pub(crate) use hold::Verdict;
+
 use crate::{
     cid::Cid,
-    command::{Command, Completion, Direction, Outcome},
+    command::{Command, Completion, Details, Direction, Issuer, Outcome},
+    departure::Departures,
     failure::Failure,
-    framer::Framing,
     itt::Itt,
-    params::{Keepalive, Params},
+    params::{Digests, Keepalive, Params},
     runs::{FreeRuns, Pool},
+    sense::status::GOOD,
     serial::{CmdSn, StatSn},
     stats::Stats,
     task::{Context, Stage, Task},
@@ -92,6 +97,7 @@ struct Wire {
     position: u64,
     /// The ExpCmdSN of the last Login Response.
     exp_cmd_sn_at_login: CmdSn,
+    first_snack_at: Option<Instant>,
     reassignments: migrate::Reassignments,
     statuses: status::Statuses,
     surplus: surplus::Surplus,
@@ -124,8 +130,6 @@ struct Books {
     takes_commands: bool,
     /// Whether the login under way begins a session.
     is_leading: bool,
-    /// No such login is sent before then.
-    settled_at: Instant,
     /// The last ExpStatSN of the connection whose tasks are stranded.
     lost_exp_stat_sn: StatSn,
     /// The weights of the tasks that are not finished.
@@ -133,8 +137,7 @@ struct Books {
     now: Instant,
     keepalive: Keepalive,
     closing_since: Option<Instant>,
-    /// Whether the last connection to reach the full feature phase died young.
-    is_flapping: bool,
+    proofs: proofs::Proofs,
     /// Until then, writes are copied before their digest is computed.
     copy_until: Instant,
     submissions: u64,
@@ -296,8 +299,14 @@ impl<'pool> Connection<'pool> {
         self.wire.params = params;
         self.wire.max_segment = params.max_recv_segment;
         self.wire.liveness.handle_traffic(now);
-        self.begin_probation(now);
         true
+    }
+
+    /// Counts the departures that a login of our own has met with.
+    pub fn note_departures(&mut self, departures: Departures) {
+        departures
+            .iter()
+            .for_each(|kind| self.books.stats.note(kind));
     }
 
     /// A Text Request has declared a new MaxRecvDataSegmentLength, which must be in range.
@@ -321,6 +330,15 @@ impl<'pool> Connection<'pool> {
 
     pub(crate) fn failure(&self) -> Option<Failure> {
         self.wire.phase.failure()
+    }
+
+    /// See [`State::is_over`].
+    pub(crate) fn is_over(&self) -> bool {
+        matches!(self.wire.phase, Phase::Over(_))
+    }
+
+    pub(crate) fn stats(&mut self) -> &mut Stats {
+        &mut self.books.stats
     }
 
     /// The same connection, for a call that leaves the path of a command. Lending `self` to one would
@@ -376,8 +394,6 @@ impl<'pool> Connection<'pool> {
 
     /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
     pub fn handle_quiesced(&mut self) {
-        self.note_early_death();
-        self.let_target_settle();
         // A target at level 0 reports a bad data digest by closing the connection.
         if self
             .table
@@ -425,10 +441,18 @@ impl<'pool> Connection<'pool> {
         let Stage::Finished(outcome) = task.stage else {
             return None;
         };
+        let command = &task.command;
+        let is_plain = matches!(outcome, Outcome::Status { status: GOOD, .. })
+            && command.issuer != Issuer::Gate;
         let completion = Completion {
-            id: task.command.id,
+            id: command.id,
             outcome,
-            is_flush: task.command.cdb.is_flush(),
+            details: (!is_plain).then(|| Details {
+                lun: command.lun,
+                sense: task.sense(),
+                is_flush: command.cdb.is_flush(),
+                may_change_medium: command.may_change_medium(),
+            }),
         };
         self.table.release(slot);
         Some(completion)
@@ -441,15 +465,12 @@ impl<'pool> Connection<'pool> {
         core::mem::take(&mut self.books.needs_attention)
     }
 
-    /// How to read what arrives, or nothing while reading must pause.
+    /// The digests of what arrives, or nothing while reading must pause.
     #[inline]
-    pub fn framing(&self) -> Option<Framing> {
+    pub fn digests(&self) -> Option<Digests> {
         match self.wire.phase {
-            Phase::Login => Some(Framing::LOGIN),
-            Phase::FullFeature => Some(Framing {
-                digests: self.wire.params.digests,
-                max_segment: self.wire.max_segment,
-            }),
+            Phase::Login => Some(Digests::default()),
+            Phase::FullFeature => Some(self.wire.params.digests),
             _ => None,
         }
     }
@@ -488,7 +509,7 @@ impl<'pool> Connection<'pool> {
     }
 
     /// Ends a task, if the slot has one that is not finished. One that was never sent ends as
-    /// [`Outcome::Unsent`] whatever `outcome` is.
+    /// [`Outcome::Unsent`], unless `outcome` is the gate's.
     fn conclude(&mut self, slot: u16, outcome: Outcome) {
         self.conclude_in_line(slot, outcome);
     }
@@ -501,7 +522,10 @@ impl<'pool> Connection<'pool> {
         };
         let outcome = match task.stage {
             Stage::Finished(_) => return,
-            Stage::Parked => Outcome::Unsent,
+            Stage::Parked => match outcome {
+                Outcome::Relayed { .. } | Outcome::Unverified | Outcome::WrongVolume => outcome,
+                _ => Outcome::Unsent,
+            },
             Stage::Sent(_) | Stage::Stranded(_) => outcome,
         };
         self.books.discharge(task);
@@ -527,6 +551,7 @@ impl<'pool> Connection<'pool> {
         // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
         self.books.needs_attention |= must_drain && self.wire.params.rdma.is_none();
         if let Some(number) = repaired {
+            self.books.proofs.has_repaired |= matches!(outcome, Outcome::Status { .. });
             self.aside().await_surplus(number);
         } else if held.is_some() && held == self.wire.statuses.held {
             self.aside().recount_holds();

@@ -39,6 +39,8 @@ pub enum Failure {
     PingTimeout,
     /// A task management request got no answer in time.
     ManagementTimeout,
+    /// A check of a disk got no answer in time.
+    ProbeTimeout,
     /// The target answered a write, but does not take the data that is queued for it.
     DataNotTaken,
     /// The target withheld a reply while the session was closing.
@@ -67,6 +69,30 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// Whether the far end has ended the connection, as far as we can tell.
+    pub(crate) fn is_close_by_target(self) -> bool {
+        const EPIPE: i32 = -32;
+        const ECONNRESET: i32 = -104;
+        matches!(self, Self::Closed | Self::Socket(EPIPE | ECONNRESET))
+    }
+
+    /// Whether a bad link is enough to explain it.
+    pub(crate) fn may_be_links_fault(self) -> bool {
+        const DATA_DIGEST_ERROR: u8 = 0x02;
+        match self {
+            Self::Rejected { reason, .. } => {
+                matches!(reason, DATA_DIGEST_ERROR | WAITING_FOR_LOGOUT)
+            }
+            Self::Malformed { .. }
+            | Self::TooFragmented
+            | Self::ManagementTimeout
+            | Self::ProbeTimeout
+            | Self::SessionReset
+            | Self::BufferRevoked => false,
+            _ => true,
+        }
+    }
+
     /// Whether it is the connection's fault alone, so that its tasks could go on over another.
     pub(crate) fn spares_session(self) -> bool {
         matches!(
@@ -120,6 +146,7 @@ impl fmt::Display for Failure {
             Self::TooFragmented => "too many gaps, outstanding R2Ts or task terminations",
             Self::PingTimeout => "no answer to a ping",
             Self::ManagementTimeout => "no answer to a task management request",
+            Self::ProbeTimeout => "no answer to a check of a disk",
             Self::DataNotTaken => "the target answered a write without taking its data",
             Self::Withheld => "the target withheld a reply during logout",
             Self::SessionReset => "session reset by the SCSI error handler",

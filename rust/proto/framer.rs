@@ -8,7 +8,7 @@
 
 use crate::{
     failure::Failure,
-    params::{Digests, DEFAULT_SEGMENT_LENGTH},
+    params::Digests,
     pdu::{padding, Bhs, BHS_LEN},
     u32_from, usize_from,
 };
@@ -23,26 +23,6 @@ pub type Crc32c = fn(u32, &[u8]) -> u32;
 #[inline]
 pub fn digest(state: u32) -> [u8; 4] {
     (!state).to_le_bytes()
-}
-
-/// What the framer must know of the negotiation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Framing {
-    /// The digests that PDUs carry.
-    pub digests: Digests,
-    /// The longest data segment to accept.
-    pub max_segment: u32,
-}
-
-impl Framing {
-    /// The framing of the login phase.
-    pub const LOGIN: Self = Self {
-        digests: Digests {
-            header: false,
-            data: false,
-        },
-        max_segment: DEFAULT_SEGMENT_LENGTH,
-    };
 }
 
 /// What comes next in the stream.
@@ -79,6 +59,10 @@ pub enum Frame {
 #[derive(Clone, Copy, Debug)]
 enum Part {
     Header,
+    /// No additional header segment is defined for PDUs from a target, so they are passed over.
+    AdditionalHeader {
+        words_left: u8,
+    },
     HeaderDigest,
     Data,
     /// The padding and the data digest.
@@ -89,7 +73,7 @@ enum Part {
 #[derive(Debug)]
 pub struct Framer {
     crc32c: Crc32c,
-    framing: Framing,
+    digests: Digests,
     part: Part,
     /// The length of the current part, and how much of it has arrived.
     length: u32,
@@ -104,7 +88,7 @@ impl Framer {
     pub fn new(crc32c: Crc32c) -> Self {
         Self {
             crc32c,
-            framing: Framing::LOGIN,
+            digests: Digests::default(),
             part: Part::Header,
             length: u32_from(BHS_LEN),
             filled: 0,
@@ -114,10 +98,10 @@ impl Framer {
         }
     }
 
-    /// Changes the framing. The digests may only change between PDUs.
+    /// Sets which digests PDUs carry. That may only change between PDUs.
     #[inline]
-    pub fn set_framing(&mut self, framing: Framing) {
-        self.framing = framing;
+    pub fn set_digests(&mut self, digests: Digests) {
+        self.digests = digests;
     }
 
     /// The current PDU's header, from its [`Frame::Header`] until bytes of the next one arrive.
@@ -134,10 +118,7 @@ impl Framer {
 
     /// A short cut for a header that arrives in one piece, while [`Self::is_between_pdus`].
     #[inline(always)]
-    pub fn handle_bhs(
-        &mut self,
-        fill: impl FnOnce(&mut [u8; BHS_LEN]),
-    ) -> Result<Option<Frame>, Failure> {
+    pub fn handle_bhs(&mut self, fill: impl FnOnce(&mut [u8; BHS_LEN])) -> Option<Frame> {
         fill(&mut self.bhs.0);
         self.finish_bhs()
     }
@@ -147,12 +128,12 @@ impl Framer {
     pub fn want(&mut self) -> Want<'_> {
         let buffer: &mut [u8] = match self.part {
             Part::Header => &mut self.bhs.0,
-            Part::HeaderDigest | Part::Trailer => &mut self.small,
+            Part::AdditionalHeader { .. } | Part::HeaderDigest | Part::Trailer => &mut self.small,
             Part::Data => {
                 return Want::Data {
                     position: self.filled,
                     remaining: self.length.wrapping_sub(self.filled),
-                    crc: self.framing.digests.data.then_some(self.crc),
+                    crc: self.digests.data.then_some(self.crc),
                 };
             }
         };
@@ -167,14 +148,12 @@ impl Framer {
             return Ok(None);
         }
         match self.part {
-            Part::Header => self.finish_bhs(),
-            Part::HeaderDigest => {
-                let expected = digest((self.crc32c)(CRC_START, &self.bhs.0));
-                if self.small.first_chunk() != Some(&expected) {
-                    return Err(Failure::HeaderDigest);
-                }
-                self.finish_header().map(Some)
+            Part::Header => Ok(self.finish_bhs()),
+            Part::AdditionalHeader { words_left } => Ok(self.pass_additional_header(words_left)),
+            Part::HeaderDigest if self.small.first_chunk() != Some(&digest(self.crc)) => {
+                Err(Failure::HeaderDigest)
             }
+            Part::HeaderDigest => Ok(Some(self.finish_header())),
             Part::Data | Part::Trailer => Ok(Some(self.finish_trailer())),
         }
     }
@@ -186,7 +165,7 @@ impl Framer {
         if !self.advance(count) {
             return None;
         }
-        let digest_length = if self.framing.digests.data { 4 } else { 0 };
+        let digest_length = if self.digests.data { 4 } else { 0 };
         self.start(
             Part::Trailer,
             padding(self.length).wrapping_add(digest_length),
@@ -206,32 +185,42 @@ impl Framer {
     }
 
     #[inline(always)]
-    fn finish_bhs(&mut self) -> Result<Option<Frame>, Failure> {
-        if self.framing.digests.header {
-            self.start(Part::HeaderDigest, 4);
-            return Ok(None);
+    fn finish_bhs(&mut self) -> Option<Frame> {
+        if self.digests.header {
+            self.crc = (self.crc32c)(CRC_START, &self.bhs.0);
         }
-        self.finish_header().map(Some)
+        self.continue_header(self.bhs.byte::<4>())
+    }
+
+    #[cold]
+    fn pass_additional_header(&mut self, words_left: u8) -> Option<Frame> {
+        let [a, b, c, d, ..] = self.small;
+        self.crc = (self.crc32c)(self.crc, &[a, b, c, d]);
+        self.continue_header(words_left)
+    }
+
+    /// `words` of additional header segments are still to come.
+    #[inline(always)]
+    fn continue_header(&mut self, words: u8) -> Option<Frame> {
+        match words.checked_sub(1) {
+            Some(words_left) => self.start(Part::AdditionalHeader { words_left }, 4),
+            None if self.digests.header => self.start(Part::HeaderDigest, 4),
+            None => return Some(self.finish_header()),
+        }
+        None
     }
 
     #[inline(always)]
-    fn finish_header(&mut self) -> Result<Frame, Failure> {
-        // No additional header segment is defined for PDUs from a target.
-        if let words @ 1.. = self.bhs.byte::<4>() {
-            return Err(self.bhs.malformed("TotalAHSLength", words.into()));
-        }
+    fn finish_header(&mut self) -> Frame {
         let length = self.bhs.data_length();
-        if length > self.framing.max_segment {
-            return Err(self.bhs.malformed("DataSegmentLength", length));
-        }
         self.crc = CRC_START;
         match length {
             0 => self.start(Part::Header, u32_from(BHS_LEN)),
             _ => self.start(Part::Data, length),
         }
-        Ok(Frame::Header {
+        Frame::Header {
             is_whole: length == 0,
-        })
+        }
     }
 
     #[inline]
@@ -240,7 +229,7 @@ impl Framer {
             .small
             .get(..usize_from(self.length))
             .unwrap_or_default();
-        let is_intact = !self.framing.digests.data
+        let is_intact = !self.digests.data
             || trailer
                 .split_last_chunk()
                 .is_some_and(|(pad, sent)| *sent == digest((self.crc32c)(self.crc, pad)));

@@ -4,12 +4,13 @@
 //!
 //! From the top: 4 bits of space, 14 of slot and 14 of generation. A command keeps its tag when it
 //! moves to another connection, so commands share one space, and their TASK REASSIGNs another. The
-//! slots above [`MAX_SLOTS`] name a connection's other PDUs, in the space of its CID, so those never
+//! slots above those of commands name a connection's other PDUs, in the space of its CID, so those never
 //! wait for a free slot. The highest slot is unused, which keeps `0xffffffff` off the wire.
 
 use crate::{
     cid::Cid,
     command::{TaskId, MAX_SLOTS},
+    gate::PROBE_SLOTS,
 };
 
 const COMMANDS: u8 = 0;
@@ -30,7 +31,9 @@ pub(crate) enum Control {
     Management,
 }
 
-const _: () = assert!(MAX_SLOTS <= Control::Request as u16);
+const TASK_SLOTS: u16 = MAX_SLOTS + PROBE_SLOTS;
+
+const _: () = assert!(TASK_SLOTS <= Control::Request as u16);
 
 impl Itt {
     pub(crate) const NONE: Self = Self(u32::MAX);
@@ -53,7 +56,7 @@ impl Itt {
     }
 
     fn is_in(self, space: u8) -> bool {
-        self.0 >> 28 == u32::from(space) && self.slot() < MAX_SLOTS
+        self.0 >> 28 == u32::from(space) && self.slot() < TASK_SLOTS
     }
 
     pub(crate) fn is_task(self) -> bool {

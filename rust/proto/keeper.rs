@@ -7,6 +7,7 @@
 mod actions;
 mod daemon;
 mod messages;
+mod old_session;
 mod portals;
 mod standby;
 #[cfg(test)]
@@ -14,7 +15,8 @@ mod tests;
 mod trouble;
 
 pub use actions::logout_request;
-pub use messages::for_daemon;
+pub use messages::{for_daemon, is_scsi_event};
+pub use old_session::{Errand, OldSession};
 pub use portals::{Portals, MAX_ADDRESSES, MAX_REDIRECTS};
 pub use trouble::Trouble;
 
@@ -26,7 +28,7 @@ use crate::{
     pdu::Bhs,
     time::{Instant, Millis},
 };
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use standby::Standby;
 
 /// How long iscsid may leave its login waiting.
@@ -73,6 +75,10 @@ pub struct Facts {
     pub is_quiet: bool,
     /// The disks have been removed.
     pub are_disks_gone: bool,
+    /// The session has been agreed with a feature that it must go without.
+    pub is_overreaching: bool,
+    /// The target's Logout Response does not mean that its commands are over.
+    pub answers_logout_early: bool,
 }
 
 /// What the caller is to do.
@@ -80,6 +86,8 @@ pub struct Facts {
 pub enum Action {
     /// Connect, and then call [`Keeper::handle_connected`] or [`Keeper::handle_loss`].
     Connect(SocketAddr),
+    /// The same for an [`Errand`], by the old session's route: to this peer, from this address.
+    Revisit(SocketAddr, Option<IpAddr>),
     /// End the connection or the attempt, and call [`Keeper::handle_loss`].
     Disconnect(Option<Trouble>),
     /// Start no more commands on the connection.
@@ -183,6 +191,10 @@ pub struct Keeper {
     fallback: Option<Trouble>,
     /// Whether iscsid has made the session for a discovery, which is not worth a new login.
     is_discovery: bool,
+    /// What may be left of the last session at the target, until the next login.
+    remains: Option<old_session::Remains>,
+    /// Whether the next login will offer less than the one that is failing.
+    will_offer_less: bool,
 }
 
 impl Keeper {
@@ -228,6 +240,8 @@ impl Keeper {
             is_removing_disks: false,
             fallback: None,
             is_discovery: false,
+            remains: None,
+            will_offer_less: false,
         }
     }
 
@@ -323,6 +337,10 @@ impl Keeper {
         to: SocketAddr,
         is_permanent: bool,
     ) -> Result<(), LoginError> {
+        if matches!(self.errand(), Some(Errand::Reinstate)) {
+            self.handle_errand_answered(now, false);
+            return Ok(());
+        }
         self.stage = Stage::Waiting(now);
         self.portals
             .follow(to, is_permanent)
@@ -335,6 +353,12 @@ impl Keeper {
         (self.stage, self.pause, self.time_to_wait) =
             (Stage::Online, Millis(0), Some(time_to_wait));
         self.portals.handle_login();
+        self.remains = None;
+    }
+
+    /// The login that is about to be reported as failed is not the last word, even if it was refused.
+    pub fn expect_lesser_offer(&mut self) {
+        self.will_offer_less = true;
     }
 
     /// A scan has ended. Says whether it was whole. Otherwise another follows the next login.
@@ -345,7 +369,11 @@ impl Keeper {
 
     /// The connection, or the attempt to make one, is gone.
     pub fn handle_loss(&mut self, now: Instant, trouble: Option<Trouble>) {
-        let is_passing = trouble.is_none_or(Trouble::is_passing);
+        let is_passing =
+            core::mem::take(&mut self.will_offer_less) || trouble.is_none_or(Trouble::is_passing);
+        if self.is_on_errand() {
+            self.handle_errand_failure();
+        }
         if core::mem::take(&mut self.is_daemons_link) {
             self.standby.restart(now);
         }
@@ -361,7 +389,8 @@ impl Keeper {
             self.stage = Stage::Waiting(now);
             return;
         }
-        let wait = if self.is_logged_in() || self.stage == Stage::Spent {
+        let was_logged_in = self.is_logged_in() || self.stage == Stage::Spent;
+        let mut wait = if was_logged_in {
             self.announced_wait
                 .or(self.time_to_wait)
                 .filter(|_| self.last_chance.is_none())
@@ -372,6 +401,14 @@ impl Keeper {
             self.pause = back_off(self.pause, is_passing);
             self.pause
         };
+        let has_errand = self.errand().is_some();
+        if let Some(remains) = self.remains.as_mut().filter(|_| was_logged_in) {
+            remains.next_login = now.after(wait);
+            // LIO can be made to wait for a connection only within two seconds of its loss.
+            if has_errand {
+                wait = self.announced_wait.unwrap_or_default();
+            }
+        }
         (self.announced_wait, self.ending, self.wanted_logout) = (None, None, None);
         if !is_passing && self.first_login_deadline().is_some() {
             self.removal = Removal::Forced;
@@ -429,7 +466,10 @@ impl Keeper {
     }
 
     fn defers_to_daemon(&self) -> bool {
-        self.owner == Owner::Daemon && !self.is_urged && self.last_chance.is_none()
+        self.owner == Owner::Daemon
+            && !self.is_urged
+            && self.last_chance.is_none()
+            && self.errand().is_none()
     }
 
     fn has_link(&self) -> bool {

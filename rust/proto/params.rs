@@ -15,6 +15,9 @@ pub(crate) const DEFAULT_MAX_BURST: u32 = 262144;
 pub(crate) const LENGTHS: RangeInclusive<u32> = 512..=0xff_ffff;
 pub(crate) const COUNTS: RangeInclusive<u32> = 1..=65535;
 
+/// The segments that we send are whole words.
+pub(crate) const SHORTEST_SEGMENT: u32 = 4;
+
 /// Which digests a PDU carries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digests {
@@ -123,21 +126,15 @@ impl fmt::Display for OutOfRange {
 }
 
 impl Params {
-    /// Checks the numbers, which iscsid takes from the target unseen.
+    /// Checks the numbers that nothing can be sent or received without. iscsid takes the target's
+    /// unseen, and any other does no harm outside its range.
     pub fn check(&self) -> Result<(), OutOfRange> {
-        let within = |key, value, range: RangeInclusive<u32>| {
-            range
-                .contains(&value)
-                .then_some(())
-                .ok_or(OutOfRange { key, value })
-        };
-        within("MaxRecvDataSegmentLength", self.max_recv_segment, LENGTHS)?;
-        within("MaxRecvDataSegmentLength", self.max_send_segment, LENGTHS)?;
-        within("MaxBurstLength", self.max_burst, LENGTHS)?;
-        if self.immediate_data || !self.initial_r2t {
-            within("FirstBurstLength", self.first_burst, LENGTHS)?;
+        let key = "MaxRecvDataSegmentLength";
+        match (self.max_recv_segment, self.max_send_segment) {
+            (value, _) if !LENGTHS.contains(&value) => Err(OutOfRange { key, value }),
+            (_, value @ ..SHORTEST_SEGMENT) => Err(OutOfRange { key, value }),
+            _ => Ok(()),
         }
-        within("MaxOutstandingR2T", self.max_outstanding_r2t, COUNTS)
     }
 
     /// The longest read of which any PDU can be asked for again, if there is a limit.
@@ -163,9 +160,10 @@ impl Params {
     /// The longest data segment to send: whole words, as section 11.7.7 asks, but over RDMA
     /// exactly what was negotiated (RFC 7145, section 6.4).
     pub(crate) fn send_segment(&self) -> u32 {
+        let length = self.max_send_segment.min(*LENGTHS.end());
         match self.rdma {
-            Some(_) => self.max_send_segment,
-            None => self.max_send_segment & !3,
+            Some(_) => length,
+            None => length & !3,
         }
     }
 
@@ -219,18 +217,21 @@ mod tests {
     }
 
     #[test]
-    fn an_irrelevant_first_burst_is_not_checked() {
-        let params = Params {
-            first_burst: 0,
+    fn lengths_outside_their_range_are_kept_to_as_far_as_a_pdu_can() {
+        let params = |first_burst, max_send_segment| Params {
+            first_burst,
+            max_send_segment,
+            max_burst: u32::MAX,
             ..Params::default()
         };
-        assert!(params.check().is_err());
-        assert!(Params {
-            immediate_data: false,
-            ..params
+        for (params, immediate) in [
+            (params(0, 8192), 0),
+            (params(4096, 256), 256),
+            (params(u32::MAX, 1 << 24), 0xff_fffc),
+        ] {
+            assert_eq!(params.check(), Ok(()));
+            assert_eq!(params.unsolicited(1 << 25).0, immediate);
         }
-        .check()
-        .is_ok());
     }
 
     #[test]

@@ -152,6 +152,12 @@ impl Bhs {
         self.word::<4>() & 0xff_ffff
     }
 
+    /// TotalAHSLength, in bytes.
+    #[inline]
+    pub(crate) fn ahs_length(&self) -> u32 {
+        u32::from(self.byte::<4>()) << 2
+    }
+
     /// Sets DataSegmentLength, and TotalAHSLength to zero.
     #[inline]
     pub(crate) fn set_data_length(&mut self, length: u32) {

@@ -2,6 +2,26 @@
 
 //! The session's slow path: what happens to its disks as connections come and go.
 
+use crate::{failure::Failure, time::Millis};
+
+/// With no recovery timeout, a command that has seen this many connections end is taken for the
+/// cause.
+const MAX_DISRUPTIONS: u32 = 500;
+
+/// Whether a command that a lost connection gives back is to keep its retries. A link can fail any
+/// number of times within the recovery timeout, `patience`, and a disk's command has only a few.
+///
+/// `cause` is why the session was lost, if the driver knows. `age` and `retries` are the command's.
+pub fn spares_retry(
+    cause: Option<Failure>,
+    patience: Option<Millis>,
+    age: Millis,
+    retries: u32,
+) -> bool {
+    cause.is_none_or(Failure::may_be_links_fault)
+        && patience.map_or(retries < MAX_DISRUPTIONS, |patience| age < patience)
+}
+
 /// What to do with a new command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
@@ -113,6 +133,21 @@ mod tests {
         session.handle_login();
         session.handle_recovery_timeout();
         assert_eq!(session.admission(), Admission::Accept);
+    }
+
+    #[test]
+    fn only_a_bad_link_spares_retries_and_only_for_so_long() {
+        let (closed, minute) = (Some(Failure::Closed), Some(Millis::from_secs(60)));
+        assert!(spares_retry(closed, minute, Millis(59_999), 10_000));
+        assert!(!spares_retry(closed, minute, Millis(60_000), 0));
+        assert!(spares_retry(None, None, Millis(u64::MAX), 499));
+        assert!(!spares_retry(closed, None, Millis(0), 500));
+        assert!(!spares_retry(
+            Some(Failure::SessionReset),
+            minute,
+            Millis(0),
+            0
+        ));
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 //! Counters of traffic and recovery.
 
-use crate::pdu::{opcode, Bhs};
+use crate::{
+    departure::{Departure, Departures},
+    pdu::{opcode, Bhs},
+};
 
 /// A count that wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -137,6 +140,8 @@ pub struct Stats {
     pub times: Times,
     pdus: [Counter; 64],
     steps: [Counter; Step::ALL.len()],
+    departures: [Counter; Departure::ALL.len()],
+    kinds_of_departure: Departures,
     /// Called for each step with the task's tag and the sequence number or offset concerned.
     trace: Option<(Tracer, u32)>,
 }
@@ -156,6 +161,8 @@ impl Default for Stats {
             times: Times::default(),
             pdus: [zero; 64],
             steps: [zero; Step::ALL.len()],
+            departures: [zero; Departure::ALL.len()],
+            kinds_of_departure: Departures::default(),
             trace: None,
         }
     }
@@ -181,6 +188,11 @@ impl Stats {
         .for_each(add);
         self.pdus.iter_mut().zip(&other.pdus).for_each(add);
         self.steps.iter_mut().zip(&other.steps).for_each(add);
+        let departures = self.departures.iter_mut().zip(&other.departures);
+        departures.for_each(add);
+        for kind in other.kinds_of_departure.iter() {
+            self.kinds_of_departure.insert(kind);
+        }
     }
 
     /// How many PDUs with this opcode have passed, in either direction.
@@ -193,6 +205,25 @@ impl Stats {
     /// How often this step was taken.
     pub fn steps(&self, step: Step) -> u64 {
         self.steps.get(step as usize).map_or(0, |count| count.0)
+    }
+
+    /// How often the target has departed from the RFC in this way.
+    pub fn departures(&self, kind: Departure) -> u64 {
+        self.departures
+            .get(kind as usize)
+            .map_or(0, |count| count.0)
+    }
+
+    /// The kinds of departure that have been seen.
+    pub fn kinds_of_departure(&self) -> Departures {
+        self.kinds_of_departure
+    }
+
+    /// Counts a departure.
+    #[cold]
+    pub fn note(&mut self, kind: Departure) {
+        self.departures.get_mut(kind as usize).map(Counter::bump);
+        self.kinds_of_departure.insert(kind);
     }
 
     /// The counters of errors and of recovery, by name.

@@ -14,14 +14,16 @@ pub(crate) use migrate::Stray;
 
 use crate::{
     command::{Command, Direction, Outcome},
+    departure::Departure,
     failure::Failure,
     itt::Itt,
     params::Params,
-    pdu::{
-        inbound::{Status, CHECK_CONDITION},
-        Bhs,
-    },
+    pdu::{inbound::Status, Bhs},
     runs::{Pool, RunSet},
+    sense::{
+        status::{CHECK_CONDITION, GOOD},
+        Sense,
+    },
     serial::{CmdSn, StatSn},
     stats::{Stats, Step},
     time::Instant,
@@ -70,6 +72,8 @@ pub(crate) struct Task {
     pub(crate) awaits_r2ts: bool,
     /// Whether the target can reach its buffer by a memory key.
     pub(crate) is_exposed: bool,
+    /// Whether data has come for it that had no place in its buffer, so that it cannot succeed.
+    is_spoilt: bool,
     /// The bytes that were received and verified, or sent.
     bytes: RunSet,
     /// The DataSNs or R2TSNs that were received intact.
@@ -125,6 +129,7 @@ impl Task {
         has_data
             && self.command.min_length <= self.command.length
             && self.held.is_none()
+            && !self.is_spoilt
             && !self.repair.must_resend_command
             && !self.has_asked_for_data()
             && !self.expects_repeated_status()
@@ -137,39 +142,63 @@ impl Task {
     }
 
     #[inline]
-    pub(crate) fn handle_status(&mut self, bhs: &Bhs, status: Status) -> Result<(), Failure> {
-        if status.is_success && status.underflow > self.command.length {
-            return Err(bhs.malformed("Residual Count", status.underflow));
-        }
+    pub(crate) fn handle_status(&mut self, status: Status) {
         // Section 11.4.4: after an R-Data SNACK, only the response to it counts.
         if self.repair.accepts(&status) {
             self.status = Some(status);
         }
         self.repair.awaits_successor = false;
-        Ok(())
     }
 
-    /// The task's outcome, if its status has come and agrees with the data that moved.
+    /// What has come with its CHECK CONDITION.
+    pub(crate) fn sense(&self) -> Sense {
+        self.status.map(|status| status.sense).unwrap_or_default()
+    }
+
+    /// The task's outcome, once its status has come and no data can still be asked for.
     pub(crate) fn poll_outcome(
         &mut self,
         cx: &mut Context<'_, '_>,
-        bhs: &Bhs,
     ) -> Result<Option<Outcome>, Failure> {
         let Some(status) = self.status else {
             return Ok(None);
         };
-        let Some(code) = status.code else {
+        let Some(code) = status.code.filter(|_| !self.is_spoilt) else {
             return Ok(Some(Outcome::TargetFailure));
         };
-        let length = self.command.length;
+        let (length, arrived) = (self.command.length, self.bytes.prefix());
         let claimed = length.saturating_sub(status.underflow);
-        let moved = self.bytes.prefix().min(claimed);
         // Targets often leave the residual out when a command stops before any transfer.
         let never_began = code == CHECK_CONDITION
             && (status.underflow, status.exp_data_sn, self.next_number) == (0, 0, 0);
-        if status.is_success && moved < claimed && !never_began {
-            return self.handle_shortfall(cx, bhs, claimed);
+        let is_short = status.is_success && arrived < claimed && !never_began;
+        if is_short && self.repair.is_abandoned {
+            return Ok(Some(Outcome::DataLost));
         }
+        if is_short && self.ask_for_rest(cx, status, claimed)? {
+            return Ok(None);
+        }
+        // A reply such as INQUIRY's is as long as what arrived. Blocks of the medium are not: their
+        // reader may overlook a residual, and a target may pad what it could not read.
+        let is_self_measuring = code == GOOD
+            && self.command.direction == Direction::Read
+            && !(self.command.cdb.is_read() || self.bytes.has_holes() || cx.params.rdma.is_some());
+        if is_short && !is_self_measuring {
+            cx.stats.note(Departure::MissingData);
+            return Ok(Some(match self.is_write() {
+                true => Outcome::TargetFailure,
+                false => Outcome::DataLost,
+            }));
+        }
+        if (is_self_measuring && arrived != claimed)
+            || (status.is_success && status.underflow > length)
+        {
+            cx.stats.note(Departure::ResidualCount);
+        }
+        let moved = match is_self_measuring {
+            true => arrived,
+            false => arrived.min(claimed),
+        };
         if status.is_success && moved < self.command.min_length {
             return Ok(Some(Outcome::TargetFailure));
         }
@@ -196,7 +225,17 @@ impl Task {
         self.repair.wanted.clear(pool);
     }
 
-    /// Places a DataSN or R2TSN in its sequence, and says whether it is new.
+    /// Counts a Data-In or R2T at level 0, where its offset alone says what it is about.
+    #[inline]
+    fn count_number(&mut self, cx: &mut Context<'_, '_>, number: u32, kind: Departure) {
+        if number != self.next_number {
+            cx.stats.note(kind);
+        }
+        self.next_number = self.next_number.saturating_add(1);
+        self.numbers.reset(cx.pool, self.next_number);
+    }
+
+    /// Places a DataSN or R2TSN in its sequence above level 0, and says whether it is new.
     #[inline]
     fn admit_number(
         &mut self,
@@ -213,9 +252,6 @@ impl Task {
             return Ok(false);
         }
         if number > self.next_number {
-            if !cx.params.retransmits() {
-                return Err(bhs.malformed(field, number));
-            }
             cx.record(Step::SequenceGap, self.next_number);
             self.repair.want(cx, self.next_number..number)?;
         }

@@ -43,7 +43,8 @@ pub trait Numbers {
         }
     }
 
-    /// Takes a PDU's ExpCmdSN and MaxCmdSN, unless it acknowledges a command that was never sent.
+    /// Takes a PDU's ExpCmdSN and MaxCmdSN. Returns false if it acknowledges a command that was
+    /// never sent, and then takes no more as acknowledged than was sent.
     #[inline(always)]
     fn update(&self, expected: CmdSn, max: CmdSn) -> bool {
         let raise = |number, value: CmdSn| loop {
@@ -56,14 +57,14 @@ pub trait Numbers {
             return true;
         }
         let known = CmdSn(self.load(Number::Expected));
+        let mut is_possible = true;
         if known.precedes(expected) {
-            if expected.since(known) > CmdSn(self.load(Number::Next)).since(known) {
-                return false;
-            }
-            raise(Number::Expected, expected);
+            let next = CmdSn(self.load(Number::Next));
+            is_possible = expected.since(known) <= next.since(known);
+            raise(Number::Expected, if is_possible { expected } else { next });
         }
         raise(Number::Max, max);
-        true
+        is_possible
     }
 }
 
@@ -186,8 +187,9 @@ mod tests {
         let sent = window.take().unwrap();
         assert!(!window.is_acknowledged(sent));
         assert_eq!(window.update(CmdSn(12), CmdSn(20)), Err(Unsent));
-        window.update(CmdSn(11), CmdSn(20)).unwrap();
         assert!(window.is_acknowledged(sent));
+        assert_eq!(window.expected(), CmdSn(11));
+        assert!(!window.is_acknowledged(window.take().unwrap()));
     }
 
     impl Numbers for [AtomicU32; 3] {

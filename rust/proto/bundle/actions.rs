@@ -35,6 +35,26 @@ impl Bundle {
         login_timeout: Millis,
         connections: &mut impl Connections,
     ) -> Option<Action> {
+        self.collect_proofs(now, connections);
+        let action = self.next_action(now, login_timeout, connections);
+        if let (Some(Action::Fail(failure)), true) = (action, self.is_online()) {
+            self.apportion_blame(now, failure, connections);
+            let is_well = |&cid: &Cid| connections.with(cid, |one| one.failure()) == Some(None);
+            let survivor = self.online().find(is_well);
+            self.epoch
+                .iter_mut()
+                .for_each(|epoch| epoch.survivor = survivor);
+            self.loss = Some(failure);
+        }
+        action
+    }
+
+    fn next_action(
+        &mut self,
+        now: Instant,
+        login_timeout: Millis,
+        connections: &mut impl Connections,
+    ) -> Option<Action> {
         let failure_of = |connections: &mut _, cid| {
             Connections::with(connections, cid, |connection| connection.failure()).flatten()
         };
@@ -56,6 +76,7 @@ impl Bundle {
         }
         self.note_stalls(now, connections);
         self.give_orders(connections);
+        self.advance_writer(connections);
         let progress = self
             .advance_recovery(now, connections)
             .and_then(|()| self.advance_management(now, connections));
@@ -124,7 +145,7 @@ impl Bundle {
     }
 
     fn poll_connect(&mut self, now: Instant) -> Option<Action> {
-        let has_room = self.has_room();
+        let has_room = self.has_room() && !self.is_overreaching();
         let is_due = |member: &Member| {
             matches!(member.stage, Stage::Waiting(until) if now >= until)
                 && self.has_use_for_connect(member)
@@ -156,6 +177,7 @@ impl Bundle {
                 member.is_retiring() && member.debt.is_none() && !working.contains(cid)
             });
             let is_asked = may_go
+                && self.writer() != Some(cid)
                 && !self.management.is_under_way()
                 && connections.with(cid, |connection| {
                     connection.is_quiet()

@@ -8,6 +8,7 @@
 use super::{Bundle, Connections};
 use crate::{
     cid::{Cid, CidSet},
+    command::Lun,
     connection::{Function, Managed},
     failure::Failure,
     serial::CmdSn,
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// A target must hold a reset back until the commands before it have arrived on the other
-/// connections, but LIO does not. So we wait this long for them to be acknowledged.
+/// connections or as retries, but LIO does not. So we wait this long for them to be acknowledged.
 const GATHER_LIMIT: Millis = Millis::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub(super) struct Management {
     step: Step,
     /// What ExpCmdSN must reach for a reset to have met every command.
     mark: Option<CmdSn>,
+    /// Whether the gate has asked for it, and not the SCSI error handler.
+    is_gates: bool,
 }
 
 impl Management {
@@ -63,6 +66,16 @@ impl Management {
         (is_unanswered && self.is_reset()).then_some(self.function)
     }
 
+    fn take_result(&mut self, is_gates: bool) -> Option<Managed> {
+        match self.step {
+            Step::Over(result) if self.is_gates == is_gates => {
+                self.step = Step::Idle;
+                Some(result)
+            }
+            _ => None,
+        }
+    }
+
     /// Every task has ended, which is as good as an abort.
     pub(super) fn handle_loss(&mut self) {
         self.step = match self.step {
@@ -75,7 +88,12 @@ impl Management {
 }
 
 impl Bundle {
-    /// Starts a function. The last one must have been collected with [`Self::poll_managed`].
+    /// Whether a function has begun whose result has not been collected.
+    pub fn is_managing(&self) -> bool {
+        self.management.step != Step::Idle
+    }
+
+    /// Starts a function, which must wait while [`Self::is_managing`].
     pub fn handle_management(&mut self, now: Instant, function: Function, timeout: Millis) {
         self.management = Management {
             function,
@@ -83,6 +101,7 @@ impl Bundle {
             began: now,
             step: Step::AwaitingRecovery,
             mark: None,
+            is_gates: false,
         };
         if !self.is_online() {
             self.management.handle_loss();
@@ -91,11 +110,25 @@ impl Bundle {
 
     /// The result of the function, once.
     pub fn poll_managed(&mut self) -> Option<Managed> {
-        let Step::Over(result) = self.management.step else {
+        self.management.take_result(false)
+    }
+
+    /// Starts a LOGICAL UNIT RESET, unless another function is in the way.
+    pub(crate) fn begin_reset_for_gate(&mut self, now: Instant, lun: Lun, timeout: Millis) -> bool {
+        if self.is_managing() {
+            return false;
+        }
+        self.handle_management(now, Function::ResetUnit(lun), timeout);
+        self.management.is_gates = true;
+        true
+    }
+
+    /// Its result, once.
+    pub(crate) fn poll_reset_for_gate(&mut self) -> Option<(Lun, Managed)> {
+        let Function::ResetUnit(lun) = self.management.function else {
             return None;
         };
-        self.management.step = Step::Idle;
-        Some(result)
+        Some((lun, self.management.take_result(true)?))
     }
 
     pub(super) fn advance_management(
@@ -120,6 +153,7 @@ impl Bundle {
             began,
             step,
             mark,
+            ..
         } = self.management;
         let has_arrived = |connections: &mut _, cid| {
             let expected = Connections::with(connections, cid, |connection| {
@@ -152,10 +186,7 @@ impl Bundle {
                 let result = connections
                     .with(cid, |issuer| issuer.poll_managed())
                     .flatten();
-                result.map(|result| match has_arrived(connections, cid) {
-                    true => self.end_function(cid, result, connections),
-                    false => self.end_function(cid, Managed::Failed, connections),
-                })
+                result.map(|result| self.end_function(cid, result, connections))
             }
             Step::Draining(others, result) => {
                 let is_busy =
@@ -178,7 +209,8 @@ impl Bundle {
         }
         connections.each(|_, connection| connection.expect_reset(function));
         let next = connections.with(issuer, |issuer| issuer.window().current());
-        self.management.mark = next.filter(|_| self.online().size() > 1);
+        let retransmits = self.agreement().is_some_and(|one| one.params.retransmits());
+        self.management.mark = next.filter(|_| retransmits || self.online().size() > 1);
         Step::Gathering(issuer, now.after(GATHER_LIMIT))
     }
 

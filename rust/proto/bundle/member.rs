@@ -5,6 +5,7 @@
 use super::{recovery::Debt, Bundle, Route};
 use crate::{
     cid::{Cid, CidSet},
+    feature::Feature,
     time::{Instant, Millis},
 };
 
@@ -126,6 +127,10 @@ impl Bundle {
         self.epoch.is_some_and(|epoch| {
             // Without a TSIH, another login would end the session.
             epoch.agreement.tsih != 0
+                && !self
+                    .features
+                    .withheld()
+                    .contains(Feature::SeveralConnections)
                 && self.those(Member::is_active).size() < epoch.agreement.params.max_connections
         })
     }

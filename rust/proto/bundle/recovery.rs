@@ -281,7 +281,8 @@ impl Bundle {
         }
         // A command that moved in the middle of a reset could slip past it.
         if !heirs.is_empty() && !self.management.is_under_way() {
-            for cid in Cid::all().filter(|&cid| !working.contains(cid)) {
+            let (keepers, heirs) = self.keepers_and_heirs(working, heirs);
+            for cid in Cid::all().filter(|&cid| !keepers.contains(cid)) {
                 hand_over(cid, heirs, None, connections)?;
             }
         }

@@ -14,6 +14,7 @@ use crate::{
     itt::{Control, Itt},
     params::Reporting,
     pdu::{inbound::Echo, Outbound, NO_TTT},
+    serial::CmdSn,
     task::{Stage, Task},
     time::{Instant, Millis},
 };
@@ -70,6 +71,8 @@ pub(super) struct Management {
     progress: Progress,
     generation: u16,
     deadline: Instant,
+    /// The CmdSN that the request carried.
+    cmd_sn: CmdSn,
 }
 
 impl Management {
@@ -132,6 +135,7 @@ impl Connection<'_> {
             progress,
             generation,
             deadline: now.after(timeout),
+            cmd_sn: CmdSn::default(),
         };
         // A closing session has no time for the error handler's ladder.
         if progress == Progress::Queued && self.books.closing_since.is_some() {
@@ -283,6 +287,7 @@ impl Connection<'_> {
             Function::ResetTarget => (6, Lun::default(), None),
         };
         self.books.management.progress = Progress::Sent;
+        self.books.management.cmd_sn = self.window.current();
         self.for_each(Queue::Data, Self::silence_if_reset);
         Some(Outbound::management(
             code,
@@ -293,9 +298,23 @@ impl Connection<'_> {
         ))
     }
 
+    pub(super) fn awaits_management(&self, itt: Itt) -> bool {
+        self.books.management.progress == Progress::Sent && itt == self.management_itt()
+    }
+
+    /// Whether a command that was sent before the reset can still arrive, as a retry or on another
+    /// connection. It would run after the reset, and so would those that wait behind it.
+    fn has_reset_missed_commands(&self) -> bool {
+        (self.wire.params.retransmits() || self.books.orders.is_shared)
+            && self
+                .window
+                .expected()
+                .precedes(self.books.management.cmd_sn)
+    }
+
     /// Takes a response, and says whether it was awaited.
     pub(super) fn handle_management_response(&mut self, itt: Itt, response: u8) -> bool {
-        if self.books.management.progress != Progress::Sent || itt != self.management_itt() {
+        if !self.awaits_management(itt) {
             return false;
         }
         let function = self.books.management.function;
@@ -309,7 +328,7 @@ impl Connection<'_> {
             // "Task does not exist" is believed only of a task that has been answered. tgt says
             // it of a write that still waits for data, and would execute that later.
             Function::Abort(id) if self.abort_target(id).is_none() => Progress::Draining,
-            _ if response == FUNCTION_COMPLETE => {
+            _ if response == FUNCTION_COMPLETE && !self.has_reset_missed_commands() => {
                 self.conclude_affected();
                 Progress::Draining
             }

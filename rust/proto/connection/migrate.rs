@@ -218,6 +218,7 @@ impl Connection<'_> {
             (None, _) => Ok(()),
             (Some(task), 0) => {
                 task.moves.note_reassigned();
+                self.books.proofs.has_reassigned = true;
                 self.note_progress(itt.slot());
                 Ok(())
             }

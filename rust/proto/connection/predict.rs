@@ -45,9 +45,7 @@ impl Connection<'_> {
             return false;
         };
         let (expected, max) = (CmdSn(bhs.word::<28>()), CmdSn(bhs.word::<32>()));
-        if self.window.update(expected, max).is_err() {
-            return false;
-        }
+        self.update_window(expected, max);
         self.count_received(bhs);
         self.wire.statuses.receive_next();
         self.wire.liveness.note_progress(order);

@@ -73,35 +73,16 @@ impl Connection<'_> {
             if matches!(bhs.opcode(), opcode::DATA_IN | opcode::R2T) {
                 return Err(bhs.malformed("Opcode", bhs.opcode().into()));
             }
-            if this
-                .framing()
-                .is_some_and(|framing| bhs.data_length() > framing.max_segment)
-            {
-                return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
-            }
             invalidated.map_or(Ok(()), |key| this.take_invalidation(bhs, key))?;
             this.count_theirs(bhs)
         });
-        match bhs.opcode() {
-            opcode::LOGIN_RESPONSE => self.aside().take_login_response(bhs),
-            _ => self.handle_header(bhs),
-        }
-    }
-
-    /// tgt's Login Response acknowledges the login's CmdSN, though it expects that number next.
-    #[cold]
-    fn take_login_response(&mut self, response: &Bhs) -> Sink {
-        let (mut response, next) = (*response, self.window.current());
-        if CmdSn(response.word::<28>()) == next.next() {
-            response.set::<28, 4>(next.0.to_be_bytes());
-        }
-        self.handle_header(&response)
+        self.handle_header(bhs)
     }
 
     #[inline]
     fn take_invalidation(&mut self, bhs: &Bhs, key: Invalidated) -> Result<(), Failure> {
         let answered = match bhs.opcode() {
-            opcode::SCSI_RESPONSE => self.look_up(bhs, Itt(bhs.word::<16>()))?,
+            opcode::SCSI_RESPONSE => self.look_up(Itt(bhs.word::<16>())),
             _ => None,
         };
         let task = answered

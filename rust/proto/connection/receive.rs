@@ -5,6 +5,7 @@
 use super::{Clock, Connection, Phase};
 use crate::{
     command::TaskId,
+    departure::Departure,
     failure::Failure,
     itt::{Control, Itt},
     params::DEFAULT_SEGMENT_LENGTH,
@@ -12,7 +13,7 @@ use crate::{
         inbound::{Body, DataIn, Inbound, Status},
         opcode, Bhs,
     },
-    serial::StatSn,
+    serial::{CmdSn, StatSn},
     stats::Step,
     usize_from,
 };
@@ -47,6 +48,9 @@ pub enum Delivery {
     Consumed,
     /// Hand it to whoever logs the session in and out.
     PassUp,
+    /// An asynchronous message reports a SCSI event, and there are too many to pass each up. The
+    /// [gate](crate::gate) still has to hear of it.
+    ScsiEvent,
     /// Tell the user that the target rejected a PDU. The connection goes on.
     Rejected {
         /// The rejected PDU's opcode.
@@ -106,7 +110,7 @@ impl Connection<'_> {
 
     #[inline(never)]
     fn take_header(&mut self, bhs: &Bhs) -> Sink {
-        if self.framing().is_none() {
+        if self.digests().is_none() {
             return Sink::Discard;
         }
         self.guard(|this| this.begin(bhs)).unwrap_or(Sink::Discard)
@@ -114,7 +118,7 @@ impl Connection<'_> {
 
     #[inline(never)]
     fn take_pdu(&mut self, bhs: &Bhs, control: &[u8], is_intact: bool) -> Delivery {
-        match (self.wire.incoming.take(), self.framing()) {
+        match (self.wire.incoming.take(), self.digests()) {
             (Some(incoming), Some(_)) => self
                 .guard(|this| this.end(&incoming, bhs, control, is_intact))
                 .unwrap_or_default(),
@@ -136,27 +140,39 @@ impl Connection<'_> {
         }
     }
 
-    /// A tag that was valid once may be late, and is no error.
+    fn is_task_tag(&self, itt: Itt) -> bool {
+        itt.is_task() && itt.slot() < self.table.capacity()
+    }
+
+    /// The slot of the task that is at the target under this tag.
     #[inline(always)]
-    pub(super) fn look_up(&self, bhs: &Bhs, itt: Itt) -> Result<Option<u16>, Failure> {
-        let slot = itt.slot();
-        if !itt.is_task() || slot >= self.table.capacity() {
-            return Err(bhs.malformed("Initiator Task Tag", itt.0));
-        }
-        let is_live = self
-            .table
-            .get(slot)
-            .is_some_and(|task| task.answers_to(itt));
-        Ok(is_live.then_some(slot))
+    pub(super) fn look_up(&self, itt: Itt) -> Option<u16> {
+        let task = self.table.get(itt.slot())?;
+        task.answers_to(itt).then_some(itt.slot())
     }
 
     fn begin(&mut self, bhs: &Bhs) -> Result<Sink, Failure> {
-        let pdu = Inbound::parse(bhs)?;
+        let pdu = Inbound::parse(bhs, &mut self.books.stats)?;
         self.count_received(bhs);
-        if (matches!(self.wire.phase, Phase::Login))
-            != matches!(pdu.body, Body::LoginResponse { .. })
-        {
-            return Err(bhs.malformed("Opcode", bhs.opcode().into()));
+        let is_login = matches!(self.wire.phase, Phase::Login);
+        match pdu.body {
+            Body::TargetNop(_) | Body::Async { .. } if is_login => {
+                self.books.stats.note(Departure::UnexpectedPdu);
+                return Ok(Sink::Discard);
+            }
+            body if is_login != matches!(body, Body::LoginResponse { .. }) => {
+                return Err(bhs.malformed("Opcode", bhs.opcode().into()));
+            }
+            // A text of which only a part has been kept would be misread.
+            Body::LoginResponse { .. } | Body::TextResponse
+                if usize_from(bhs.data_length()) > self.longest_text() =>
+            {
+                return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
+            }
+            _ if !is_login && bhs.data_length() > self.wire.max_segment => {
+                self.books.stats.note(Departure::SegmentLength)
+            }
+            _ => {}
         }
         let slot = match pdu.body {
             // LIO answers any status SNACK with a SCSI Response.
@@ -165,9 +181,12 @@ impl Connection<'_> {
             {
                 None
             }
-            Body::DataIn(_) | Body::ScsiResponse(_) | Body::R2t(_) => self.look_up(bhs, pdu.itt)?,
-            Body::TextResponse if usize_from(bhs.data_length()) > MAX_CONTROL_DATA => {
-                return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
+            // A tag that was valid once may just be late.
+            Body::DataIn(_) | Body::ScsiResponse(_) | Body::R2t(_) => {
+                if !self.is_task_tag(pdu.itt) {
+                    self.books.stats.note(Departure::TaskTag);
+                }
+                self.look_up(pdu.itt)
             }
             _ => None,
         };
@@ -194,6 +213,14 @@ impl Connection<'_> {
         Ok(sink)
     }
 
+    /// A connection without tasks serves a discovery, whose caller keeps a segment of any length.
+    fn longest_text(&self) -> usize {
+        match self.table.capacity() {
+            0 => usize::MAX,
+            _ => MAX_CONTROL_DATA,
+        }
+    }
+
     fn end(
         &mut self,
         incoming: &Incoming,
@@ -205,21 +232,23 @@ impl Connection<'_> {
         if let Body::LoginResponse { succeeded, is_last } = pdu.body {
             return self.end_login_response(pdu, bhs, succeeded, is_last);
         }
-        self.update_window(pdu, bhs)?;
+        self.update_window(pdu.exp_cmd_sn, pdu.max_cmd_sn);
         if !is_intact && !self.handle_damage(pdu, bhs)? {
             return Ok(Delivery::Consumed);
         }
         // The task may have been given up since the header came.
-        let slot = incoming
-            .slot
-            .filter(|_| self.look_up(bhs, pdu.itt) == Ok(incoming.slot));
+        let slot = incoming.slot.and(self.look_up(pdu.itt));
         match pdu.body {
             Body::DataIn(ref data) => {
                 self.end_data_in(pdu, bhs, data, slot, incoming.is_kept.then_some(is_intact))?
             }
             Body::ScsiResponse(status) => {
-                self.take_status(pdu, bhs, slot, status.with_sense(bhs, control)?)?;
-                self.settle(bhs, slot)?;
+                let status = status.with_sense(bhs, control, &mut self.books.stats);
+                if slot.is_some() && status.sense.casts_doubt_on_unit() {
+                    self.hold_parked();
+                }
+                self.take_status(pdu, bhs, slot, status)?;
+                self.settle(slot)?;
             }
             Body::R2t(ref r2t) => {
                 self.take_next_stat_sn(bhs, pdu.stat_sn)?;
@@ -228,7 +257,7 @@ impl Connection<'_> {
                 }
                 slot.into_iter()
                     .for_each(|slot| self.silence_if_reset(slot));
-                self.settle(bhs, slot)?;
+                self.settle(slot)?;
             }
             Body::TargetNop(echo) => {
                 self.take_next_stat_sn(bhs, pdu.stat_sn)?;
@@ -236,6 +265,11 @@ impl Connection<'_> {
             }
             _ if self.take_stat_sn(bhs, pdu.stat_sn)? => {
                 return self.end_control(pdu, bhs, control)
+            }
+            // Its tag shows that it is no duplicate, whatever its StatSN says.
+            Body::Management { .. } if self.awaits_management(pdu.itt) => {
+                self.books.stats.note(Departure::StatSn);
+                return self.end_control(pdu, bhs, control);
             }
             _ => self
                 .books
@@ -246,10 +280,10 @@ impl Connection<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn update_window(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
-        self.window
-            .update(pdu.exp_cmd_sn, pdu.max_cmd_sn)
-            .map_err(|_| bhs.malformed("ExpCmdSN", pdu.exp_cmd_sn.0))
+    pub(super) fn update_window(&mut self, expected: CmdSn, max: CmdSn) {
+        if self.window.update(expected, max).is_err() {
+            self.books.stats.note(Departure::ExpCmdSn);
+        }
     }
 
     /// Deals with a bad data digest, and says whether the PDU's header is still of use.
@@ -277,11 +311,17 @@ impl Connection<'_> {
             self.wire.statuses.pass(number);
             return Ok(true);
         }
-        if self.wire.statuses.next().precedes(number) && !self.wire.params.retransmits() {
-            return Err(bhs.malformed("StatSN", number.0));
+        // At level 0 nothing is sent twice or asked for again, so the number guards nothing.
+        if number != self.wire.statuses.next() && !self.wire.params.retransmits() {
+            self.books.stats.note(Departure::StatSn);
+            self.wire.statuses.follow(number);
+            return Ok(true);
         }
         self.take_next_stat_sn(bhs, number)?;
-        Ok(self.wire.statuses.receive(number, self.books.now))
+        let is_late = number != self.wire.statuses.next();
+        let is_new = self.wire.statuses.receive(number, self.books.now);
+        self.books.proofs.has_repaired |= is_new && is_late;
+        Ok(is_new)
     }
 
     /// Learns from a PDU which StatSN comes next. Level 0 could do nothing about a gap.
@@ -316,7 +356,7 @@ impl Connection<'_> {
                 self.acknowledge_soon();
             }
         }
-        self.settle(bhs, slot)
+        self.settle(slot)
     }
 
     #[inline(always)]
@@ -332,7 +372,7 @@ impl Connection<'_> {
             return Ok(());
         };
         if !is_new && !task.expects_repeated_status() {
-            return Err(bhs.malformed("StatSN", pdu.stat_sn.0));
+            self.books.stats.note(Departure::StatSn);
         }
         // A target forgets a command once its status is acknowledged (section 7.9).
         if is_new && task.held.is_none_or(|held| pdu.stat_sn.precedes(held)) {
@@ -341,17 +381,18 @@ impl Connection<'_> {
                 self.wire.statuses.hold(pdu.stat_sn);
             }
         }
-        task.handle_status(bhs, status)
+        task.handle_status(status);
+        Ok(())
     }
 
     /// Ends a task if it can end, and otherwise queues what it has to send.
     #[inline(always)]
-    fn settle(&mut self, bhs: &Bhs, slot: Option<u16>) -> Result<(), Failure> {
+    fn settle(&mut self, slot: Option<u16>) -> Result<(), Failure> {
         let Some((slot, (task, mut cx))) = slot.and_then(|slot| Some((slot, self.task(slot)?)))
         else {
             return Ok(());
         };
-        let (outcome, order, held) = (task.poll_outcome(&mut cx, bhs)?, task.order, task.held);
+        let (outcome, order, held) = (task.poll_outcome(&mut cx)?, task.order, task.held);
         self.wire.liveness.note_progress(order);
         match outcome {
             Some(outcome) => {

@@ -4,7 +4,8 @@
 
 use super::{status::Statuses, table::Queue, Connection, Delivery, Phase};
 use crate::{
-    command::Lun,
+    command::{Lun, Outcome},
+    departure::Departure,
     failure::Failure,
     itt::{Control, Itt},
     params::Reporting,
@@ -16,6 +17,7 @@ use crate::{
     task::Stage,
 };
 
+const SCSI_EVENT: u8 = 0;
 const TASK_TERMINATION: u8 = 5;
 
 const REJECT_DATA_DIGEST: u8 = 0x02;
@@ -29,7 +31,9 @@ impl Connection<'_> {
         succeeded: bool,
         is_last: bool,
     ) -> Result<Delivery, Failure> {
-        self.take_reply(pdu, bhs)?;
+        if !self.take_reply(pdu, bhs) {
+            return Err(bhs.malformed("Opcode", bhs.opcode().into()));
+        }
         // Section 11.13.4: the numbers mean nothing in a refusal or a redirect.
         if !succeeded {
             self.wire.phase = Phase::Over(self.books.now);
@@ -37,24 +41,40 @@ impl Connection<'_> {
         }
         self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
         if is_last {
-            if self.books.is_leading {
-                self.window.close_at(pdu.exp_cmd_sn);
+            match self.books.is_leading {
+                true => self.open_window(pdu.exp_cmd_sn, pdu.max_cmd_sn),
+                false => self.update_window(pdu.exp_cmd_sn, pdu.max_cmd_sn),
             }
             self.wire.exp_cmd_sn_at_login = pdu.exp_cmd_sn;
-            self.update_window(pdu, bhs)?;
             self.wire.phase = Phase::Starting;
         }
         Ok(Delivery::PassUp)
     }
 
-    fn take_reply(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<(), Failure> {
-        if pdu.itt != self.request_itt() {
-            return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0));
+    /// Section 11.12.8 has the session go on from the login's own CmdSN. Targets that count the
+    /// login, as tgt does over RDMA, or that leave the field zero, still expect that number next.
+    fn open_window(&mut self, expected: CmdSn, max: CmdSn) {
+        let own = self.window.current();
+        let is_slip = expected != own && [own.next(), own.previous(), CmdSn(0)].contains(&expected);
+        if is_slip {
+            self.books.stats.note(Departure::ExpCmdSn);
+            self.update_window(own, if max.precedes(own) { own } else { max });
+        } else {
+            self.window.close_at(expected);
+            self.update_window(expected, max);
         }
-        match self.wire.outbox.take_reply(bhs.opcode()) {
-            true => Ok(()),
-            false => Err(bhs.malformed("Opcode", bhs.opcode().into())),
+    }
+
+    /// Says whether a Login, Text or Logout Response is awaited. There is one such request at a
+    /// time, so the tag is not needed to tell which it answers.
+    fn take_reply(&mut self, pdu: &Inbound, bhs: &Bhs) -> bool {
+        let is_awaited = self.wire.outbox.take_reply(bhs.opcode());
+        if !is_awaited {
+            self.books.stats.note(Departure::UnexpectedPdu);
+        } else if pdu.itt != self.request_itt() {
+            self.books.stats.note(Departure::TaskTag);
         }
+        is_awaited
     }
 
     /// Handles a numbered response that belongs to no command.
@@ -74,9 +94,9 @@ impl Connection<'_> {
             Body::Management { response } if self.awaits_reassignment(pdu.itt) => {
                 self.handle_reassigned(pdu.itt, response)?
             }
-            Body::TextResponse => return self.take_reply(pdu, bhs).map(|()| Delivery::PassUp),
+            Body::TextResponse | Body::LogoutResponse if !self.take_reply(pdu, bhs) => {}
+            Body::TextResponse => return Ok(Delivery::PassUp),
             Body::LogoutResponse => {
-                self.take_reply(pdu, bhs)?;
                 if self.wire.outbox.logout_since.take().is_some() && bhs.byte::<2>() == 0 {
                     self.wire.phase = Phase::Over(self.books.now);
                 }
@@ -87,15 +107,21 @@ impl Connection<'_> {
             } if self.wire.params.reporting == Reporting::FastAbort => {
                 self.handle_task_termination(Lun(bhs.get::<8, 8>()))
             }
-            Body::Async { event } if self.wire.timers.admit_async(event) => {
-                return Ok(Delivery::PassUp)
+            Body::Async { event } => {
+                if event == SCSI_EVENT {
+                    self.hold_parked();
+                }
+                return Ok(match self.wire.timers.admit_async(event) {
+                    true => Delivery::PassUp,
+                    false if event == SCSI_EVENT => Delivery::ScsiEvent,
+                    false => Delivery::Consumed,
+                });
             }
-            Body::Async { .. } => {}
             Body::Reject { reason } => {
                 let rejected = Bhs(control.first_chunk().copied().unwrap_or(Bhs::default().0));
                 return self.handle_reject(pdu.stat_sn, &rejected, reason);
             }
-            _ => return Err(bhs.malformed("Initiator Task Tag", pdu.itt.0)),
+            _ => self.books.stats.note(Departure::TaskTag),
         }
         Ok(Delivery::Consumed)
     }
@@ -125,6 +151,11 @@ impl Connection<'_> {
             .map_or(Ok(()), |slot| self.resend_command(slot))
     }
 
+    fn is_acknowledged(&self, slot: u16) -> bool {
+        let stage = self.table.get(slot).map(|task| task.stage);
+        matches!(stage, Some(Stage::Sent(cmd_sn)) if self.window.is_acknowledged(cmd_sn))
+    }
+
     fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {
         if let Some(task) = self.table.get_mut(slot) {
             task.handle_command_loss()?;
@@ -141,7 +172,7 @@ impl Connection<'_> {
         reason: u8,
     ) -> Result<Delivery, Failure> {
         let (opcode, itt) = (rejected.opcode(), Itt(rejected.word::<16>()));
-        let slot = self.look_up(rejected, itt).ok().flatten();
+        let slot = self.look_up(itt);
         let can_repair = reason == REJECT_DATA_DIGEST && self.wire.params.retransmits();
         if reason == REJECT_DATA_DIGEST {
             self.distrust_buffers();
@@ -167,7 +198,6 @@ impl Connection<'_> {
             (opcode::NOP_OUT | opcode::TMF_REQUEST, _) if !rejected.is_immediate() => {
                 return Err(Failure::Rejected { opcode, reason })
             }
-            (opcode::NOP_OUT, _) if reason == REJECT_TOO_MANY_IMMEDIATE => {}
             (opcode::TMF_REQUEST, _)
                 if reason == REJECT_TOO_MANY_IMMEDIATE && self.awaits_reassignment(itt) =>
             {
@@ -176,8 +206,24 @@ impl Connection<'_> {
             (opcode::TMF_REQUEST, _) if self.handle_management_response(itt, u8::MAX) => {}
             // The SNACK was late: its task has ended since, and needs nothing.
             (opcode::SNACK, None) if itt != Itt::NONE => {}
-            _ => return Err(Failure::Rejected { opcode, reason }),
+            // The target has counted the command all the same, so it holds up no other.
+            (opcode::SCSI_COMMAND, Some(slot))
+                if reason != REJECT_DATA_DIGEST && self.is_acknowledged(slot) =>
+            {
+                self.conclude(slot, Outcome::TargetFailure)
+            }
+            // Somebody would wait for ever: for the command's number, or for the answer.
+            (
+                opcode::SCSI_COMMAND
+                | opcode::SNACK
+                | opcode::TMF_REQUEST
+                | opcode::TEXT_REQUEST
+                | opcode::LOGOUT_REQUEST,
+                _,
+            ) => return Err(Failure::Rejected { opcode, reason }),
+            _ => {}
         }
+        self.books.stats.note(Departure::Reject);
         Ok(Delivery::Rejected { opcode, reason })
     }
 }

@@ -122,6 +122,15 @@ impl Statuses {
         }
     }
 
+    /// Takes whichever number the target has used, at level 0.
+    pub(super) fn follow(&mut self, number: StatSn) {
+        self.next = number.next();
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.count == 0
+    }
+
     /// A missing response arrived damaged.
     pub(super) fn ask_again(&mut self, number: StatSn) -> Result<(), Failure> {
         match self

@@ -7,6 +7,8 @@ use crate::task::Task;
 /// The queues that a task can be on, several at a time.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Queue {
+    /// Waiting until the gate knows that its LUN leads to the right volume.
+    Held,
     /// Waiting for the command window.
     Parked,
     /// Has a SNACK or a command to send again.
@@ -27,7 +29,7 @@ pub(super) enum Queue {
     Done,
 }
 
-const QUEUES: usize = 9;
+const QUEUES: usize = 10;
 const NONE: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,8 @@ pub(super) struct Table<'a> {
 
 impl Queue {
     /// Those of tasks that are not finished.
-    const OF_LIVE_TASKS: [Self; 6] = [
+    const OF_LIVE_TASKS: [Self; 7] = [
+        Self::Held,
         Self::Parked,
         Self::Urgent,
         Self::Data,
@@ -155,6 +158,11 @@ impl Table<'_> {
             .links
             .get(queue as usize)?;
         Some(links.after).filter(|&slot| slot != NONE)
+    }
+
+    pub(super) fn is_queued(&self, queue: Queue, slot: u16) -> bool {
+        let slot = self.slots.get(usize::from(slot));
+        slot.is_some_and(|slot| slot.queued & queue.bit() != 0)
     }
 
     /// The links of a slot, or with [`NONE`] those of the queue itself, which closes the ring.

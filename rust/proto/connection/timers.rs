@@ -18,14 +18,6 @@ const TICK: Millis = Millis(500);
 /// The tick while TCP's acknowledgement is awaited, or ours is owed.
 const QUICK_TICK: Millis = Millis(10);
 
-/// Each connection that dies costs the commands on it one of their few retries. So after one that
-/// lasted less than this, the next has to last this long before it gets any.
-const PROBATION: Millis = Millis(200);
-
-/// LIO crashes if a session is reinstated while it still has several connections, and it takes two
-/// seconds to close one that was reset in the middle of a PDU.
-const SETTLING: Millis = Millis::from_secs(3);
-
 /// How long a target that has answered a write may leave its data untaken.
 const DRAIN_LIMIT: Millis = Millis::from_secs(10);
 
@@ -65,8 +57,6 @@ pub(super) struct Timers {
     draining_since: Option<(Instant, u64)>,
     acknowledge_by: Option<Instant>,
     requests_held_until: Instant,
-    young_until: Option<Instant>,
-    pub(super) is_on_probation: bool,
 }
 
 impl Timers {
@@ -93,8 +83,7 @@ impl Connection<'_> {
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let is_hurried = self.table.first(Queue::Draining).is_some()
             || self.wire.timers.acknowledge_by.is_some()
-            || self.wire.timers.is_on_probation
-            || self.is_settling();
+            || self.are_requests_held();
         now.after(if is_hurried { QUICK_TICK } else { TICK })
     }
 
@@ -117,9 +106,13 @@ impl Connection<'_> {
     }
 
     /// A command's SCSI timeout has expired. Says whether to give it another period, because it
-    /// is only waiting its turn on a link that works, or for a connection recovery.
+    /// is only waiting its turn on a link that works, for a connection recovery or for the gate.
     pub fn handle_overdue(&mut self, clock: Clock, id: TaskId, is_recovering: bool) -> bool {
         self.handle_clock(clock);
+        // The gate limits that wait itself, and an abort would not reach what it waits for.
+        if self.has_task(id) && self.table.is_queued(Queue::Held, id.slot) {
+            return true;
+        }
         let is_waiting = |task: &Task| {
             let is_moving = matches!(self.wire.phase, Phase::FullFeature) && self.is_moving(task);
             task.command.id == id
@@ -148,6 +141,12 @@ impl Connection<'_> {
         if !self.wire.liveness.has_ping() {
             self.wire.liveness.probe();
         }
+    }
+
+    /// Whether a command is this connection's, and is only waiting its turn on a link that works.
+    pub(crate) fn is_in_motion(&self, id: TaskId) -> bool {
+        let task = self.table.get(id.slot).filter(|task| task.command.id == id);
+        task.is_some_and(|task| self.is_moving(task))
     }
 
     fn is_moving(&self, task: &Task) -> bool {
@@ -206,31 +205,6 @@ impl Connection<'_> {
         });
     }
 
-    pub(super) fn begin_probation(&mut self, now: Instant) {
-        self.wire.timers.young_until = Some(now.after(PROBATION));
-        self.wire.timers.is_on_probation = core::mem::take(&mut self.books.is_flapping);
-        self.books.needs_attention |= self.wire.timers.is_on_probation;
-    }
-
-    /// The connection is ending.
-    pub(super) fn note_early_death(&mut self) {
-        let is_young = self
-            .wire
-            .timers
-            .young_until
-            .is_some_and(|until| self.books.now < until);
-        self.books.is_flapping |=
-            is_young && (self.books.outstanding > 0 || self.wire.timers.is_on_probation);
-    }
-
-    /// The session is ending.
-    pub(super) fn let_target_settle(&mut self) {
-        let is_logout = !self.may_start();
-        if self.books.orders.is_shared && !is_logout {
-            self.books.settled_at = self.books.now.after(SETTLING);
-        }
-    }
-
     /// No Login, Text or Logout Request leaves on this connection before `until`.
     pub fn hold_requests(&mut self, until: Instant) {
         self.wire.timers.requests_held_until = until;
@@ -238,9 +212,8 @@ impl Connection<'_> {
     }
 
     #[inline]
-    pub(super) fn is_settling(&self) -> bool {
-        (matches!(self.wire.phase, Phase::Login) && self.books.now < self.books.settled_at)
-            || self.books.now < self.wire.timers.requests_held_until
+    pub(super) fn are_requests_held(&self) -> bool {
+        self.books.now < self.wire.timers.requests_held_until
     }
 
     /// The target asked for an acknowledgement. The next command usually carries it for free.
@@ -252,11 +225,6 @@ impl Connection<'_> {
     }
 
     fn check_timers(&mut self, now: Instant) -> Result<(), Failure> {
-        self.wire.timers.is_on_probation &= self
-            .wire
-            .timers
-            .young_until
-            .is_some_and(|until| now < until);
         let is_tick = now.since(self.wire.timers.last_tick) >= TICK;
         let is_ack_due = self
             .wire

@@ -311,6 +311,7 @@ impl Connection<'_> {
         }
         if let Some(snack) = self.wire.statuses.poll_snack() {
             let pdu = Outbound::snack(snack, Default::default(), Itt::NONE);
+            self.wire.first_snack_at.get_or_insert(self.books.now);
             self.books
                 .stats
                 .record(Step::StatusSnack, Itt::NONE, pdu.bhs.word::<40>());
@@ -338,7 +339,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn queued_request(&self) -> Option<&Bhs> {
         match &self.wire.outbox.request {
-            Request::Queued(_) if self.is_settling() || self.is_muzzled() => None,
+            Request::Queued(_) if self.are_requests_held() || self.is_muzzled() => None,
             Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
             _ => None,
         }
@@ -373,6 +374,8 @@ impl Connection<'_> {
             // The reply to a ping that went before the retry would report the same loss again.
             self.wire.liveness.next_ping_generation();
             self.silence_if_reset(slot);
+        } else {
+            self.wire.first_snack_at.get_or_insert(self.books.now);
         }
         Some(pdu)
     }
@@ -381,9 +384,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn waiting_command(&self) -> Option<u16> {
         let slot = self.first_parked()?;
-        let is_held = self.books.orders.is_draining
-            || self.wire.timers.is_on_probation
-            || self.books.management.is_resetting();
+        let is_held = self.books.orders.is_draining || self.books.management.is_resetting();
         (self.may_start() && !is_held).then_some(slot)
     }
 

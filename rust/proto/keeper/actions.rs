@@ -39,12 +39,13 @@ impl Keeper {
         let is_late = self
             .first_login_deadline()
             .is_some_and(|deadline| now >= deadline);
-        let is_leaving = self.activity() == Activity::Removing;
+        let is_delayed = self.is_removal_delayed(now);
+        let is_leaving = self.activity() == Activity::Removing && !is_delayed;
         let has_taken =
             |limit| now.since(self.attempted) >= if is_late { LAST_ATTEMPT } else { limit };
         let trouble = match self.stage {
             Stage::Ended => return None,
-            _ if self.has_link() && self.removal == Removal::Forced => None,
+            _ if self.has_link() && self.removal == Removal::Forced && !is_delayed => None,
             Stage::Connecting | Stage::LoggingIn if is_leaving => None,
             Stage::Lent(_) if self.removal != Removal::None => None,
             Stage::Connecting if has_taken(self.connect_limit()) => Some(Trouble::ConnectTimeout),
@@ -53,6 +54,15 @@ impl Keeper {
                 Some(Trouble::DaemonSilent)
             }
             Stage::Spent => self.ending,
+            // Unlike that logout, the next login waits for the commands.
+            Stage::Draining(deadline)
+                if now >= deadline
+                    && facts.answers_logout_early
+                    && !facts.is_quiet
+                    && !is_leaving =>
+            {
+                self.ending
+            }
             _ => {
                 // TCP gets its attempt even if RDMA has used all the time up.
                 if is_late && !self.has_link() && self.fallback.is_none() {
@@ -69,18 +79,25 @@ impl Keeper {
         if is_removed && !core::mem::replace(&mut self.is_removing_disks, true) {
             return Some(Action::RemoveDisks);
         }
-        let is_leaving = self.activity() == Activity::Removing;
+        let is_delayed = self.is_removal_delayed(now);
+        let is_leaving = self.activity() == Activity::Removing && !is_delayed;
+        let wants_logout = self.wanted_logout.is_some() || facts.is_overreaching;
         let (stage, action) = match self.stage {
-            Stage::Idle | Stage::Waiting(_) if is_removed && facts.are_disks_gone => {
+            Stage::Idle | Stage::Waiting(_)
+                if is_removed && facts.are_disks_gone && !is_delayed =>
+            {
                 (Stage::Ended, Action::Destroy)
             }
             Stage::Waiting(until) if !is_leaving && now >= self.next_connect(until) => {
                 self.attempted = now;
-                (Stage::Connecting, Action::Connect(self.portals.current()?))
+                let action = match self.errands_route() {
+                    Some((peer, source)) => Action::Revisit(peer, source),
+                    None => Action::Connect(self.portals.current()?),
+                };
+                (Stage::Connecting, action)
             }
             Stage::Online
-                if (self.wanted_logout.is_some() && !is_leaving)
-                    || (is_removed && facts.are_disks_gone) =>
+                if (wants_logout && !is_leaving) || (is_removed && facts.are_disks_gone) =>
             {
                 (
                     Stage::Draining(now.after(self.wanted_logout.unwrap_or(DRAIN_LIMIT))),
@@ -105,7 +122,7 @@ impl Keeper {
         match self.stage {
             Stage::Ended => None,
             _ if self.removal != Removal::None => Some(now.after(QUICK_TICK)),
-            Stage::Waiting(_) if self.is_closing => None,
+            Stage::Waiting(_) if self.is_closing && !self.is_removal_delayed(now) => None,
             Stage::Waiting(until) => Some(self.next_connect(until)),
             Stage::Connecting => Some(next_look(now, self.attempted)),
             Stage::Draining(_) => Some(now.after(QUICK_TICK)),

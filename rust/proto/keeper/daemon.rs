@@ -15,7 +15,12 @@ const TARGETS_TURN: Millis = Millis::from_secs(120);
 impl Keeper {
     /// Whether iscsid may bind a connection, which ends whatever we are doing.
     pub fn admits_daemon(&self) -> bool {
-        self.owner == Owner::Daemon && self.removal == Removal::None
+        self.owner == Owner::Daemon && self.removal == Removal::None && !self.must_end_connection()
+    }
+
+    /// Whether the current connection is one that iscsid must leave alone when it stops its own.
+    pub fn is_on_errand(&self) -> bool {
+        self.errand().is_some() && matches!(self.stage, Stage::Connecting | Stage::LoggingIn)
     }
 
     /// Whether iscsid bound the current connection.

@@ -6,6 +6,7 @@ use super::{Keeper, Owner, Stage, Trouble, DAEMONS_TURN, DRAIN_LIMIT};
 use crate::{
     login::Status,
     pdu::{opcode, Bhs},
+    sense::Sense,
     time::{Instant, Millis},
 };
 
@@ -38,7 +39,10 @@ impl Keeper {
             return;
         }
         match (bhs.byte::<36>(), u16::from_be_bytes(bhs.get::<38, 2>())) {
-            (0, _) => self.wants_scan |= self.policy.scans && reports_new_luns(data),
+            (0, _) => {
+                let sense = Sense::parse(data.get(2..).unwrap_or_default());
+                self.wants_scan |= self.policy.scans && sense.reports_changed_luns()
+            }
             // A request to negotiate can be answered with a logout too.
             (1 | 4, _) => {
                 let half_of_limit =
@@ -66,11 +70,7 @@ pub fn for_daemon(mut bhs: Bhs) -> Bhs {
     bhs
 }
 
-/// Whether the sense data of an asynchronous message is REPORTED LUNS DATA HAS CHANGED.
-fn reports_new_luns(data: &[u8]) -> bool {
-    let code = match data {
-        [_, _, format, _, code @ ..] if format & 0x7e == 0x72 => code,
-        _ => data.get(14..).unwrap_or_default(),
-    };
-    code.starts_with(&[0x3f, 0x0e])
+/// Whether a PDU that has been passed up is for [`Gate::handle_scsi_event`](crate::gate::Gate).
+pub fn is_scsi_event(bhs: &Bhs) -> bool {
+    bhs.opcode() == opcode::ASYNC_MESSAGE && bhs.byte::<36>() == 0
 }

@@ -68,6 +68,10 @@ impl Portals {
             self.index = self.addresses().nth(next).map_or(0, |_| next);
         }
         self.is_moveds_turn = self.moved.is_some() && !self.is_moveds_turn;
+        self.forget_redirect();
+    }
+
+    pub(super) fn forget_redirect(&mut self) {
         (self.redirect, self.redirects) = (None, 0);
     }
 

@@ -3,7 +3,10 @@
 //! The security stage: CHAP (RFC 7143, sections 9.2.1 and 12.1.3), or no authentication.
 
 use super::{LoginError, Terms};
-use crate::text::{self, Writer};
+use crate::{
+    feature::Feature,
+    text::{self, Writer},
+};
 use core::fmt::Write;
 
 /// The length of the longest hash.
@@ -52,6 +55,12 @@ impl Algorithms {
     /// The algorithms, in order.
     pub fn iter(self) -> impl Iterator<Item = Algorithm> {
         self.0.into_iter().flatten()
+    }
+
+    /// The same ones for an array that looks only at the first, and knows only MD5.
+    fn with_md5_first(self) -> Self {
+        let md5 = self.iter().filter(|&algorithm| algorithm == Algorithm::Md5);
+        md5.chain(self.iter()).collect()
     }
 }
 
@@ -150,6 +159,18 @@ impl Security {
         chap.is_none() || matches!(self, Self::Proof { .. } | Self::Nothing(_))
     }
 
+    /// Whether a failure now could be because MD5, which is allowed, was not offered first.
+    pub(super) fn may_want_md5_first(&self, chap: &Chap<'_>) -> bool {
+        let is_undecided = match *self {
+            Self::Method | Self::Nothing(None) => false,
+            Self::Challenge => true,
+            Self::Proof { algorithm, .. } | Self::Nothing(Some(algorithm)) => {
+                algorithm != Algorithm::Md5
+            }
+        };
+        is_undecided && chap.algorithms.with_md5_first() != chap.algorithms
+    }
+
     /// The stage is ending. Returns the algorithm that was used, if all is proven.
     pub(super) fn finish(&self) -> Result<Option<Algorithm>, LoginError> {
         match *self {
@@ -159,22 +180,28 @@ impl Security {
         }
     }
 
-    /// Takes the whole text of a response, and writes our next keys.
+    /// Takes the whole text of a response, which `transits` or not, and writes our next keys.
     pub(super) fn handle_text(
         &mut self,
-        chap: Option<&Chap<'_>>,
-        crypto: &dyn Crypto,
+        terms: &Terms<'_>,
+        transits: bool,
         text: &[u8],
         out: &mut Writer<'_>,
     ) -> Result<(), LoginError> {
+        let (chap, crypto) = (terms.chap.as_ref(), terms.crypto);
         let value = |key: &[u8]| text::find(text, key).map(|pair| pair.value);
         *self = match (*self, chap) {
             (_, None) => match value(b"AuthMethod") {
                 None | Some(b"None" | b"Irrelevant") => Self::Nothing(None),
+                // Whatever it says of the method, the target lets us in.
+                Some(_) if transits => Self::Nothing(None),
                 Some(_) => return Err(LoginError::AuthenticationRequired),
             },
             (Self::Method, Some(chap)) => match value(b"AuthMethod") {
                 None => Self::Method,
+                Some(b"CHAP") if terms.withheld.contains(Feature::ChapOrder) => {
+                    Self::offer_algorithms(chap.algorithms.with_md5_first(), out)?
+                }
                 Some(b"CHAP") => Self::offer_algorithms(chap.algorithms, out)?,
                 Some(_) => return Err(LoginError::AuthenticationSkipped),
             },

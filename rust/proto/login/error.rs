@@ -11,6 +11,8 @@ pub struct Status(pub u16);
 
 impl Status {
     pub(super) const MOVED_FOR_GOOD: Self = Self(0x0102);
+    pub(super) const TOO_MANY_CONNECTIONS: Self = Self(0x0206);
+    pub(super) const UNAVAILABLE: Self = Self(0x0301);
 
     pub(crate) fn of(bhs: &crate::pdu::Bhs) -> Self {
         Self(u16::from_be_bytes(bhs.get::<36, 2>()))
@@ -64,12 +66,8 @@ pub enum LoginError {
     DigestRefused(&'static str),
     /// The target did not agree to RDMAExtensions.
     RdmaDeclined,
-    /// This key is missing, out of range, or no possible answer to our offer.
+    /// This key is missing, or has a value that we cannot go on with.
     BadValue(&'static str),
-    /// This key came twice.
-    Repeated(&'static str),
-    /// This key does not belong in the current stage, or does not come from targets.
-    Misplaced(&'static str),
     /// This field of the header is wrong.
     BadHeader(&'static str),
     /// The text cannot be read, or it or our answer is too long.
@@ -115,8 +113,6 @@ impl fmt::Display for LoginError {
             Self::Refused(status) => return write!(f, "the target refused the login: {status}"),
             Self::DigestRefused(key) => return write!(f, "the target refused the required {key}"),
             Self::BadValue(key) => return write!(f, "the target's {key} is missing or not valid"),
-            Self::Repeated(key) => return write!(f, "the target sent {key} twice"),
-            Self::Misplaced(key) => return write!(f, "the target sent {key} out of place"),
             Self::BadHeader(field) => return write!(f, "malformed Login Response: bad {field}"),
             Self::Text(error) => return write!(f, "malformed login text: {error}"),
             Self::AuthenticationRequired => "the target requires authentication",

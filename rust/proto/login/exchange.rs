@@ -10,6 +10,8 @@ use crate::{
     address::TargetAddress,
     cid::Cid,
     connection::MAX_CONTROL_DATA,
+    departure::Departure,
+    feature::{Feature, FeatureSet},
     pdu::{opcode, Bhs, CONTINUE, FINAL, IMMEDIATE},
     text::{self, Writer},
     u32_from,
@@ -40,6 +42,8 @@ pub struct Terms<'a> {
     /// The target has closed the last login without a word, as LIO does when it wants CHAP and is
     /// offered none. Naming CHAP as a second choice makes it say so.
     pub suspects_chap: bool,
+    /// What the target has failed at. [`Feature::SecurityStage`] and [`Feature::ChapOrder`] count here.
+    pub withheld: FeatureSet,
     /// Hashes and randomness for CHAP.
     pub crypto: &'a dyn Crypto,
 }
@@ -58,6 +62,11 @@ pub enum Progress {
     },
     /// The full feature phase has begun.
     Done(Agreement),
+    /// The target has answered [`Login::probing`]. Close the connection.
+    Probed {
+        /// Whether it no longer has the session.
+        is_gone: bool,
+    },
 }
 
 /// The session that a further connection is for, and its place in it.
@@ -74,6 +83,9 @@ pub struct Membership {
 pub struct Login {
     isid: Isid,
     membership: Option<Membership>,
+    is_probe: bool,
+    /// The features that the security stage has used.
+    offered: FeatureSet,
     stage: u8,
     security: Security,
     keys: Negotiation,
@@ -114,6 +126,21 @@ impl Login {
         Self::begin(isid, offer, Some(membership), terms, scratch)
     }
 
+    /// Begins to reinstate a connection, and stops at the first answer of the operational stage. By
+    /// then LIO has ended the old connection. To finish would join a session that it is freeing.
+    pub fn probing(
+        isid: Isid,
+        membership: Membership,
+        terms: &Terms<'_>,
+        scratch: &mut [u8],
+    ) -> Result<Self, LoginError> {
+        let login = Self::joining(isid, membership, terms, scratch)?;
+        Ok(Self {
+            is_probe: true,
+            ..login
+        })
+    }
+
     fn begin(
         isid: Isid,
         offer: Offer,
@@ -131,15 +158,31 @@ impl Login {
             (None, Some(_)) => out.pair(b"SessionType", b"Normal"),
             (None, None) => out.pair(b"SessionType", b"Discovery"),
         }?;
-        Security::offer(terms, &mut out)?;
-        let security = Security::default();
+        let (security, mut keys) = (
+            Security::default(),
+            Negotiation::new(offer, membership.is_none()),
+        );
+        let (stage, is_ready) =
+            match terms.chap.is_none() && terms.withheld.contains(Feature::SecurityStage) {
+                true => (OPERATIONAL, keys.offer(terms.target.is_none(), &mut out)?),
+                false => {
+                    Security::offer(terms, &mut out)?;
+                    (SECURITY, security.may_transit(terms.chap.as_ref()))
+                }
+            };
         Ok(Self {
             isid,
             membership,
-            stage: SECURITY,
-            is_ready: security.may_transit(terms.chap.as_ref()),
-            security,
-            keys: Negotiation::new(offer, membership.is_none()),
+            is_probe: false,
+            offered: FeatureSet::default().with_if(Feature::SecurityStage, stage == SECURITY),
+            stage,
+            is_ready,
+            security: if stage == SECURITY {
+                security
+            } else {
+                Security::Nothing(None)
+            },
+            keys,
             received: 0,
             written: out.length(),
             sent: 0,
@@ -160,7 +203,21 @@ impl Login {
     }
 
     fn asks_for_transit(&self) -> bool {
-        self.is_ready && !self.has_more_text() && self.received == 0
+        let stops_short = self.is_probe && self.stage == OPERATIONAL;
+        self.is_ready && !self.has_more_text() && self.received == 0 && !stops_short
+    }
+
+    /// The features that a failure at this point could be due to.
+    pub fn features_in_play(&self, chap: Option<&Chap<'_>>) -> FeatureSet {
+        match (self.stage, chap) {
+            _ if self.membership.is_some() => FeatureSet::default(),
+            (SECURITY, None) => FeatureSet::default().with(Feature::SecurityStage),
+            (SECURITY, Some(chap)) => FeatureSet::default()
+                .with_if(Feature::ChapOrder, self.security.may_want_md5_first(chap)),
+            // A target that has not answered at all has not been seen to read any key.
+            _ if self.responses == 0 => FeatureSet::default(),
+            _ => self.keys.offered(),
+        }
     }
 
     /// The request to send now, for [`crate::connection::Connection::handle_request`].
@@ -194,20 +251,31 @@ impl Login {
         data: &[u8],
     ) -> Result<Progress, LoginError> {
         let status = Status::of(bhs);
-        match status.class() {
+        let next_stage = match status.class() {
+            0 if self.is_probe && self.stage == OPERATIONAL => {
+                return Ok(Progress::Probed { is_gone: false })
+            }
             0 => self.check_header(terms, bhs)?,
-            1 if self.membership.is_some() => return Err(LoginError::OtherSession),
+            1 if self.membership.is_some() && !self.is_probe => {
+                return Err(LoginError::OtherSession)
+            }
             1 => return redirect(status, data),
+            // LIO counts the connections after it has ended the old one, and counts that too.
+            2 if self.is_probe => {
+                let is_gone = status != Status::TOO_MANY_CONNECTIONS;
+                return Ok(Progress::Probed { is_gone });
+            }
             _ => return Err(LoginError::Refused(status)),
-        }
+        };
         self.responses = self.responses.saturating_add(1);
         if self.responses > MAX_RESPONSES {
             return Err(LoginError::Endless);
         }
         if self.has_more_text() {
             self.sent = self.sent.saturating_add(MAX_CONTROL_DATA);
-            return match data {
-                [] => Ok(Progress::Continue),
+            return match (data, next_stage) {
+                ([], None) => Ok(Progress::Continue),
+                ([], _) => Err(LoginError::BadHeader("T bit")),
                 _ => Err(LoginError::BadHeader("DataSegmentLength")),
             };
         }
@@ -216,33 +284,39 @@ impl Login {
         let (inbox, outbox) = halves(scratch);
         Writer::new(inbox.get_mut(self.received..).unwrap_or_default()).raw(data)?;
         self.received = self.received.saturating_add(data.len());
-        if bhs.flags() & CONTINUE != 0 {
+        if bhs.flags() & CONTINUE != 0 && next_stage.is_none() {
             return Ok(Progress::Continue);
         }
         let text = inbox
             .get(..core::mem::take(&mut self.received))
             .unwrap_or_default();
-        self.handle_text(terms, text, bhs, outbox)
+        self.handle_text(terms, text, bhs, next_stage, outbox)
     }
 
-    fn check_header(&self, terms: &Terms<'_>, bhs: &Bhs) -> Result<(), LoginError> {
+    /// Returns the stage that the target moves on to, if it does. It may do so unasked, unless that
+    /// cuts the authentication short.
+    fn check_header(&mut self, terms: &Terms<'_>, bhs: &Bhs) -> Result<Option<u8>, LoginError> {
         let (flags, transits) = (bhs.flags(), bhs.flags() & FINAL != 0);
         if transits && !self.security.may_transit(terms.chap.as_ref()) {
             return Err(LoginError::AuthenticationSkipped);
         }
-        // The empty requests that fetch the rest of a text have no T bit, but the one before had.
-        let may_transit = self.is_ready && !self.has_more_text() && flags & CONTINUE == 0;
-        let checks = [
-            ("Version-active", bhs.byte::<3>() == 0),
-            ("ISID", bhs.get::<8, 6>() == self.isid.0),
-            ("CSG", (flags >> 2) & 3 == self.stage),
-            ("T bit", !transits || may_transit),
-            ("NSG", !transits || flags & 3 == self.next_stage()),
-        ];
-        match checks.into_iter().find(|&(_, is_right)| !is_right) {
-            Some((field, _)) => Err(LoginError::BadHeader(field)),
-            None => Ok(()),
+        // The PDUs of another version could mean anything.
+        if bhs.byte::<3>() != 0 {
+            return Err(LoginError::BadHeader("Version-active"));
         }
+        // The empty requests that fetch the rest of a text have no T bit, but the one before had.
+        let may_transit = self.is_ready && flags & CONTINUE == 0;
+        let is_right = bhs.get::<8, 6>() == self.isid.0
+            && (flags >> 2) & 3 == self.stage
+            && (!transits || (may_transit && flags & 3 == self.next_stage()));
+        if !is_right {
+            self.keys.departures.insert(Departure::LoginHeader);
+        }
+        Ok(match flags & 3 {
+            _ if !transits => None,
+            FULL_FEATURE => Some(FULL_FEATURE),
+            _ => (self.stage == SECURITY).then_some(OPERATIONAL),
+        })
     }
 
     fn handle_text(
@@ -250,23 +324,29 @@ impl Login {
         terms: &Terms<'_>,
         text: &[u8],
         bhs: &Bhs,
+        next_stage: Option<u8>,
         outbox: &mut [u8],
     ) -> Result<Progress, LoginError> {
         let mut out = Writer::new(outbox);
-        self.keys
-            .handle_text(self.stage == OPERATIONAL, text, &mut out)?;
+        let is_operational = self.stage == OPERATIONAL || next_stage == Some(FULL_FEATURE);
+        self.keys.handle_text(is_operational, text, &mut out)?;
         if self.stage == SECURITY {
             self.security
-                .handle_text(terms.chap.as_ref(), terms.crypto, text, &mut out)?;
+                .handle_text(terms, next_stage.is_some(), text, &mut out)?;
             self.is_ready = self.security.may_transit(terms.chap.as_ref());
-        } else if !core::mem::replace(&mut self.is_ready, true) {
+        } else if next_stage.is_none() && !core::mem::replace(&mut self.is_ready, true) {
             self.keys.offer_rest(&mut out)?;
         }
-        if bhs.flags() & FINAL != 0 {
+        if let Some(stage) = next_stage {
             let algorithm = self.security.finish()?;
-            if self.stage == OPERATIONAL {
+            if stage == FULL_FEATURE {
                 let tsih = u16::from_be_bytes(bhs.get::<14, 2>());
-                return self.conclude(self.keys.finish(tsih, algorithm)?);
+                let mut agreement = self.keys.finish(tsih, algorithm)?;
+                let offered = self
+                    .offered
+                    .with_if(Feature::ChapOrder, algorithm.is_some());
+                agreement.offered = agreement.offered.iter().chain(offered.iter()).collect();
+                return self.conclude(agreement);
             }
             // Answers belong to the stage that has just ended, and nobody waits for them.
             out = Writer::new(outbox);

@@ -4,11 +4,14 @@
 
 use super::{Agreement, Algorithm, LoginError, Offer};
 use crate::{
+    departure::{Departure, Departures},
+    feature::{Feature, FeatureSet},
     iser,
     params::{
         Digests, Params, Reporting, COUNTS, DEFAULT_FIRST_BURST, DEFAULT_MAX_BURST,
-        DEFAULT_SEGMENT_LENGTH, LENGTHS,
+        DEFAULT_SEGMENT_LENGTH, LENGTHS, SHORTEST_SEGMENT,
     },
+    product::Product,
     text::{self, Pair, TextError, Writer},
 };
 use core::ops::RangeInclusive;
@@ -129,14 +132,31 @@ impl Key {
         Self::Unexpected,
     ];
 
+    /// Reads a value, which may be out of range.
     fn parse(self, value: &[u8]) -> Option<u32> {
-        match (self.rule(), value) {
-            (Rule::Least(range) | Rule::Most(range) | Rule::Declared(range), _) => {
-                text::number(value).filter(|number| range.contains(number))
-            }
-            (Rule::And | Rule::Or, b"Yes") | (Rule::Digest, b"CRC32C") => Some(1),
-            (Rule::And | Rule::Or, b"No") | (Rule::Digest, b"None") => Some(0),
+        let among = |words: [&[u8]; 2]| {
+            let mut numbered = (0..).zip(words);
+            numbered.find_map(|(number, word)| value.eq_ignore_ascii_case(word).then_some(number))
+        };
+        match self.rule() {
+            Rule::Least(_) | Rule::Most(_) | Rule::Declared(_) => text::number(value),
+            Rule::And | Rule::Or => among([b"No", b"Yes"]),
+            Rule::Digest => among([b"None", b"CRC32C"]),
             _ => None,
+        }
+    }
+
+    /// The nearest value that can be used. A length that is too short is kept to, because the target
+    /// may really take no more.
+    fn fit(self, value: u32) -> u32 {
+        match self.rule() {
+            Rule::Least(range) | Rule::Declared(range) if range == LENGTHS => {
+                value.min(*range.end())
+            }
+            Rule::Least(range) | Rule::Most(range) | Rule::Declared(range) => {
+                value.max(*range.start()).min(*range.end())
+            }
+            _ => value,
         }
     }
 
@@ -173,6 +193,8 @@ pub(super) struct Negotiation {
     is_leading: bool,
     reporting: Reporting,
     entries: [Entry; Key::ALL.len()],
+    product: Option<Product>,
+    pub(super) departures: Departures,
 }
 
 impl Negotiation {
@@ -182,6 +204,8 @@ impl Negotiation {
             is_leading,
             reporting: Reporting::Rfc3720,
             entries: [Entry::default(); Key::ALL.len()],
+            product: None,
+            departures: Departures::default(),
         }
     }
 
@@ -259,9 +283,6 @@ impl Negotiation {
             self.propose(Key::HeaderDigest, 0, out)?;
             return self.propose(Key::DataDigest, 0, out).map(|()| true);
         }
-        if self.offer.params.reporting != Reporting::Rfc3720 {
-            self.propose(Key::TaskReporting, 0, out)?;
-        }
         for key in Key::COMMON
             .into_iter()
             .chain(Key::NORMAL.into_iter().filter(|_| !is_discovery))
@@ -269,22 +290,44 @@ impl Negotiation {
             self.propose(key, self.wanted(key), out)?;
         }
         // How many R2Ts may be offered then depends on the answers.
-        if self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1 {
-            return Ok(false);
+        let holds_r2ts = self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1;
+        if !is_discovery && !holds_r2ts {
+            self.offer_r2ts(out)?;
         }
-        if !is_discovery {
-            self.offer_rest(out)?;
-        }
-        Ok(true)
+        Ok(!holds_r2ts && self.offer.params.reporting == Reporting::Rfc3720)
     }
 
-    /// Writes what [`Self::offer`] held back, unless the target has raised it since.
-    pub(super) fn offer_rest(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
+    fn offer_r2ts(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
         self.offer.params.max_outstanding_r2t = self.allowed_r2ts();
-        if self.entry(Key::MaxR2t).is_received {
+        let entry = self.entry(Key::MaxR2t);
+        if entry.is_received || entry.is_offered {
             return Ok(());
         }
         self.propose(Key::MaxR2t, self.wanted(Key::MaxR2t), out)
+    }
+
+    /// Writes what [`Self::offer`] held back, unless the target has raised it since. Some targets
+    /// fail at TaskReporting, so it is offered only if there can be several connections.
+    pub(super) fn offer_rest(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
+        self.offer_r2ts(out)?;
+        let is_of_use = self.offer.params.reporting != Reporting::Rfc3720
+            && self.result(Key::Connections) > 1
+            && !self.entry(Key::TaskReporting).is_received;
+        match is_of_use {
+            true => self.propose(Key::TaskReporting, 0, out),
+            false => Ok(()),
+        }
+    }
+
+    /// The features of the keys that have been offered.
+    pub(super) fn offered(&self) -> FeatureSet {
+        let params = &self.offer.params;
+        let is_offered = |key| self.entry(key).is_offered;
+        match is_offered(Key::Connections) {
+            true => FeatureSet::offered(params.recovery_level, params.max_connections),
+            false => FeatureSet::default(),
+        }
+        .with_if(Feature::TaskReporting, is_offered(Key::TaskReporting))
     }
 
     /// Takes the whole text of a response, and writes the answers that it calls for.
@@ -297,7 +340,10 @@ impl Negotiation {
         // Our answer to a proposal of MaxOutstandingR2T depends on the keys around it.
         for is_late in [false, true] {
             for pair in text::pairs(text) {
-                let pair = pair?;
+                let Ok(pair) = pair else {
+                    self.departures.insert(Departure::LoginText);
+                    continue;
+                };
                 let key = Key::ALL
                     .iter()
                     .copied()
@@ -322,19 +368,27 @@ impl Negotiation {
         out: &mut Writer<'_>,
     ) -> Result<(), LoginError> {
         let (rule, entry, value) = (key.rule(), self.entry(key), key.parse(pair.value));
-        let bad = LoginError::BadValue(key.name());
         let is_in_place = match rule {
-            Rule::Informative => return Ok(()),
+            Rule::Informative => {
+                let alias = (key == Key::TargetAlias).then_some(pair.value);
+                self.product = alias.and_then(Product::from_alias).or(self.product);
+                return Ok(());
+            }
             Rule::Foreign => false,
             Rule::Security => !is_operational,
-            _ => is_operational || key == Key::PortalGroup,
+            // A declaration holds, wherever it is made.
+            Rule::Declared(_) => true,
+            _ => is_operational,
         };
-        if !is_in_place {
-            return Err(LoginError::Misplaced(key.name()));
-        }
         // Some targets declare their portal group in each stage.
-        if entry.is_received && (key != Key::PortalGroup || value != entry.result) {
-            return Err(LoginError::Repeated(key.name()));
+        let is_repeat = entry.is_received && (key != Key::PortalGroup || value != entry.result);
+        if !is_in_place || is_repeat {
+            self.departures.insert(Departure::LoginText);
+        }
+        // Of two values, the later is what the target will act on. It gets no second answer.
+        let is_answer = entry.is_offered || entry.is_received;
+        if !is_in_place || (is_repeat && value.is_none()) {
+            return Ok(());
         }
         let result = match (rule, pair.value) {
             (Rule::Security, _) => None,
@@ -356,22 +410,33 @@ impl Negotiation {
             (_, b"Irrelevant" | b"Reject") => None,
             // LIO says this of whatever it takes for a key of the leading login.
             (_, b"NotUnderstood") if !self.is_leading || Key::ISER.contains(&key) => None,
-            (Rule::Declared(..), _) => Some(value.ok_or(bad)?),
-            _ if entry.is_offered => Some(
-                value
-                    .filter(|&answer| self.is_possible(key, answer))
-                    .ok_or(bad)?,
-            ),
-            _ => {
-                let ours = if key == Key::MaxR2t {
-                    self.allowed_r2ts()
-                } else {
-                    self.wanted(key)
-                };
-                let result = key.combine(ours, value.ok_or(bad)?);
-                key.write(result, out)?;
-                Some(result)
-            }
+            (rule, _) => match value {
+                Some(value) if is_answer || matches!(rule, Rule::Declared(_)) => {
+                    Some(self.take_answer(key, value)?)
+                }
+                Some(value) => {
+                    let ours = if key == Key::MaxR2t {
+                        self.allowed_r2ts()
+                    } else {
+                        self.wanted(key)
+                    };
+                    let result = key.combine(ours, key.fit(value));
+                    key.write(result, out)?;
+                    Some(result)
+                }
+                // Nobody could say which digests the PDUs will have.
+                None if rule == Rule::Digest && !is_reserved(pair.value) => {
+                    return Err(LoginError::BadValue(key.name()))
+                }
+                None => {
+                    self.departures.insert(Departure::LoginValue);
+                    if !is_answer && !matches!(rule, Rule::Declared(_)) && !is_reserved(pair.value)
+                    {
+                        out.pair(pair.key, b"Reject")?;
+                    }
+                    (key == Key::ImmediateData).then_some(0)
+                }
+            },
         };
         self.update(key, |entry| {
             (entry.is_received, entry.result) = (true, result)
@@ -379,13 +444,29 @@ impl Negotiation {
         Ok(())
     }
 
-    fn is_possible(&self, key: Key, answer: u32) -> bool {
-        match key {
-            // A missing digest gets an error of its own at the end.
-            Key::HeaderDigest => answer == 0 || self.offer.header_digest.permits(true),
-            Key::DataDigest => answer == 0 || self.offer.data_digest.permits(true),
-            _ => key.combine(self.wanted(key), answer) == answer,
+    /// The result of a key that the target has answered or declared, whether or not it may so.
+    fn take_answer(&mut self, key: Key, answer: u32) -> Result<u32, LoginError> {
+        let by_rule = key.combine(self.wanted(key), key.fit(answer));
+        let is_short = answer < *LENGTHS.start()
+            && [Rule::Least(LENGTHS), Rule::Declared(LENGTHS)].contains(&key.rule());
+        if by_rule != answer || is_short {
+            self.departures.insert(Departure::LoginValue);
         }
+        Ok(match key {
+            // A missing digest gets an error of its own at the end.
+            Key::HeaderDigest if answer != 0 && !self.offer.header_digest.permits(true) => {
+                return Err(LoginError::BadValue(key.name()))
+            }
+            Key::DataDigest if answer != 0 && !self.offer.data_digest.permits(true) => {
+                return Err(LoginError::BadValue(key.name()))
+            }
+            Key::Segment if answer < SHORTEST_SEGMENT => key.default(),
+            // These say what the target will send or expect, and we can do with any of it.
+            Key::MaxBurst | Key::FirstBurst | Key::PdusInOrder | Key::SequencesInOrder => {
+                key.fit(answer)
+            }
+            _ => by_rule,
+        })
     }
 
     fn finish_rdma(&self, params: &mut Params) -> Result<(), LoginError> {
@@ -458,6 +539,9 @@ impl Negotiation {
                 .result
                 .and_then(|tag| u16::try_from(tag).ok()),
             algorithm,
+            product: self.product,
+            offered: self.offered(),
+            departures: self.departures,
         })
     }
 }

@@ -5,8 +5,11 @@
 use super::Algorithm;
 use crate::{
     cid::MAX_CONNECTIONS,
+    departure::Departures,
+    feature::{Feature, FeatureSet},
     iser,
     params::{Params, Reporting},
+    product::Product,
     u32_from,
 };
 
@@ -82,6 +85,8 @@ pub struct Aims {
     pub time_to_retain: Option<u32>,
     /// Whether it wants more than one connection.
     pub has_several_connections: bool,
+    /// What it must go without all the same.
+    pub withheld: FeatureSet,
 }
 
 impl Aims {
@@ -90,7 +95,22 @@ impl Aims {
             1 => has_data_digests.into(),
             level => level,
         };
-        self.level.unwrap_or(unasked).min(2)
+        let highest =
+            match [Feature::Level1, Feature::Level2].map(|one| self.withheld.contains(one)) {
+                [true, _] => 0,
+                [false, true] => 1,
+                [false, false] => 2,
+            };
+        self.level.unwrap_or(unasked).min(highest)
+    }
+
+    pub(super) fn offers_several_connections(&self) -> bool {
+        self.has_several_connections && !self.withheld.contains(Feature::SeveralConnections)
+    }
+
+    /// TaskReporting matters only between connections.
+    pub(super) fn offers_reporting(&self) -> bool {
+        self.offers_several_connections() && !self.withheld.contains(Feature::TaskReporting)
     }
 
     /// The default is that of section 13.16.
@@ -147,10 +167,15 @@ impl Offer {
             2 => aims.time_to_retain(),
             _ => 0,
         };
-        if aims.has_several_connections {
+        if aims.offers_several_connections() {
             params.max_connections = u32_from(MAX_CONNECTIONS);
-            params.reporting = Reporting::FastAbort;
+        } else if aims.withheld.contains(Feature::SeveralConnections) {
+            params.max_connections = 1;
         }
+        params.reporting = match aims.offers_reporting() {
+            true => Reporting::FastAbort,
+            false => Reporting::Rfc3720,
+        };
         self
     }
 
@@ -163,7 +188,6 @@ impl Offer {
                 max_recv_segment: iser::RECV_SEGMENT,
                 first_burst: self.rdma_first_burst,
                 max_connections: 1,
-                reporting: Reporting::Rfc3720,
                 rdma: Some(iser::Terms::default()),
                 ..self.params
             },
@@ -189,7 +213,7 @@ impl Offer {
 }
 
 /// The result of a login.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Agreement {
     /// The settings of the full feature phase. They have passed [`Params::check`].
     pub params: Params,
@@ -201,4 +225,10 @@ pub struct Agreement {
     pub portal_group: Option<u16>,
     /// What CHAP used, if it ran.
     pub algorithm: Option<Algorithm>,
+    /// Which target it is, if its alias gives it away.
+    pub product: Option<Product>,
+    /// The features that the login has offered, whether or not they were granted.
+    pub offered: FeatureSet,
+    /// How the target's side of the login has departed from the RFC.
+    pub departures: Departures,
 }

@@ -6,9 +6,11 @@
 //! does not cover the operational keys, so its offer can be raised on the way out and the answer
 //! lowered on the way in.
 
-use super::{conversion::Conversion, Aims};
+use super::{conversion::Conversion, Aims, LoginError, Status};
 use crate::{
     cid::MAX_CONNECTIONS,
+    feature::{Feature, FeatureSet, Features},
+    keeper::Trouble,
     params::{Params, Reporting},
     pdu::{Bhs, FINAL},
     text::{self, Pair, TextError, Writer},
@@ -49,6 +51,7 @@ pub struct Upgrade {
     max_connections: u32,
     time_to_retain: u32,
     reporting: Reporting,
+    has_offered_reporting: bool,
     rdma: Option<Conversion>,
 }
 
@@ -97,6 +100,10 @@ impl Upgrade {
                 writer.number(MAX_R2T, offer)?;
                 self.max_r2t = MaxR2t::Sent(offer);
             }
+            let is_due = self.max_connections > 1 && self.aims.offers_reporting();
+            if is_due && !core::mem::replace(&mut self.has_offered_reporting, true) {
+                writer.pair(REPORTING, Reporting::OFFER)?;
+            }
         }
         bhs.set_data_length(u32_from(writer.length()));
         Ok(())
@@ -106,7 +113,7 @@ impl Upgrade {
     fn level_to_raise_to(&self, text: &[u8]) -> Option<u8> {
         let offers = |key, choice| text::find(text, key).is_some_and(|pair| pair.lists(choice));
         let level = self.aims.level(offers(b"DataDigest", b"CRC32C"));
-        let is_wanted = (level > 0 || self.aims.has_several_connections)
+        let is_wanted = (level > 0 || self.aims.offers_several_connections())
             && self.offered_level.is_none()
             && offers(LEVEL, b"0")
             && !offers(b"SessionType", b"Discovery");
@@ -121,6 +128,7 @@ impl Upgrade {
         writer: &mut Writer<'_>,
     ) -> Result<(), TextError> {
         self.offered_level = Some(level);
+        let mut has_second_round = false;
         for pair in text::pairs(text) {
             let Pair { key, value } = pair?;
             match (key, text::number(value)) {
@@ -129,15 +137,19 @@ impl Upgrade {
                 (IN_ORDER, _) if level > 0 => writer.pair(key, b"No")?,
                 (MAX_R2T, Some(offer @ 2..)) if level > 0 => {
                     self.max_r2t = MaxR2t::Withheld(offer);
-                    bhs.set::<1, 1>([bhs.flags() & !(FINAL | NEXT_STAGE)]);
+                    has_second_round = true;
                 }
                 (RETAIN, _) if level == 2 => writer.number(key, self.aims.time_to_retain())?,
-                (CONNECTIONS, _) if self.aims.has_several_connections => {
+                (CONNECTIONS, _) if self.aims.offers_several_connections() => {
                     writer.number(key, u32_from(MAX_CONNECTIONS))?;
-                    writer.pair(REPORTING, Reporting::OFFER)?;
+                    // TaskReporting waits until the target has granted those.
+                    has_second_round |= self.aims.offers_reporting();
                 }
                 _ => writer.pair(key, value)?,
             }
+        }
+        if has_second_round {
+            bhs.set::<1, 1>([bhs.flags() & !(FINAL | NEXT_STAGE)]);
         }
         Ok(())
     }
@@ -180,7 +192,7 @@ impl Upgrade {
         let Some(offered_level) = self.offered_level else {
             return Shown::AsItIs;
         };
-        let is_shared = self.aims.has_several_connections;
+        let is_shared = self.aims.offers_several_connections();
         match (key, text::number(value), self.max_r2t) {
             (LEVEL, Some(level), _) if level <= offered_level.into() => {
                 self.level = u8::try_from(level).unwrap_or(0);
@@ -200,6 +212,8 @@ impl Upgrade {
                 self.time_to_retain = seconds.min(self.aims.time_to_retain());
                 return Shown::With(b'0');
             }
+            // What iscsid offered itself would not have been rejected.
+            (LEVEL | CONNECTIONS | RETAIN, None, _) => return Shown::Nothing,
             (IN_ORDER, ..) => self.sequences_in_any_order = value == b"No",
             // The target proposed the key itself, so what we send will be the answer.
             (MAX_R2T, Some(proposal @ 1..), MaxR2t::Withheld(offer)) => {
@@ -208,6 +222,29 @@ impl Upgrade {
             _ => {}
         }
         Shown::AsItIs
+    }
+
+    /// What has been added to iscsid's offer so far.
+    pub fn offered(&self) -> FeatureSet {
+        let Some(level) = self.offered_level else {
+            return FeatureSet::default();
+        };
+        FeatureSet::offered(level, 1)
+            .with_if(
+                Feature::SeveralConnections,
+                self.aims.offers_several_connections(),
+            )
+            .with_if(Feature::TaskReporting, self.has_offered_reporting)
+    }
+
+    /// iscsid gives a session up at a refusal. If the next login will go without something that we
+    /// have added, this turns the refusal into one that iscsid tries again after.
+    pub fn soften_refusal(&self, bhs: &mut Bhs, features: &mut Features) {
+        let status = Status::of(bhs);
+        let trouble = Trouble::Login(LoginError::Refused(status));
+        if status.class() > 1 && features.handle_login_failure(self.offered(), trouble) {
+            bhs.set::<36, 2>(Status::UNAVAILABLE.0.to_be_bytes());
+        }
     }
 
     /// Whether RDMAExtensions was offered and got no Yes. iscsid takes silence for one.
@@ -291,12 +328,13 @@ mod tests {
             ..Aims::default()
         });
         let offer = "ErrorRecoveryLevel=0 MaxConnections=1 DefaultTime2Retain=0 ";
-        let raised = "ErrorRecoveryLevel=2 MaxConnections=16 \
-            TaskReporting=FastAbort,ResponseFence,RFC3720 DefaultTime2Retain=20 ";
-        assert_eq!(request(&mut upgrade, offer).1, raised);
-        let answer = "ErrorRecoveryLevel=0x2 TaskReporting=FastAbort MaxConnections=12 \
-            DefaultTime2Retain=15 X=1";
+        let raised = "ErrorRecoveryLevel=2 MaxConnections=16 DefaultTime2Retain=20 ";
+        assert_eq!(request(&mut upgrade, offer), (0x04, raised.into()));
+        let answer = "ErrorRecoveryLevel=0x2 MaxConnections=12 DefaultTime2Retain=15 X=1";
         assert_eq!(response(&mut upgrade, answer), format!("{offer}X=1"));
+        let reporting = "TaskReporting=FastAbort,ResponseFence,RFC3720 ";
+        assert_eq!(request(&mut upgrade, ""), (0x87, reporting.into()));
+        assert_eq!(response(&mut upgrade, "TaskReporting=FastAbort "), "");
         let mut params = Params::default();
         upgrade.correct(&mut params);
         assert_eq!(

@@ -3,7 +3,7 @@
 //! Notes how iscsid logs a session in, so that the login can be repeated without it.
 
 use super::{Agreement, Algorithm, Algorithms, Isid, Offer, Status};
-use crate::{params::Params, pdu::Bhs, text};
+use crate::{params::Params, pdu::Bhs, product::Product, text};
 
 /// How a session is to be logged in, but for its names and secrets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub struct Witness {
     algorithm: Option<Algorithm>,
     time_to_wait: Option<u32>,
     refusal: Option<Status>,
+    product: Option<Product>,
 }
 
 impl Witness {
@@ -52,6 +53,10 @@ impl Witness {
         self.portal_group = tag
             .and_then(|tag| tag.try_into().ok())
             .or(self.portal_group);
+        let alias = text::find(text, b"TargetAlias");
+        self.product = alias
+            .and_then(|pair| Product::from_alias(pair.value))
+            .or(self.product);
         // What the target says after iscsid has answered the challenge has no bearing on that.
         if let Some(pair) = text::find(text, b"CHAP_A").filter(|_| !self.has_responded) {
             self.algorithm = text::number(pair.value).and_then(Algorithm::new);
@@ -85,6 +90,8 @@ impl Witness {
             tsih: self.tsih,
             portal_group: self.portal_group,
             algorithm: self.algorithm.filter(|_| self.has_responded),
+            product: self.product,
+            ..Agreement::default()
         }
     }
 

@@ -5,13 +5,14 @@
 use super::{opcode, Bhs, BHS_LEN, FINAL, NO_TTT};
 use crate::{
     command::Lun,
+    departure::Departure,
     failure::Failure,
     itt::Itt,
+    sense::{status::*, Sense},
     serial::{CmdSn, StatSn},
+    stats::Stats,
     u32_from,
 };
-
-pub(crate) const CHECK_CONDITION: u8 = 0x02;
 
 const ACKNOWLEDGE: u8 = 0x40;
 const OVERFLOW: u8 = 0x04;
@@ -82,7 +83,7 @@ pub(crate) struct R2t {
 /// The end of a command, from a SCSI Response or a Data-In.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Status {
-    /// The SCSI status, or nothing if the target failed to execute the command.
+    /// The SCSI status, or nothing if the target failed to execute the command or to say why.
     pub(crate) code: Option<u8>,
     pub(crate) underflow: u32,
     /// How many Data-In PDUs were sent. LIO leaves it zero, so it is only a lower bound.
@@ -90,69 +91,78 @@ pub(crate) struct Status {
     pub(crate) snack_tag: u32,
     /// Whether the SCSI layer will take the command for a success.
     pub(crate) is_success: bool,
+    pub(crate) sense: Sense,
 }
 
 impl Status {
-    fn parse(bhs: &Bhs) -> Result<Self, Failure> {
-        let flags = bhs.flags();
+    const FAILURE: Self = Self {
+        code: None,
+        underflow: 0,
+        exp_data_sn: 0,
+        snack_tag: 0,
+        is_success: false,
+        sense: Sense([0; 3]),
+    };
+
+    fn parse(bhs: &Bhs, stats: &mut Stats) -> Self {
+        let (flags, code) = (bhs.flags(), bhs.byte::<3>());
+        // Of the two, an underflow is the one that claims less.
         if flags & (OVERFLOW | UNDERFLOW) == OVERFLOW | UNDERFLOW {
-            return Err(bhs.malformed("residual flags", flags.into()));
+            stats.note(Departure::Flags);
         }
-        let code = bhs.byte::<3>();
-        // CHECK CONDITION, BUSY, RESERVATION CONFLICT, TASK SET FULL, ACA ACTIVE, TASK ABORTED.
-        let is_success = !matches!(code, CHECK_CONDITION | 0x08 | 0x18 | 0x28 | 0x30 | 0x40);
-        Ok(Self {
+        Self {
             code: Some(code),
             underflow: if flags & UNDERFLOW != 0 {
                 bhs.word::<44>()
             } else {
                 0
             },
-            exp_data_sn: 0,
-            snack_tag: 0,
-            is_success,
-        })
+            is_success: !matches!(
+                code,
+                CHECK_CONDITION
+                    | BUSY
+                    | RESERVATION_CONFLICT
+                    | TASK_SET_FULL
+                    | ACA_ACTIVE
+                    | TASK_ABORTED
+            ),
+            ..Self::FAILURE
+        }
     }
 
-    fn parse_response(bhs: &Bhs) -> Result<Self, Failure> {
+    fn parse_response(bhs: &Bhs, stats: &mut Stats) -> Self {
         let snack_tag = bhs.word::<20>();
         if bhs.byte::<2>() != 0 {
             // Section 11.4.3: the status and the flags are undefined.
-            return Ok(Self {
-                code: None,
-                underflow: 0,
-                exp_data_sn: 0,
+            return Self {
                 snack_tag,
-                is_success: false,
-            });
+                ..Self::FAILURE
+            };
         }
-        Ok(Self {
+        Self {
             exp_data_sn: bhs.word::<36>(),
             snack_tag,
-            ..Self::parse(bhs)?
-        })
+            ..Self::parse(bhs, stats)
+        }
     }
 
-    /// Completes the status with its data segment.
-    pub(crate) fn with_sense(mut self, bhs: &Bhs, segment: &[u8]) -> Result<Self, Failure> {
+    /// Completes the status with the data segment of its SCSI Response.
+    pub(crate) fn with_sense(mut self, bhs: &Bhs, segment: &[u8], stats: &mut Stats) -> Self {
         if self.code != Some(CHECK_CONDITION) {
-            return Ok(self);
+            return self;
         }
-        let Some(&length) = segment.first_chunk() else {
-            return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
-        };
-        let length = u32::from(u16::from_be_bytes(length));
-        if length > bhs.data_length().saturating_sub(2) {
-            return Err(bhs.malformed("SenseLength", length));
+        let data = sense_in(bhs, segment);
+        self.sense = Sense::parse(data);
+        self.is_success = self.sense.is_success();
+        let length = segment.first_chunk().copied().map_or(0, u16::from_be_bytes);
+        if data.is_empty() || u32::from(length) > bhs.data_length().saturating_sub(2) {
+            stats.note(Departure::SenseData);
+            // What is left may still name a failure. It cannot vouch for a success.
+            if self.is_success {
+                (self.code, self.is_success) = (None, false);
+            }
         }
-        let key = match sense_in(bhs, segment) {
-            [format, key, ..] if format & 0x7e == 0x72 => key & 0x0f,
-            [format, _, key, ..] if format & 0x7e == 0x70 => key & 0x0f,
-            _ => 0,
-        };
-        // NO SENSE, RECOVERED ERROR and COMPLETED do not make a command fail.
-        self.is_success = matches!(key, 0x0 | 0x1 | 0xf);
-        Ok(self)
+        self
     }
 }
 
@@ -177,39 +187,31 @@ pub(crate) fn plain_success(bhs: &Bhs) -> Option<u32> {
         // DataSN and Buffer Offset.
         _ => start == DATA_IN && bhs.get::<36, 8>() == [0; 8],
     };
-    is_plain.then_some(length)
+    (is_plain && bhs.ahs_length() == 0).then_some(length)
 }
 
-fn parse_data_in(bhs: &Bhs) -> Result<DataIn, Failure> {
+fn parse_data_in(bhs: &Bhs, stats: &mut Stats) -> DataIn {
     let flags = bhs.flags();
-    let status = match (flags & HAS_STATUS != 0)
-        .then(|| Status::parse(bhs))
-        .transpose()?
-    {
-        Some(_) if flags & FINAL == 0 => return Err(bhs.malformed("F bit", flags.into())),
-        // Section 11.7.3: sense data cannot come this way.
-        Some(Status {
-            code: Some(CHECK_CONDITION),
-            ..
-        }) => {
-            return Err(bhs.malformed("Status", CHECK_CONDITION.into()));
-        }
-        status => status,
-    };
-    Ok(DataIn {
+    if flags & (HAS_STATUS | FINAL) == HAS_STATUS {
+        stats.note(Departure::Flags);
+    }
+    // Section 11.7.3: sense data cannot come this way.
+    let status =
+        (flags & HAS_STATUS != 0).then(|| Status::parse(bhs, stats).with_sense(bhs, &[], stats));
+    DataIn {
         data_sn: bhs.word::<36>(),
         offset: bhs.word::<40>(),
         length: bhs.data_length(),
-        ends_sequence: flags & FINAL != 0,
+        ends_sequence: flags & (FINAL | HAS_STATUS) != 0,
         acknowledge: (flags & ACKNOWLEDGE != 0).then(|| bhs.word::<20>()),
         status,
-    })
+    }
 }
 
-fn parse_r2t(bhs: &Bhs) -> Result<R2t, Failure> {
+fn parse_r2t(bhs: &Bhs, stats: &mut Stats) -> Result<R2t, Failure> {
     let (ttt, length) = (bhs.word::<20>(), bhs.word::<44>());
     if ttt == NO_TTT {
-        return Err(bhs.malformed("Target Transfer Tag", ttt));
+        stats.note(Departure::TransferTag);
     }
     // A length above MaxBurstLength is served: real targets ask for it.
     if length == 0 {
@@ -223,29 +225,42 @@ fn parse_r2t(bhs: &Bhs) -> Result<R2t, Failure> {
     })
 }
 
-fn parse_nop_in(bhs: &Bhs, itt: Itt) -> Result<Body, Failure> {
+fn parse_nop_in(bhs: &Bhs, itt: Itt, stats: &mut Stats) -> Body {
     let ttt = bhs.word::<20>();
     let echo = (ttt != NO_TTT).then(|| Echo {
         lun: Lun(bhs.get::<8, 8>()),
         ttt,
     });
-    match echo {
-        _ if itt == Itt::NONE => Ok(Body::TargetNop(echo)),
-        None => Ok(Body::PingReply),
-        Some(_) => Err(bhs.malformed("Target Transfer Tag", ttt)),
+    if itt == Itt::NONE {
+        return Body::TargetNop(echo);
     }
+    if echo.is_some() {
+        stats.note(Departure::TransferTag);
+    }
+    Body::PingReply
 }
 
 impl Inbound {
-    pub(crate) fn parse(bhs: &Bhs) -> Result<Self, Failure> {
+    /// Departures that need no state to be seen are counted in `stats`.
+    pub(crate) fn parse(bhs: &Bhs, stats: &mut Stats) -> Result<Self, Failure> {
         let itt = Itt(bhs.word::<16>());
         let length = bhs.data_length();
+        if bhs.ahs_length() != 0 {
+            stats.note(Departure::AdditionalHeader);
+        }
+        let has_no_data = matches!(
+            bhs.opcode(),
+            opcode::R2T | opcode::TMF_RESPONSE | opcode::LOGOUT_RESPONSE
+        );
+        if has_no_data && length != 0 {
+            stats.note(Departure::SegmentLength);
+        }
         let body = match bhs.opcode() {
-            opcode::DATA_IN => Body::DataIn(parse_data_in(bhs)?),
-            opcode::SCSI_RESPONSE => Body::ScsiResponse(Status::parse_response(bhs)?),
-            opcode::R2T if length == 0 => Body::R2t(parse_r2t(bhs)?),
-            opcode::NOP_IN => parse_nop_in(bhs, itt)?,
-            opcode::TMF_RESPONSE if length == 0 => Body::Management {
+            opcode::DATA_IN => Body::DataIn(parse_data_in(bhs, stats)),
+            opcode::SCSI_RESPONSE => Body::ScsiResponse(Status::parse_response(bhs, stats)),
+            opcode::R2T => Body::R2t(parse_r2t(bhs, stats)?),
+            opcode::NOP_IN => parse_nop_in(bhs, itt, stats),
+            opcode::TMF_RESPONSE => Body::Management {
                 response: bhs.byte::<2>(),
             },
             opcode::LOGIN_RESPONSE => Body::LoginResponse {
@@ -253,16 +268,16 @@ impl Inbound {
                 is_last: bhs.flags() & (FINAL | 3) == FINAL | 3,
             },
             opcode::TEXT_RESPONSE => Body::TextResponse,
-            opcode::LOGOUT_RESPONSE if length == 0 => Body::LogoutResponse,
+            opcode::LOGOUT_RESPONSE => Body::LogoutResponse,
             opcode::ASYNC_MESSAGE => Body::Async {
                 event: bhs.byte::<36>(),
             },
             opcode::REJECT if length >= u32_from(BHS_LEN) => Body::Reject {
                 reason: bhs.byte::<2>(),
             },
-            opcode::R2T | opcode::TMF_RESPONSE | opcode::LOGOUT_RESPONSE | opcode::REJECT => {
-                return Err(bhs.malformed("DataSegmentLength", length));
-            }
+            // Nobody can tell what has been rejected, and it may have been write data.
+            opcode::REJECT => return Err(bhs.malformed("DataSegmentLength", length)),
+            // The likeliest cause is that the boundaries of PDUs have been lost.
             other => return Err(bhs.malformed("Opcode", other.into())),
         };
         Ok(Self {

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const SIMPLE_TASK: u8 = 0x01;
+const ORDERED_TASK: u8 = 0x02;
 const EXTENDED_CDB: u8 = 0x01;
 
 const TASK_REASSIGN: u8 = 8;
@@ -176,7 +177,11 @@ impl Outbound {
             Direction::Read => 0x40,
             Direction::Write => 0x20,
         };
-        let flags = if more { 0 } else { FINAL } | direction | SIMPLE_TASK;
+        let attribute = match command.is_ordered {
+            true => ORDERED_TASK,
+            false => SIMPLE_TASK,
+        };
+        let flags = if more { 0 } else { FINAL } | direction | attribute;
         let (lun, length) = (command.lun, command.length);
         *self = Self::addressed(opcode::SCSI_COMMAND, flags, lun, itt, length).numbered(cmd_sn);
         self.bhs.set_data_length(immediate);

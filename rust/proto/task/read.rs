@@ -4,9 +4,13 @@
 
 use super::{Context, Task};
 use crate::{
-    command::{Direction, Outcome},
+    command::Direction,
+    departure::Departure,
     failure::Failure,
-    pdu::{inbound::DataIn, Bhs},
+    pdu::{
+        inbound::{DataIn, Status},
+        Bhs,
+    },
     stats::Step,
 };
 
@@ -18,21 +22,26 @@ impl Task {
         bhs: &Bhs,
         pdu: &DataIn,
     ) -> Result<bool, Failure> {
-        if self.command.direction != Direction::Read {
-            return Err(bhs.malformed("Initiator Task Tag", cx.itt.0));
-        }
-        let Some(room) = self.command.length.checked_sub(pdu.offset) else {
-            return Err(bhs.malformed("Buffer Offset", pdu.offset));
-        };
-        if pdu.length > room {
-            return Err(bhs.malformed("DataSegmentLength", pdu.length));
-        }
         let range = pdu.offset..pdu.offset.saturating_add(pdu.length);
-        let is_new = if self.repair.is_resegmenting() {
+        let is_read = self.command.direction == Direction::Read;
+        if pdu.length > 0 && (!is_read || range.end > self.command.length) {
+            cx.stats.note(Departure::StrayData);
+            self.is_spoilt = true;
+            return Ok(false);
+        }
+        // An empty one can still bring the status.
+        if !is_read {
+            cx.stats.note(Departure::UnexpectedPdu);
+            return Ok(false);
+        }
+        let is_new = if !cx.params.retransmits() {
+            self.count_number(cx, pdu.data_sn, Departure::DataSn);
+            true
+        } else if self.repair.is_resegmenting() {
             // Old and new numbering cannot be told apart, so only the offsets count.
             !self.bytes.covers(cx.pool, range.clone())
         } else {
-            if cx.params.retransmits() && pdu.data_sn >= self.next_number {
+            if pdu.data_sn >= self.next_number {
                 self.repair.sequence.enter(cx.params, self.next_number, pdu);
             }
             let is_late = pdu.data_sn < self.next_number;
@@ -66,7 +75,7 @@ impl Task {
             self.bytes
                 .insert(cx.pool, pdu.offset..pdu.offset.saturating_add(pdu.length))?;
         }
-        if self.repair.is_resegmenting() {
+        if !cx.params.retransmits() || self.repair.is_resegmenting() {
             return Ok(());
         }
         if pdu.status.is_some() {
@@ -78,36 +87,30 @@ impl Task {
             self.repair.retries.suffer_setback()?;
             return self.repair.want(cx, pdu.data_sn..next);
         }
-        if cx.params.retransmits() {
-            self.repair.note_acknowledge_bit(pdu);
-        }
+        self.repair.note_acknowledge_bit(pdu);
         self.accept_number(cx, pdu.data_sn)
     }
 
-    /// Deals with a status that claims more bytes than have moved.
-    pub(super) fn handle_shortfall(
+    /// Deals with a status that claims more bytes than have moved, and says whether the rest may
+    /// still come.
+    pub(super) fn ask_for_rest(
         &mut self,
         cx: &mut Context<'_, '_>,
-        bhs: &Bhs,
+        status: Status,
         claimed: u32,
-    ) -> Result<Option<Outcome>, Failure> {
-        if self.repair.is_abandoned {
-            return Ok(Some(Outcome::DataLost));
-        }
-        let has_gaps = self.numbers.prefix() < self.next_number;
-        if self.is_write()
-            || !cx.params.retransmits()
-            || (self.repair.knows_last && !has_gaps && !self.repair.is_resegmenting())
-        {
-            return Err(bhs.malformed(
-                "Residual Count",
-                self.command.length.saturating_sub(claimed),
-            ));
+    ) -> Result<bool, Failure> {
+        if self.is_write() || !cx.params.retransmits() {
+            return Ok(false);
         }
         if self.repair.is_resegmenting() {
             // The response to the R-Data SNACK has come, and still data is missing.
             self.repair.retries.suffer_setback()?;
-            return self.repair.want(cx, 0..u32::MAX).map(|()| None);
+            return self.repair.want(cx, 0..u32::MAX).map(|()| true);
+        }
+        let has_gaps = self.numbers.prefix() < self.next_number;
+        let is_counted = status.exp_data_sn > 0 && status.exp_data_sn == self.next_number;
+        if !has_gaps && (self.repair.knows_last || is_counted) {
+            return Ok(false);
         }
         if !has_gaps && !self.repair.asked_for_tail {
             self.repair.asked_for_tail = true;
@@ -117,6 +120,6 @@ impl Task {
             cx.record(Step::SequenceGap, self.next_number);
             self.repair.want(cx, self.next_number..u32::MAX)?;
         }
-        Ok(None)
+        Ok(true)
     }
 }

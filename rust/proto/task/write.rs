@@ -6,6 +6,7 @@
 
 use super::{Context, Stage, Task};
 use crate::{
+    departure::Departure,
     failure::Failure,
     params::Params,
     pdu::{inbound::R2t, outbound::DataOut, Bhs, Outbound, Payload, NO_TTT},
@@ -34,6 +35,8 @@ pub(super) struct Bursts {
     /// R2Ts, to be served in the order of their arrival.
     solicited: RunQueue,
     solicited_bytes: u64,
+    /// The highest offset that an R2T has reached.
+    solicited_to: u32,
 }
 
 impl Bursts {
@@ -118,6 +121,7 @@ impl Task {
         bhs: &Bhs,
         r2t: &R2t,
     ) -> Result<(), Failure> {
+        // The target would wait for data that we cannot send, so the command alone cannot be failed.
         if !self.is_write() {
             return Err(bhs.malformed("Initiator Task Tag", cx.itt.0));
         }
@@ -132,10 +136,19 @@ impl Task {
             self.numbers.reset(cx.pool, r2t.r2t_sn);
             self.next_number = r2t.r2t_sn;
         }
-        if !self.admit_number(cx, bhs, "R2TSN", r2t.r2t_sn)? {
+        let end = r2t.offset.saturating_add(r2t.length);
+        if !cx.params.retransmits() {
+            if r2t.r2t_sn < self.next_number && end <= self.bursts.solicited_to {
+                cx.record(Step::Duplicate, r2t.r2t_sn);
+                return Ok(());
+            }
+            self.count_number(cx, r2t.r2t_sn, Departure::R2tSn);
+        } else if self.admit_number(cx, bhs, "R2TSN", r2t.r2t_sn)? {
+            self.accept_number(cx, r2t.r2t_sn)?;
+        } else {
             return Ok(());
         }
-        self.accept_number(cx, r2t.r2t_sn)?;
+        self.bursts.solicited_to = self.bursts.solicited_to.max(end);
         self.bursts.solicited_bytes = self
             .bursts
             .solicited_bytes
@@ -149,11 +162,9 @@ impl Task {
             cx.record(Step::RecoveryR2t, r2t.offset);
             self.command.is_retry = true;
         }
-        self.bursts.solicited.push(
-            cx.pool,
-            r2t.offset..r2t.offset.saturating_add(r2t.length),
-            r2t.ttt,
-        )
+        self.bursts
+            .solicited
+            .push(cx.pool, r2t.offset..end, r2t.ttt)
     }
 
     pub(crate) fn poll_data_out(

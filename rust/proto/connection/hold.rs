@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands that wait for the [gate](crate::gate), and those that the gate must not forget.
+
+use super::{table::Queue, Busy, Connection};
+use crate::{
+    command::{Command, Outcome},
+    task::Stage,
+    time::Instant,
+};
+
+/// What is to become of a command that is held.
+pub(crate) enum Verdict {
+    Release,
+    Keep,
+    /// It stays, and this command of the gate's is sent.
+    Probe(Command),
+    End(Outcome),
+}
+
+impl Connection<'_> {
+    /// Takes a command in place of [`Self::handle_command`], and has `judge` decide on it.
+    pub(crate) fn handle_guarded_command(
+        &mut self,
+        now: Instant,
+        command: &Command,
+        judge: impl FnOnce() -> Verdict,
+    ) -> Result<(), Busy> {
+        self.handle_command(now, command)?;
+        self.carry_out(command.id.slot, judge());
+        Ok(())
+    }
+
+    /// A LUN may have changed, so no command that has not been sent goes on unseen.
+    #[cold]
+    pub(crate) fn hold_parked(&mut self) {
+        self.for_each(Queue::Parked, |this, slot| {
+            if this
+                .table
+                .get(slot)
+                .is_some_and(|task| task.command.is_guarded())
+            {
+                this.carry_out(slot, Verdict::Keep);
+            }
+        });
+    }
+
+    /// Has `judge` decide on each command that is held, oldest first.
+    pub(crate) fn review_held(&mut self, mut judge: impl FnMut(&Command) -> Verdict) {
+        self.for_each(Queue::Held, |this, slot| {
+            if let Some(verdict) = this.table.get(slot).map(|task| judge(&task.command)) {
+                this.carry_out(slot, verdict);
+            }
+        });
+    }
+
+    fn carry_out(&mut self, slot: u16, verdict: Verdict) {
+        let is_released = matches!(verdict, Verdict::Release);
+        self.table.set_queued(Queue::Parked, slot, is_released);
+        self.table.set_queued(Queue::Held, slot, !is_released);
+        match verdict {
+            Verdict::Release | Verdict::Keep => {}
+            // It is taken: the gate's slots are its own, and the held command was taken too.
+            Verdict::Probe(probe) => drop(self.handle_command(self.books.now, &probe)),
+            Verdict::End(outcome) => self.conclude(slot, outcome),
+        }
+    }
+
+    /// The commands that are at the target, and would do harm if it carried them out late.
+    pub(crate) fn unanswered_writes(&self) -> impl Iterator<Item = &Command> {
+        self.table
+            .tasks()
+            .filter(|task| matches!(task.stage, Stage::Sent(_) | Stage::Stranded(_)))
+            .map(|task| &task.command)
+            .filter(|command| command.may_change_medium())
+    }
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The gate's own commands and resets: starting them, timing them, and taking their results.
+
+use super::{
+    identity::Page,
+    unit::{Finding, Name},
+    Context, Gate, Host, Unit, PAGE_LENGTH,
+};
+use crate::{
+    bundle::{Bundle, Connections},
+    command::{Cdb, Command, Direction, Issuer, Lun, Outcome, TaskId},
+    connection::{Managed, Verdict},
+    departure::Departure,
+    failure::Failure,
+    product::{Fence, Product},
+    sense::{status::GOOD, Sense},
+    time::{Instant, Millis},
+};
+
+/// How long a probe may go unanswered before the session is logged in anew. It doubles each time,
+/// so that a slow target gets through in the end.
+const FIRST_PATIENCE: Millis = Millis::from_secs(30);
+const MAX_DOUBLINGS: u8 = 3;
+
+const RESET_TIMEOUT: Millis = Millis::from_secs(30);
+
+/// A target that ends this many connections in a row, each within this time of an ORDERED command,
+/// cannot take one.
+const MAX_LOST_BARRIERS: u8 = 8;
+const AT_ONCE: Millis = Millis::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+enum Purpose {
+    Inquiry(Page),
+    /// An ORDERED command, which is to settle this many losses.
+    Barrier(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Probe {
+    pub(super) id: TaskId,
+    lun: Lun,
+    purpose: Purpose,
+    /// When it began, or was last seen to be only waiting its turn.
+    since: Instant,
+    pub(super) result: Option<(Outcome, Sense)>,
+}
+
+impl Probe {
+    fn command(&self) -> Command {
+        let (mut cdb, mut command) = ([0; 32], Command::default());
+        match self.purpose {
+            Purpose::Inquiry(page) => {
+                let [opcode, evpd, number, _, length, ..] = &mut cdb;
+                (*opcode, *evpd, *number, *length) = (0x12, 1, page as u8, PAGE_LENGTH);
+                (command.direction, command.length) = (Direction::Read, PAGE_LENGTH.into());
+            }
+            // TEST UNIT READY is all zeroes. LIO and tgt let an INQUIRY pass other commands.
+            Purpose::Barrier(_) => command.is_ordered = true,
+        }
+        Command {
+            id: self.id,
+            lun: self.lun,
+            cdb: Cdb::new(cdb, 6),
+            issuer: Issuer::Gate,
+            ..command
+        }
+    }
+}
+
+fn note(bundle: &Bundle, connections: &mut impl Connections, departure: Departure) {
+    connections.with(bundle.carrier(), |carrier| carrier.stats().note(departure));
+}
+
+fn settle(unit: &mut Unit, host: &impl Host, losses: u32) {
+    (unit.settled_losses, unit.lost_barriers) = (losses, 0);
+    host.settle_losses(unit.key(), losses);
+}
+
+impl Gate {
+    /// Decides on a command of `unit`, and begins whatever that has to wait for.
+    pub(super) fn judge(
+        &mut self,
+        now: Instant,
+        unit: &mut Unit,
+        bundle: &mut Bundle,
+        host: &impl Host,
+    ) -> Verdict {
+        if unit.probe.is_some() {
+            return Verdict::Keep;
+        }
+        if let Some(page) = unit.page_to_read() {
+            return self.begin_probe(now, unit, Purpose::Inquiry(page), host);
+        }
+        if unit.resets_left > 0 {
+            if bundle.begin_reset_for_gate(now, unit.lun, RESET_TIMEOUT) {
+                self.needs_attention = true;
+            }
+            return Verdict::Keep;
+        }
+        let losses = host.losses(unit.key()).counted;
+        if losses == unit.settled_losses {
+            return Verdict::Release;
+        }
+        if bundle.features().habits().fence != Fence::OrderedTask {
+            settle(unit, host, losses);
+            return Verdict::Release;
+        }
+        match bundle.is_managing() {
+            true => Verdict::Keep,
+            false => self.begin_probe(now, unit, Purpose::Barrier(losses), host),
+        }
+    }
+
+    /// Without a free slot the command waits for the end of another probe.
+    fn begin_probe(
+        &mut self,
+        now: Instant,
+        unit: &mut Unit,
+        purpose: Purpose,
+        host: &impl Host,
+    ) -> Verdict {
+        let mut places = (0..).zip(&mut self.probes);
+        let Some((index, place)) = places.find(|(_, place)| place.is_none()) else {
+            return Verdict::Keep;
+        };
+        let is_inquiry = matches!(purpose, Purpose::Inquiry(_));
+        let Some(id) = host.open_probe(index, is_inquiry) else {
+            return Verdict::Keep;
+        };
+        (unit.probe, unit.is_suspect) = (Some(id), unit.is_suspect && !is_inquiry);
+        let probe = place.insert(Probe {
+            id,
+            lun: unit.lun,
+            purpose,
+            since: now,
+            result: None,
+        });
+        Verdict::Probe(probe.command())
+    }
+
+    /// Frees the slot of a probe that has ended, if there is one, and returns what it has found.
+    pub(super) fn poll_finding<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        connections: &mut impl Connections,
+    ) -> Option<(Lun, Finding)> {
+        let mut page = [0; PAGE_LENGTH as usize];
+        let mut is_over =
+            |probe: &mut Probe| probe.result.is_some() && cx.host.close_probe(probe.id, &mut page);
+        let probe = self
+            .probes
+            .iter_mut()
+            .find_map(|place| place.take_if(&mut is_over))?;
+        let (outcome, sense) = probe.result?;
+        let is_awaited = |unit: &&mut Unit| unit.probe == Some(probe.id);
+        let Some(unit) = super::find(cx.units, probe.lun).filter(is_awaited) else {
+            return Some((probe.lun, Finding::Proceed));
+        };
+        unit.probe = None;
+        let finding = match probe.purpose {
+            Purpose::Inquiry(read) => {
+                let length = match outcome {
+                    Outcome::Status {
+                        status: GOOD,
+                        residual,
+                    } => page.len().saturating_sub(crate::usize_from(residual)),
+                    _ => 0,
+                };
+                let data = page.get(..length).unwrap_or_default();
+                if read == Page::DeviceIdentification {
+                    self.needs_attention |= cx.bundle.recognise(Product::from_page(data));
+                }
+                let is_new = matches!(unit.name, Name::Unknown(_));
+                let finding = unit.handle_inquiry(outcome, sense, data);
+                if is_new {
+                    unit.settled_losses = cx.host.losses(unit.key()).settled;
+                }
+                unit.checked_at = cx.now;
+                self.needs_attention |= unit.is_replaced != unit.is_announced;
+                finding
+            }
+            Purpose::Barrier(losses) => {
+                let is_known_to_work = cx.bundle.features().product().is_some();
+                let is_lost = outcome == Outcome::Disrupted && !is_known_to_work;
+                unit.lost_barriers = match is_lost && cx.now.since(probe.since) < AT_ONCE {
+                    true => unit.lost_barriers.saturating_add(1),
+                    false => 0,
+                };
+                let (finding, is_refused) = match outcome {
+                    Outcome::Status { status, .. } => (
+                        unit.handle_barrier(status, sense),
+                        sense.is_illegal_request(),
+                    ),
+                    Outcome::TargetFailure => (None, true),
+                    _ if unit.lost_barriers >= MAX_LOST_BARRIERS => (None, true),
+                    _ => (Some(Finding::Proceed), false),
+                };
+                // A target without ORDERED commands leaves only its reinstatement to rely on.
+                if finding.is_none() {
+                    settle(unit, cx.host, losses);
+                    if is_refused {
+                        note(cx.bundle, connections, Departure::OrderedTask);
+                    }
+                }
+                finding.unwrap_or(Finding::Proceed)
+            }
+        };
+        Some((probe.lun, finding))
+    }
+
+    pub(super) fn take_reset<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        connections: &mut impl Connections,
+    ) {
+        let Some((lun, result)) = cx.bundle.poll_reset_for_gate() else {
+            return;
+        };
+        let Some(unit) = super::find(cx.units, lun) else {
+            return;
+        };
+        unit.resets_left = match result {
+            Managed::Done => 0,
+            Managed::Failed => unit.resets_left.saturating_sub(1),
+        };
+        if result == Managed::Failed && unit.resets_left == 0 {
+            note(cx.bundle, connections, Departure::UnitReset);
+        }
+    }
+
+    pub(super) fn check_deadlines<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        connections: &mut impl Connections,
+    ) {
+        let patience = Millis(FIRST_PATIENCE.0.wrapping_shl(self.timeouts.into()));
+        for probe in self.probes.iter_mut().flatten() {
+            let mut is_moving = probe.result.is_some() || cx.bundle.is_recovering(connections);
+            connections.each(|_, connection| is_moving |= connection.is_in_motion(probe.id));
+            if is_moving {
+                probe.since = cx.now;
+            }
+            let is_overdue = |unit: &&mut Unit| {
+                unit.probe == Some(probe.id) && cx.now.since(probe.since) >= patience
+            };
+            match super::find(cx.units, probe.lun).filter(is_overdue) {
+                Some(unit) if matches!(unit.name, Name::Unknown(_)) => {
+                    (unit.name, unit.probe) = (Name::Anonymous, None);
+                    unit.settled_losses = cx.host.losses(unit.key()).settled;
+                }
+                Some(_) => {
+                    self.timeouts = self.timeouts.saturating_add(1).min(MAX_DOUBLINGS);
+                    self.needs_attention = true;
+                    return cx.bundle.handle_failure(Failure::ProbeTimeout);
+                }
+                None => {}
+            }
+        }
+    }
+}
