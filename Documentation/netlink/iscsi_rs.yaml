@@ -107,6 +107,10 @@ definitions:
         doc: |
           A connection, or an attempt to make one, has ended, and the session
           goes on.
+      - name: disk-replaced
+        doc: The disk at lun fails all I/O, because that LUN now has another volume.
+      - name: disk-returned
+        doc: The disk at lun has its own volume again.
   - name: placement
     type: enum
     doc: Which connection gets a new command. None picks one that is stalled.
@@ -305,6 +309,13 @@ attribute-sets:
         doc: |
           By default tcp. The others take no interface, and at most 512 commands.
           Without the module ib_iser_rs, iser fails with EPROTONOSUPPORT.
+      - name: mended-target
+        type: u32
+        doc: |
+          Whether the target is free of the faults that its kind is known for,
+          as 0 or 1. With 1, no feature is withheld as a precaution. By default
+          the module's mended_targets.
+        checks: {max: 1}
 
   - name: negotiated
     doc: The result of the current login.
@@ -531,6 +542,32 @@ attribute-sets:
         nested-attributes: error
         doc: What last ended it, or an attempt to make it, while the session went on.
 
+  - name: departure
+    doc: One way in which the target has departed from RFC 7143 without harm.
+    attributes:
+      - name: name
+        type: string
+        doc: Its name.
+      - name: meaning
+        type: string
+        doc: What the target did, in English.
+      - name: count
+        type: uint
+        doc: How often.
+
+  - name: withheld
+    doc: A feature that the session goes without.
+    attributes:
+      - name: name
+        type: string
+        doc: Its name.
+      - name: effect
+        type: string
+        doc: What the session does instead, in English.
+      - name: reason
+        type: string
+        doc: Why, in English. It holds no text of the target's.
+
   - name: session
     attributes:
       - name: id
@@ -663,6 +700,28 @@ attribute-sets:
         type: nest
         nested-attributes: error
         doc: Why the carrier is tcp, if the transport is auto.
+      - name: product
+        type: string
+        doc: The kind of target, if the driver recognises it. LIO, tgt or SPDK.
+      - name: departures
+        type: nest
+        nested-attributes: departure
+        multi-attr: true
+        doc: The departures that the session has seen.
+      - name: withheld
+        type: nest
+        nested-attributes: withheld
+        multi-attr: true
+        doc: The features that the session goes without.
+      - name: replaced-luns
+        type: uint
+        multi-attr: true
+        doc: |
+          The LUNs, as in sysfs, whose disks fail all I/O because another volume
+          has taken their place. At most the first 256 are listed.
+      - name: lun
+        type: uint
+        doc: The LUN that an event is about, as in sysfs.
 
 operations:
   list:
@@ -695,6 +754,10 @@ operations:
             - transport
             - carrier
             - fallback
+            - product
+            - departures
+            - withheld
+            - replaced-luns
       dump:
         reply: *description
 
@@ -749,7 +812,19 @@ operations:
       attribute-set: session
       mcgrp: events
       event:
-        attributes: [event, id, target, host, portals, owner, state, io, peer, error, connection-id]
+        attributes:
+          - event
+          - id
+          - target
+          - host
+          - portals
+          - owner
+          - state
+          - io
+          - peer
+          - error
+          - connection-id
+          - lun
 
     - name: connection-add
       doc: |
@@ -778,8 +853,8 @@ operations:
       doc: |
         Says how iscsid's sessions to a target are to be, from their next login
         on, in place of the module's parameters. Of the settings it takes
-        connections, placement, erl and time-to-retain. There can be 1024
-        policies, and they hold for all network namespaces.
+        connections, placement, erl, time-to-retain and mended-target. There can
+        be 1024 policies, and they hold for all network namespaces.
       attribute-set: session
       flags: [admin-perm]
       do:

@@ -217,6 +217,8 @@ pub enum Event {
     Removed = 7,
     ConnectionUp = 8,
     ConnectionDown = 9,
+    DiskReplaced = 10,
+    DiskReturned = 11,
 }
 
 impl Event {
@@ -232,6 +234,8 @@ impl Event {
             7 => Self::Removed,
             8 => Self::ConnectionUp,
             9 => Self::ConnectionDown,
+            10 => Self::DiskReplaced,
+            11 => Self::DiskReturned,
             _ => return None,
         })
     }
@@ -370,6 +374,7 @@ pub mod settings {
     pub const TIME_TO_RETAIN: Attribute = Attribute::one(23, "time_to_retain", Kind::U32(1, 3600));
     pub const TRANSPORT: Attribute =
         Attribute::one(24, "transport", Kind::Enum(0, &["tcp", "iser", "auto"]));
+    pub const MENDED_TARGET: Attribute = Attribute::one(25, "mended_target", Kind::U32(0, 1));
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -395,6 +400,7 @@ pub mod settings {
         ERL,
         TIME_TO_RETAIN,
         TRANSPORT,
+        MENDED_TARGET,
     ];
 }
 
@@ -603,6 +609,24 @@ pub mod connection {
     ];
 }
 
+pub mod departure {
+    use super::{Attribute, Kind};
+
+    pub const NAME: Attribute = Attribute::one(1, "name", Kind::Text(255));
+    pub const MEANING: Attribute = Attribute::one(2, "meaning", Kind::Text(255));
+    pub const COUNT: Attribute = Attribute::one(3, "count", Kind::Uint);
+    pub const ALL: &[Attribute] = &[NAME, MEANING, COUNT];
+}
+
+pub mod withheld {
+    use super::{Attribute, Kind};
+
+    pub const NAME: Attribute = Attribute::one(1, "name", Kind::Text(255));
+    pub const EFFECT: Attribute = Attribute::one(2, "effect", Kind::Text(255));
+    pub const REASON: Attribute = Attribute::one(3, "reason", Kind::Text(255));
+    pub const ALL: &[Attribute] = &[NAME, EFFECT, REASON];
+}
+
 pub mod session {
     use super::{Attribute, Kind};
 
@@ -662,6 +686,8 @@ pub mod session {
                 "removed",
                 "connection-up",
                 "connection-down",
+                "disk-replaced",
+                "disk-returned",
             ],
         ),
     );
@@ -680,6 +706,13 @@ pub mod session {
     pub const CARRIER: Attribute =
         Attribute::one(29, "carrier", Kind::Enum(0, &["tcp", "iser", "auto"]));
     pub const FALLBACK: Attribute = Attribute::one(30, "fallback", Kind::Nest(super::error::ALL));
+    pub const PRODUCT: Attribute = Attribute::one(31, "product", Kind::Text(255));
+    pub const DEPARTURES: Attribute =
+        Attribute::list(32, "departures", Kind::Nest(super::departure::ALL));
+    pub const WITHHELD: Attribute =
+        Attribute::list(33, "withheld", Kind::Nest(super::withheld::ALL));
+    pub const REPLACED_LUNS: Attribute = Attribute::list(34, "replaced_luns", Kind::Uint);
+    pub const LUN: Attribute = Attribute::one(35, "lun", Kind::Uint);
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -711,5 +744,10 @@ pub mod session {
         TRANSPORT,
         CARRIER,
         FALLBACK,
+        PRODUCT,
+        DEPARTURES,
+        WITHHELD,
+        REPLACED_LUNS,
+        LUN,
     ];
 }
