@@ -65,10 +65,10 @@ impl Task {
         let Stage::Sent(cmd_sn) = self.stage else {
             return;
         };
-        // The target sends everything from this number on again, and none before it can be asked
-        // for. An abandoned read has acknowledged its holes, and only runs to its status.
+        // The target sends every Data-In or R2T from this number on again, and none before it can
+        // be asked for. An abandoned read has acknowledged its holes, and only runs to its status.
         let resume_at = match self.repair.is_abandoned {
-            _ if self.is_write() || self.repair.is_resegmenting() => 0,
+            _ if self.repair.is_resegmenting() => 0,
             true => self.next_number,
             false => self.numbers.prefix(),
         };
@@ -104,6 +104,11 @@ impl Task {
         if !self.is_write() && cx.params.pdus_in_order && cx.params.sequences_in_order {
             self.bytes.reset(cx.pool, self.bytes.prefix());
         }
+        // LIO sends R2Ts for a write that it has not acknowledged, and discards them with it.
+        if !is_reassigned {
+            self.numbers.reset(cx.pool, 0);
+            self.next_number = 0;
+        }
         self.repair.segment_length = cx.params.max_recv_segment;
         self.repair.must_resend_command = !is_reassigned;
         self.repair.retries.wait_from(cx.now);
@@ -112,7 +117,7 @@ impl Task {
         self.command.is_retry = true;
     }
 
-    /// The ExpDataSN of its TASK REASSIGN.
+    /// The ExpDataSN of its TASK REASSIGN: the next DataSN of a read, or R2TSN of a write.
     pub(crate) fn exp_data_sn(&self) -> u32 {
         self.numbers.prefix()
     }

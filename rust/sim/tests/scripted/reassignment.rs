@@ -350,3 +350,40 @@ fn an_early_answer_does_not_outlive_its_unsent_data() {
     script.cut(1);
     assert_eq!(script.outcomes(), [Outcome::Disrupted]);
 }
+
+#[test]
+fn a_write_is_reassigned_with_the_next_r2t_sn() {
+    // Section 7.2.2: ExpDataSN acknowledges the R2Ts before it, so it stops at a missing one.
+    for (numbers, exp_data_sn) in [(&[][..], 0), (&[0, 1], 2), (&[0, 2], 1)] {
+        let mut script = session(2, &[("InitialR2T", "Yes"), ("ImmediateData", "No")]);
+        let write = begin(&mut script, 1, 0, Direction::Write, 3);
+        for &number in numbers {
+            script.reply(1, r2t(&write, number, number));
+            script.transmit(1);
+        }
+        let reassign = fail_over(&mut script).remove(0);
+        assert_eq!(reassign.word(at::EXP_DATA_SN), exp_data_sn);
+        script.reply(0, verdict(&reassign, 0));
+        for number in exp_data_sn..3 {
+            script.reply(0, r2t(&write, number, number));
+            let data = only_request(&mut script, 0);
+            assert_eq!(data.word(at::OFFSET), number * SEGMENT);
+        }
+        script.reply(0, response(&write));
+        assert_eq!((script.outcomes(), script.losses), (vec![GOOD], vec![]));
+    }
+}
+
+/// LIO asks for the data of a write that still waits for its turn, and so is not acknowledged.
+#[test]
+fn a_discarded_write_starts_again_although_it_has_had_an_r2t() {
+    let mut script = session(2, &[("InitialR2T", "Yes"), ("ImmediateData", "No")]);
+    let write = send(&mut script, 1, 0, Direction::Write, 1);
+    script.reply(1, r2t(&write, 0, 0));
+    only_request(&mut script, 1);
+    assert_eq!(fail_over(&mut script)[0].bhs[..28], write.bhs[..28]);
+    script.reply(0, r2t(&write, 0, 0));
+    assert_eq!(only_request(&mut script, 0).opcode(), opcode::DATA_OUT);
+    script.reply(0, response(&write));
+    assert_eq!((script.outcomes(), script.losses), (vec![GOOD], vec![]));
+}
