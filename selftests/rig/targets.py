@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Other people's targets: LIO, tgt and istgt, with their disks in files."""
+"""Other people's targets: LIO, tgt, istgt and the iscsi-target crate, with their disks in files."""
 
 import itertools
 import os
@@ -87,6 +87,9 @@ class _Target(ABC):
         self._portals.append(portal)
         self._listen(portal)
         return portal
+
+    def _is_listening(self) -> bool:
+        return len(run("ss", "-Hltn", "sport", "=", self.port).splitlines()) == len(self._portals)
 
     @abstractmethod
     def _listen(self, portal: Portal) -> None: ...
@@ -250,12 +253,30 @@ class Istgt(_Target):
         wait_for("istgt", lambda: self._process.poll() is not None or self._is_listening())
         assert self._process.poll() is None, read(directory / "log")
 
-    def _is_listening(self) -> bool:
-        return len(run("ss", "-Hltn", "sport", "=", self.port).splitlines()) == len(self._portals)
-
     def _listen(self, portal: Portal) -> None:
         self.kill()
         self.start()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Crate(_Target):
+    """The iscsi-target crate, behind rust/file-target. It has one disk, and no keys to set."""
+
+    def __init__(self, size: int = 16 * MIB) -> None:
+        super().__init__("crate", size, "127.0.0.1", 1)
+        with self._undo:
+            command = ["iscsi-file-target", portal_of(self), self.name, str(self.files[0])]
+            self._process = subprocess.Popen(command)
+            self._undo.callback(self.kill)
+            wait_for(command[0], lambda: self._process.poll() is not None or self._is_listening())
+            assert self._process.poll() is None, f"{command[0]} did not start"
+            self._undo = self._undo.pop_all()
+
+    def _listen(self, portal: Portal) -> None:
+        raise NotImplementedError("the crate listens on one address only")
 
     def kill(self) -> None:
         self._process.kill()
