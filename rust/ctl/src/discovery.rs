@@ -128,6 +128,7 @@ fn log_in(link: &mut Link, terms: &Terms<'_>) -> Result<Option<SocketAddr>> {
             .map_err(failed_login)?
         {
             Progress::Continue => {}
+            Progress::Probed { .. } => unreachable!("only a probe ends this way"),
             Progress::Redirect { to, .. } => return Ok(Some(to)),
             Progress::Done(agreement) => {
                 link.start(agreement.params);
@@ -227,6 +228,7 @@ pub fn discover(
         target: None,
         chap: chap.map(chap_terms),
         suspects_chap: false,
+        withheld: Default::default(),
         crypto: &Hashes,
     };
     let mut addresses = portal.resolve(route.source)?;

@@ -5,7 +5,7 @@
 mod rdma;
 
 use super::*;
-use crate::{pdu::Bhs, text::TextError};
+use crate::{feature::FeatureSet, pdu::Bhs, text::TextError};
 
 const ISID: Isid = Isid::own([1, 2, 3, 4, 5]);
 const OURS: Credentials<'_> = Credentials {
@@ -45,6 +45,7 @@ impl Script {
             target: Some(b"iqn.t"),
             chap,
             suspects_chap: false,
+            withheld: FeatureSet::default(),
             crypto: &Sum,
         };
         let mut scratch = vec![0; SCRATCH_LENGTH];
@@ -196,33 +197,12 @@ fn a_value_that_the_offer_rules_out_is_named() {
 }
 
 #[test]
-fn keys_and_headers_keep_to_their_stage() {
-    let reply = |flags, text| {
-        Script::operational(Offer::default())
-            .reply(flags, text)
-            .unwrap_err()
-    };
-    assert_eq!(
-        reply(0x87, "InitialR2T=No InitialR2T=No"),
-        LoginError::Repeated("InitialR2T")
-    );
-    assert_eq!(
-        reply(0x87, "TargetPortalGroupTag=8"),
-        LoginError::Repeated("TargetPortalGroupTag")
-    );
-    assert_eq!(reply(0x87, "CHAP_A=5"), LoginError::Misplaced("CHAP_A"));
-    assert_eq!(reply(0x83, ""), LoginError::BadHeader("CSG"));
-    assert_eq!(reply(0x85, ""), LoginError::BadHeader("NSG"));
-    assert_eq!(reply(0xc7, ""), LoginError::BadHeader("T bit"));
-    let first = || Script::new(Offer::default(), None);
-    assert_eq!(
-        first().reply(0x81, "InitialR2T=No"),
-        Err(LoginError::Misplaced("InitialR2T"))
-    );
-    assert_eq!(
-        first().reply_with(0x81, "", |bhs| bhs.0[13] = 0),
-        Err(LoginError::BadHeader("ISID"))
-    );
+fn a_key_out_of_its_stage_is_counted_and_passed_over() {
+    let agreement = Script::operational(Offer::default()).finish("CHAP_A=5");
+    assert_eq!(agreement.algorithm, None);
+    assert!(agreement
+        .departures
+        .contains(crate::departure::Departure::LoginText));
 }
 
 #[test]

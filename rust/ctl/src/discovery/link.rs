@@ -183,11 +183,11 @@ impl Link {
     }
 
     fn receive(&mut self) -> io::Result<(Delivery, Bhs, Vec<u8>)> {
-        let framing = self
+        let digests = self
             .connection()
-            .framing()
+            .digests()
             .ok_or_else(|| failed(Failure::Closed))?;
-        self.framer.set_framing(framing);
+        self.framer.set_digests(digests);
         let mut data = Vec::new();
         let is_intact = loop {
             let frame = match self.framer.want() {
