@@ -93,6 +93,7 @@ fuzz_target!(|input: Input<'_>| {
         target: Some(b"t"),
         chap,
         suspects_chap: false,
+        withheld: Default::default(),
         crypto: &Echo,
     };
     let data_digest = if input.requires_digest {
@@ -132,7 +133,7 @@ fuzz_target!(|input: Input<'_>| {
         let agreement = match login.handle_response(&terms, &mut scratch, &bhs, &text) {
             Ok(Progress::Continue) => continue,
             Ok(Progress::Done(agreement)) => agreement,
-            Ok(Progress::Redirect { .. }) | Err(_) => return,
+            Ok(Progress::Redirect { .. } | Progress::Probed { .. }) | Err(_) => return,
         };
         let params = agreement.params;
         assert!(pairs(&sent).all(|pair| pair.is_ok()));

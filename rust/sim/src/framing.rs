@@ -6,19 +6,14 @@ use crate::{
     initiator::crc32c,
     wire::{Digests, Pdu},
 };
-use proto::framer::{Frame, Framer, Framing, Want};
-
-const MAX_SEGMENT: u32 = 1024;
+use proto::framer::{Frame, Framer, Want};
 
 /// The header, the data and the verdict of each PDU before the first fatal error.
 type Found = Vec<([u8; 48], Vec<u8>, bool)>;
 
 fn frame(stream: &[u8], digests: Digests, cut: usize) -> Found {
     let mut framer = Framer::new(crc32c);
-    framer.set_framing(Framing {
-        digests,
-        max_segment: MAX_SEGMENT,
-    });
+    framer.set_digests(digests);
     let (mut found, mut data) = (Vec::new(), Vec::new());
     for mut segment in stream.chunks(cut) {
         while !segment.is_empty() {
@@ -27,7 +22,7 @@ fn frame(stream: &[u8], digests: Digests, cut: usize) -> Found {
             let frame = match framer.want() {
                 Want::Bytes(_) if is_whole => {
                     (front, segment) = segment.split_at(48);
-                    framer.handle_bhs(|header| header.copy_from_slice(front))
+                    Ok(framer.handle_bhs(|header| header.copy_from_slice(front)))
                 }
                 Want::Bytes(buffer) => {
                     assert!(!buffer.is_empty());
@@ -67,7 +62,7 @@ fn frame(stream: &[u8], digests: Digests, cut: usize) -> Found {
 pub fn check(stream: &[u8], digests: Digests, cut: usize) -> usize {
     let (mut expected, mut rest) = (Found::new(), stream);
     while let Some((pdu, length)) = Pdu::decode(rest, digests) {
-        if !pdu.is_header_intact || !pdu.ahs.is_empty() || pdu.data.len() > MAX_SEGMENT as usize {
+        if !pdu.is_header_intact {
             break;
         }
         expected.push((pdu.bhs, pdu.data, pdu.is_data_intact));

@@ -88,6 +88,9 @@ impl Daemon {
             tsih: pdu.tsih(),
             portal_group: None,
             algorithm: None,
+            product: None,
+            offered: self.upgrade.offered(),
+            departures: Default::default(),
         })
     }
 

@@ -209,8 +209,8 @@ impl Lane {
     pub fn receive(&mut self, bytes: &mut &[u8]) {
         let clock = self.clock();
         self.connection().handle_traffic(clock);
-        while let Some(framing) = self.connection().framing().filter(|_| !bytes.is_empty()) {
-            self.framer.set_framing(framing);
+        while let Some(digests) = self.connection().digests().filter(|_| !bytes.is_empty()) {
+            self.framer.set_digests(digests);
             let mut take = |limit: usize| {
                 let front;
                 (front, *bytes) = bytes.split_at(limit.min(bytes.len()));

@@ -31,13 +31,16 @@ impl Crypto for NoCrypto {
     }
 }
 
-const TERMS: Terms<'static> = Terms {
-    initiator: b"iqn.initiator",
-    target: Some(b"iqn.target"),
-    chap: None,
-    suspects_chap: false,
-    crypto: &NoCrypto,
-};
+fn terms() -> Terms<'static> {
+    Terms {
+        initiator: b"iqn.initiator",
+        target: Some(b"iqn.target"),
+        chap: None,
+        suspects_chap: false,
+        withheld: Default::default(),
+        crypto: &NoCrypto,
+    }
+}
 
 enum Negotiator {
     /// With its scratch buffer.
@@ -59,7 +62,7 @@ impl Negotiator {
     fn handle_response(&mut self, pdu: Pdu) -> Result<Progress, LoginError> {
         match self {
             Self::Kernel(login, scratch) => {
-                login.handle_response(&TERMS, scratch, &Bhs(pdu.bhs), &pdu.data)
+                login.handle_response(&terms(), scratch, &Bhs(pdu.bhs), &pdu.data)
             }
             Self::Daemon(daemon) => Ok(daemon.handle_response(pdu)),
         }
@@ -138,7 +141,7 @@ impl Initiator {
                         let request = negotiator.request();
                         self.lane(cid).request(&request);
                     }
-                    Progress::Redirect { .. } => {
+                    Progress::Redirect { .. } | Progress::Probed { .. } => {
                         return Err(Trouble::Login(LoginError::BadRedirect))
                     }
                     Progress::Done(agreement) => self.finish_login(cid, agreement),
@@ -152,7 +155,7 @@ impl Initiator {
     fn begin_login(&mut self, cid: Cid) {
         let membership = self.bundle.membership(cid);
         match membership {
-            Some(_) => self.bundle.handle_connected(cid),
+            Some(_) => self.bundle.handle_connected(self.shared.now.get(), cid),
             None => assert!(self.keeper.handle_connected(self.now())),
         }
         self.lane(cid).attach(membership.is_none());
@@ -162,8 +165,8 @@ impl Initiator {
         } else {
             let mut scratch = vec![0; SCRATCH_LENGTH];
             let login = match membership {
-                Some(membership) => Login::joining(ISID, membership, &TERMS, &mut scratch),
-                None => Login::new(ISID, offer.with_aims(&aims), &TERMS, &mut scratch),
+                Some(membership) => Login::joining(ISID, membership, &terms(), &mut scratch),
+                None => Login::new(ISID, offer.with_aims(&aims), &terms(), &mut scratch),
             };
             Negotiator::Kernel(Box::new(login.unwrap()), scratch)
         };

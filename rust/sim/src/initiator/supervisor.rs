@@ -55,9 +55,8 @@ impl Initiator {
     fn step_keeper(&mut self) -> bool {
         let now = self.now();
         let facts = Facts {
-            is_daemon_silent: false,
-            is_quiet: self.bundle.is_quiet(&mut self.lanes),
             are_disks_gone: self.are_disks_gone,
+            ..self.bundle.facts(&mut self.lanes)
         };
         match self.keeper.poll(now, facts) {
             None => return false,
@@ -66,6 +65,7 @@ impl Initiator {
                     .lead(portal, self.keeper.portals().is_redirected());
                 self.connect(Cid::LEADING);
             }
+            Some(Action::Revisit(..)) => self.connect(Cid::LEADING),
             Some(Action::Disconnect(trouble)) => self.give_up(trouble),
             Some(Action::Drain) => self.bundle.handle_drain(&mut self.lanes),
             Some(Action::Logout(bhs)) => {

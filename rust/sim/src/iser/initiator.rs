@@ -169,7 +169,7 @@ impl Initiator {
         let (clock, is_due) = (Clock { now, acked }, now >= self.next_timeout);
         let mut connection = self.connection();
         for _ in 0..budget {
-            let next = connection.framing().and_then(|_| pair.received.pop_front());
+            let next = connection.digests().and_then(|_| pair.received.pop_front());
             let Some((message, invalidated)) = next else {
                 break;
             };
@@ -196,7 +196,7 @@ impl Initiator {
     /// With the command's serial number and direction. It collects task management too.
     pub fn poll_completion(&mut self) -> Option<(Completion, u32, Direction)> {
         if let Some(result) = self.connection().poll_managed() {
-            let is_connected = self.connection().framing().is_some();
+            let is_connected = self.connection().digests().is_some();
             assert!(result == Managed::Done || !is_connected);
             self.is_managing = false;
         }

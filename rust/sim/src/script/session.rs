@@ -140,8 +140,8 @@ impl SessionScript {
     }
 
     fn is_logging_in(&mut self, cid: usize) -> bool {
-        let framing = self.initiator.lane(cid_of(cid)).connection().framing();
-        framing.is_some_and(|framing| framing.digests != Self::DIGESTS)
+        let digests = self.initiator.lane(cid_of(cid)).connection().digests();
+        digests.is_some_and(|digests| digests != Self::DIGESTS)
     }
 
     fn next_login_request(&mut self, cid: usize) -> Option<Pdu> {

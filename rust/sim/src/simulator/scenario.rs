@@ -117,6 +117,7 @@ fn draw_settings(rng: &mut impl Rng) -> Settings {
             level: None,
             time_to_retain: Some(60),
             has_several_connections: connections > 1,
+            ..Aims::default()
         },
         layout: Layout {
             connections,
