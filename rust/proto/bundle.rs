@@ -199,8 +199,11 @@ impl Bundle {
 
     /// What the keeper needs to know of the connections.
     pub fn facts(&self, connections: &mut impl Connections) -> Facts {
+        let mut has_commands = false;
+        connections.each(|_, connection| has_commands |= connection.has_unsent());
         Facts {
             is_quiet: self.is_quiet(connections),
+            has_commands,
             is_overreaching: self.is_overreaching(),
             answers_logout_early: self.features.habits().answers_logout_early,
             ..Facts::default()

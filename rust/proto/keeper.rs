@@ -73,6 +73,8 @@ pub struct Facts {
     pub is_daemon_silent: bool,
     /// No command is at the target.
     pub is_quiet: bool,
+    /// Some command waits to be sent.
+    pub has_commands: bool,
     /// The disks have been removed.
     pub are_disks_gone: bool,
     /// The session has been agreed with a feature that it must go without.

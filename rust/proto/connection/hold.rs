@@ -66,6 +66,11 @@ impl Connection<'_> {
         }
     }
 
+    /// Whether any command is held, or waits for a number.
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.has_parked() || self.table.first(Queue::Held).is_some()
+    }
+
     /// The commands that are at the target, and would do harm if it carried them out late.
     pub(crate) fn unanswered_writes(&self) -> impl Iterator<Item = &Command> {
         self.table

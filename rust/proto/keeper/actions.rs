@@ -2,7 +2,9 @@
 
 //! What is due, in each stage, as time passes.
 
-use super::{Action, Activity, Facts, Keeper, Removal, Stage, Transport, Trouble, DRAIN_LIMIT};
+use super::{
+    Action, Activity, Facts, Keeper, Owner, Removal, Stage, Transport, Trouble, DRAIN_LIMIT,
+};
 use crate::{
     pacing::{next_look, CONNECT_LIMIT, QUICK_TICK},
     pdu::{outbound::Logout, Bhs},
@@ -82,6 +84,11 @@ impl Keeper {
         let is_delayed = self.is_removal_delayed(now);
         let is_leaving = self.activity() == Activity::Removing && !is_delayed;
         let wants_logout = self.wanted_logout.is_some() || facts.is_overreaching;
+        // iscsid scans only once, after its first login, and a scan finds nothing while the session
+        // is down. One whose first command is waiting already goes on after the next login.
+        let awaits_scan = self.owner == Owner::Daemon
+            && facts.is_overreaching
+            && !(facts.has_commands || is_leaving || self.wanted_logout.is_some());
         let (stage, action) = match self.stage {
             Stage::Idle | Stage::Waiting(_)
                 if is_removed && facts.are_disks_gone && !is_delayed =>
@@ -108,7 +115,7 @@ impl Keeper {
                 self.is_scan_broken = false;
                 (Stage::Online, Action::Scan)
             }
-            Stage::Draining(deadline) if facts.is_quiet || now >= deadline => {
+            Stage::Draining(deadline) if (facts.is_quiet && !awaits_scan) || now >= deadline => {
                 (Stage::LoggingOut, Action::Logout(logout_request()))
             }
             _ => return None,

@@ -314,3 +314,20 @@ fn one_party_logs_in_at_a_time_and_force_ends_any_state() {
         .run(&vec((0..8u8, 0..6000u16), 0..60), check)
         .unwrap();
 }
+
+#[test]
+fn iscsids_overreaching_session_logs_out_once_its_scan_has_begun() {
+    for (has_commands, wait) in [(true, 0), (false, DRAIN_LIMIT.0)] {
+        let mut bench = Bench::lost_by_daemon(false);
+        bench.keeper.handle_daemon_bind(bench.now, portal(1));
+        bench.keeper.handle_login(Millis(0));
+        bench.facts = Facts {
+            is_quiet: true,
+            is_overreaching: true,
+            has_commands,
+            ..Facts::default()
+        };
+        assert_eq!(bench.next(), Some((0, Action::Drain)));
+        assert_eq!(bench.next(), Some((wait, Action::Logout(logout_request()))));
+    }
+}
