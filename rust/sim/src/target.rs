@@ -4,7 +4,10 @@
 //! Time is in milliseconds.
 
 mod admission;
+mod backend;
 mod disk;
+mod habits;
+mod identity;
 mod login;
 mod options;
 mod outcome;
@@ -17,14 +20,24 @@ mod transport;
 mod write;
 
 pub use disk::BLOCK;
-pub use options::{Options, Policy};
+pub use habits::{Habit, Kind};
+pub use options::{Naming, Options, Policy};
 
 use crate::wire::{Digests, Pdu};
 use rand::{rngs::StdRng, SeedableRng};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use session::Session;
 use std::collections::{BTreeMap, BTreeSet};
 use transport::Transport;
+
+/// How the initiator is told that a LUN leads elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    Nothing,
+    UnitAttention,
+    AsyncMessage,
+}
 
 /// What the target has seen.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,7 +72,16 @@ pub struct Report {
     pub functions: Vec<u8>,
     pub ping_replies: u32,
     pub data_acks: u32,
-    /// What the initiator did that RFC 7143 forbids.
+    /// The commands with the ORDERED attribute.
+    pub ordered: u32,
+    /// The writes that have landed after their tasks were dropped.
+    pub late_writes: u32,
+    /// The logins that had to wait for such writes.
+    pub delayed_logins: u32,
+    pub redirects: u32,
+    /// The ports of a server's portal groups after the first.
+    pub ports: Vec<u16>,
+    /// What the initiator did that RFC 7143 forbids, or that crashes the target which is imitated.
     pub violations: Vec<String>,
 }
 
@@ -68,6 +90,13 @@ pub struct Target {
     pub options: Options,
     pub report: Report,
     disks: disk::Disks,
+    /// The LUNs that do not lead to the volume with their own number.
+    mappings: BTreeMap<u16, Option<u16>>,
+    /// The LUNs with a unit attention.
+    attentions: BTreeSet<u16>,
+    stragglers: Vec<backend::Straggler>,
+    /// How many commands have reached the backend.
+    serial: u64,
     tape: tape::Tape,
     unconfirmed: repeats::Unconfirmed,
     rng: StdRng,
@@ -86,6 +115,10 @@ impl Target {
             options,
             report: Report::default(),
             disks: Default::default(),
+            mappings: BTreeMap::new(),
+            attentions: BTreeSet::new(),
+            stragglers: Vec::new(),
+            serial: 0,
             rng: StdRng::seed_from_u64(seed),
             tape: Default::default(),
             unconfirmed: Default::default(),
@@ -98,8 +131,29 @@ impl Target {
     }
 
     /// The contents of a range of blocks.
-    pub fn blocks(&self, lun: u16, first: u64, count: u64) -> Vec<u8> {
-        self.disks.read(lun, first, count)
+    pub fn blocks(&self, volume: u16, first: u64, count: u64) -> Vec<u8> {
+        self.disks.read(volume, first, count)
+    }
+
+    /// Whether nothing has ever been written to a volume.
+    pub fn is_blank(&self, volume: u16) -> bool {
+        self.disks.is_blank(volume)
+    }
+
+    /// Makes a LUN lead to another volume, or to none, for the commands that arrive from now on.
+    pub fn remap(&mut self, lun: u16, volume: Option<u16>, notice: Notice) {
+        self.mappings.insert(lun, volume);
+        match notice {
+            Notice::Nothing => {}
+            Notice::UnitAttention => drop(self.attentions.insert(lun)),
+            Notice::AsyncMessage => self.announce(0),
+        }
+    }
+
+    fn volume_of(&self, lun: [u8; 8]) -> Option<u16> {
+        let lun = disk::lun_number(lun);
+        let own = (lun < self.options.luns).then_some(lun);
+        self.mappings.get(&lun).copied().unwrap_or(own)
     }
 
     /// The records on the tape, from its beginning.
@@ -107,11 +161,22 @@ impl Target {
         self.tape.contents()
     }
 
-    /// Takes a new TCP connection. No id is given out twice.
+    /// Takes a new TCP connection in the first portal group.
     pub fn accept(&mut self) -> usize {
+        self.accept_in(1)
+    }
+
+    /// Takes a new TCP connection. No id is given out twice.
+    pub fn accept_in(&mut self, group: u16) -> usize {
         let id = self.accepted;
         self.accepted += 1;
-        self.transports.insert(id, Transport::default());
+        self.transports.insert(
+            id,
+            Transport {
+                group,
+                ..Transport::default()
+            },
+        );
         id
     }
 
@@ -135,9 +200,11 @@ impl Target {
 
     /// Lets time pass, and picks up a change of the options.
     pub fn handle_timeout(&mut self, now: u64) {
-        for tsih in self.sessions.keys().copied().collect::<Vec<_>>() {
+        self.run_backend(now);
+        for tsih in self.sessions_where(|_| true) {
             self.with_session(tsih, |session, target| session.handle_timeout(target, now));
         }
+        self.resume_logins(now);
     }
 
     /// The next PDU to send, with the digests that it carries.
@@ -205,6 +272,11 @@ impl Target {
             .tsih
     }
 
+    fn sessions_where(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<u16> {
+        let wanted = self.sessions.iter().filter(|(_, one)| is_wanted(one));
+        wanted.map(|(&tsih, _)| tsih).collect()
+    }
+
     /// The session is taken out meanwhile, so that it can change the rest of the target.
     fn with_session(&mut self, tsih: u16, action: impl FnOnce(&mut Session, &mut Self)) {
         if let Some(mut session) = self.sessions.remove(&tsih) {
@@ -212,6 +284,13 @@ impl Target {
             if !session.is_over() {
                 self.sessions.insert(tsih, session);
             }
+        }
+    }
+
+    /// Reports a crash, if the target has the habit and this is the occasion.
+    fn crash_if(&mut self, habit: Habit, is_occasion: bool) {
+        if is_occasion && self.options.has(habit) {
+            self.check(false, &format!("a crash: {habit:?}"));
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Just enough of a SCSI disk for Linux, kept in memory.
 
-use super::Options;
+use super::{identity::inquiry, Options};
 use std::collections::HashMap;
 
 pub const BLOCK: usize = 512;
@@ -12,6 +12,7 @@ pub type Reply = Result<Vec<u8>, (u8, u8)>;
 
 pub const ILLEGAL_REQUEST: u8 = 5;
 
+/// The blocks that have been written, by their volume and their number.
 #[derive(Default)]
 pub struct Disks(HashMap<(u16, u64), Box<[u8; BLOCK]>>);
 
@@ -34,24 +35,9 @@ fn transfer(cdb: &[u8]) -> Option<(bool, u64, u64)> {
     Some((is_write, big_endian(first), big_endian(count)))
 }
 
-pub fn inquiry(cdb: &[u8], lun: u16, exists: bool) -> Reply {
-    let mut data = match (cdb[1] & 1, cdb[2]) {
-        (0, _) => [
-            &[0, 0, 5, 2, 31, 0, 0, 2][..],
-            b"iscsi-rsmodel disk      0001",
-        ]
-        .concat(),
-        (_, 0x00) => vec![0, 0x00, 0, 2, 0x00, 0x83],
-        (_, 0x83) => [
-            &[0, 0x83, 0, 12, 1, 3, 0, 8, 0x30, 0, 0, 0, 0, 1][..],
-            &lun.to_be_bytes(),
-        ]
-        .concat(),
-        _ => return Err((ILLEGAL_REQUEST, 0x24)),
-    };
-    data[0] = if exists { 0 } else { 0x7f };
-    data.truncate(big_endian(&cdb[3..5]) as usize);
-    Ok(data)
+/// The number of a LUN with one level.
+pub fn lun_number(lun: [u8; 8]) -> u16 {
+    u16::from_be_bytes([lun[0] & 0x3f, lun[1]])
 }
 
 pub fn report_luns(cdb: &[u8], luns: u16) -> Vec<u8> {
@@ -66,12 +52,16 @@ pub fn report_luns(cdb: &[u8], luns: u16) -> Vec<u8> {
 }
 
 impl Disks {
-    pub fn read(&self, lun: u16, first: u64, count: u64) -> Vec<u8> {
+    pub fn is_blank(&self, volume: u16) -> bool {
+        self.0.keys().all(|&(other, _)| other != volume)
+    }
+
+    pub fn read(&self, volume: u16, first: u64, count: u64) -> Vec<u8> {
         let mut data = Vec::with_capacity(count as usize * BLOCK);
         for block in first..first + count {
             data.extend_from_slice(
                 self.0
-                    .get(&(lun, block))
+                    .get(&(volume, block))
                     .map_or(&[0; BLOCK][..], |block| &block[..]),
             );
         }
@@ -81,24 +71,26 @@ impl Disks {
     pub fn execute(
         &mut self,
         options: &Options,
-        lun: [u8; 8],
+        volume: Option<u16>,
         cdb: &[u8],
         written: &[u8],
     ) -> Reply {
-        let lun = u16::from_be_bytes([lun[0] & 0x3f, lun[1]]);
+        let volume = match (cdb[0], volume) {
+            (0x12, _) => return inquiry(options, cdb, volume),
+            (0xa0, _) => return Ok(report_luns(cdb, options.luns)),
+            (_, None) => return Err((ILLEGAL_REQUEST, 0x25)),
+            (_, Some(volume)) => volume,
+        };
         let last = options.blocks - 1;
         match (cdb[0], transfer(cdb)) {
-            (0x12, _) => inquiry(cdb, lun, lun < options.luns),
-            (0xa0, _) => Ok(report_luns(cdb, options.luns)),
-            _ if lun >= options.luns => Err((ILLEGAL_REQUEST, 0x25)),
             (_, Some((_, first, count))) if first.saturating_add(count) > options.blocks => {
                 Err((ILLEGAL_REQUEST, 0x21))
             }
-            (_, Some((false, first, count))) => Ok(self.read(lun, first, count)),
+            (_, Some((false, first, count))) => Ok(self.read(volume, first, count)),
             (_, Some((true, first, count))) => {
                 for (block, data) in (first..first + count).zip(written.chunks_exact(BLOCK)) {
                     self.0
-                        .insert((lun, block), Box::new(data.try_into().unwrap()));
+                        .insert((volume, block), Box::new(data.try_into().unwrap()));
                 }
                 Ok(Vec::new())
             }

@@ -2,12 +2,15 @@
 
 //! The target's side of a login's authentication and negotiation.
 
-use super::{Options, Target};
+use super::{backend::Nexus, Habit, Kind, Options, Target};
 use crate::wire::{at, opcode, text, Pdu, FINAL};
 use md5::{Digest, Md5};
 use proto::params::Params;
 use rand::Rng;
+use std::net::SocketAddr;
 
+/// The current stage, in the flags of a Login PDU.
+const OPERATIONAL: u8 = 0x04;
 const CHAP_ID: u8 = 7;
 const AUTHENTICATION_FAILED: [u8; 2] = [2, 1];
 
@@ -54,13 +57,18 @@ impl Default for Terms {
 pub struct Login {
     pub params: Params,
     pub terms: Terms,
-    pub isid: [u8; 6],
+    pub nexus: Nexus,
     pub tsih: u16,
     pub cid: u16,
     pub cmd_sn: u32,
     pub stat_sn: u32,
     /// The first request's ExpStatSN, which is that of the connection to reinstate.
     pub old_exp_stat_sn: u32,
+    /// Where it is sent, in place of an answer.
+    pub redirect: Option<SocketAddr>,
+    /// Whether it has made the session that it names fall back.
+    pub has_ended_session: bool,
+    has_answered: bool,
     challenge: Vec<u8>,
     is_authenticated: bool,
 }
@@ -70,9 +78,11 @@ fn yes_or_no(value: bool) -> String {
 }
 
 impl Login {
-    pub fn new(options: &Options, first: &Pdu) -> Self {
+    pub fn new(options: &Options, first: &Pdu, group: u16) -> Self {
+        let redirect = options.redirects.get(&group).filter(|_| first.tsih() == 0);
         Self {
-            isid: first.bhs[8..14].try_into().unwrap(),
+            nexus: (first.bhs[8..14].try_into().unwrap(), group),
+            redirect: redirect.copied(),
             tsih: first.tsih(),
             cid: first.cid(),
             cmd_sn: options.first_cmd_sn.unwrap_or(first.word(at::CMD_SN)),
@@ -113,6 +123,9 @@ impl Login {
         }
         let mut response = Pdu::new(opcode::LOGIN_RESPONSE, request.bhs[1], request.itt())
             .with_bytes(8, &request.bhs[8..16]);
+        if target.options.has(Habit::TransitsUnasked) && !request.has(FINAL) {
+            response.bhs[1] |= FINAL | if request.has(OPERATIONAL) { 3 } else { 1 };
+        }
         if target.options.chap.is_some() && !self.is_authenticated {
             response.bhs[1] &= !(FINAL | 3);
             if answers.is_empty() || request.bhs[1] & 0x0c != 0 {
@@ -127,7 +140,27 @@ impl Login {
                 "several R2Ts against section 13.19",
             );
         }
+        self.declare(&target.options, request, &mut answers);
         response.with_data(text(&answers))
+    }
+
+    /// Adds the keys that answer none of the request's.
+    fn declare(&mut self, options: &Options, request: &Pdu, answers: &mut Vec<(String, String)>) {
+        const SEGMENT: &str = "MaxRecvDataSegmentLength";
+        let is_first = !std::mem::replace(&mut self.has_answered, true);
+        if is_first && options.declares_group {
+            answers.push(("TargetPortalGroupTag".into(), self.nexus.1.to_string()));
+        }
+        if is_first && options.like == Some(Kind::Lio) {
+            answers.push(("TargetAlias".into(), "LIO Target".into()));
+        }
+        if options.has(Habit::RedeclaresSegment)
+            && request.has(OPERATIONAL)
+            && answers.iter().all(|(key, _)| key != SEGMENT)
+        {
+            self.params.max_send_segment = options.max_recv_segment;
+            answers.push((SEGMENT.into(), options.max_recv_segment.to_string()));
+        }
     }
 
     fn authenticate(
@@ -202,15 +235,18 @@ impl Login {
                 options.max_recv_segment.to_string()
             }
             "ErrorRecoveryLevel" => {
-                params.recovery_level = number.min(options.recovery_level) as u8;
+                params.recovery_level = number.min(options.highest_level()) as u8;
                 params.recovery_level.to_string()
             }
             "DefaultTime2Wait" => {
-                terms.time_to_wait = number.max(options.time_to_wait);
+                terms.time_to_wait = match options.has(Habit::NoTimeToWait) {
+                    true => 0,
+                    false => number.max(options.time_to_wait),
+                };
                 terms.time_to_wait.to_string()
             }
             "DefaultTime2Retain" => least(&mut terms.time_to_retain, options.time_to_retain),
-            "MaxConnections" => least(&mut terms.max_connections, options.max_connections),
+            "MaxConnections" => least(&mut terms.max_connections, options.most_connections()),
             "TaskReporting" => {
                 terms.fast_abort =
                     options.fast_abort && value.split(',').any(|item| item == "FastAbort");

@@ -2,7 +2,9 @@
 
 //! How the model target behaves.
 
+use super::{Habit, Kind};
 use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, net::SocketAddr};
 
 /// What to do with a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +16,15 @@ pub enum Policy {
     Ignore,
 }
 
+/// The best name that volumes have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Naming {
+    Designator,
+    SerialNumber,
+    Nothing,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
@@ -21,6 +32,15 @@ pub struct Options {
     pub blocks: u64,
     /// Makes LUN 0 a sequential device.
     pub is_tape: bool,
+    pub naming: Naming,
+
+    /// The real target to imitate, and habits besides its own.
+    pub like: Option<Kind>,
+    pub habits: Vec<Habit>,
+    /// Whether a login declares TargetPortalGroupTag.
+    pub declares_group: bool,
+    /// Where the leading logins that reach a portal group are sent, for the time being.
+    pub redirects: BTreeMap<u16, SocketAddr>,
 
     // The target's side of the negotiation.
     pub max_recv_segment: u32,
@@ -67,6 +87,9 @@ pub struct Options {
 
     /// Commands with these SCSI opcodes are not executed while they are listed.
     pub held: Vec<u8>,
+    /// The backend holds this many of the next writes, each for `hold_ms`. It counts down.
+    pub holds: u32,
+    pub hold_ms: u64,
     pub abort: Policy,
     pub unit_reset: Policy,
     pub target_reset: Policy,
@@ -78,12 +101,44 @@ pub struct Options {
     pub reassign: Policy,
 }
 
+impl Options {
+    pub fn has(&self, habit: Habit) -> bool {
+        self.habits.contains(&habit) || self.like.is_some_and(|kind| kind.habits().contains(&habit))
+    }
+
+    /// Whether the StatSNs that it sends are not those that it counts.
+    pub(super) fn miscounts_statuses(&self) -> bool {
+        self.has(Habit::EchoesStatSn) || self.has(Habit::RepeatsLoginStatSn)
+    }
+
+    pub(super) fn highest_level(&self) -> u32 {
+        match self.miscounts_statuses() {
+            true => 0,
+            false => self
+                .recovery_level
+                .min(self.like.map_or(2, Kind::highest_level)),
+        }
+    }
+
+    pub(super) fn most_connections(&self) -> u32 {
+        match self.like.is_none_or(Kind::has_several_connections) {
+            true => self.max_connections,
+            false => 1,
+        }
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
             luns: 1,
             blocks: 131072,
             is_tape: false,
+            naming: Naming::Designator,
+            like: None,
+            habits: Vec::new(),
+            declares_group: false,
+            redirects: BTreeMap::new(),
             max_recv_segment: 65536,
             max_burst: 262144,
             first_burst: 65536,
@@ -112,6 +167,8 @@ impl Default for Options {
             rejects_bursts: false,
             is_lossless: false,
             held: Vec::new(),
+            holds: 0,
+            hold_ms: 0,
             abort: Policy::Serve,
             unit_reset: Policy::Serve,
             target_reset: Policy::Serve,

@@ -2,7 +2,10 @@
 
 //! What the execution of a SCSI command comes to.
 
-use super::{disk::Reply, Target};
+use super::{
+    disk::{lun_number, Reply},
+    Target,
+};
 
 /// A tape can have both data and sense for one command.
 #[derive(Default)]
@@ -21,6 +24,11 @@ pub fn sense(key: u8, code: [u8; 2], information: Option<i32>) -> [u8; 18] {
     sense
 }
 
+/// REPORTED LUNS DATA HAS CHANGED.
+pub fn changed_luns() -> [u8; 18] {
+    sense(6, [0x3f, 0x0e], None)
+}
+
 impl From<Reply> for Outcome {
     fn from(reply: Reply) -> Self {
         match reply {
@@ -34,10 +42,26 @@ impl From<Reply> for Outcome {
 }
 
 impl Target {
-    pub(super) fn execute(&mut self, lun: [u8; 8], cdb: &[u8], written: &[u8]) -> Outcome {
+    pub(super) fn execute(
+        &mut self,
+        lun: [u8; 8],
+        volume: Option<u16>,
+        cdb: &[u8],
+        written: &[u8],
+    ) -> Outcome {
+        // INQUIRY and REPORT LUNS leave a unit attention where it is.
+        if !matches!(cdb[0], 0x12 | 0xa0) && self.attentions.remove(&lun_number(lun)) {
+            return Outcome {
+                data: Vec::new(),
+                sense: Some(changed_luns()),
+            };
+        }
         *self.report.executed.entry(cdb[0]).or_default() += 1;
         if !self.options.is_tape || lun != [0; 8] {
-            return self.disks.execute(&self.options, lun, cdb, written).into();
+            return self
+                .disks
+                .execute(&self.options, volume, cdb, written)
+                .into();
         }
         let outcome = self.tape.execute(&self.options, cdb, written);
         self.report.tape_records = self.tape.records;

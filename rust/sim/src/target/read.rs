@@ -8,7 +8,7 @@ use proto::params::Params;
 use rand::seq::SliceRandom;
 
 const OVERFLOW: u8 = 0x04;
-const UNDERFLOW: u8 = 0x02;
+pub const UNDERFLOW: u8 = 0x02;
 
 pub fn data_in(target: &mut Target, params: &Params, command: &Pdu, data: &[u8]) -> Vec<Pdu> {
     let (burst, segment) = (params.max_burst as usize, params.max_recv_segment as usize);

@@ -2,7 +2,7 @@
 
 //! The model target on a TCP socket.
 
-use super::{Options, Report, Target};
+use super::{Notice, Options, Report, Target};
 use crate::{control, wire::Reader};
 use serde::Deserialize;
 use serde_json::{json, Map, Value};
@@ -31,6 +31,10 @@ enum Request {
     Cut,
     /// Closes one logged-in connection, counted modulo their number, and drops what is queued for it.
     CutOne(usize),
+    /// Makes a LUN lead to the volume with this number, or to none.
+    Remap(u16, Option<u16>, Notice),
+    /// Listens in one more portal group, on the next of [`Report::ports`].
+    AddGroup,
     Report,
 }
 
@@ -113,7 +117,8 @@ impl Server {
                     let _ = connection.socket.shutdown(Shutdown::Both);
                 }
             }
-            Request::Report => {}
+            Request::Remap(lun, volume, notice) => self.target.remap(lun, volume, notice),
+            Request::AddGroup | Request::Report => {}
         }
         self.flush();
         Ok(self.target.report.clone())
@@ -133,7 +138,7 @@ fn write_all(mut socket: &TcpStream, bytes: mpsc::Receiver<Vec<u8>>) {
     let _ = socket.shutdown(Shutdown::Both);
 }
 
-fn serve_connection(server: &Mutex<Server>, socket: TcpStream) -> io::Result<()> {
+fn serve_connection(server: &Mutex<Server>, socket: TcpStream, group: u16) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (bytes, queued) = mpsc::channel();
     let socket = Arc::new(socket);
@@ -142,7 +147,7 @@ fn serve_connection(server: &Mutex<Server>, socket: TcpStream) -> io::Result<()>
     let mut reader = Reader::new(&*source);
     let id = {
         let mut server = server.lock().unwrap();
-        let id = server.target.accept();
+        let id = server.target.accept_in(group);
         server.connections.insert(id, Connection { socket, bytes });
         id
     };
@@ -159,6 +164,29 @@ fn serve_connection(server: &Mutex<Server>, socket: TcpStream) -> io::Result<()>
     Ok(())
 }
 
+fn serve_group(server: Arc<Mutex<Server>>, listener: TcpListener, group: u16) {
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let server = server.clone();
+            thread::spawn(move || serve_connection(&server, socket, group));
+        }
+    });
+}
+
+/// Listens on another port of the first portal's address.
+fn add_group(server: &Arc<Mutex<Server>>, first: &TcpListener) -> io::Result<()> {
+    let listener = TcpListener::bind((first.local_addr()?.ip(), 0))?;
+    let target = &mut server.lock().unwrap().target;
+    target.options.declares_group = true;
+    target.report.ports.push(listener.local_addr()?.port());
+    serve_group(
+        server.clone(),
+        listener,
+        target.report.ports.len() as u16 + 1,
+    );
+    Ok(())
+}
+
 /// Serves until standard input ends.
 pub fn run(listener: TcpListener, seed: u64) -> io::Result<()> {
     let target = Target::new(Options::default(), seed);
@@ -167,16 +195,16 @@ pub fn run(listener: TcpListener, seed: u64) -> io::Result<()> {
         connections: BTreeMap::new(),
         started: Instant::now(),
     }));
-    let (acceptor, accepting, ticking) = (listener.try_clone()?, server.clone(), server.clone());
-    thread::spawn(move || {
-        for socket in acceptor.incoming().flatten() {
-            let server = accepting.clone();
-            thread::spawn(move || serve_connection(&server, socket));
-        }
-    });
+    serve_group(server.clone(), listener.try_clone()?, 1);
+    let ticking = server.clone();
     thread::spawn(move || loop {
         thread::sleep(TICK);
         ticking.lock().unwrap().tick();
     });
-    control::serve(&listener, |request| server.lock().unwrap().answer(request))
+    control::serve(&listener, |request| {
+        if let Request::AddGroup = request {
+            add_group(&server, &listener).map_err(serde_json::Error::io)?;
+        }
+        server.lock().unwrap().answer(request)
+    })
 }

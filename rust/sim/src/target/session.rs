@@ -4,17 +4,20 @@
 
 mod commands;
 mod connection;
+mod distort;
 mod history;
 mod logout;
 mod manage;
+mod ordering;
 mod reassign;
 mod reset;
 mod snack;
 
 use super::{
+    backend::Nexus,
     login::{Login, Terms},
-    outcome::sense,
-    Policy, Target,
+    outcome::changed_luns,
+    Habit, Policy, Target,
 };
 use crate::wire::{at, opcode, precedes, Pdu, FINAL, NO_TAG};
 use commands::Task;
@@ -29,7 +32,7 @@ const TOO_MANY_IMMEDIATE: u8 = 0x06;
 
 #[derive(Default)]
 pub struct Session {
-    pub isid: [u8; 6],
+    pub nexus: Nexus,
     /// Those of the leading login.
     pub params: Params,
     terms: Terms,
@@ -54,7 +57,7 @@ pub struct Session {
 impl Session {
     pub fn new(login: &Login) -> Self {
         let mut session = Self {
-            isid: login.isid,
+            nexus: login.nexus,
             terms: login.terms,
             exp_cmd_sn: login.cmd_sn,
             max_cmd_sn: login.cmd_sn.wrapping_sub(1),
@@ -84,6 +87,12 @@ impl Session {
             pdu.data.len() <= connection.params.max_send_segment as usize,
             "data segment too long",
         );
+        connection.heard_exp_stat_sn = pdu.word(at::EXP_STAT_SN);
+        let is_recovery = !pdu.is_data_intact && self.retransmits();
+        target.crash_if(Habit::CrashesInRecovery, is_recovery);
+        if self.is_broken_by(target, &pdu) {
+            return self.end(target, now, target.usual_fate());
+        }
         if pdu.opcode() == opcode::SNACK {
             self.handle_snack(target, id, &pdu);
         }
@@ -118,6 +127,7 @@ impl Session {
         self.run_resets(target);
         self.run_ready(target);
         self.expire(target);
+        self.fall_back_in_time(target);
         // Section 11.4.11: a new MaxCmdSN needs a NOP-In if nothing else carries it.
         let has_moved = self.update_window(target);
         for id in self.live() {
@@ -151,10 +161,27 @@ impl Session {
             .with_bytes(36, &[event])
             .with_bytes(38, parameters.map(u16::to_be_bytes).as_flattened());
         if event == 0 {
-            // REPORTED LUNS DATA HAS CHANGED.
-            message = message.with_data([&[0, 18][..], &sense(6, [0x3f, 0x0e], None)].concat());
+            message = message.with_data([&[0, 18][..], &changed_luns()].concat());
         }
         self.respond(target, id, message);
+    }
+
+    /// Whether a habit makes this PDU the end of the session.
+    fn is_broken_by(&self, target: &Target, pdu: &Pdu) -> bool {
+        match pdu.opcode() {
+            opcode::SNACK => target.options.has(Habit::BreaksOnSnack),
+            opcode::SCSI_COMMAND => {
+                target.options.has(Habit::NeedsCmdSnOrder)
+                    && self.is_shared()
+                    && precedes(self.exp_cmd_sn, pdu.word(at::CMD_SN))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether it has more than one connection, with those that it has not given up yet.
+    pub fn is_shared(&self) -> bool {
+        self.connections.len() > 1
     }
 
     fn retransmits(&self) -> bool {

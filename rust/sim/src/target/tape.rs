@@ -3,7 +3,8 @@
 //! Just enough of a SCSI tape for Linux's st driver in variable-block mode, kept in memory.
 
 use super::{
-    disk::{big_endian, inquiry, report_luns, ILLEGAL_REQUEST},
+    disk::{big_endian, report_luns, ILLEGAL_REQUEST},
+    identity::inquiry,
     outcome::{sense, Outcome},
     Options,
 };
@@ -42,7 +43,7 @@ impl Tape {
         let count = big_endian(&cdb[2..5]) as usize;
         let up_to = |data: &[u8], length: u8| data.iter().copied().take(length.into()).collect();
         let reply = match cdb[0] {
-            0x12 => inquiry(cdb, 0, true).map(|mut data| {
+            0x12 => inquiry(options, cdb, Some(0)).map(|mut data| {
                 let kind: &[u8] = if cdb[1] & 1 == 0 { &[1, 0x80] } else { &[1] };
                 data.iter_mut()
                     .zip(kind)

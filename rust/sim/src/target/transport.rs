@@ -2,7 +2,7 @@
 
 //! A TCP connection, which begins before its place in a session and may outlast it.
 
-use super::{login::Login, Target};
+use super::{login::Login, Habit, Target};
 use crate::wire::{at, opcode, precedes, Digests, Pdu, NO_TAG};
 use std::collections::VecDeque;
 
@@ -15,7 +15,11 @@ pub struct Farewell {
 
 #[derive(Default)]
 pub struct Transport {
+    /// The portal group that it has reached.
+    pub group: u16,
     pub login: Option<Box<Login>>,
+    /// The Login Request whose answer waits for the backend.
+    pub delayed: Option<Pdu>,
     /// Set once the login has succeeded.
     pub tsih: Option<u16>,
     pub cid: u16,
@@ -41,7 +45,12 @@ impl Transport {
 }
 
 impl Target {
-    pub(super) fn queue(&mut self, id: usize, pdu: Pdu) {
+    pub(super) fn queue(&mut self, id: usize, mut pdu: Pdu) {
+        for (habit, field) in [(Habit::ZeroIsid, 8..14), (Habit::ZeroTsih, 14..16)] {
+            if pdu.opcode() == opcode::LOGIN_RESPONSE && self.options.has(habit) {
+                pdu.bhs[field].fill(0);
+            }
+        }
         if let Some(transport) = self
             .transports
             .get_mut(&id)

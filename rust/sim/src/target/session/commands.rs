@@ -4,10 +4,9 @@
 
 use super::Session;
 use crate::{
-    target::{outcome::Outcome, read, write::Write, Target},
+    target::{disk::ILLEGAL_REQUEST, outcome::Outcome, read, write::Write, Habit, Target},
     wire::{at, opcode, precedes, Pdu, HAS_STATUS},
 };
-use rand::Rng;
 
 /// How many commands are answered when the depth of the options is reached, and how long any waits
 /// for that.
@@ -28,7 +27,12 @@ pub(super) struct Task {
     pub(super) command: Pdu,
     /// The connection that it is allegiant to, or last was.
     pub(super) connection: usize,
+    /// What its LUN led to when it arrived.
+    pub(super) volume: Option<u16>,
     pub(super) stage: Stage,
+    /// Its place among all commands that have reached the backend, and when it is to be executed.
+    pub(super) serial: u64,
+    pub(super) due: u64,
     pub(super) write: Write,
     /// When it last asked for data, or began to expect some.
     asked_at: u64,
@@ -52,7 +56,7 @@ impl Task {
         self.stage == Stage::Answered
     }
 
-    fn cdb(&self) -> Vec<u8> {
+    pub(super) fn cdb(&self) -> Vec<u8> {
         let extension = match self.command.ahs[..] {
             [high, low, 1, _, ref rest @ ..] => {
                 &rest[..usize::from(u16::from_be_bytes([high, low])) - 1]
@@ -97,6 +101,9 @@ impl Session {
             false => Write::default(),
         };
         let task = Task {
+            volume: target.volume_of(command.lun()),
+            serial: 0,
+            due: 0,
             command,
             stage: Stage::Early,
             write,
@@ -190,11 +197,8 @@ impl Session {
             task.sent.push(r2t);
         }
         if task.write.is_complete() {
-            task.stage = Stage::Ready;
-            self.ready.insert((
-                self.now + target.rng.gen_range(0..=target.options.latency_ms),
-                itt,
-            ));
+            task.enter_backend(target, self.now);
+            self.ready.insert((task.due, itt));
         }
         task.transmitted = task.transmitted.max(task.sent.len());
         let r2ts = task.sent[first_new..].to_vec();
@@ -239,15 +243,17 @@ impl Session {
     }
 
     /// The next command to execute, of those that have been ready since `by`.
-    fn next_ready(&self, by: u64) -> Option<(u64, u32)> {
+    fn next_ready(&self, target: &Target, by: u64) -> Option<(u64, u32)> {
         let mut due = self
             .ready
             .iter()
             .copied()
             .take_while(|&(time, _)| time <= by);
         due.find(|(_, itt)| {
-            let fenced = self.fence.as_ref().zip(self.tasks.get(itt));
-            !fenced.is_some_and(|(fence, task)| fence.holds_up(task))
+            self.tasks.get(itt).is_none_or(|task| {
+                let is_fenced = self.fence.as_ref().is_some_and(|one| one.holds_up(task));
+                !is_fenced && !self.is_behind(target, task)
+            })
         })
     }
 
@@ -257,7 +263,7 @@ impl Session {
             depth if self.ready.len() >= depth => (BURST, self.now),
             _ => (usize::MAX, self.now.saturating_sub(DEPTH_PATIENCE_MS)),
         };
-        while let Some((time, itt)) = self.next_ready(by).filter(|_| allowance > 0) {
+        while let Some((time, itt)) = self.next_ready(target, by).filter(|_| allowance > 0) {
             allowance -= 1;
             self.ready.remove(&(time, itt));
             let Some(task) = self
@@ -273,7 +279,10 @@ impl Session {
                 continue;
             }
             task.executions = target.count_execution(&task.command, &task.write.data);
-            task.outcome = target.execute(task.command.lun(), &cdb, &task.write.data);
+            task.outcome = match task.is_ordered() && target.options.has(Habit::RefusesOrdered) {
+                true => Err((ILLEGAL_REQUEST, 0x49)).into(),
+                false => target.execute(task.command.lun(), task.volume, &cdb, &task.write.data),
+            };
             task.stage = Stage::Answered;
             let params = &self.connections[&task.connection].params;
             let mut pdus = read::answer(

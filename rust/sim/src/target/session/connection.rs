@@ -29,6 +29,8 @@ pub(super) struct Connection {
     pub has_spoken: bool,
     pub stat_sn: u32,
     pub exp_stat_sn: u32,
+    /// That of the latest PDU, whether or not it made sense.
+    pub heard_exp_stat_sn: u32,
     pub unacknowledged: VecDeque<Pdu>,
     pub highest_cmd_sn: Option<u32>,
     /// Tags for which PDUs may still be on their way.
@@ -72,6 +74,7 @@ impl Session {
             cid: login.cid,
             stat_sn: login.stat_sn,
             exp_stat_sn: login.stat_sn,
+            heard_exp_stat_sn: login.stat_sn,
             ..Connection::default()
         };
         connection.params.clone_from(&login.params);
@@ -98,6 +101,10 @@ impl Session {
         exp_stat_sn: u32,
     ) {
         let connection = self.connections.get_mut(&id).unwrap();
+        let exp_stat_sn = match target.options.miscounts_statuses() {
+            true => connection.stat_sn,
+            false => exp_stat_sn,
+        };
         target.check(
             !precedes(exp_stat_sn, connection.exp_stat_sn),
             "ExpStatSN went back",
@@ -161,10 +168,8 @@ impl Session {
         if !pdu.is_numbered() && pdu.opcode() != opcode::DATA_IN {
             pdu.set(at::STAT_SN, self.connections[&id].stat_sn);
         }
-        target.queue(
-            id,
-            pdu.with(at::EXP_CMD_SN, self.exp_cmd_sn)
-                .with(at::MAX_CMD_SN, self.max_cmd_sn),
-        );
+        pdu.set(at::EXP_CMD_SN, self.exp_cmd_sn);
+        pdu.set(at::MAX_CMD_SN, self.max_cmd_sn);
+        target.queue(id, self.distort(&target.options, id, pdu));
     }
 }

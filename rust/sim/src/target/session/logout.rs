@@ -2,9 +2,13 @@
 
 //! The ends of connections: loss, logout, reinstatement and expiry (sections 7.5 and 11.14).
 
-use super::{commands::Stage, connection::State, Session};
+use super::{
+    commands::Stage,
+    connection::{Connection, State},
+    Session,
+};
 use crate::{
-    target::{login::Login, transport::Farewell, Policy, Target},
+    target::{backend::Fate, login::Login, transport::Farewell, Habit, Policy, Target},
     wire::{at, opcode, Pdu, FINAL},
 };
 
@@ -14,6 +18,9 @@ const FOR_RECOVERY: u8 = 2;
 const CLOSED: u8 = 0;
 const NO_SUCH_CID: u8 = 1;
 const NO_RECOVERY: u8 = 2;
+
+/// How long a target that falls back takes to act on the loss of a connection.
+const FALL_BACK_MS: u64 = 2000;
 
 fn reason(request: &Pdu) -> u8 {
     request.bhs[1] & 0x7f
@@ -32,10 +39,31 @@ impl Session {
         }
     }
 
-    pub fn end(&mut self, target: &mut Target, now: u64) {
+    pub fn end(&mut self, target: &mut Target, now: u64, fate: Fate) {
         self.now = now;
         while let Some((&id, _)) = self.connections.first_key_value() {
-            self.terminate(target, id);
+            self.terminate(target, id, fate);
+        }
+    }
+
+    /// A login has named this CID. Says whether the session had it, and so has ended.
+    pub fn fall_back_over(&mut self, target: &mut Target, cid: u16, now: u64) -> bool {
+        let Some(id) = self.find(cid).filter(|_| !self.recovers_connections()) else {
+            return false;
+        };
+        self.terminate(target, id, Fate::Awaited);
+        self.end(target, now, Fate::Forgotten);
+        true
+    }
+
+    pub(super) fn fall_back_in_time(&mut self, target: &mut Target) {
+        let is_given_up = |connection: &Connection| matches!(connection.state, State::Lost(since) if self.now >= since + FALL_BACK_MS);
+        if target.options.has(Habit::FallsBack)
+            && self.is_shared()
+            && !self.recovers_connections()
+            && self.connections.values().any(is_given_up)
+        {
+            self.end(target, self.now, Fate::Forgotten);
         }
     }
 
@@ -95,7 +123,7 @@ impl Session {
                 target.report.recovery_logouts += 1;
                 self.suspend(target, old, request.word(at::EXP_STAT_SN));
             } else {
-                self.terminate(target, old);
+                self.terminate(target, old, target.usual_fate());
             }
         }
     }
@@ -109,7 +137,7 @@ impl Session {
         if self.recovers_connections() {
             self.suspend(target, old, login.old_exp_stat_sn);
         } else {
-            self.terminate(target, old);
+            self.terminate(target, old, target.usual_fate());
         }
     }
 
@@ -129,10 +157,11 @@ impl Session {
         self.connection(id).state = State::LoggedOut(self.now);
     }
 
-    fn terminate(&mut self, target: &mut Target, id: usize) {
+    fn terminate(&mut self, target: &mut Target, id: usize, fate: Fate) {
         self.discard_unacknowledged(target, id);
         self.connection(id).state = State::Lost(self.now);
-        self.abort_where(target, |task| task.connection == id);
+        let tasks = self.abort_where(target, |task| task.connection == id);
+        self.leave_behind(target, tasks, fate);
         self.connections.remove(&id);
     }
 
@@ -153,12 +182,17 @@ impl Session {
             u64::from(self.terms.time_to_wait) * 1000,
             u64::from(self.terms.time_to_retain) * 1000,
         );
+        let is_falling_back = target.options.has(Habit::FallsBack)
+            && self.is_shared()
+            && !self.recovers_connections();
         let expired: Vec<_> = self
             .connections
             .iter()
             .filter(|(&id, connection)| match connection.state {
                 State::Live => false,
-                State::Lost(since) => self.now > since + wait + retain && !self.has_orphans(id),
+                State::Lost(since) => {
+                    self.now > since + wait + retain && !self.has_orphans(id) && !is_falling_back
+                }
                 // The Logout Response has a Time2Wait of 0, but a reinstatement has no such field.
                 State::LoggedOut(since) => self.now > since + wait + retain,
             })
@@ -166,7 +200,7 @@ impl Session {
             .collect();
         expired
             .into_iter()
-            .for_each(|id| self.terminate(target, id));
+            .for_each(|id| self.terminate(target, id, Fate::Cancelled));
     }
 
     /// Whether a connection that was lost below level 2 has tasks that may yet execute.

@@ -4,7 +4,7 @@
 
 use super::Session;
 use crate::{
-    target::{Policy, Target},
+    target::{backend::Fate, Habit, Policy, Target},
     wire::{at, opcode, precedes, Pdu, FINAL},
 };
 
@@ -28,6 +28,10 @@ impl Session {
         target.check(
             request.is_immediate(),
             "task management that is not immediate",
+        );
+        target.crash_if(
+            Habit::CrashesInRecovery,
+            function(&request) == TASK_REASSIGN,
         );
         let policy = match function(&request) {
             TASK_REASSIGN => return self.handle_reassign(target, id, &request),
@@ -65,6 +69,9 @@ impl Session {
                 && (!task.is_answered() || task.command.word(at::CMD_SN) == number)
         });
         let mut is_aborted = !aborted.is_empty();
+        if target.options.has(Habit::AbortsEarly) {
+            self.leave_behind(target, aborted, Fate::Forgotten);
+        }
         if !is_aborted && !precedes(number, self.exp_cmd_sn) {
             self.connection(id).aborted.insert(itt);
             self.take_number(target, id, number, None);

@@ -8,7 +8,7 @@ use super::{
     Session,
 };
 use crate::{
-    target::Target,
+    target::{Habit, Target},
     wire::{at, opcode, precedes, Pdu, FINAL, NO_TAG},
 };
 use std::collections::BTreeSet;
@@ -60,6 +60,10 @@ impl Session {
                 return;
             };
             let (id, request) = self.resets.remove(index).unwrap();
+            let is_waiting =
+                |task: &Task| is_affected(&request, task) && self.is_behind(target, task);
+            let is_behind_ordered = self.tasks.values().any(is_waiting);
+            target.crash_if(Habit::CrashesOnResetBehindOrdered, is_behind_ordered);
             let aborted = self.abort_where(target, |task| is_affected(&request, task));
             let mut others = self.live();
             others.retain(|&other| other != id);
@@ -74,6 +78,7 @@ impl Session {
                     .for_each(|(other, lun)| self.announce_termination(target, other, lun));
             }
             let lun = (function(&request) == UNIT_RESET).then(|| request.lun());
+            target.reset_leftovers(self.nexus.0, lun);
             self.raise_fence(&others, lun, Some((id, request)));
         }
     }
