@@ -77,7 +77,7 @@ pub enum Command {
     },
     /// Save open-iscsi's node records as sessions
     Import(Import),
-    /// Say which driver is loaded, and what stands in the way of iscsi_tcp_rs
+    /// Say which driver is loaded, what stands in the way of iscsi_tcp_rs, and what sessions lack
     Doctor,
     /// Print a shell's completion script
     Completions {

@@ -5,6 +5,7 @@
 mod connection;
 mod discover;
 mod doctor;
+mod findings;
 mod import;
 mod list;
 mod login;

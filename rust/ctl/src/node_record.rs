@@ -256,9 +256,10 @@ impl Record<'_> {
         let is_on = self.vital(&key("authmethod"), |text| {
             choice(text, &[("None", false), ("CHAP", true)])
         })?;
+        // open-iscsi offers only MD5 unless the record says otherwise.
         let algorithms = self
             .vital(&key("chap_algs"), algorithms)?
-            .unwrap_or_default();
+            .unwrap_or_else(|| vec![Algorithm::Md5]);
         let has_credentials = ["username", "password", "username_in", "password_in"]
             .map(key)
             .iter()

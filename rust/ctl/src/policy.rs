@@ -43,13 +43,22 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The settings that are given, as a file has them. The driver reports a switch as 0 or 1.
+    pub fn given_settings(&self) -> Map<String, Value> {
+        let mut given = settings::given(&self.settings);
+        if let Some(switch @ Value::Number(_)) = given.get_mut("mended_target") {
+            *switch = json!(*switch != 0);
+        }
+        given
+    }
+
     fn settings_with_defaults(&self) -> Map<String, Value> {
         let mut all = settings::given(&json!({
             "connections": 1 + self.routes.len(),
             "placement": Placement::default(),
             "time_to_retain": TIME_TO_RETAIN,
         }));
-        all.extend(settings::given(&self.settings));
+        all.extend(self.given_settings());
         all
     }
 

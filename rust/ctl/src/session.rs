@@ -176,6 +176,28 @@ pub struct Statistics {
     pub tcp: Option<Tcp>,
 }
 
+/// One way in which the target has departed from the RFC without harm.
+#[derive(Serialize, Deserialize)]
+pub struct Departure {
+    pub name: String,
+    pub meaning: String,
+    pub count: u64,
+}
+
+/// A feature that the session goes without.
+#[derive(Serialize, Deserialize)]
+pub struct Withheld {
+    pub name: String,
+    pub effect: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, because {}", self.effect, self.reason)
+    }
+}
+
 /// What replies and events have in common. A session that iscsid is still making has no names.
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -230,6 +252,15 @@ pub struct Session {
     pub carrier: Option<String>,
     /// Why the carrier is TCP, if the transport is `auto`.
     pub fallback: Option<Trouble>,
+    /// The kind of target, if the driver recognises it.
+    pub product: Option<String>,
+    #[serde(default)]
+    pub departures: Vec<Departure>,
+    #[serde(default)]
+    pub withheld: Vec<Withheld>,
+    /// The LUNs whose disks fail all I/O, because another volume has taken their place.
+    #[serde(default)]
+    pub replaced_luns: Vec<u64>,
 }
 
 impl std::ops::Deref for Session {
@@ -293,6 +324,7 @@ impl Session {
 pub struct Event {
     pub event: String,
     pub connection_id: Option<u32>,
+    pub lun: Option<u64>,
     #[serde(flatten)]
     pub session: Summary,
 }
@@ -301,6 +333,24 @@ impl Event {
     /// Whether it is about one connection of a session that goes on.
     pub fn is_of_connection(&self) -> bool {
         self.event.starts_with("connection-")
+    }
+
+    /// The event's name, with what it is about and why it came.
+    pub fn describe(&self) -> String {
+        // The session's peer and its last error have no bearing on a disk.
+        if let Some(lun) = self.lun {
+            return format!("{} LUN {lun}", self.event);
+        }
+        let connection = self
+            .connection_id
+            .filter(|_| self.is_of_connection())
+            .map_or(String::new(), |id| format!(" {id}"));
+        let detail = match (&self.session.error, self.session.peer) {
+            (Some(trouble), _) => format!(": {}", trouble.describe()),
+            (None, Some(peer)) => format!(": {peer}"),
+            (None, None) => String::new(),
+        };
+        format!("{}{connection}{detail}", self.event)
     }
 }
 
@@ -345,6 +395,27 @@ mod tests {
             for key in ["transport", "carrier", "fallback"] {
                 assert_eq!(printed.get(key), reply.get(key));
             }
+        }
+    }
+
+    #[test]
+    fn an_event_names_its_lun_or_its_connection() {
+        for (name, key, text) in [
+            ("disk-replaced", "lun", "disk-replaced LUN 3"),
+            ("disk-returned", "lun", "disk-returned LUN 3"),
+            (
+                "connection-up",
+                "connection_id",
+                "connection-up 3: 192.0.2.1:3260",
+            ),
+        ] {
+            let event: Event = serde_json::from_value(json!({
+                "event": name, key: 3, "id": 1, "owner": "kernel", "state": "logged-in",
+                "io": "running", "portals": [], "peer": { "address": "192.0.2.1", "port": 3260 },
+            }))
+            .unwrap();
+            assert_eq!(event.describe(), text);
+            assert_eq!(json!(event)[key], 3);
         }
     }
 

@@ -2,10 +2,7 @@
 
 //! A session's settings. A flag, a key of a saved file and a netlink attribute share each name.
 
-use crate::{
-    abi::{settings as id, Kind},
-    output,
-};
+use crate::abi::{settings as id, Kind};
 use clap::{builder::BoolishValueParser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
@@ -93,14 +90,9 @@ pub enum Transport {
 pub type Connections = Number<{ id::CONNECTIONS.id }>;
 pub type Level = Number<{ id::ERL.id }>;
 
-const ERL_HELP: &str = "The ErrorRecoveryLevel to offer, 0 to 2. Beware: task reassignment, at level 2, crashes LIO in Linux 7.3";
-
-/// One note, however many of these levels are 2.
-pub fn warn_of_level_2(levels: impl IntoIterator<Item = Option<Level>>) {
-    if levels.into_iter().flatten().any(|level| level.get() == 2) {
-        output::note("recovery level 2 reassigns tasks, which crashes a LIO target in Linux 7.3");
-    }
-}
+const ERL_HELP: &str =
+    "The ErrorRecoveryLevel to offer, 0 to 2. LIO stays at 0 without --mended-target";
+const MENDED_HELP: &str = "Lift the limits that the driver puts on LIO. One that is not mended can then crash or lose a write [default: the module's mended_targets]";
 
 /// The settings that are given, as a JSON object.
 pub fn given(settings: &impl Serialize) -> Map<String, Value> {
@@ -128,6 +120,9 @@ pub struct PolicySettings {
     /// DefaultTime2Retain, at level 2 [default: 20]
     #[arg(long, value_name = "SECONDS")]
     pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
+    #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub mended_target: Option<bool>,
 }
 
 /// What is left out gets the driver's default.
@@ -206,6 +201,9 @@ pub struct Settings {
     /// What carries the session. With iser or auto: no --interface, and at most 512 --commands [default: tcp]
     #[arg(long, value_name = "WHICH")]
     pub transport: Option<Transport>,
+    #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub mended_target: Option<bool>,
 }
 
 impl Settings {
@@ -221,6 +219,6 @@ impl Settings {
         merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
             immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
             ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan
-            connections placement erl time_to_retain transport)
+            connections placement erl time_to_retain transport mended_target)
     }
 }

@@ -314,6 +314,30 @@ fn the_transport_is_a_setting_of_sessions_only() {
 }
 
 #[test]
+fn a_record_without_algorithms_means_md5() {
+    for record in [
+        RECORD.replace("node.session.auth.chap_algs", "#"),
+        RECORD.replace("SHA256,MD5", "<empty>"),
+    ] {
+        let (_, imported, _) = Home::with(&[("record", &record)]).run("import record");
+        assert_eq!(imported[0]["session"]["chap"]["algorithms"], json!(["md5"]));
+    }
+}
+
+#[test]
+fn a_target_is_declared_mended_in_a_file_or_by_a_flag() {
+    let text = format!("{MINIMAL}[settings]\nmended_target = true\n");
+    let home = Home::with(&[("sessions/a.toml", &text)]);
+    assert_eq!(
+        home.run("saved").1[0]["settings"],
+        json!({ "mended_target": true })
+    );
+    // Status 5 shows that the flag has not taken the session's name for its value.
+    assert_eq!(home.run("login --mended-target absent").0, 5);
+    assert_eq!(home.run("login --mended-target=perhaps absent").0, 2);
+}
+
+#[test]
 fn a_name_cannot_leave_the_folder_or_pass_for_a_number() {
     for name in ["../a", ".a", "5", "session5", "+5"] {
         assert_eq!(
@@ -393,14 +417,16 @@ fn policies_are_kept_without_the_module() {
     let home = Home::with(&[("policies/mine.toml", POLICY)]);
     let target = "iqn.2026-01.org.example:disks";
     let (code, _, messages) = home.run(&format!("policy set {target} --erl 2 --portal ::1"));
-    assert!(
-        code == 0 && messages.contains("policy load") && messages.contains("LIO"),
-        "{messages}"
-    );
+    assert!(code == 0 && messages.contains("policy load"), "{messages}");
     assert_eq!(
         home.run("policy list").1,
         json!([{ "target": target, "portals": ["[::1]:3260"], "settings": { "erl": 2 }, "saved": true, "kernel": "absent" }])
     );
+    for (flag, value) in [("--mended-target", true), ("--mended-target=no", false)] {
+        assert_eq!(home.run(&format!("policy set {flag} {target}")).0, 0);
+        let listed = home.run("policy list").1;
+        assert_eq!(listed[0]["settings"], json!({ "mended_target": value }));
+    }
     assert_eq!(home.run("policy load").0, 3);
     assert_eq!(home.run("policy set ../a").0, 0);
     assert_eq!(fs::read_dir(home.path("policies")).unwrap().count(), 2);

@@ -2,10 +2,15 @@
 
 //! `iscsictl doctor`.
 
-use super::Context;
+use super::{
+    findings::{self, Finding},
+    list::Listed,
+    Context,
+};
 use crate::{
     error::{Error, Exit, Result},
     machine::{Machine, Transport},
+    netlink::Driver,
     output,
 };
 use serde::Serialize;
@@ -116,14 +121,29 @@ fn obstacles(machine: &Machine) -> Vec<Obstacle> {
     found
 }
 
+/// The diagnosis of the machine does not depend on the driver's answer, so a failure is only noted.
+fn in_the_sessions(machine: &Machine) -> Vec<Finding> {
+    if !machine.transports[0].is_ours() {
+        return Vec::new();
+    }
+    let sessions = Driver::open().and_then(|driver| driver.sessions());
+    sessions
+        .inspect_err(|error| output::note(format!("cannot check the sessions: {}", error.message)))
+        .into_iter()
+        .flatten()
+        .flat_map(|session| findings::of(&Listed::new(session)))
+        .collect()
+}
+
 pub fn run(context: &Context) -> Result {
     let machine = Machine::probe();
-    let obstacles = obstacles(&machine);
+    let (obstacles, findings) = (obstacles(&machine), in_the_sessions(&machine));
     if context.json {
         output::json(&json!({
             "kernel": machine.kernel,
             "transports": machine.transports,
             "obstacles": obstacles,
+            "findings": findings,
         }))?;
     } else {
         let row = |transport: &Transport| {
@@ -140,6 +160,9 @@ pub fn run(context: &Context) -> Result {
         } in &obstacles
         {
             output::line(format!("{message}: {advice}"))?;
+        }
+        for finding in &findings {
+            output::line(format!("session {}: {finding}", finding.session))?;
         }
     }
     let missing = Error::new(Exit::NoDriver, "iscsi_tcp_rs is not loaded");

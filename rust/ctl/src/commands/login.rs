@@ -18,7 +18,6 @@ use crate::{
     netlink::Driver,
     output, route,
     session::{Endpoint, Session},
-    settings::warn_of_level_2,
 };
 use serde_json::json;
 use std::{
@@ -277,7 +276,6 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         route::check_flags(&definition.portals, definition.settings.connections)
             .map_err(|error| error.about(definition.url()))?;
     }
-    warn_of_level_2(plans.iter().map(|plan| plan.definition.settings.erl));
     let names: Vec<_> = plans
         .iter()
         .map(|plan| {
@@ -329,6 +327,9 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
                 "session {id} runs over TCP, as RDMA failed: {}",
                 why.describe()
             ));
+        }
+        for withheld in &session.withheld {
+            output::note(format!("session {id} is {withheld}"));
         }
         wait_for_disks(id);
         sessions.push(session);

@@ -27,23 +27,12 @@ fn print(context: &Context, event: Event) -> Result {
     if context.json {
         return output::json(&line);
     }
-    let session = &line.event.session;
-    let detail = match (&session.error, session.peer) {
-        (Some(trouble), _) => format!(": {}", trouble.describe()),
-        (None, Some(peer)) => format!(": {peer}"),
-        (None, None) => String::new(),
-    };
-    let connection = line
-        .event
-        .connection_id
-        .filter(|_| line.event.is_of_connection())
-        .map_or(String::new(), |id| format!(" {id}"));
     output::line(format!(
-        "{} session {} {} {}{connection}{detail}",
+        "{} session {} {} {}",
         output::time(line.time),
-        session.id,
+        line.event.session.id,
         line.url,
-        line.event.event
+        line.event.describe()
     ))
 }
 

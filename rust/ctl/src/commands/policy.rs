@@ -33,7 +33,6 @@ fn set(context: &Context, arguments: SetPolicy) -> Result {
     let portals = route::parse_flags(&arguments.portals)?;
     let policy = Policy::new(arguments.target, portals, arguments.settings)?;
     let resolved = policy.resolve()?;
-    settings::warn_of_level_2([policy.settings.erl]);
     // What the driver refuses is not saved.
     match kernel("the policy waits for `iscsictl policy load`")? {
         Some((driver, _)) => {
@@ -62,9 +61,7 @@ fn remove(context: &Context, target: &IscsiName) -> Result {
 
 fn load(context: &Context) -> Result {
     let (driver, mut failures) = (Driver::open()?, Failures::default());
-    let saved = context.policies.readable(&mut failures)?;
-    settings::warn_of_level_2(saved.iter().map(|policy| policy.settings.erl));
-    for policy in saved {
+    for policy in context.policies.readable(&mut failures)? {
         let sent = policy
             .resolve()
             .and_then(|resolved| driver.set_policy(&resolved));
@@ -102,16 +99,17 @@ impl Listed {
     fn unsaved(loaded: Loaded) -> Self {
         Self {
             portals: loaded.routes.iter().map(ToString::to_string).collect(),
-            settings: settings::given(&loaded.settings),
+            settings: loaded.given_settings(),
             target: loaded.target,
             saved: false,
             kernel: "loaded",
         }
     }
 
-    fn row(&self) -> [String; 8] {
+    fn row(&self) -> [String; 9] {
         let setting = |name| match self.settings.get(name) {
             Some(Value::String(text)) => text.clone(),
+            Some(&Value::Bool(is_on)) => if is_on { "yes" } else { "no" }.into(),
             other => output::or_dash(other),
         };
         [
@@ -123,6 +121,7 @@ impl Listed {
             setting("erl"),
             setting("time_to_retain"),
             output::or_dash((!self.portals.is_empty()).then(|| self.portals.join(" "))),
+            setting("mended_target"),
         ]
     }
 }
@@ -152,8 +151,16 @@ fn list(context: &Context) -> Result {
             "ERL",
             "RETAIN",
             "PORTALS",
+            "MENDED",
         ];
-        output::table(Some(heading), listed.iter().map(Listed::row))?;
+        let has_mended = listed
+            .iter()
+            .any(|policy| policy.settings.contains_key("mended_target"));
+        output::first_columns(
+            heading.len() - usize::from(!has_mended),
+            Some(heading),
+            listed.iter().map(Listed::row),
+        )?;
     }
     failures.finish()
 }

@@ -2,7 +2,7 @@
 
 //! `iscsictl status` and `iscsictl top`.
 
-use super::{list::Listed, select, Context};
+use super::{findings, list::Listed, select, Context};
 use crate::{
     cli::{Top, Watched},
     connection::Connection,
@@ -10,7 +10,7 @@ use crate::{
     error::Result,
     netlink::Driver,
     output::{self, bytes, microseconds, or_dash},
-    session::{Negotiated, Session, Statistics, Trouble},
+    session::{Departure, Negotiated, Session, Statistics, Trouble},
 };
 use serde::Serialize;
 use std::{
@@ -143,6 +143,9 @@ fn describe(
             session.state, session.io, session.owner
         ),
     );
+    if let Some(product) = &session.product {
+        row("product", product.clone());
+    }
     if let Some(carrier) = session.describe_carrier() {
         row("carrier", carrier);
     }
@@ -175,6 +178,17 @@ fn describe(
         }
     }
     row("disks", listed.disk_names());
+    for finding in findings::of(listed) {
+        row(finding.kind, finding.to_string());
+    }
+    for Departure {
+        name,
+        meaning,
+        count,
+    } in &session.departures
+    {
+        row("departure", format!("{name} {count}: {meaning}"));
+    }
     if session.has_several_connections() {
         row(
             "connections",

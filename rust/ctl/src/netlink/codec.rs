@@ -218,6 +218,22 @@ mod tests {
     }
 
     #[test]
+    fn a_mended_target_reads_back_as_the_file_has_it() {
+        let policy = |value: bool| {
+            let text =
+                format!("version = 1\ntarget = 'iqn.a'\n[settings]\nmended_target = {value}");
+            let policy = crate::policy::Policy::from_toml("f".as_ref(), &text);
+            policy.unwrap().resolve().unwrap()
+        };
+        for value in [false, true] {
+            let payload = Payload::new(&abi::POLICY_SET, &json!(policy(value))).unwrap();
+            let read: crate::policy::Loaded = payload.read().unwrap();
+            assert_eq!(read.settings["mended_target"], u32::from(value));
+            assert!(read.is_like(&policy(value)) && !read.is_like(&policy(!value)));
+        }
+    }
+
+    #[test]
     fn no_routes_send_nothing_that_an_older_module_would_refuse() {
         let payload = Payload::new(&abi::SESSION_NEW, &json!({ "routes": [] })).unwrap();
         assert!(payload.bytes.is_empty());
