@@ -718,7 +718,7 @@ attribute-sets:
         multi-attr: true
         doc: |
           The LUNs, as in sysfs, whose disks fail all I/O because another volume
-          has taken their place. At most the first 256 are listed.
+          has taken their place. At most the first 64 are listed.
       - name: lun
         type: uint
         doc: The LUN that an event is about, as in sysfs.

@@ -18,7 +18,7 @@ use proto::{
     cid::Cid,
     connection::RequestError,
     keeper::{Owner, Trouble},
-    login::{LoginError, Upgrade},
+    login::{Agreement, LoginError, Upgrade},
     pdu::{opcode, Bhs},
     stats::Step,
     text::Writer,
@@ -56,6 +56,10 @@ impl iscsi::Session for Session {
         }
         // iscsid can bind again without having stopped the last connection, which may be ours.
         self.stop_for_daemon(&mut control, true);
+        // What that has left at the target may have to be ended before any other login.
+        if !self.hub.lock().keeper.admits_daemon() {
+            return Err(EPERM);
+        }
         control.provide_link(Cid::LEADING)?.attach(fresh, true)?;
         self.settings.lock().origin = origin;
         let mut hub = self.hub.lock();
@@ -79,7 +83,7 @@ impl iscsi::Session for Session {
         }
         upgrade.correct(&mut params);
         let terms = Terms {
-            agreement: hub.witness.agreement(params),
+            agreement: Agreement { offered: upgrade.offered(), ..hub.witness.agreement(params) },
             by: Owner::Daemon,
         };
         let precedent = hub.witness.precedent(params);
@@ -100,7 +104,15 @@ impl iscsi::Session for Session {
     }
 
     fn stop(&self, expect_login: bool) {
-        self.stop_for_daemon(&mut self.control.lock(), expect_login);
+        let mut control = self.control.lock();
+        let mut hub = self.hub.lock();
+        if expect_login && hub.keeper.is_on_errand() {
+            // iscsid's own connection is gone already, and it has found that out.
+            hub.unreported = None;
+            return;
+        }
+        drop(hub);
+        self.stop_for_daemon(&mut control, expect_login);
     }
 
     fn recovery_timed_out(&self) {
@@ -280,6 +292,10 @@ impl Session {
         self.disconnect(control, expect_login);
         let mut hub = self.hub.lock();
         hub.keeper.handle_daemon_stop(now(), expect_login);
+        hub.unreported = None;
+        if hub.keeper.errand().is_some() {
+            self.supervisor.hasten();
+        }
         let refusal = core::mem::take(&mut hub.witness).refusal();
         drop(hub);
         if let Some(status) = refusal {

@@ -3,14 +3,14 @@
 //! What is left to do with a PDU that has arrived, by either data mover.
 
 use crate::{
-    lane::{Lane, Locked},
-    session::{now, ticket, Session},
+    lane::Lane,
+    session::{now, ticket, Hub, Session},
 };
 use proto::{
     command::TaskId,
     connection::Delivery,
     failure::Failure,
-    keeper::for_daemon,
+    keeper::{for_daemon, is_scsi_event},
     pdu::{opcode, sense_in, Bhs},
     text::Writer,
     usize_from,
@@ -24,23 +24,19 @@ impl Session {
         }
     }
 
-    #[inline]
-    pub(crate) fn deliver<'a>(
-        &self,
-        lane: &'a Lane,
-        core: Locked<'a>,
-        delivery: Delivery,
-        bhs: &Bhs,
-        data: &mut [u8],
-    ) {
+    /// The lane's lock must not be held. The caller settles the lane afterwards.
+    #[cold]
+    pub(crate) fn deliver(&self, lane: &Lane, delivery: Delivery, bhs: &Bhs, data: &mut [u8]) {
         match delivery {
             Delivery::Consumed => {}
+            Delivery::ScsiEvent => self.doubt_disks(),
             Delivery::PassUp => {
-                self.settle(lane, core);
+                if is_scsi_event(bhs) {
+                    self.doubt_disks();
+                }
                 self.pass_up(lane, *bhs, data);
             }
             Delivery::Rejected { opcode, reason } => {
-                self.settle(lane, core);
                 self.warn(format_args!("{}", Failure::Rejected { opcode, reason }));
             }
         }
@@ -61,8 +57,10 @@ impl Session {
                 .map(|()| bhs);
         } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
             hub.witness.handle_response(&bhs, data);
-            if let Some(upgrade) = &mut hub.upgrade {
+            let Hub { upgrade, bundle, .. } = &mut *hub;
+            if let Some(upgrade) = upgrade {
                 upgrade.handle_response(&mut bhs, data);
+                upgrade.soften_refusal(&mut bhs, bundle.features_mut());
             }
         }
         drop(hub);

@@ -12,6 +12,9 @@ use proto::{
 };
 use sys::atomic::Peek;
 
+/// The byte of [`Dispatch::choice`] that holds a [`Placement`].
+const PLACEMENT: u32 = 0xff << 16;
+
 /// A word on a cache line of its own.
 #[repr(align(64))]
 struct Apart(Atomic<u32>);
@@ -74,7 +77,8 @@ impl Numbers for SharedNumbers {
 #[derive(Default)]
 pub(crate) struct Dispatch {
     numbers: SharedNumbers,
-    /// The usable connections, and above them the rule for choosing one.
+    /// The usable connections. The third byte has the rule for choosing one, and the fourth is zero,
+    /// or one more than the number of the connection that must take all writes.
     choice: Apart,
     turn: Apart,
     /// The connections that want to hear when the window opens.
@@ -90,7 +94,9 @@ impl Dispatch {
     }
 
     pub(crate) fn publish(&self, bundle: &Bundle) {
-        let choice = u32::from(bundle.usable().0) | ((bundle.placement() as u32) << 16);
+        let [low, high] = bundle.usable().0.to_le_bytes();
+        let writer = bundle.writer().map_or(0, |cid| cid.number().wrapping_add(1));
+        let choice = u32::from_le_bytes([low, high, bundle.placement() as u8, writer]);
         if self.choice.0.peek() != choice {
             self.choice.0.store(choice, Relaxed);
         }
@@ -98,16 +104,30 @@ impl Dispatch {
 
     /// The connection for a new command. One that has just become unusable passes it on.
     #[inline]
-    pub(crate) fn choose(&self, queue: u32, load: impl Fn(Cid) -> Load) -> Cid {
+    pub(crate) fn choose(
+        &self,
+        queue: u32,
+        is_write: impl FnOnce() -> bool,
+        load: impl Fn(Cid) -> Load,
+    ) -> Cid {
         let choice = self.choice.0.peek();
-        if choice as u16 == Cid::LEADING.bit() {
+        if choice & !PLACEMENT == Cid::LEADING.bit().into() {
             return Cid::LEADING;
         }
-        let placement = Placement::ALL.get(usize_from(choice >> 16)).copied();
+        if let Some(writer) = self.writer().filter(|_| is_write()) {
+            return writer;
+        }
+        let placement = Placement::ALL.get(usize_from((choice & PLACEMENT) >> 16)).copied();
         let next_turn = || self.turn.0.fetch_add(1, Relaxed);
         placement
             .unwrap_or_default()
             .choose(CidSet(choice as u16), queue, next_turn, load)
+    }
+
+    /// See [`Bundle::writer`].
+    #[inline]
+    pub(crate) fn writer(&self) -> Option<Cid> {
+        Cid::new((self.choice.0.peek() >> 24).checked_sub(1)?)
     }
 
     /// The caller holds the connection's lock, which whoever flushes it takes afterwards.

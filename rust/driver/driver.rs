@@ -17,9 +17,11 @@
 
 #[path = "../abi/abi.rs"]
 mod abi;
+mod completion;
 mod daemon;
 mod delivery;
 mod dispatch;
+mod gate;
 mod history;
 mod host;
 mod kinds;
@@ -28,16 +30,19 @@ mod link;
 mod log;
 mod login;
 mod netlink;
+mod notices;
 mod parameters;
 mod policy;
 pub mod rdma;
 mod registry;
 mod session;
 mod settings;
+mod strays;
 mod supervisor;
 mod tcp;
 mod totals;
 mod transmit;
+mod watcher;
 
 use kernel::prelude::*;
 use netlink::Door;
@@ -55,7 +60,7 @@ module! {
 struct Driver {
     /// It holds the registration of the transport too.
     _family: Family<Door>,
-    _reaper: Enabled<Registry>,
+    _works: [Enabled<Registry>; 2],
 }
 
 impl kernel::Module for Driver {
@@ -66,12 +71,12 @@ impl kernel::Module for Driver {
             return Err(EBUSY);
         }
         let registry = Registry::new()?;
-        let reaper = registry.reaper.enable(registry.clone())?;
+        let works = [registry.reaper.enable(registry.clone())?, registry.watcher.enable(registry.clone())?];
         let transport = Registration::new(module, registry.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
         Ok(Self {
             _family: Door::open(module, transport, registry)?,
-            _reaper: reaper,
+            _works: works,
         })
     }
 }

@@ -3,17 +3,19 @@
 //! The session as a SCSI host: commands come in, and the error handler asks for them back.
 
 use crate::{
+    gate::Device,
     lane::Lane,
     session::{now, task_id, Session},
     settings::Settings,
     transmit::Path,
 };
-use kernel::sync::atomic::Relaxed;
+use kernel::{error::Result, sync::atomic::Relaxed};
 use proto::{
     cid::{Cid, CidSet},
-    command::{Cdb, Command, Direction, Lun},
+    command::{Cdb, Command, Direction, Issuer, Lun},
     connection::{Function, Managed},
     failure::Failure,
+    gate::Gate,
     iser::Transport,
     session::Admission,
     time::Millis,
@@ -34,18 +36,33 @@ fn command_of(request: &Request) -> Command {
         length: request.length,
         min_length: request.min_length,
         is_retry: request.is_retry,
+        is_ordered: false,
+        issuer: match request.is_error_handlers {
+            true => Issuer::ErrorHandler,
+            false => Issuer::Application,
+        },
     }
 }
 
 impl scsi::Driver for Session {
+    type Device = Device;
+
     #[inline(always)]
-    fn queue(&self, request: &Request) -> Result<(), Busy> {
+    fn queue(&self, request: &Request, device: &Device) -> Result<(), Busy> {
         let load = |cid: Cid| self.lane(cid).map(Lane::load).unwrap_or_default();
-        let lane = self
-            .lane(self.dispatch.choose(request.queue, load))
-            .ok_or(Busy)?;
+        let is_write = || command_of(request).may_change_medium();
+        let cid = self.dispatch.choose(request.queue, is_write, load);
+        let lane = self.lane(cid).ok_or(Busy)?;
         let time = now();
         let mut core = lane.core.lock();
+        // The writes may have been handed to another connection since the choice.
+        if self.dispatch.writer().is_some_and(|writer| writer != cid) && is_write() {
+            return Err(Busy);
+        }
+        if !device.has_pass(time) {
+            drop(core);
+            return self.queue_without_pass(lane, request, device);
+        }
         // After all calls, so that it is built in its slot and not on the stack.
         let command = command_of(request);
         if core
@@ -92,6 +109,14 @@ impl scsi::Driver for Session {
             stable_writes: params.digests.data || may_get_digests,
             preferred_max_length: params.recoverable_read_length(),
         }
+    }
+
+    fn add_disk(&self, lun: u64, device: &Device) -> Result {
+        self.add_unit(Lun::from_linux(lun), device)
+    }
+
+    fn remove_device(&self, lun: u64, device: &Device) {
+        self.remove_unit(Lun::from_linux(lun), device);
     }
 
     fn timed_out(&self, ticket: Ticket) -> bool {
@@ -159,6 +184,20 @@ impl scsi::Driver for Session {
 }
 
 impl Session {
+    #[cold]
+    fn queue_without_pass(&self, lane: &Lane, request: &Request, device: &Device) -> Result<(), Busy> {
+        if let Some(taken_at) = self.taken_at.get(usize::from(request.ticket.tag)) {
+            taken_at.store(sys::time::now_us(), Relaxed);
+        }
+        let command = command_of(request);
+        if self.queue_at_gate(lane, &command, device).is_err() {
+            return self.turn_away(request.ticket, request.queue, command.cdb.is_flush());
+        }
+        self.transmit(lane, lane.core.lock(), Path::Inline);
+        self.flush(self.dispatch.take_unflushed(request.queue));
+        Ok(())
+    }
+
     /// The session is not logged in.
     #[cold]
     fn turn_away(&self, ticket: Ticket, queue: u32, is_flush: bool) -> Result<(), Busy> {
@@ -191,12 +230,21 @@ impl Session {
         let _turn = self.management.lock();
         let timeout = Millis::from_secs(timeout(&self.settings.lock()));
         let mut hub = self.hub.lock();
+        // The gate may be resetting a LUN. A session that is lost is through with that at once.
+        while hub.bundle.is_online() && hub.bundle.is_managing() {
+            self.supervised.wait(&mut hub);
+        }
+        if Gate::bars(&hub.gate(self).1, function) {
+            return Managed::Failed;
+        }
         hub.bundle.handle_management(now(), function, timeout);
         self.supervisor.hasten();
         loop {
             if let Some(result) = hub.bundle.poll_managed() {
                 drop(hub);
-                self.settle_all();
+                // The gate may have been waiting for its turn, and has to hear of what has ended.
+                self.poll_gate();
+                self.await_completions();
                 return result;
             }
             self.supervised.wait(&mut hub);

@@ -14,6 +14,7 @@ use kernel::{prelude::*, sync::Arc};
 use proto::{
     bundle::Bundle,
     command::MAX_SLOTS,
+    gate::PROBE_SLOTS,
     iser::{self, Fault},
     keeper::Keeper,
     serial::CmdSn,
@@ -39,6 +40,7 @@ pub(crate) fn host_limits(
     let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
     Ok(HostLimits {
         can_queue: parameters::can_queue()?.unwrap_or(requested),
+        internal: PROBE_SLOTS,
         per_device: or_default(queue_depth, DEFAULT_QUEUE_DEPTH),
         queues: proto::u32_from(connections),
         max_lun: parameters::MAX_LUN.get().into(),

@@ -7,7 +7,7 @@ use crate::{
     history::History,
     rdma::{receive::Inbox, Channel},
     registry::Registry,
-    session::{now, ticket, Session},
+    session::{now, Session},
     transmit::{Path, Transmit},
 };
 use core::net::SocketAddr;
@@ -20,7 +20,6 @@ use kernel::{
 };
 use proto::{
     cid::Cid,
-    command::{Completion, Outcome},
     connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
     failure::Failure,
     latency::Histogram,
@@ -28,23 +27,18 @@ use proto::{
     placement::Load,
 };
 use sys::{
-    atomic::Peek,
     heap::boxed,
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,
     new_spinlock_bh,
-    scsi::{self, Commands},
+    scsi::Commands,
     work::Work,
 };
 
 // What Documentation/usage.rst states as the cost of a slot.
 const _: () = assert!(size_of::<Slot>() + 2 * size_of::<Run>() + Commands::SLOT_SIZE + 4 <= 384);
 
-/// How many commands are taken out for each hold of the lock, and each reading of the clock.
-const COMPLETIONS_PER_HOLD: usize = 16;
-
-/// The answers to this many commands come in bursts, of a packet or two for each. The packets of
-/// longer commands are merged by the network stack already.
+/// The answers to this many short commands come in bursts, so it pays to let them gather.
 const MANY_COMMANDS: u64 = 4;
 const SHORT_COMMAND: u64 = 36 << 10;
 
@@ -135,7 +129,7 @@ pub(crate) struct Lane {
     load: Atomic<u32>,
     /// Also written with `core` held.
     expects_many_packets: AtomicFlag,
-    /// Sends from softirq context.
+    /// Sends from softirq context, and completes the commands that a task has found finished.
     pub(crate) softirq_send: Arc<Work<SessionLane>>,
     /// Sends what the other paths could not.
     pub(crate) send: Arc<Work<SessionLane>>,
@@ -218,58 +212,19 @@ impl Session {
         self.settle_without_sending(lane, core);
     }
 
+    #[inline]
     pub(crate) fn settle_without_sending<'a>(&self, lane: &'a Lane, mut core: Locked<'a>) {
-        lane.publish_load(&core);
-        lane.publish_expectation(&core);
+        self.publish(lane, &mut core);
+        self.complete_soon(lane, core);
+    }
+
+    /// Tells the other contexts what has changed under the lock.
+    pub(crate) fn publish(&self, lane: &Lane, core: &mut Core) {
+        lane.publish_load(core);
+        lane.publish_expectation(core);
         if core.connection(self).poll_attention() {
             self.supervisor.hasten();
         }
-        while core.connection(self).has_completion() {
-            let time = sys::time::now_us();
-            let mut batch = [const { None }; COMPLETIONS_PER_HOLD];
-            for place in &mut batch {
-                let Some(completion) = core.connection(self).poll_completion() else {
-                    break;
-                };
-                self.note_latency(&mut core, &completion, time);
-                *place = Some(completion);
-            }
-            let has_more = core.connection(self).has_completion();
-            drop(core);
-            batch
-                .iter()
-                .map_while(|completion| *completion)
-                .for_each(|completion| self.complete(completion));
-            if !has_more {
-                return;
-            }
-            core = lane.core.lock();
-        }
-    }
-
-    #[inline]
-    fn note_latency(&self, core: &mut Core, completion: &Completion, time: u32) {
-        let taken_at = self.taken_at.get(usize::from(completion.id.slot));
-        if let (Some(taken_at), Outcome::Status { .. }) = (taken_at, completion.outcome) {
-            core.latency.record(time.wrapping_sub(taken_at.peek()));
-        }
-    }
-
-    #[inline]
-    fn complete(&self, completion: Completion) {
-        let outcome = match completion.outcome {
-            Outcome::Status { status, residual } => scsi::Outcome::Status { status, residual },
-            Outcome::TargetFailure => scsi::Outcome::Error,
-            Outcome::DataLost => scsi::Outcome::Parity,
-            Outcome::Disrupted => scsi::Outcome::Disrupted,
-            Outcome::Unsent => scsi::Outcome::Requeue,
-            Outcome::Aborted => scsi::Outcome::Aborted,
-            Outcome::Reset => scsi::Outcome::Reset,
-        };
-        if completion.is_flush && completion.outcome == Outcome::Disrupted {
-            self.note_lost_flush();
-        }
-        self.commands.complete(ticket(completion.id), outcome);
     }
 
     /// Gives a connection up. Any context.

@@ -6,9 +6,11 @@
 use crate::{
     history::History,
     lane::{Lane, Pipe, SessionLane},
+    notices::Notices,
     rdma::{receive::Inbox, send::RdmaSender, Channel, Mover},
     session::{now, Session},
     settings::Terms,
+    strays::{self, Hold, Strays},
     tcp::{receive::Receiver, send::TcpSender},
     transmit::Sender,
 };
@@ -68,6 +70,7 @@ pub(crate) struct Link {
     attached: Option<Attachment>,
     _works: [Enabled<SessionLane>; 5],
     owner: Arc<SessionLane>,
+    pub(crate) strays: Strays,
     /// A connection of our own that has yet to come about.
     pub(crate) connecting: Option<Fresh>,
     /// A login of our own.
@@ -85,6 +88,8 @@ pub(crate) struct Control {
     this: Option<Arc<Session>>,
     /// In a session of the transport "iser", which pins the mover's module until it is shut down.
     pub(crate) mover: Option<Arc<dyn Mover>>,
+    pub(crate) hold: Option<Hold>,
+    pub(crate) notices: Notices,
 }
 
 impl Control {
@@ -106,7 +111,7 @@ impl Control {
         place.as_deref_mut().ok_or(ENODEV)
     }
 
-    fn links(&mut self) -> impl Iterator<Item = &mut Link> {
+    pub(crate) fn links(&mut self) -> impl Iterator<Item = &mut Link> {
         self.links.iter_mut().flatten().map(|link| &mut **link)
     }
 }
@@ -117,7 +122,7 @@ fn trace_step(session: u32, step: Step, itt: u32, number: u32) {
 
 impl Link {
     fn new(session: &Arc<Session>, cid: Cid) -> Result<KBox<Self>> {
-        let lane = Lane::new(&session.registry, cid, session.taken_at.len().try_into()?)?;
+        let lane = Lane::new(&session.registry, cid, session.commands.count())?;
         let owner = SessionLane {
             session: session.clone(),
             lane: lane.clone(),
@@ -133,6 +138,7 @@ impl Link {
                 lane.receive.enable(owner.clone())?,
             ],
             owner,
+            strays: Strays::default(),
             connecting: None,
             login: None,
             scratch: KVVec::zeroed(SCRATCH_LENGTH, GFP_KERNEL)?,
@@ -148,8 +154,8 @@ impl Link {
         let addresses = fresh.addresses()?;
         let (attached, pipe, sender, inbox) = match fresh {
             Fresh::Tcp(socket) => {
-                let (owner, softirq) = (self.owner.clone(), &session.registry.softirq);
-                let attached = Attached::new(socket, owner, Receiver::new()?, softirq)?;
+                self.strays.prepare()?;
+                let attached = Attached::new(socket, self.owner.clone(), Receiver::new()?)?;
                 let stream = attached.stream().clone();
                 let sender = Sender::Tcp(TcpSender::new(stream.clone())?);
                 (Attachment::Tcp(attached), Pipe::Tcp(stream), sender, None)
@@ -187,9 +193,9 @@ impl Link {
         Ok(())
     }
 
-    /// Ends the connection or the attempt, if there is one. Afterwards TCP or the device has let
-    /// go of the commands' pages and nobody is still sending, so they can end or move. Sleeps, and waits
-    /// for the target only after a logout over RDMA, for a moment.
+    /// Ends the connection or the attempt, if there is one. Afterwards nobody is still sending, and
+    /// only [`Self::strays`] can refer to the commands' pages. Sleeps, and waits for the target only
+    /// after a logout over RDMA, for a moment.
     pub(crate) fn detach(&mut self) {
         (self.connecting, self.login) = (None, None);
         let Some(attached) = self.attached.take() else {
@@ -213,7 +219,10 @@ impl Link {
                 drop(wait_for(|| lane.core.lock().inbox.take()));
             }
         }
-        drop((pipe, wait_for(|| lane.core.lock().transmit.sender.take())));
+        drop(wait_for(|| lane.core.lock().transmit.sender.take()));
+        if let Some(Pipe::Tcp(stream)) = pipe {
+            self.strays.add(stream.packets().clone());
+        }
     }
 
     pub(crate) fn is_rdma(&self) -> bool {
@@ -255,6 +264,10 @@ impl Session {
         let disks = self.hub.lock().life.handle_closing();
         self.apply(disks);
         self.disconnect(&mut control, false);
+        while self.poll_stray_writes(&mut control) {
+            sys::time::sleep_ms(strays::TICK.0 as u32);
+        }
+        self.give_notices(&mut control.notices);
         let references = core::mem::take(&mut *control);
         // The supervisor takes the mutex, and is waited for below.
         drop(control);
@@ -276,11 +289,16 @@ impl Session {
         self.with_hub(|hub, lanes| {
             let has_started = lanes.with(Cid::LEADING, |connection| {
                 connection.set_keepalive(settings.keepalive());
+                connection.note_departures(agreement.departures);
                 connection.handle_start(now(), agreement.params)
             });
             if has_started != Some(true) {
                 return Err(ENOTCONN);
             }
+            let is_reinstated = hub.keeper.reinstates(agreement.portal_group);
+            let (gate, mut context) = hub.gate(self);
+            gate.handle_login(&mut context, is_reinstated);
+            hub.unreported = None;
             hub.life.handle_login();
             hub.keeper
                 .handle_login(Millis::from_secs(agreement.time_to_wait));
@@ -311,7 +329,7 @@ impl Session {
         };
         let result = channel.open(
             self.commands.clone(),
-            self.taken_at.len().try_into()?,
+            self.commands.count(),
             segment,
         );
         result.map_err(|fault| {
@@ -340,15 +358,30 @@ impl Session {
             return;
         }
 
-        self.with_hub(|hub, lanes| hub.bundle.handle_loss(lanes));
+        self.hold_stray_writes(control);
+        let patience = self.patience();
+        self.with_hub(|hub, lanes| {
+            hub.patience = patience;
+            if was_online {
+                let (gate, mut context) = hub.gate(self);
+                gate.handle_loss(&mut context, lanes);
+            }
+            if let Some(old) = hub.bundle.handle_loss(lanes) {
+                hub.keeper.handle_old_session(now(), old);
+            }
+        });
+        self.await_completions();
         for lane in self.lanes() {
-            let mut core = lane.core.lock();
-            core.history = History::default();
-            self.settle_without_sending(lane, core);
+            lane.core.lock().history = History::default();
         }
         self.settings.lock().terms = None;
         self.supervised.notify_all();
         self.note_state("disconnected");
+    }
+
+    /// How long the user lets I/O wait for a recovery. May sleep.
+    pub(crate) fn patience(&self) -> Option<Millis> {
+        self.class.recovery_timeout().map(Millis::from_secs)
     }
 
     pub(crate) fn apply(&self, disks: Option<Disks>) {

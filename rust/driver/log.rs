@@ -10,18 +10,19 @@ use kernel::{
 };
 
 const PERIOD_MS: u64 = 5000;
-const LINES_PER_PERIOD: u32 = 10;
 
 pub(crate) struct Log {
     period: Atomic<u64>,
     lines: Atomic<u32>,
+    lines_per_period: u32,
 }
 
 impl Log {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(lines_per_period: u32) -> Self {
         Self {
             period: Atomic::new(0),
             lines: Atomic::new(0),
+            lines_per_period,
         }
     }
 
@@ -32,7 +33,7 @@ impl Log {
         if self.period.xchg(period, Relaxed) != period {
             self.lines.store(0, Relaxed);
         }
-        if self.lines.fetch_add(1, Relaxed) < LINES_PER_PERIOD {
+        if self.lines.fetch_add(1, Relaxed) < self.lines_per_period {
             pr_warn!("session{}: {}\n", session, message);
         }
     }

@@ -7,7 +7,7 @@ use crate::{
     lane::Core,
     link::{cannot_connect, Control, Fresh, Link},
     rdma,
-    session::{now, Session},
+    session::{now, Hub, Session},
     settings::{Settings, Terms},
 };
 use core::net::{IpAddr, SocketAddr};
@@ -16,7 +16,7 @@ use proto::{
     bundle::Connections,
     cid::Cid,
     iser::Fault,
-    keeper::{Owner, Trouble},
+    keeper::{Errand, Owner, Trouble},
     login::{
         self, Agreement, Algorithm, Chap, Credentials, Crypto, Login, LoginError, Progress,
         MAX_HASH,
@@ -73,7 +73,7 @@ fn credentials(
 
 fn terms<'a>(
     settings: &'a Settings,
-    suspects_chap: bool,
+    hub: &Hub,
     crypto: &'a Hashes,
 ) -> Result<login::Terms<'a>, LoginError> {
     let precedent = &settings.precedent;
@@ -91,7 +91,8 @@ fn terms<'a>(
         initiator: settings.text(Attribute::InitiatorName).unwrap_or_default(),
         target: Some(settings.text(Attribute::TargetName).unwrap_or_default()),
         chap: chap.transpose()?,
-        suspects_chap,
+        suspects_chap: hub.keeper.suspects_chap(),
+        withheld: hub.bundle.features().withheld(),
         crypto,
     })
 }
@@ -111,7 +112,10 @@ impl Session {
         self.note_state("connecting");
         let mover = control.mover.clone();
         let link = control.provide_link(cid).map_err(cannot_connect)?;
-        let uses_rdma = self.hub.lock().keeper.uses_rdma();
+        let hub = self.hub.lock();
+        // Only a session over TCP leaves an errand.
+        let uses_rdma = hub.keeper.uses_rdma() && hub.keeper.errand().is_none();
+        drop(hub);
         link.connecting = Some(if uses_rdma {
             let channel = mover
                 .ok_or(Fault::NoModule)
@@ -145,15 +149,48 @@ impl Session {
                     .handle_redirect(now(), to, is_permanent)
                     .map_err(Trouble::Login)
             }
+            Progress::Probed { is_gone } => {
+                self.finish_errand(control, is_gone);
+                Ok(())
+            }
             Progress::Done(agreement) => {
                 link.login = None;
-                let is_online = self.hub.lock().bundle.is_online();
-                match is_online {
-                    true => self.finish_joining(cid, &agreement),
-                    false => self.finish_login(control, &agreement),
+                let hub = self.hub.lock();
+                let (is_online, is_errand) = (hub.bundle.is_online(), hub.keeper.is_on_errand());
+                let reinstates = hub.keeper.reinstates(agreement.portal_group);
+                drop(hub);
+                match (is_online, is_errand) {
+                    (true, _) => self.finish_joining(cid, &agreement),
+                    (false, true) => self.finish_errand(control, reinstates),
+                    (false, false) => self.finish_login(control, &agreement),
                 }
                 Ok(())
             }
+        }
+    }
+
+    fn finish_errand(&self, control: &mut Control, is_gone: bool) {
+        self.disconnect(control, true);
+        let keeper = &mut self.hub.lock().keeper;
+        keeper.handle_errand_answered(now(), is_gone);
+    }
+
+    /// A leading login has failed, which may be due to something that it has offered.
+    pub(crate) fn blame_offer(&self, control: &mut Control, trouble: Trouble) {
+        let settings = self.settings.lock();
+        let mut hub = self.hub.lock();
+        let login = control.link(Cid::LEADING).and_then(|link| link.login.as_ref());
+        let in_play = match (login, &hub.upgrade) {
+            _ if hub.keeper.is_on_errand() => return,
+            (Some(login), _) => {
+                let terms = terms(&settings, &hub, &self.registry.hashes).ok();
+                login.features_in_play(terms.and_then(|terms| terms.chap).as_ref())
+            }
+            (None, Some(upgrade)) if hub.keeper.is_lent() => upgrade.offered(),
+            (None, _) => return,
+        };
+        if hub.bundle.features_mut().handle_login_failure(in_play, trouble) {
+            hub.keeper.expect_lesser_offer();
         }
     }
 
@@ -162,26 +199,28 @@ impl Session {
         let mut hub = self.hub.lock();
         let membership = hub.bundle.membership(cid);
         match membership {
-            Some(_) => hub.bundle.handle_connected(cid),
+            Some(_) => hub.bundle.handle_connected(now(), cid),
             None if hub.keeper.handle_connected(now()) => {}
             None => return Ok(()),
         }
-        let suspects_chap = hub.keeper.suspects_chap();
+        let errand = hub.keeper.errand();
         drop(hub);
         without_reclaim(|| link.attach(fresh, membership.is_none())).map_err(cannot_connect)?;
 
         let settings = self.settings.lock();
         let (precedent, aims) = (&settings.precedent, self.aims(&settings));
-        let offer = match link.is_rdma() {
-            true => precedent.offer.over_rdma(),
-            false => precedent.offer.with_aims(&aims),
+        let offer = match (link.is_rdma(), errand) {
+            (true, _) => precedent.offer.over_rdma(),
+            (false, Some(_)) => precedent.offer.plain(),
+            (false, None) => precedent.offer.with_aims(&aims),
         };
         let mut begin = || {
-            let terms = terms(&settings, suspects_chap, &self.registry.hashes)?;
+            let terms = terms(&settings, &self.hub.lock(), &self.registry.hashes)?;
             let (isid, scratch) = (precedent.isid, &mut link.scratch);
-            let login = link.login.insert(match membership {
-                Some(membership) => Login::joining(isid, membership, &terms, scratch),
-                None => Login::new(isid, offer, &terms, scratch),
+            let login = link.login.insert(match (membership, errand) {
+                (Some(membership), _) => Login::joining(isid, membership, &terms, scratch),
+                (None, Some(Errand::EndConnection(old))) => Login::probing(isid, old, &terms, scratch),
+                (None, _) => Login::new(isid, offer, &terms, scratch),
             }?);
             self.lane(cid).map_or(Ok(()), |lane| {
                 self.queue_request(&mut lane.core.lock(), login, scratch)
@@ -217,7 +256,7 @@ impl Session {
             sys::time::sleep_ms(rdma::REQUEST_PAUSE_MS);
         }
         let settings = self.settings.lock();
-        let suspects_chap = self.hub.lock().keeper.suspects_chap();
+        let terms = terms(&settings, &self.hub.lock(), &self.registry.hashes)?;
         let mut core = lane.core.lock();
         let Some(bhs) = core.login_response.take() else {
             return Ok(Progress::Continue);
@@ -226,7 +265,6 @@ impl Session {
             .request_text
             .get(..usize_from(bhs.data_length()))
             .unwrap_or_default();
-        let terms = terms(&settings, suspects_chap, &self.registry.hashes)?;
         let progress = login.handle_response(&terms, &mut link.scratch, &bhs, text)?;
         if progress == Progress::Continue {
             self.queue_request(&mut core, login, &mut link.scratch)?;
@@ -238,7 +276,8 @@ impl Session {
         let settings = self.settings.lock();
         let has_joined = self.with_hub(|hub, lanes| {
             lanes.with(cid, |connection| {
-                connection.set_keepalive(settings.keepalive())
+                connection.set_keepalive(settings.keepalive());
+                connection.note_departures(agreement.departures);
             });
             hub.bundle
                 .handle_joined(now(), cid, agreement.params, lanes)

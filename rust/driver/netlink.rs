@@ -4,6 +4,7 @@
 
 mod connections;
 mod create;
+mod findings;
 mod policies;
 mod report;
 mod request;
@@ -128,8 +129,8 @@ fn missing(attribute: Attribute) -> Refusal {
 }
 
 impl Handler for Door {
-    /// For a session with 16 connections. One with one takes less than 8 KiB.
-    const REPLY_LENGTH: u16 = 15 << 10;
+    /// For a session with 16 connections, whose target has every fault.
+    const REPLY_LENGTH: u16 = 20 << 10;
 
     fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal> {
         match request.command {

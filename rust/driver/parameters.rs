@@ -19,6 +19,8 @@ parameter!(Driver, pub(crate) CONNECTIONS: u32 = 1, "max_connections", "uint", 0
     "Connections per session of iscsid's, up to 16");
 parameter!(Driver, pub(crate) CAN_QUEUE: u32 = 0, "can_queue", "uint", 0o644,
     "Commands per new session, up to 10240; 0 follows node.session.cmds_max");
+parameter!(Driver, pub(crate) MENDED_TARGETS: bool = false, "mended_targets", "bool", 0o644,
+    "Take no precautions against the faults that a recognised target is known for");
 
 /// Refuses values that cannot be honoured.
 pub(crate) fn check() -> Result {

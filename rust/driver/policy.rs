@@ -26,6 +26,7 @@ pub(crate) struct Wish {
     pub(crate) placement: Option<Placement>,
     pub(crate) level: Option<u8>,
     pub(crate) time_to_retain: Option<u32>,
+    pub(crate) is_target_mended: Option<bool>,
     pub(crate) routes: [Option<Route>; MAX_CONNECTIONS - 1],
 }
 
@@ -112,10 +113,16 @@ impl Session {
     /// Comes before each leading login. Connections that were added or removed by hand stay so
     /// until the policy changes.
     pub(crate) fn follow_policy(&self) {
-        if self.owner == Owner::Kernel {
-            return;
-        }
         let mut settings = self.settings.lock();
+        if self.owner == Owner::Daemon {
+            self.adopt_policy(&mut settings);
+        }
+        let usual = parameters::MENDED_TARGETS.get();
+        let is_mended = settings.is_target_mended.unwrap_or(usual);
+        self.hub.lock().bundle.features_mut().set_mended(is_mended);
+    }
+
+    fn adopt_policy(&self, settings: &mut Settings) {
         let policies = self.registry.policies.lock();
         let policy = settings
             .text(Attribute::TargetName)
@@ -123,15 +130,17 @@ impl Session {
         let wish = policy.map(|policy| policy.wish).unwrap_or_default();
         let usual = parameters::connections().unwrap_or(1);
         let arrangement = (policy.map(|policy| policy.serial), usual);
-        settings.aims = wish.aims();
+        (settings.aims, settings.is_target_mended) = (wish.aims(), wish.is_target_mended);
         if settings.arranged_by.replace(arrangement) != Some(arrangement) {
             self.with_hub(|hub, _| hub.bundle.arrange(&wish.layout(usual)));
         }
     }
 
     pub(crate) fn aims(&self, settings: &Settings) -> Aims {
+        let bundle = &self.hub.lock().bundle;
         Aims {
-            has_several_connections: self.hub.lock().bundle.wants_several(),
+            has_several_connections: bundle.wants_several(),
+            withheld: bundle.features().withheld(),
             ..settings.aims
         }
     }

@@ -32,6 +32,8 @@ pub(crate) struct Registry {
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
     pub(crate) reaper: Arc<Work<Self>>,
+    /// Looks after disks whose volume has been replaced. No session ever waits for it.
+    pub(crate) watcher: Arc<Work<Self>>,
     /// Held from the search for a session of the kernel's to its creation, which needs the
     /// transport "iser" to stay as it is. Task context.
     #[pin]
@@ -54,6 +56,7 @@ impl Registry {
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
             reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,
+            watcher: Work::new(&Queue::for_waiting(c"iscsi_rs_watch")?, Self::watch)?,
             creation <- new_mutex!(None),
             sessions <- new_mutex!(KVVec::new()),
             policies <- new_mutex!(Policies::default()),

@@ -18,23 +18,29 @@ use kernel::{
 use proto::{
     bundle::{Bundle, Connections},
     cid::{Cid, MAX_CONNECTIONS},
-    command::TaskId,
+    command::{Lun, TaskId},
     connection::Connection,
+    gate::{Gate, Unit},
     keeper::{Keeper, Owner},
     login::{Upgrade, Witness},
     serial::CmdSn,
     stats::Times,
-    time::Instant,
+    time::{Instant, Millis},
 };
 use sys::{
     heap::boxed,
-    iscsi::Class,
+    iscsi::{Class, ConnectionError},
     lock::SpinLockBh,
     net::Namespace,
     new_spinlock_bh,
     scsi::{Commands, Ticket},
     work::Work,
 };
+
+/// How many lines of each kind a session may log in five seconds. A notice stands for a lasting fact,
+/// such as one LUN's, and must not be lost in a storm of warnings.
+const WARNINGS: u32 = 10;
+const NOTICES: u32 = 1024;
 
 #[inline]
 pub(crate) fn now() -> Instant {
@@ -72,6 +78,15 @@ pub(crate) struct Hub {
     pub(crate) life: proto::session::Session,
     pub(crate) keeper: KBox<Keeper>,
     pub(crate) bundle: KBox<Bundle>,
+    pub(crate) gate: KBox<Gate>,
+    /// The disks, in the order of their LUNs.
+    pub(crate) units: KVVec<Unit>,
+    /// The lowest and the highest LUN whose volume has returned since the watcher's last visit.
+    pub(crate) returned: Option<(Lun, Lun)>,
+    /// The recovery timeout as it was at the last loss, because softirqs cannot ask the class.
+    pub(crate) patience: Option<Millis>,
+    /// What iscsid is to hear once the keeper has run its errands.
+    pub(crate) unreported: Option<ConnectionError>,
     pub(crate) is_scanning: bool,
     /// The lanes' times, up to their last reading.
     pub(crate) times: Times,
@@ -104,7 +119,9 @@ pub(crate) struct Session {
     lanes: [SetOnce<Arc<Lane>>; MAX_CONNECTIONS],
     pub(crate) dispatch: KBox<Dispatch>,
     pub(crate) commands: Arc<Commands>,
-    /// When each slot's command was taken, in microseconds.
+    /// How many commands have left their lanes that the gate has yet to hear of.
+    pub(crate) unheard: Atomic<u32>,
+    /// When each tag's command was taken, in microseconds.
     pub(crate) taken_at: KVVec<Atomic<u32>>,
     pub(crate) class: Arc<Class>,
     /// Runs the timers, tears failed connections down, and logs in.
@@ -114,6 +131,7 @@ pub(crate) struct Session {
     /// Where the netlink family shows the session.
     pub(crate) namespace: Namespace,
     log: Log,
+    notices: Log,
     has_abandoned_flush: AtomicFlag,
 }
 
@@ -142,6 +160,11 @@ impl Session {
             life: Default::default(),
             keeper,
             bundle,
+            gate: boxed(Gate::default)?,
+            units: KVVec::new(),
+            returned: None,
+            patience: None,
+            unreported: None,
             is_scanning: false,
             times: Times::default(),
             destroy_at: None,
@@ -157,13 +180,15 @@ impl Session {
             lanes: Default::default(),
             dispatch,
             commands,
+            unheard: Atomic::new(0),
             taken_at,
             class,
             supervisor: Work::new(&registry.worker, Self::supervise)?,
             registry: registry.clone(),
             owner,
             namespace,
-            log: Log::new(),
+            log: Log::new(WARNINGS),
+            notices: Log::new(NOTICES),
             has_abandoned_flush: AtomicFlag::new(false),
         });
         let session = Arc::pin_init(session, GFP_KERNEL)?;
@@ -221,6 +246,10 @@ impl Session {
 
     pub(crate) fn warn(&self, message: Arguments<'_>) {
         self.log.warn(self.class.id(), message);
+    }
+
+    pub(crate) fn notice(&self, message: Arguments<'_>) {
+        self.notices.warn(self.class.id(), message);
     }
 
     pub(crate) fn note_state(&self, state: &str) {

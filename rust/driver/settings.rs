@@ -87,6 +87,8 @@ pub(crate) struct Settings {
     pub(crate) origin: Origin,
     pub(crate) history: History,
     pub(crate) aims: Aims,
+    /// Unless this is set, the module's parameter decides.
+    pub(crate) is_target_mended: Option<bool>,
     /// What the connections of a session of iscsid's were last arranged by.
     pub(crate) arranged_by: Option<Arrangement>,
     pub(crate) portal_group: i64,
@@ -122,6 +124,7 @@ impl Settings {
             origin,
             history: History::default(),
             aims: Aims::default(),
+            is_target_mended: None,
             arranged_by: None,
             portal_group: 0,
             persistent_port: 0,

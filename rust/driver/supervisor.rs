@@ -6,6 +6,7 @@ use crate::{
     abi::Event,
     link::Control,
     session::{now, Session},
+    strays,
     transmit::Path,
 };
 use kernel::prelude::*;
@@ -37,7 +38,7 @@ fn error_for_iscsid(trouble: Option<Trouble>) -> ConnectionError {
         Failure::HeaderDigest => ConnectionError::HeaderDigest,
         Failure::DataDigest => ConnectionError::DataDigest,
         Failure::PingTimeout => ConnectionError::PingTimeout,
-        Failure::SessionReset | Failure::ManagementTimeout => ConnectionError::SessionReset,
+        Failure::SessionReset | Failure::ManagementTimeout | Failure::ProbeTimeout => ConnectionError::SessionReset,
         Failure::Closed | Failure::Socket(_) => ConnectionError::Closed,
         _ => ConnectionError::Failed,
     }
@@ -45,17 +46,22 @@ fn error_for_iscsid(trouble: Option<Trouble>) -> ConnectionError {
 
 impl Session {
     pub(crate) fn supervise(&self) {
-        without_io(|| {
+        let holds_writes = without_io(|| {
             let mut control = self.control.lock();
-            if control.is_running() {
-                self.notice_closing();
-                self.keep(&mut control);
+            if !control.is_running() {
+                return false;
             }
+            self.notice_closing();
+            self.keep(&mut control);
+            self.give_notices(&mut control.notices);
+            self.poll_stray_writes(&mut control)
         });
         let (hub, time) = (self.hub.lock(), now());
         let hurries = [
             hub.keeper.poll_timeout(time),
             hub.bundle.poll_timeout(time),
+            hub.gate.poll_timeout(time),
+            holds_writes.then(|| time.after(strays::TICK)),
             hub.is_scanning.then(|| time.after(SCAN_TICK)),
         ];
         drop(hub);
@@ -85,8 +91,34 @@ impl Session {
         self.notice_end_of_scan();
         for _ in 0..MAX_ACTIONS {
             if !self.step_bundle(control) && !self.step_keeper(control) {
-                return;
+                break;
             }
+        }
+        self.step_gate();
+        self.report_loss();
+    }
+
+    /// This comes after the bundle, which runs the gate's resets.
+    fn step_gate(&self) {
+        self.with_hub(|hub, lanes| {
+            let (gate, mut context) = hub.gate(self);
+            gate.handle_timeout(&mut context, lanes);
+            // If it only waits for a device to let go of a buffer, its own timeout is soon enough.
+            if gate.poll_attention() && gate.poll_timeout(context.now).is_none() {
+                self.supervisor.hasten();
+            }
+        });
+    }
+
+    /// Tells iscsid of the loss of its connection, once the old session has been dealt with. Its
+    /// connects would otherwise get in the way: LIO takes one login at a time.
+    fn report_loss(&self) {
+        let mut hub = self.hub.lock();
+        let is_due = hub.keeper.errand().is_none();
+        let error = hub.unreported.take_if(|_| is_due);
+        drop(hub);
+        if let Some(error) = error {
+            self.class.report(error);
         }
     }
 
@@ -117,8 +149,8 @@ impl Session {
         let action = self.with_hub(|hub, lanes| {
             let facts = Facts {
                 is_daemon_silent,
-                is_quiet: hub.bundle.is_quiet(lanes),
                 are_disks_gone,
+                ..hub.bundle.facts(lanes)
             };
             let action = hub.keeper.poll(now(), facts);
             hub.is_scanning |= action == Some(Action::Scan);
@@ -141,6 +173,7 @@ impl Session {
                 });
                 self.connect(control, Cid::LEADING, peer, source)?
             }
+            Action::Revisit(peer, source) => self.connect(control, Cid::LEADING, peer, source)?,
             Action::Disconnect(trouble) => return Err(trouble),
             Action::Drain => self.with_hub(|hub, lanes| hub.bundle.handle_drain(lanes)),
             Action::Logout(bhs) => self
@@ -179,8 +212,9 @@ impl Session {
         if let Some(link) = control.link(cid) {
             link.detach();
         }
-        let patience = self.class.recovery_timeout().map(Millis::from_secs);
+        let patience = self.patience();
         self.with_hub(|hub, lanes| {
+            hub.patience = patience;
             hub.bundle
                 .handle_disconnected(now(), cid, trouble, patience, lanes)
         });
@@ -206,6 +240,9 @@ impl Session {
             } else if is_news {
                 self.warn(format_args!("login failed: {trouble}"));
             }
+            if !was_online {
+                self.blame_offer(control, trouble);
+            }
         }
         self.disconnect(control, true);
         self.hub.lock().keeper.handle_loss(now(), trouble);
@@ -213,8 +250,10 @@ impl Session {
         // the class would then refuse its binds for ever. The mutex is held, so that the event
         // cannot be taken for the next connection's.
         if was_daemons {
-            self.class.report(error_for_iscsid(trouble));
-        } else {
+            self.hub.lock().unreported = Some(error_for_iscsid(trouble));
+            self.report_loss();
+        }
+        if !was_daemons || self.hub.lock().unreported.is_some() {
             self.class.show_connection(false);
         }
         self.announce_loss(was_online, trouble.is_some());

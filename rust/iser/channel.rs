@@ -6,6 +6,7 @@ use core::net::SocketAddr;
 use driver::rdma::{ticket, Channel, Event, Listener, Mover, PostError};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
+    gate::PROBE_SLOTS,
     iser::{self, Fault, Invalidated, Work, HEADERS_LEN, SEND_SEGMENT, SPARE_BUFFERS},
     pdu::{opcode, padding, Payload},
     usize_from,
@@ -14,7 +15,7 @@ use sys::{net::Origin, scsi::Commands};
 use verbs::{Completion, Connection, Data, Manager, Posting, Refused, Shape};
 
 const SHAPE: Shape = Shape {
-    receives: iser::MAX_COMMANDS as u32 + SPARE_BUFFERS,
+    receives: (iser::MAX_COMMANDS + PROBE_SLOTS) as u32 + SPARE_BUFFERS,
     max_transfer: iser::MAX_TRANSFER,
     max_data: SEND_SEGMENT,
     inline: HEADERS_LEN,

@@ -188,6 +188,15 @@ impl Gate {
         cx.host.advance_generation();
     }
 
+    /// Packets of the lost session have left this machine only now. Their writes may have reached the
+    /// target after another path to the volume has waited for the loss, so that has to wait again.
+    pub fn handle_late_writes<H: Host>(cx: &Context<'_, H>) {
+        for unit in cx.units.iter().filter(|unit| unit.has_lost_writes) {
+            cx.host.count_loss(unit.key());
+        }
+        cx.host.advance_generation();
+    }
+
     /// A leading login has succeeded, and its connection is about to take commands. `is_reinstated`
     /// is false if the target may still have the session before it.
     pub fn handle_login<H: Host>(&mut self, cx: &mut Context<'_, H>, is_reinstated: bool) {

@@ -10,14 +10,20 @@ pub fn boxed<T>(make: impl FnOnce() -> T) -> Result<KBox<T>> {
     Ok(KBox::new_uninit(GFP_KERNEL)?.write(make()))
 }
 
-/// Appends an item. The list's own `push` has arithmetic that can panic.
-pub fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
+/// Makes room for one more item. The list's own `reserve` has arithmetic that can panic.
+pub fn make_room<T>(list: &mut KVVec<T>) -> Result {
     if list.len() == list.capacity() {
         let mut longer = KVVec::with_capacity(list.len().saturating_mul(2).max(16), GFP_KERNEL)?;
         list.drain_all()
             .try_for_each(|old| longer.push_within_capacity(old))?;
         *list = longer;
     }
+    Ok(())
+}
+
+/// Appends an item.
+pub fn push<T>(list: &mut KVVec<T>, item: T) -> Result {
+    make_room(list)?;
     Ok(list.push_within_capacity(item)?)
 }
 

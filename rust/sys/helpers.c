@@ -180,6 +180,32 @@ unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd)
 	return scsi_cmd_to_rq(cmd)->mq_hctx->queue_num;
 }
 
+unsigned int rs_scsi_cmd_age_ms(const struct scsi_cmnd *cmd)
+{
+	return jiffies_to_msecs(jiffies - cmd->jiffies_at_alloc);
+}
+
+/*
+ * Keeps the attempt that is ending from counting. The midlayer also gives a command up once it is
+ * older than all of its attempts could have taken. One that may not be repeated stays so.
+ */
+void rs_scsi_cmd_spare_retry(struct scsi_cmnd *cmd)
+{
+	unsigned long periods = (jiffies - cmd->jiffies_at_alloc) /
+				max(scsi_cmd_to_rq(cmd)->timeout, 1U);
+
+	if (cmd->allowed > 0 && cmd->allowed < INT_MAX / 2)
+		cmd->allowed = max_t(int, cmd->allowed + 1, min_t(unsigned long, periods + 1, SHRT_MAX));
+}
+
+/* Whether the device has a medium of fixed blocks, and may be asked for its name. */
+bool rs_scsi_device_is_disk(const struct scsi_device *sdev)
+{
+	return (sdev->type == TYPE_DISK || sdev->type == TYPE_ZBC || sdev->type == TYPE_RBC ||
+		sdev->type == TYPE_MOD) &&
+	       sdev->inq_periph_qual == SCSI_INQ_PQ_CON && !sdev->skip_vpd_pages;
+}
+
 void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd)
 {
 	reinit_completion(cmd->device->host->eh_action);
@@ -229,36 +255,15 @@ bool rs_sock_owned_by_user(const struct sock *sk)
 	return sock_owned_by_user_nocheck(sk);
 }
 
-void rs_sock_set_owned(struct sock *sk, bool owned)
+/* The one reference is the caller's. With a size of zero, nothing is charged to a user. */
+struct ubuf_info *rs_zerocopy_new(struct sock *sk)
 {
-	sk->sk_lock.owned = owned;
-	if (!owned && waitqueue_active(&sk->sk_lock.wq))
-		wake_up(&sk->sk_lock.wq);
+	return msg_zerocopy_realloc(sk, 0, NULL, false);
 }
 
-/* Hands the oldest packet of the backlog to the protocol, if there is one. */
-bool rs_sk_backlog_step(struct sock *sk)
+bool rs_zerocopy_is_shared(const struct ubuf_info *info)
 {
-	struct sk_buff *skb = sk->sk_backlog.head;
-
-	if (!skb)
-		return false;
-	sk->sk_backlog.head = skb->next;
-	if (!skb->next) {
-		WRITE_ONCE(sk->sk_backlog.tail, NULL);
-		sk->sk_backlog.len = 0;
-	}
-	skb_mark_not_on_list(skb);
-	if (sk_memalloc_socks() && skb_pfmemalloc(skb))
-		__sk_backlog_rcv(sk, skb);
-	else
-		sk->sk_backlog_rcv(sk, skb);
-	return true;
-}
-
-void rs_sk_release_cb(struct sock *sk)
-{
-	sk->sk_prot->release_cb(sk);
+	return refcount_read(&info->refcnt) > 1;
 }
 
 void rs_lock_callbacks(struct sock *sk)

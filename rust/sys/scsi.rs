@@ -5,11 +5,15 @@
 //! C header: [`include/scsi/scsi_host.h`](srctree/include/scsi/scsi_host.h)
 
 mod commands;
+mod disk;
+mod hold;
 mod host;
+mod internal;
 mod lease;
 mod loan;
 
-pub use commands::{Commands, Direction, Outcome, Request, Ticket};
+pub use commands::{Attempts, Commands, Direction, Outcome, Request, Ticket};
+pub use disk::Disk;
 pub use host::{Busy, DeviceLimits, DmaLimits, Driver, HostLimits, Reset};
 pub use lease::Lease;
 pub use loan::Loan;

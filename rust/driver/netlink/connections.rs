@@ -71,6 +71,7 @@ pub(super) fn wish(attributes: Attributes<'_>, has_interface: bool) -> Result<Wi
         placement: placement.map(|(ours, _)| ours),
         level: small(settings::ERL),
         time_to_retain: wanted.u32(settings::TIME_TO_RETAIN),
+        is_target_mended: wanted.u32(settings::MENDED_TARGET).map(|value| value != 0),
         ..Wish::default()
     };
     let mut places = wish.routes.iter_mut();

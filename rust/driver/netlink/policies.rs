@@ -19,11 +19,12 @@ use sys::{
 };
 
 /// The others are in iscsid's node records.
-const SETTINGS: [u16; 4] = [
+const SETTINGS: [u16; 5] = [
     settings::CONNECTIONS.id,
     settings::PLACEMENT.id,
     settings::ERL.id,
     settings::TIME_TO_RETAIN.id,
+    settings::MENDED_TARGET.id,
 ];
 
 fn target(attributes: Attributes<'_>) -> Result<&[u8], Refusal> {
@@ -37,6 +38,7 @@ fn describe(policy: &Policy, out: &Message) -> Result {
         wish.placement.map(placement_number),
         wish.level.map(u32::from),
         wish.time_to_retain,
+        wish.is_target_mended.map(u32::from),
     ];
     out.text(session::TARGET, &policy.target)?;
     out.nest(session::SETTINGS, || {

@@ -68,6 +68,7 @@ fn reason(trouble: Trouble) -> Reason {
         Trouble::Lost(failure) => match failure {
             Failure::PingTimeout
             | Failure::ManagementTimeout
+            | Failure::ProbeTimeout
             | Failure::Withheld
             | Failure::RecoveryTimeout
             | Failure::DataNotTaken => Reason::Timeout,
@@ -240,6 +241,7 @@ impl Session {
         let failed_logins = settings.history.failed_logins.0;
         drop(settings);
         self.put_connections(out)?;
+        self.put_findings(out)?;
         out.nest(session::STATISTICS, || {
             out.uint(statistics::FAILED_LOGINS, failed_logins)?;
             self.put_statistics(out)
@@ -341,6 +343,10 @@ impl Session {
                 cause.map(|cause| (cause, sys::time::wall_clock())),
             )
         });
+    }
+
+    pub(crate) fn announce_disk(&self, event: Event, lun: u64) {
+        self.notify(event, |out, _| out.uint(session::LUN, lun));
     }
 
     pub(crate) fn announce_redirect(&self, to: SocketAddr) {

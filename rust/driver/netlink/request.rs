@@ -352,7 +352,7 @@ fn arrange(
 ) -> Result<(), Refusal> {
     let wish = wish(attributes, settings.origin.interface.is_some())?;
     bundle.arrange(&wish.layout(1));
-    settings.aims = wish.aims();
+    (settings.aims, settings.is_target_mended) = (wish.aims(), wish.is_target_mended);
     Ok(())
 }
 

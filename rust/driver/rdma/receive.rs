@@ -55,7 +55,7 @@ impl SessionLane {
         };
         let mut budget = 0..EVENTS_PER_PASS;
         let mut is_clock_stale = true;
-        while core.connection(session).framing().is_some() {
+        while core.connection(session).digests().is_some() {
             if budget.next().is_none() {
                 lane.stir();
                 break;
@@ -84,10 +84,11 @@ impl SessionLane {
         if core::mem::take(&mut core.is_inbox_wanted) {
             lane.stir();
         }
-        match core.connection(session).wants_transmit() {
-            true => session.transmit(lane, core, Path::Softirq),
-            false => session.settle_without_sending(lane, core),
+        if core.connection(session).wants_transmit() {
+            return session.transmit(lane, core, Path::Softirq);
         }
+        session.publish(lane, &mut core);
+        session.complete_now(lane, core);
     }
 
     /// Returns with the lane's lock held.
@@ -128,7 +129,8 @@ impl SessionLane {
         if matches!(delivery, Delivery::Consumed) {
             return core;
         }
-        session.deliver(lane, core, delivery, &bhs, data);
+        drop(core);
+        session.deliver(lane, delivery, &bhs, data);
         lane.core.lock()
     }
 }

@@ -76,7 +76,7 @@ impl Consumer for Pass<'_> {
         while !bytes.is_empty() && self.flow == Flow::Running && !self.is_spent() {
             let framer = &mut self.receiver.framer;
             let frame = match bytes.len() >= BHS_LEN && framer.is_between_pdus() {
-                true => framer.handle_bhs(|header| _ = bytes.read(header)),
+                true => Ok(framer.handle_bhs(|header| _ = bytes.read(header))),
                 false => self.take_part(bytes),
             };
             match frame {
@@ -131,14 +131,14 @@ impl<'a> Pass<'a> {
             now: now(),
             acked: self.acked,
         });
-        self.follow_framing(&mut core);
+        self.follow_digests(&mut core);
     }
 
     #[inline(always)]
-    fn follow_framing(&mut self, core: &mut Locked<'_>) {
-        self.flow = match core.connection(self.session).framing() {
-            Some(framing) => {
-                self.receiver.framer.set_framing(framing);
+    fn follow_digests(&mut self, core: &mut Locked<'_>) {
+        self.flow = match core.connection(self.session).digests() {
+            Some(digests) => {
+                self.receiver.framer.set_digests(digests);
                 Flow::Running
             }
             None => Flow::Paused,
@@ -210,7 +210,7 @@ impl<'a> Pass<'a> {
             control,
             is_intact,
         );
-        self.follow_framing(&mut core);
+        self.follow_digests(&mut core);
         if delivery == Delivery::Consumed {
             self.core = Some(core);
             return;
@@ -219,8 +219,8 @@ impl<'a> Pass<'a> {
             self.receiver.framer.header(),
             self.receiver.control.get_mut(..kept).unwrap_or_default(),
         );
-        self.session
-            .deliver(self.lane, core, delivery, bhs, control);
+        drop(core);
+        self.session.deliver(self.lane, delivery, bhs, control);
     }
 }
 
@@ -259,11 +259,6 @@ impl Handler for SessionLane {
         } else if pass.flow == Flow::Running {
             lane.receive.schedule_in(0);
         }
-    }
-
-    #[inline]
-    fn expects_more(&self) -> bool {
-        self.lane.expects_many_packets() && !parameters::RECEIVE_IN_WORKER.get()
     }
 
     fn writable(&self) {

@@ -196,6 +196,10 @@ fn push_data(
     crc: &mut Option<u32>,
 ) -> Result<(), Halt> {
     let length = pdu.bhs.data_length();
+    // A copy is watched too. It cannot change, but it could still land after the write's retry.
+    if matches!(pdu.payload, Payload::Task { .. }) {
+        batch.watch();
+    }
     match pdu.payload {
         _ if *done >= length => {}
         Payload::Task { id, offset, copy } => {

@@ -179,6 +179,12 @@ impl Offer {
         self
     }
 
+    /// Asks for one connection at level 0, so that nothing is left of the session once that closes.
+    pub fn plain(mut self) -> Self {
+        self.params.max_connections = 1;
+        self.with_aims(&Aims::default())
+    }
+
     /// Asks for iSER, with one connection at level 0. It has no digests (RFC 7145, section 6.1).
     pub fn over_rdma(self) -> Self {
         Self {

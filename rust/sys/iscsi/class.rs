@@ -2,7 +2,7 @@
 
 //! What a session can tell the class.
 
-use crate::{bindings, lock::SpinLockBh, new_spinlock_bh, work::ANY_CPU};
+use crate::{bindings, lock::SpinLockBh, new_spinlock_bh, scsi::Disk, work::ANY_CPU};
 use core::ptr::{self, NonNull};
 use kernel::{
     error::to_result,
@@ -178,6 +178,14 @@ impl Class {
                 bindings::mutex_unlock(&raw mut (*device).state_mutex);
             }
         });
+    }
+
+    /// The device at this LUN, if there is one. May sleep.
+    pub fn disk(&self, lun: u64) -> Option<Disk> {
+        // SAFETY: The session is registered, and holds its host.
+        self.with_session(|session| unsafe {
+            Disk::find(bindings::rs_iscsi_session_to_shost(session), lun)
+        })?
     }
 
     /// Sets how many seconds blocked disks wait for a login, or -1 for no limit. May sleep.

@@ -36,6 +36,7 @@ pub struct Batch {
     ranges: KVec<bindings::bio_vec>,
     length: u32,
     sent: u32,
+    is_watched: bool,
     scratch: Scratch,
 }
 
@@ -50,6 +51,7 @@ impl Batch {
             ranges,
             length: 0,
             sent: 0,
+            is_watched: false,
             scratch: Scratch::new(),
         })
     }
@@ -58,6 +60,17 @@ impl Batch {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.length == 0
+    }
+
+    /// Has the packets that will carry this batch count among its stream's
+    /// [`Packets`](super::Packets).
+    #[inline]
+    pub fn watch(&mut self) {
+        self.is_watched = true;
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.is_watched
     }
 
     /// Appends a copy of `bytes`, all or nothing. They must be fewer than a page holds.
@@ -233,7 +246,7 @@ impl Batch {
             for_each_page(range, |page| unsafe { bindings::rs_put_page(page) });
         }
         self.ranges.clear();
-        (self.length, self.sent) = (0, 0);
+        (self.length, self.sent, self.is_watched) = (0, 0, false);
     }
 }
 

@@ -3,7 +3,7 @@
 //! A TCP socket.
 
 use super::address::RawAddress;
-use crate::bindings;
+use crate::{bindings, reclaim::without_reclaim};
 use core::{net::SocketAddr, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
 
@@ -73,7 +73,8 @@ impl TcpSocket {
         get: impl FnOnce(*mut bindings::socket, *mut c_void) -> c_int,
     ) -> Result<SocketAddr> {
         let mut address = RawAddress::default();
-        to_result(get(self.0.as_ptr(), address.as_mut_ptr()))?;
+        // This takes the socket's lock.
+        to_result(without_reclaim(|| get(self.0.as_ptr(), address.as_mut_ptr())))?;
         address.parse()
     }
 
@@ -89,7 +90,7 @@ impl TcpSocket {
     pub fn info(&self) -> TcpInfo {
         let mut info = bindings::tcp_info::default();
         // SAFETY: The socket is TCP's and is not locked by us, and `info` is valid for writes.
-        unsafe { bindings::tcp_get_info(self.sk(), &mut info) };
+        without_reclaim(|| unsafe { bindings::tcp_get_info(self.sk(), &mut info) });
         TcpInfo {
             round_trip_us: info.tcpi_rtt,
             min_round_trip_us: info.tcpi_min_rtt,

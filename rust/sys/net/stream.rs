@@ -2,19 +2,10 @@
 
 //! A socket whose callbacks go to a handler.
 
-mod gather;
-
-use super::{Batch, Reader, TcpSocket};
-use crate::{
-    bindings,
-    reclaim::without_reclaim,
-    work::{Enabled, Queue, Work},
-};
+use super::{Batch, Packets, Reader, TcpSocket};
+use crate::{bindings, reclaim::without_reclaim};
 use core::{cell::UnsafeCell, marker::PhantomData, ptr};
-use kernel::{
-    prelude::*,
-    sync::{atomic::AtomicFlag, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 
 /// Receives a socket's events. Every method runs with the socket locked, often in softirq context,
 /// and possibly in the middle of a send on the same thread. None may sleep or send.
@@ -25,11 +16,6 @@ pub trait Handler: Send + Sync + Sized + 'static {
     /// There may be data. `is_polled` says that [`Stream::poll`] is calling, and not the stack.
     /// Data that is left queued raises no new call.
     fn readable(&self, reading: &mut Self::Reading, reader: &mut Reader<'_>, is_polled: bool);
-
-    /// A packet has come, and the network device may have more. Says whether to let those gather
-    /// before [`Self::readable`] is called, which is then usually in the same run of softirqs. TCP
-    /// merges them, and acknowledges them once.
-    fn expects_more(&self) -> bool;
 
     /// There may be room to send.
     fn writable(&self);
@@ -71,11 +57,7 @@ struct Locked<R> {
 /// # Invariants
 ///
 /// `locked` is accessed only with the socket locked. While an [`Attached`] exists, the socket's
-/// user data points to this value, its callbacks are ours, and `gatherer` is enabled.
-///
-/// `is_gathering` changes only under the socket's spinlock. While it is set, the socket is marked
-/// as owned although no task has it, `gatherer` is pending or running, and the spinlock alone locks
-/// the socket.
+/// user data points to this value, and its callbacks are ours.
 pub struct Stream<H: Handler> {
     socket: TcpSocket,
     handler: Arc<H>,
@@ -84,8 +66,7 @@ pub struct Stream<H: Handler> {
     original: [Callback; 3],
     /// What `bytes_acked` will be once everything from before the attachment is acknowledged.
     origin: u64,
-    is_gathering: AtomicFlag,
-    gatherer: Arc<Work<Self>>,
+    packets: Arc<Packets>,
 }
 
 // SAFETY: `locked` is only accessed under the socket's lock, and its contents are `Send`.
@@ -105,6 +86,11 @@ impl<H: Handler> Stream<H> {
         &self.socket
     }
 
+    /// The packets of the watched batches that have been sent. They can outlast the connection.
+    pub fn packets(&self) -> &Arc<Packets> {
+        &self.packets
+    }
+
     /// Calls [`Handler::readable`], unless the stream has been detached. May sleep.
     pub fn poll(&self) {
         // SAFETY: The socket is locked.
@@ -115,23 +101,23 @@ impl<H: Handler> Stream<H> {
     ///
     /// `more` holds back a last partial segment, and promises another send.
     pub fn send(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
-        with_lock(&self.socket, || {
-            // SAFETY: The socket is locked.
-            without_reclaim(|| unsafe { self.send_locked(batch, more) })
-        })
+        // SAFETY: The socket is locked.
+        with_lock(&self.socket, || unsafe { self.send_locked(batch, more) })
     }
 
     /// Like [`Self::send`], but never sleeps.
     pub fn send_atomic(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
-        self.with_spinlock(|| {
-            // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
-            unsafe {
-                match bindings::rs_sock_owned_by_user(self.socket.sk()) {
-                    true => Ok(Sent::Contended),
-                    false => self.send_locked(batch, more),
-                }
-            }
-        })
+        let sk = self.socket.sk();
+        // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
+        unsafe {
+            bindings::rs_bh_lock_sock(sk);
+            let sent = match bindings::rs_sock_owned_by_user(sk) {
+                true => Ok(Sent::Contended),
+                false => self.send_locked(batch, more),
+            };
+            bindings::rs_bh_unlock_sock(sk);
+            sent
+        }
     }
 
     /// # Safety
@@ -139,8 +125,14 @@ impl<H: Handler> Stream<H> {
     /// The socket must be locked.
     unsafe fn send_locked(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
         let sk = self.socket.sk();
-        let flags = bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL | bindings::MSG_SPLICE_PAGES;
         let mut message = bindings::msghdr::default();
+        let mut flags = bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL;
+        if batch.is_watched() {
+            flags |= bindings::MSG_ZEROCOPY;
+            message.msg_ubuf = self.packets.as_ptr();
+        } else {
+            flags |= bindings::MSG_SPLICE_PAGES;
+        }
         let length = batch.unsent(&mut message.msg_iter);
         message.msg_flags = flags
             | match (more, length) {
@@ -149,7 +141,8 @@ impl<H: Handler> Stream<H> {
                 (false, _) => 0,
             };
         // SAFETY: The socket is locked, and the message describes pages that are fit for splicing.
-        // With `MSG_DONTWAIT` and an atomic `sk_allocation`, the call does not sleep.
+        // Its `ubuf_info`, if it has one, is this socket's. With `MSG_DONTWAIT` and an atomic
+        // `sk_allocation`, the call does not sleep.
         let result = unsafe { bindings::tcp_sendmsg_locked(sk, &mut message, length) };
         match u32::try_from(result) {
             Ok(count) => batch.advance(count),
@@ -221,12 +214,8 @@ impl<H: Handler> Stream<H> {
         let Some(this) = (unsafe { Self::of(sk) }) else {
             return;
         };
-        // SAFETY: The socket is locked, and has our callbacks, so the stream is attached.
-        unsafe {
-            if !this.gathers() {
-                this.read(false);
-            }
-        }
+        // SAFETY: The socket is locked.
+        unsafe { this.read(false) };
     }
 
     /// # Safety
@@ -256,14 +245,20 @@ impl<H: Handler> Stream<H> {
     }
 }
 
+/// Runs `action` as the socket's owner. May sleep.
+///
+/// An owner also takes the packets that have arrived meanwhile, and their memory is charged to the
+/// socket's cgroup. If that led to reclaim, the owner could wait for I/O that needs this socket.
 #[inline]
 pub(super) fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R {
-    // SAFETY: The socket is live.
-    unsafe { bindings::rs_lock_sock(socket.sk()) };
-    let result = action();
-    // SAFETY: It was locked above.
-    unsafe { bindings::release_sock(socket.sk()) };
-    result
+    without_reclaim(|| {
+        // SAFETY: The socket is live.
+        unsafe { bindings::rs_lock_sock(socket.sk()) };
+        let result = action();
+        // SAFETY: It was locked above.
+        unsafe { bindings::release_sock(socket.sk()) };
+        result
+    })
 }
 
 /// # Safety
@@ -289,39 +284,31 @@ unsafe fn set_callbacks(sk: *mut bindings::sock, user_data: *mut c_void, callbac
 /// handler is not running and never will again. That may sleep.
 pub struct Attached<H: Handler> {
     stream: Arc<Stream<H>>,
-    _gatherer: Enabled<Stream<H>>,
 }
 
 impl<H: Handler> Attached<H> {
     /// Takes a connected socket over, unless something else has. May sleep.
     ///
-    /// Data that is already queued raises no call: use [`Stream::poll`]. `softirq` should come from
-    /// [`Queue::in_softirq`], because tasks that want the socket wait for its items.
-    pub fn new(
-        socket: TcpSocket,
-        handler: Arc<H>,
-        reading: H::Reading,
-        softirq: &Arc<Queue>,
-    ) -> Result<Self> {
+    /// Data that is already queued raises no call: use [`Stream::poll`].
+    pub fn new(socket: TcpSocket, handler: Arc<H>, reading: H::Reading) -> Result<Self> {
         let sk = socket.sk();
         let locked = UnsafeCell::new(Locked {
             reading,
             is_available: true,
         });
         let stream = Stream {
+            packets: Arc::new(Packets::new(&socket)?, GFP_KERNEL)?,
             socket,
             handler,
             locked,
             original: [None; 3],
             origin: 0,
-            is_gathering: AtomicFlag::new(false),
-            gatherer: Work::new(softirq, |this: &Stream<H>| this.with_spinlock(|| ()))?,
         };
         let mut stream = kernel::sync::UniqueArc::new(stream, GFP_KERNEL)?;
         // SAFETY: The socket is TCP's and live, and is locked while its fields are used. The stream
         // is not changed once the callbacks can see it, and the result keeps it alive until they
         // are restored.
-        let attached = unsafe {
+        without_reclaim(|| unsafe {
             bindings::rs_lock_sock(sk);
             let is_unconnected = u32::from((*sk).__sk_common.skc_state) == bindings::TCP_LISTEN;
             if !(*sk).sk_user_data.is_null() || !bindings::rs_sk_is_plain_tcp(sk) || is_unconnected
@@ -339,8 +326,6 @@ impl<H: Handler> Attached<H> {
                 (*sk).sk_state_change,
             ];
             let stream = Arc::<Stream<H>>::from(stream);
-            let gatherer = stream.gatherer.enable(stream.clone());
-            let gatherer = gatherer.inspect_err(|_| bindings::release_sock(sk))?;
 
             super::socket::serve_reclaim(sk);
 
@@ -352,12 +337,8 @@ impl<H: Handler> Attached<H> {
             let user_data = Arc::as_ptr(&stream).map_addr(|address| address | NOT_INHERITED);
             set_callbacks(sk, user_data.cast_mut().cast(), ours);
             bindings::release_sock(sk);
-            Self {
-                stream,
-                _gatherer: gatherer,
-            }
-        };
-        Ok(attached)
+            Ok(Self { stream })
+        })
     }
 
     /// The stream, which stays safe to use after it is detached.
@@ -375,6 +356,6 @@ impl<H: Handler> Drop for Attached<H> {
             (*stream.locked.get()).is_available = false;
         });
         // SAFETY: The socket is TCP's, and is not locked.
-        unsafe { bindings::tcp_abort(sk, bindings::ECONNABORTED as c_int) };
+        without_reclaim(|| unsafe { bindings::tcp_abort(sk, bindings::ECONNABORTED as c_int) });
     }
 }

@@ -13,7 +13,10 @@
 //! The error handler waits until a slot is free before it lets the midlayer have the command, so a
 //! lease that is leaked causes a hang, and not a use after free.
 
-use super::lease::{Cursor, Lease, Reach};
+use super::{
+    internal::Buffers,
+    lease::{Cursor, Lease, Reach},
+};
 use crate::{atomic::Peek, bindings, time::sleep_ms};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
@@ -25,20 +28,24 @@ use kernel::{
 };
 
 // The fields of a slot's state.
-const GENERATION: u64 = 0xffff;
-const OPEN: u64 = 1 << 16;
+pub(super) const GENERATION: u64 = 0xffff;
+pub(super) const OPEN: u64 = 1 << 16;
 /// A reset that is under way will revoke the command.
 const DOOMED: u64 = 1 << 17;
 /// One of the leases is a [`Loan`](super::Loan).
 const LOANED: u64 = 1 << 18;
 /// A lease has been given out that can walk the scatterlist, which a loan's mapping would edit.
 const WALKED: u64 = 1 << 19;
-const LEASE: u64 = 1 << 20;
-const LEASES: u64 = 0xf_ffff * LEASE;
+/// The command sends data.
+pub(super) const WRITES: u64 = 1 << 20;
+/// One of the leases is that of [`Commands::hold_writes`].
+pub(super) const HELD: u64 = 1 << 21;
+pub(super) const LEASE: u64 = 1 << 22;
+pub(super) const LEASES: u64 = 0x3_ffff * LEASE;
 /// Counts completions whose `scsi_done` has not returned. The tag can be dispatched again
 /// before it does, so this count is kept across dispatches.
 const FINISHER: u64 = 1 << 40;
-const FINISHERS: u64 = 0xff_ffff * FINISHER;
+pub(super) const FINISHERS: u64 = 0xff_ffff * FINISHER;
 
 const START_STOP_UNIT: u8 = 0x1b;
 
@@ -82,8 +89,18 @@ pub struct Request {
     pub min_length: u32,
     /// Whether an earlier attempt failed.
     pub is_retry: bool,
+    /// Whether the error handler has made it, and not the block layer or a user.
+    pub is_error_handlers: bool,
     /// Whether it ends a batch. If not, another command or a commit follows.
     pub is_last: bool,
+}
+
+/// How long a command has been tried.
+pub struct Attempts {
+    /// Milliseconds since its first dispatch.
+    pub age_ms: u32,
+    /// How many of its attempts have failed.
+    pub retries: u32,
 }
 
 /// How a command ends.
@@ -105,9 +122,15 @@ pub enum Outcome {
     /// `DID_RESET`.
     Reset,
     /// `DID_REQUEUE`.
-    Requeue,
+    Requeue {
+        /// The time that it has taken so far is not held against it.
+        is_spared: bool,
+    },
     /// `DID_TRANSPORT_DISRUPTED`.
-    Disrupted,
+    Disrupted {
+        /// This attempt does not use up a retry, if the command may be repeated at all.
+        is_spared: bool,
+    },
     /// `DID_TRANSPORT_FAILFAST`.
     FailFast,
 }
@@ -115,6 +138,7 @@ pub enum Outcome {
 /// What is noted of a command at dispatch. The error handler edits the command itself.
 #[derive(Clone, Copy)]
 pub(super) struct Dispatch {
+    /// Null for an internal command.
     pub(super) command: *mut bindings::scsi_cmnd,
     pub(super) list: *mut bindings::scatterlist,
     pub(super) entries: u16,
@@ -125,10 +149,10 @@ pub(super) struct Dispatch {
 /// # Invariants
 ///
 /// While the slot is open or has leases, `dispatch` does not change, and describes a command that
-/// the midlayer has not taken back. `cursor` belongs to the lease that took the count from zero to
+/// the midlayer has not taken back, or an internal one. `cursor` belongs to the lease that took the count from zero to
 /// one, and points into that command's list.
 pub(super) struct Slot {
-    state: Atomic<u64>,
+    pub(super) state: Atomic<u64>,
     pub(super) dispatch: UnsafeCell<Dispatch>,
     pub(super) cursor: UnsafeCell<Cursor>,
 }
@@ -136,7 +160,7 @@ pub(super) struct Slot {
 impl Slot {
     /// Changes the state of an open slot, unless `change` declines, and returns the old state.
     #[inline]
-    fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    pub(super) fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
         let mut state = self.state.peek();
         while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
             match self.state.cmpxchg(state, change(state)?, Full) {
@@ -155,11 +179,27 @@ impl Slot {
         // SAFETY: The slot still has our lease.
         let command = unsafe { (*self.dispatch.get()).command };
         if self.state.fetch_sub(LEASE, Full) & (OPEN | LEASES) == LEASE {
-            // SAFETY: The slot was closed, which `complete` does once for each dispatch, and this
-            // was its last lease. The error handler waits for `FINISHERS`, so the command is live.
-            unsafe { bindings::scsi_done(command) };
+            if !command.is_null() {
+                // SAFETY: The slot was closed, which happens once for each dispatch, and this was its
+                // last lease. The error handler waits for `FINISHERS`, so the command is live.
+                unsafe { bindings::scsi_done(command) };
+            }
             self.state.fetch_sub(FINISHER, Release);
         }
+    }
+
+    /// Closes the slot and records the outcome, unless the command has ended. Says whether it has
+    /// done so. The caller then owns one count of [`LEASES`].
+    #[inline(always)]
+    fn close(&self, generation: u16, outcome: Outcome) -> bool {
+        let close = |state: u64| Some((state & !OPEN).wrapping_add(LEASE | FINISHER));
+        let is_ours = self.change_if_open(generation, close).is_some();
+        if is_ours {
+            // SAFETY: We hold a count of `LEASES`, so the command is live. Only one caller closes
+            // the slot, so nobody else writes the result.
+            unsafe { record(&*self.dispatch.get(), outcome) };
+        }
+        is_ours
     }
 
     /// Waits for every completion that has begun.
@@ -172,13 +212,16 @@ impl Slot {
 
 /// `state` with one more lease, if there is room. One count is always left for `complete`.
 #[inline]
-fn with_lease(state: u64) -> Option<u64> {
+pub(super) fn with_lease(state: u64) -> Option<u64> {
     (state & LEASES < LEASES - LEASE).then(|| state.wrapping_add(LEASE))
 }
 
 /// The table of a host's commands. Its methods can be called in task or softirq context.
 pub struct Commands {
-    slots: KVVec<Slot>,
+    /// One for each tag, and then one for each of `buffers`.
+    pub(super) slots: KVVec<Slot>,
+    pub(super) tags: u16,
+    pub(super) buffers: Buffers,
 }
 
 // SAFETY: Commands are not tied to a thread, and `Slot::state` orders all access to them.
@@ -190,9 +233,10 @@ impl Commands {
     /// How many bytes each tag costs here.
     pub const SLOT_SIZE: usize = size_of::<Slot>();
 
-    pub(crate) fn new(tags: u16) -> Result<Arc<Self>> {
-        let mut slots = KVVec::with_capacity(tags.into(), GFP_KERNEL)?;
-        for _ in 0..tags {
+    pub(crate) fn new(tags: u16, internal: u16) -> Result<Arc<Self>> {
+        let count = tags.checked_add(internal).ok_or(EINVAL)?;
+        let mut slots = KVVec::with_capacity(count.into(), GFP_KERNEL)?;
+        for _ in 0..count {
             let dispatch = Dispatch {
                 command: ptr::null_mut(),
                 list: ptr::null_mut(),
@@ -208,7 +252,13 @@ impl Commands {
                 cursor,
             })?;
         }
-        Ok(Arc::new(Self { slots }, GFP_KERNEL)?)
+        let buffers = Buffers::new(internal)?;
+        Ok(Arc::new(Self { slots, tags, buffers }, GFP_KERNEL)?)
+    }
+
+    /// How many slots there are, with those of internal commands.
+    pub fn count(&self) -> u16 {
+        self.slots.len() as u16
     }
 
     /// Gives access to a command's buffer, unless it has been completed or revoked.
@@ -236,7 +286,23 @@ impl Commands {
     }
 
     fn device_of(&self, ticket: Ticket) -> Option<*mut bindings::scsi_device> {
-        self.lease_with(ticket, 0).map(|lease| lease.device())
+        let lease = self.lease_with(ticket, 0)?;
+        // SAFETY: The lease keeps the command live, and its device never changes.
+        Some(unsafe { (*lease.command()?.as_ptr()).device })
+    }
+
+    /// How long a command of the midlayer's has been tried, unless it has ended. Like a lease, this
+    /// can complete the command, so no lock should be held.
+    pub fn attempts(&self, ticket: Ticket) -> Option<Attempts> {
+        let lease = self.lease_with(ticket, 0)?;
+        let command = lease.command()?.as_ptr();
+        // SAFETY: The lease keeps the command live. The midlayer writes these between dispatches.
+        Some(unsafe {
+            Attempts {
+                age_ms: bindings::rs_scsi_cmd_age_ms(command),
+                retries: (*command).retries.unsigned_abs(),
+            }
+        })
     }
 
     /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended, has one, or
@@ -267,15 +333,9 @@ impl Commands {
         let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
             return;
         };
-        let close = |state: u64| Some((state & !OPEN).wrapping_add(LEASE | FINISHER));
-        if slot.change_if_open(ticket.generation, close).is_none() {
-            return;
-        }
-        // SAFETY: We hold a count of `LEASES`, so the command is live. Only one caller closes the
-        // slot, so nobody else writes the result. The count is given up at the end.
-        unsafe {
-            record(&*slot.dispatch.get(), outcome);
-            slot.release();
+        if slot.close(ticket.generation, outcome) {
+            // SAFETY: Closing has given us a count.
+            unsafe { slot.release() };
         }
     }
 
@@ -289,7 +349,7 @@ impl Commands {
     pub(super) unsafe fn begin(&self, command: *mut bindings::scsi_cmnd) -> Option<Request> {
         // SAFETY: `command` is valid, and ours to read during `queuecommand`.
         let (tag, raw) = unsafe { (bindings::rs_scsi_cmd_tag(command), &*command) };
-        let tag = u16::try_from(tag).ok()?;
+        let tag = u16::try_from(tag).ok().filter(|&tag| tag < self.tags)?;
         let slot = self.slots.get(usize::from(tag))?;
         let state = slot.state.acquire();
         if state & (OPEN | LEASES) != 0 {
@@ -297,9 +357,8 @@ impl Commands {
         }
         // If this succeeds, the error handler takes back all of the device's commands without
         // asking the driver. If it fails, a device reset follows.
-        let is_restart = raw.submitter == bindings::SUBMITTED_BY_SCSI_ERROR_HANDLER
-            && matches!(raw.cmnd, [START_STOP_UNIT, ..]);
-        if is_restart {
+        let is_error_handlers = raw.submitter == bindings::SUBMITTED_BY_SCSI_ERROR_HANDLER;
+        if is_error_handlers && matches!(raw.cmnd, [START_STOP_UNIT, ..]) {
             if self.has_commands_of(raw.device) {
                 return None;
             }
@@ -326,6 +385,7 @@ impl Commands {
             length,
             min_length: raw.underflow.min(length),
             is_retry: raw.retries > 0,
+            is_error_handlers,
             is_last: raw.flags & bindings::SCMD_LAST as c_int != 0
                 || raw.submitter != bindings::SUBMITTED_BY_BLOCK_LAYER,
         };
@@ -343,8 +403,9 @@ impl Commands {
         }
         // INVARIANT: The slot opens after it is filled. In a free slot only `FINISHERS` changes,
         // so adding the difference of the other fields sets them.
+        let writes = if direction == Direction::Write { WRITES } else { 0 };
         slot.state.fetch_add(
-            (OPEN | u64::from(generation)).wrapping_sub(state & !FINISHERS),
+            (OPEN | writes | u64::from(generation)).wrapping_sub(state & !FINISHERS),
             Release,
         );
         Some(request)
@@ -359,7 +420,7 @@ impl Commands {
             .and_then(|slot| slot.change_if_open(ticket.generation, close_if_unused))
             .is_some();
         if !is_withdrawn {
-            self.complete(ticket, Outcome::Requeue);
+            self.complete(ticket, Outcome::Requeue { is_spared: false });
         }
         is_withdrawn
     }
@@ -373,8 +434,9 @@ impl Commands {
         })
     }
 
-    fn tickets(&self) -> impl Iterator<Item = (Ticket, &Slot)> {
-        (0..=u16::MAX)
+    /// Those of the midlayer's commands.
+    pub(super) fn tickets(&self) -> impl Iterator<Item = (Ticket, &Slot)> {
+        (0..self.tags)
             .map_while(|tag| self.ticket(tag))
             .zip(self.slots.iter())
     }
@@ -389,10 +451,18 @@ impl Commands {
 
     /// Completes a command if the driver has not, and waits until nothing refers to it. Sleeps.
     pub(super) fn revoke(&self, ticket: Ticket, outcome: Outcome) {
-        self.complete(ticket, outcome);
-        if let Some(slot) = self.slots.get(usize::from(ticket.tag)) {
-            slot.wait_until_returned();
+        let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
+            return;
+        };
+        if slot.close(ticket.generation, outcome) {
+            // Ours is to be the last lease, because the others can be held under a socket's lock.
+            while slot.state.load(Acquire) & LEASES != LEASE {
+                sleep_ms(1);
+            }
+            // SAFETY: Closing has given us a count.
+            unsafe { slot.release() };
         }
+        slot.wait_until_returned();
     }
 
     /// Runs `reset`. If that returns true, then revokes the commands that were there before it
@@ -422,7 +492,7 @@ impl Commands {
 
 /// # Safety
 ///
-/// The command of `dispatch` must be live, and nobody else may be writing its result.
+/// The command of `dispatch`, if it has one, must be live, and nobody else may be writing its result.
 #[inline]
 unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
     let (host, status, residual) = match outcome {
@@ -433,11 +503,14 @@ unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
         Outcome::Parity => (bindings::DID_PARITY, 0, dispatch.length),
         Outcome::Aborted => (bindings::DID_ABORT, 0, dispatch.length),
         Outcome::Reset => (bindings::DID_RESET, 0, dispatch.length),
-        Outcome::Requeue => (bindings::DID_REQUEUE, 0, dispatch.length),
-        Outcome::Disrupted => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
+        Outcome::Requeue { .. } => (bindings::DID_REQUEUE, 0, dispatch.length),
+        Outcome::Disrupted { .. } => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
         Outcome::FailFast => (bindings::DID_TRANSPORT_FAILFAST, 0, dispatch.length),
     };
     let command = dispatch.command;
+    if command.is_null() {
+        return;
+    }
     // SAFETY: By the caller's guarantee. The sense buffer has `SCSI_SENSE_BUFFERSIZE` bytes.
     unsafe {
         (*command).result = ((host << 16) | u32::from(status)) as c_int;
@@ -447,6 +520,9 @@ unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
             (*command)
                 .sense_buffer
                 .write_bytes(0, bindings::SCSI_SENSE_BUFFERSIZE as usize);
+            if let Outcome::Requeue { is_spared: true } | Outcome::Disrupted { is_spared: true } = outcome {
+                bindings::rs_scsi_cmd_spare_retry(command);
+            }
         }
     }
 }

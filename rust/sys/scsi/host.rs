@@ -45,7 +45,9 @@ pub struct DeviceLimits {
 pub struct HostLimits {
     /// How many commands it takes at once.
     pub can_queue: u16,
-    /// How many of those one device may have.
+    /// How many commands of its own the driver can have beside those.
+    pub internal: u16,
+    /// How many of the midlayer's one device may have.
     pub per_device: u16,
     /// How many hardware queues share those. It gets no more than there are CPUs.
     pub queues: u32,
@@ -69,14 +71,23 @@ pub struct DmaLimits {
 ///
 /// The wrapper revokes what an abort or a reset leaves of the commands in its scope.
 pub trait Driver: Send + Sync + Sized + 'static {
-    /// Takes a command, to end it later with [`Commands::complete`].
-    fn queue(&self, request: &Request) -> Result<(), Busy>;
+    /// What the driver keeps with each device.
+    type Device: Default + Send + Sync;
+
+    /// Takes a command for `device`, to end it later with [`Commands::complete`].
+    fn queue(&self, request: &Request, device: &Self::Device) -> Result<(), Busy>;
 
     /// A hardware queue's batch has ended without a command that was marked as its last.
     fn commit(&self, queue: u32);
 
     /// Describes the queue of a device that was just found.
     fn device_limits(&self) -> DeviceLimits;
+
+    /// The device that was just found is a disk. Nothing above the midlayer has used it yet.
+    fn add_disk(&self, lun: u64, device: &Self::Device) -> Result;
+
+    /// A device is gone, with all of its commands. It need not have been a disk.
+    fn remove_device(&self, lun: u64, device: &Self::Device);
 
     /// A command has timed out. Returns true to give it another period.
     fn timed_out(&self, ticket: Ticket) -> bool;
@@ -252,7 +263,9 @@ pub(crate) fn template<T: Driver>(
         proc_name: proc_name.as_char_ptr(),
         queuecommand: Some(queue::<T>),
         commit_rqs: Some(commit::<T>),
+        sdev_init: Some(init_device::<T>),
         sdev_configure: Some(configure::<T>),
+        sdev_destroy: Some(destroy_device::<T>),
         change_queue_depth: Some(bindings::scsi_change_queue_depth),
         eh_timed_out: Some(timed_out::<T>),
         eh_abort_handler: Some(abort::<T>),
@@ -289,7 +302,9 @@ unsafe extern "C" fn queue<T: Driver>(
     let Some(request) = request else {
         return bindings::SCSI_MLQUEUE_TARGET_BUSY;
     };
-    match bound.driver.queue(&request).is_ok() || !bound.commands.withdraw(request.ticket) {
+    // SAFETY: The command's device is not destroyed while it has a request in flight.
+    let device = unsafe { data_of::<T>((*command).device) };
+    match bound.driver.queue(&request, device).is_ok() || !bound.commands.withdraw(request.ticket) {
         true => 0,
         false => bindings::SCSI_MLQUEUE_TARGET_BUSY,
     }
@@ -305,18 +320,52 @@ unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, queue: u1
 
 /// # Safety
 ///
+/// [`init_device::<T>`] must have succeeded for `device`, which must not be destroyed during `'a`.
+#[inline]
+unsafe fn data_of<'a, T: Driver>(device: *mut bindings::scsi_device) -> &'a T::Device {
+    // SAFETY: By the caller's guarantee, the pointer is that of a live box.
+    unsafe { &*(*device).hostdata.cast() }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn init_device<T: Driver>(device: *mut bindings::scsi_device) -> c_int {
+    kernel::error::from_result(|| {
+        let data = KBox::new(T::Device::default(), GFP_KERNEL)?;
+        // SAFETY: The device is new, and has had no command. The field is the driver's.
+        unsafe { (*device).hostdata = KBox::into_raw(data).cast() };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`. It has drained the device's queue.
+unsafe extern "C" fn destroy_device<T: Driver>(device: *mut bindings::scsi_device) {
+    // SAFETY: The device is live, and holds its host. Its data is null or the box of `init_device`,
+    // and no command is left to use that.
+    unsafe {
+        let data = (&raw mut (*device).hostdata).replace(ptr::null_mut());
+        if !data.is_null() {
+            let data = KBox::<T::Device>::from_raw(data.cast());
+            if let Some(bound) = driver_of::<T>((*device).host) {
+                bound.driver.remove_device((*device).lun, &data);
+            }
+        }
+    }
+}
+
+/// # Safety
+///
 /// For the midlayer only, through the template of `T`.
 unsafe extern "C" fn configure<T: Driver>(
     device: *mut bindings::scsi_device,
     limits: *mut bindings::queue_limits,
 ) -> c_int {
     // SAFETY: A scan is under way, which removal waits for. `limits` is ours during the call.
-    let (wanted, limits) = unsafe {
-        (
-            running::<T>((*device).host).driver.device_limits(),
-            &mut *limits,
-        )
-    };
+    let (driver, limits) = unsafe { (&running::<T>((*device).host).driver, &mut *limits) };
+    let wanted = driver.device_limits();
     if wanted.stable_writes {
         limits.features |= bindings::RS_BLK_FEAT_STABLE_WRITES;
     }
@@ -327,7 +376,13 @@ unsafe extern "C" fn configure<T: Driver>(
     {
         limits.max_user_sectors = length.max(kernel::page::PAGE_SIZE as u32) >> 9;
     }
-    0
+    // SAFETY: The scan holds the device, which has passed `init_device`.
+    kernel::error::from_result(|| unsafe {
+        if bindings::rs_scsi_device_is_disk(device) {
+            driver.add_disk((*device).lun, data_of::<T>(device))?;
+        }
+        Ok(0)
+    })
 }
 
 /// # Safety
@@ -357,7 +412,8 @@ unsafe extern "C" fn timed_out<T: Driver>(
 ) -> bindings::scsi_timeout_action {
     // SAFETY: The block layer's timeout handler holds the request's queue.
     match unsafe { in_flight::<T>(command) } {
-        (bound, Some(ticket)) if bound.driver.timed_out(ticket) => bindings::SCSI_EH_RESET_TIMER,
+        // No abort could end a write that is held.
+        (bound, Some(ticket)) if bound.commands.is_held(ticket) || bound.driver.timed_out(ticket) => bindings::SCSI_EH_RESET_TIMER,
         _ => bindings::SCSI_EH_NOT_HANDLED,
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     bindings,
     memory::{Pages, Shared},
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ptr::NonNull};
 
 /// An entry of a scatterlist, or null, and the offset in the buffer at which it starts.
 #[derive(Clone, Copy)]
@@ -94,9 +94,9 @@ impl<'a> Lease<'a> {
         unsafe { &*self.slot.dispatch.get() }
     }
 
-    pub(super) fn device(&self) -> *mut bindings::scsi_device {
-        // SAFETY: The command is live, and its device never changes.
-        unsafe { (*self.dispatch().command).device }
+    /// The midlayer's command, which is live while the lease is. An internal command has none.
+    pub(super) fn command(&self) -> Option<NonNull<bindings::scsi_cmnd>> {
+        NonNull::new(self.dispatch().command)
     }
 
     /// Up to `limit` contiguous bytes at `offset`, if the buffer is for this direction.
@@ -174,8 +174,10 @@ impl<'a> Lease<'a> {
     /// Stores sense data, as much as the midlayer has room for.
     pub fn set_sense(&self, sense: &[u8]) {
         let sense = Shared::from(sense).take(bindings::SCSI_SENSE_BUFFERSIZE as usize);
-        // SAFETY: The command is live, and its sense buffer has that size.
-        unsafe { sense.copy_to((*self.dispatch().command).sense_buffer) }
+        if let Some(command) = self.command() {
+            // SAFETY: The command is live, and its sense buffer has that size.
+            unsafe { sense.copy_to((*command.as_ptr()).sense_buffer) }
+        }
     }
 }
 

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tells when the network stack has let go of what was sent.
+//!
+//! A reset empties a socket's own queues, but a packet can still wait in a queueing discipline or in
+//! a device, and reach the peer later. The stack's way to report on those is that of `MSG_ZEROCOPY`:
+//! each packet holds a reference to a `struct ubuf_info`.
+
+use super::{stream::with_lock, TcpSocket};
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+
+/// The packets of one socket that carry a [watched](super::Batch::watch) batch.
+///
+/// # Invariants
+///
+/// It owns a reference to a `struct ubuf_info` from `msg_zerocopy_realloc`, which holds its socket.
+pub struct Packets(NonNull<bindings::ubuf_info>);
+
+// SAFETY: The reference can be dropped on any thread.
+unsafe impl Send for Packets {}
+// SAFETY: Through a shared reference, only the atomic count is used.
+unsafe impl Sync for Packets {}
+
+impl Packets {
+    /// May sleep.
+    pub(super) fn new(socket: &TcpSocket) -> Result<Self> {
+        // SAFETY: The socket is live and locked, and the caller is a task.
+        let info = with_lock(socket, || unsafe { bindings::rs_zerocopy_new(socket.sk()) });
+        // INVARIANT: It was just made, with one reference.
+        NonNull::new(info).map(Self).ok_or(ENOMEM)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::ubuf_info {
+        self.0.as_ptr()
+    }
+
+    /// Whether the stack has any of them. Once the socket has been reset, a no is final.
+    pub fn are_under_way(&self) -> bool {
+        // SAFETY: It is live by the invariant.
+        unsafe { bindings::rs_zerocopy_is_shared(self.as_ptr()) }
+    }
+}
+
+impl Drop for Packets {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours. This form of dropping it also cancels the notice that would
+        // go to the socket's error queue. What frees it later is the kernel's code, and not ours.
+        unsafe { bindings::msg_zerocopy_put_abort(self.as_ptr(), true) }
+    }
+}
