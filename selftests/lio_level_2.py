@@ -46,8 +46,7 @@ shared = ExitStack()
 @cache
 def swap_in():
     shared.enter_context(mended_lio())
-    if (driver.OURS / "parameters/mended_targets").exists():
-        shared.enter_context(driver.parameter("mended_targets", "Y"))
+    shared.enter_context(driver.parameter("mended_targets", "Y"))
 
 
 def the_stock_module_returns(_):

@@ -3,12 +3,12 @@
 """Everyday use of each target that other people wrote, with everybody's default settings."""
 
 from rig import driver
-from rig.ctl import Own, describe
 from rig.disk import Fio, read_direct
+from rig.doors import by_both_doors, log_in, logins
 from rig.files import checksums, mounted, write_files
 from rig.ktap import case, cases, main
 from rig.session import Session
-from rig.system import KernelLog, run, wait_for
+from rig.system import KernelLog, run
 from rig.targets import MIB, Crate, Istgt, Lio, Tgt
 
 TARGETS = {"lio": Lio, "tgt": Tgt, "istgt": Istgt, "crate": Crate}
@@ -40,27 +40,14 @@ def use(session, target):
     assert not log.lines("I/O error")
 
 
-def assert_one_login(session):
-    """Commands are retried after a new login, so correct data does not rule one out."""
-    logins = describe(session.sid)["statistics"]["logins"]
-    assert logins == 1, f"{logins} logins"
-
-
-@cases(TARGETS)
-def iscsiadm(make, stack):
+@cases(by_both_doors(TARGETS))
+def fio_and_ext4(row, stack):
+    door, make = row
     target = stack.enter_context(make())
-    session = stack.enter_context(Session(target))
+    session = log_in(door, stack, target)
     use(session, target)
-    assert_one_login(session)
-
-
-@cases(TARGETS)
-def iscsictl(make, stack):
-    target = stack.enter_context(make())
-    session = stack.enter_context(Own(target))
-    wait_for("the disk's link", session.link().exists)
-    use(session, target)
-    assert_one_login(session)
+    # Commands are retried after a new login, so correct data does not rule one out.
+    assert logins(session) == 1
 
 
 @case

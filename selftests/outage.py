@@ -8,9 +8,10 @@ from contextlib import ExitStack
 
 from rig import multipath
 from rig.disk import Fio, in_background, read_direct, round_trip
+from rig.doors import DOORS, log_in
 from rig.files import checksums, mounted, write_files
 from rig.ktap import case, cases, main, note
-from rig.model import COMMAND, DATA_IN, DATA_OUT, RESPONSE, WRITES, Relay, rule
+from rig.model import COMMAND, DATA_IN, DATA_OUT, READS, RESPONSE, WRITES, Relay, rule
 from rig.session import SESSIONS, Session
 from rig.system import KernelLog, load_modules, read, run, wait_for, write
 from rig.targets import MIB, Lio, Tgt
@@ -38,6 +39,29 @@ def connections_that_keep_closing(stack):
         relay.shape()
         session.wait_for_login(after=port)
     fio.stop()
+
+
+@cases(DOORS)
+def a_command_outlasts_any_number_of_short_connections(door, stack):
+    relay = stack.enter_context(Relay(stack.enter_context(Tgt(DefaultTime2Wait=0))))
+    session, cuts = log_in(door, stack, relay), 9
+    data = round_trip(session.disk, 4096)
+    # The SCSI layer gives a disk's command six attempts.
+    relay.rules(rule(DATA_IN, {"cut": 100}, commands=READS, times=cuts))
+    assert read_direct(session.disk, 0, len(data)) == data
+    assert relay.report()["live_hits"] == [cuts]
+
+
+@case
+def a_command_that_kills_every_connection_ends(stack):
+    relay = stack.enter_context(Relay(stack.enter_context(Tgt(DefaultTime2Wait=0))))
+    session = log_in("iscsictl", stack, relay, recovery_timeout=5)
+    data, started = round_trip(session.disk, 4096), time.monotonic()
+    relay.rules(rule(COMMAND, {"cut": 0}, commands=WRITES, times=None))
+    assert isinstance(in_background(round_trip, session.disk, 4096).exception(90), OSError)
+    assert time.monotonic() - started >= 5
+    session.wait_for_login()
+    assert read_direct(session.disk, 0, len(data)) == data
 
 
 @cases({"ext4": ("ext4", Lio, ["e2fsck", "-fn"]), "xfs": ("xfs", Tgt, ["xfs_repair", "-n"])})

@@ -13,7 +13,7 @@ from rig import driver
 from rig.ctl import Monitor, Own, chap, ctl, refused
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.ktap import case, cases, main, note
-from rig.model import DATA_IN, LOGIN_RESPONSE, LOGOUT_REQUEST, Model, Relay, rule
+from rig.model import DATA_IN, LOGIN_RESPONSE, LOGOUT_REQUEST, Model, Relay, redirect, rule
 from rig.session import SESSIONS
 from rig.system import run, wait_for
 from rig.targets import Lio, Tgt
@@ -115,9 +115,7 @@ def logout_request_close_redirect_and_back(stack):
     disk, fio = session.disk, stack.enter_context(Fio.endless(session.disk))
     session.moves(1)
     with Relay(target) as second:
-        address = f"TargetAddress={second.address}:{second.port}\0".encode()
-        redirect = {"set": [36, "0101"]}, {"resize": len(address)}, {"set_data": [0, address.hex()]}
-        first.rules(rule(LOGOUT_REQUEST, {"cut": 0}), rule(LOGIN_RESPONSE, *redirect))
+        first.rules(rule(LOGOUT_REQUEST, {"cut": 0}), redirect(second))
         port, started = session.local_port(), time.monotonic()
         target.announce(1)
         session.wait_for_login(after=port)

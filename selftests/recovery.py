@@ -5,7 +5,6 @@
 import re
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 from rig import driver
 from rig.capture import PORT, Capture
@@ -25,7 +24,7 @@ from rig.model import (
     rule,
 )
 from rig.session import DIGESTS, Session
-from rig.system import KernelLog, is_debug_kernel, mount_once, read, run, wait_for, write
+from rig.system import KernelLog, is_debug_kernel, netem, read, tracing, wait_for, write
 from rig.targets import Lio, Tgt
 
 SMALL_SEGMENTS = {"max_recv": 8192, **DIGESTS}
@@ -65,6 +64,11 @@ def repair_each(faults, relay, session):
         assert relay.report()["connections"] == 1, name
 
 
+def allow_level_1_on_lio(stack):
+    """LIO as it ships survives all of level 1 but `MODEL_FAULTS`."""
+    stack.enter_context(driver.parameter("mended_targets", "Y"))
+
+
 @case
 def offers_level_1_with_data_digests(stack):
     target = stack.enter_context(Model())
@@ -97,6 +101,7 @@ def each_repair_with_the_model(stack):
 
 @case
 def each_repair_with_lio(stack):
+    allow_level_1_on_lio(stack)
     target = stack.enter_context(
         Lio(recovery_level=1, MaxXmitDataSegmentLength=8192, FirstBurstLength=65536)
     )
@@ -114,6 +119,7 @@ def each_repair_with_lio(stack):
 
 @case
 def data_acks_and_r2t_snacks_with_lio(stack):
+    allow_level_1_on_lio(stack)
     params = {"MaxXmitDataSegmentLength": 8192, "FirstBurstLength": 8192, "MaxBurstLength": 65536}
     target = stack.enter_context(Lio(recovery_level=1, DataSequenceInOrder="No", **params))
     relay = stack.enter_context(Relay(target))
@@ -126,11 +132,7 @@ def data_acks_and_r2t_snacks_with_lio(stack):
 @case
 def recovery_leaves_from_softirq(stack):
     relay = stack.enter_context(Relay(stack.enter_context(Model(max_recv_segment=8192))))
-    mount_once("tracefs", "/sys/kernel/tracing")
-    tracing = Path("/sys/kernel/tracing")
-    write(tracing / "trace", "")
-    write(tracing / "events/iscsi_rs/enable", 1)
-    stack.callback(write, tracing / "events/iscsi_rs/enable", 0)
+    records = stack.enter_context(tracing("iscsi_rs"))
     session = stack.enter_context(Session(relay, **SMALL_SEGMENTS))
     # The delay lets the sender leave the socket first, as on a real network.
     late = {"delay": 50}
@@ -140,7 +142,7 @@ def recovery_leaves_from_softirq(stack):
     )
     round_trip(session.disk, 65536)
     relay.assert_hit()
-    stats, trace = session.stats(), read(tracing / "trace")
+    stats, trace = session.stats(), read(records)
     assert [stats[f"recovery_pdus_{path}"] for path in ("softirq", "worker", "inline")] == [2, 0, 0]
     # The third flag of a trace line is the kernel's own word on the context.
     in_softirq = r"\] ..s.. .* "
@@ -250,8 +252,7 @@ def a_long_fat_link_stays_full(stack):
         write(f"/sys/block/{disk.name}/device/timeout", 180)
     with ExitStack() as link:
         # A round trip crosses the loopback device four times, because of the relay.
-        run("tc", "qdisc", "add", "dev", "lo", "root", "netem", "delay", "25ms", "limit", 100000)
-        link.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
+        link.enter_context(netem("delay", "25ms", "limit", 100000))
         started = time.monotonic()
         read_direct(disks[0], 0, 512)
         assert time.monotonic() - started >= 0.1

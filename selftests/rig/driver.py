@@ -3,7 +3,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,14 +39,14 @@ def kill_daemon() -> None:
     Path("/run/iscsid.pid").unlink(missing_ok=True)
 
 
-def start_daemon() -> None:
+def start_daemon(prefix: Sequence[str] = ()) -> None:
     if not Path("/run/iscsid.pid").exists():
         write("/etc/iscsi/initiatorname.iscsi", f"InitiatorName={INITIATOR}\n")
         # Otherwise udev reads a disk after each write to it, into the faults that a test sets up.
         Path("/run/udev/rules.d").mkdir(exist_ok=True)
         write("/run/udev/rules.d/99-no-watch.rules", 'KERNEL=="sd*", OPTIONS:="nowatch"\n')
         run("udevadm", "control", "--reload")
-        run("iscsid")
+        run(*prefix, "iscsid")
 
 
 def load(*parameters: str) -> None:

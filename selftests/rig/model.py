@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .session import Portal
+from .session import Portal, portal_of
 from .system import Json
 from .targets import Outside
 
@@ -25,6 +25,13 @@ def rule(opcodes: int | list[int], *actions: object, times: int | None = 1, **wh
     """A rule for the relay. rust/sim/src/relay/rule.rs describes the fields and the actions."""
     opcodes = opcodes if isinstance(opcodes, list) else [opcodes]
     return {"opcodes": opcodes, "actions": actions, "times": times, **where}
+
+
+def redirect(to: Portal, times: int | None = 1) -> Json:
+    """A rule that turns a Login Response into a temporary redirect."""
+    address = f"TargetAddress={portal_of(to)}\0".encode()
+    actions = {"set": [36, "0101"]}, {"resize": len(address)}, {"set_data": [0, address.hex()]}
+    return rule(LOGIN_RESPONSE, *actions, times=times)
 
 
 class _Instrument:

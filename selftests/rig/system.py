@@ -104,6 +104,29 @@ def udev_stopped() -> Iterator[None]:
         subprocess.run(udevd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 
 
+@contextmanager
+def netem(*words: object) -> Iterator[None]:
+    """Delays or drops the packets on the loopback device. Those that it still has at the end are lost."""
+    run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *words)
+    try:
+        yield
+    finally:
+        run("tc", "qdisc", "del", "dev", "lo", "root")
+
+
+@contextmanager
+def tracing(event: str) -> Iterator[Path]:
+    """Records an event or a group of them, and gives the file that has the records."""
+    root = Path("/sys/kernel/tracing")
+    mount_once("tracefs", str(root))
+    write(root / "trace", "")
+    write(root / "events" / event / "enable", 1)
+    try:
+        yield root / "trace"
+    finally:
+        write(root / "events" / event / "enable", 0)
+
+
 def add_link_local(stack: ExitStack) -> str:
     """Makes an interface with a link-local address, and returns that with its scope."""
     run("ip", "link", "add", "scoped", "up", "type", "dummy")

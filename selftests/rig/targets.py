@@ -119,29 +119,52 @@ class Lio(_Target):
         mount_once("configfs", "/sys/kernel/config")
         root = Path("/sys/kernel/config/target")
         (root / "iscsi").mkdir(exist_ok=True)
-        self.group = self._make(self._make(root / "iscsi" / self.name) / "tpgt_1")
-        write(self.group / "attrib/authentication", 0)
-        write(self.group / "attrib/default_erl", recovery_level)
-        for key, value in (GENEROUS | {"AuthMethod": "CHAP,None"} | params).items():
-            write(self.group / "param" / key, value)
-        self.acl = self._make(self.group / "acls" / INITIATOR)
         backend = self._make(root / f"core/{'iblock' if device else 'fileio'}_{self.number}")
-        for lun, file in enumerate(self.files):
-            store = self._make(backend / file.name)
+        self._stores = [self._make(backend / file.name) for file in self.files]
+        for lun, (file, store) in enumerate(zip(self.files, self._stores, strict=True)):
             in_file = f"fd_dev_name={file},fd_dev_size={size},fd_buffered_io=1"
             write(store / "control", f"udev_path={device}" if device else in_file)
             write(store / "wwn/vpd_unit_serial", f"{self.number:08x}{lun:08x}")
             write(store / "enable", 1)
-            exported = self._link(self.group / f"lun/lun_{lun}", store)
-            self._link(self.acl / f"lun_{lun}", exported)
-        self._listen(self)
-        write(self.group / "enable", 1)
-        self._undo.callback(write, self.group / "enable", 0)
+        self._target = self._make(root / "iscsi" / self.name)
+        self._level, self._params = recovery_level, GENEROUS | {"AuthMethod": "CHAP,None"} | params
+        self.group = self._make_group(1, self)
+        self.acl = self.group / "acls" / INITIATOR
+
+    def _make_group(self, tag: int, portal: Portal) -> Path:
+        group = self._make(self._target / f"tpgt_{tag}")
+        write(group / "attrib/authentication", 0)
+        write(group / "attrib/default_erl", self._level)
+        for key, value in self._params.items():
+            write(group / "param" / key, value)
+        acl = self._make(group / "acls" / INITIATOR)
+        for lun, store in enumerate(self._stores):
+            self._link(acl / f"lun_{lun}", self._link(group / f"lun/lun_{lun}", store))
+        self._listen_in(group, portal)
+        write(group / "enable", 1)
+        self._undo.callback(write, group / "enable", 0)
+        return group
+
+    def add_group(self, address: str) -> Portal:
+        """Serves the same volumes in a second portal group, at another address."""
+        portal = portal_at(address, self)
+        self._make_group(2, portal)
+        return portal
+
+    def map(self, lun: int, volume: int | None) -> None:
+        """Gives a LUN to the volume in `files[volume]`, or to none."""
+        link = self.acl / f"lun_{lun}/link"
+        link.unlink(missing_ok=True)
+        if volume is not None:
+            link.symlink_to(self.group / f"lun/lun_{volume}")
 
     def _listen(self, portal: Portal) -> None:
+        self._listen_in(self.group, portal)
+
+    def _listen_in(self, group: Path, portal: Portal) -> None:
         # configfs takes no scope, so a link-local address is served by the wildcard.
         name = f"[::]:{portal.port}" if "%" in portal.address else portal_of(portal)
-        directory = self.group / "np" / name
+        directory = group / "np" / name
         if self._prefix:
             run(*self._prefix, "mkdir", directory)
             self._undo.callback(directory.rmdir)
@@ -156,7 +179,7 @@ class Lio(_Target):
     def _link(self, directory: Path, to: Path) -> Path:
         link = self._make(directory) / "link"
         link.symlink_to(to)
-        self._undo.callback(link.unlink)
+        self._undo.callback(link.unlink, missing_ok=True)
         return directory
 
     def require_chap(self, **secrets: str) -> None:
@@ -167,15 +190,26 @@ class Lio(_Target):
 
 
 class Tgt(_Target):
-    """A tgtd of its own, with a disk or a tape as LUN 1. `params` are its iSCSI keys."""
+    """A tgtd of its own, with a disk or a tape as LUN 1. `params` are its iSCSI keys.
+
+    A `device` is served in place of a file, past the page cache.
+    """
 
     first_lun = 1
     _driver = "iscsi"
     _options: Sequence[str] = ("--iscsi", "portal=")
 
-    def __init__(self, size: int = 16 * MIB, is_tape: bool = False, **params: object) -> None:
-        super().__init__("tgt", size, "127.0.0.1", 1)
+    def __init__(
+        self,
+        size: int = 16 * MIB,
+        is_tape: bool = False,
+        device: Path | None = None,
+        volumes: int = 1,
+        **params: object,
+    ) -> None:
+        super().__init__("tgt", size, "127.0.0.1", volumes)
         self.is_tape, self._params = is_tape, params
+        self._store = ["-b", device, "--bsoflags=direct"] if device else ["-b", self.files[0]]
         if is_tape:
             self.files[0].unlink()
             image = ["--barcode=1", f"--size={size // MIB}", "--type=data", "--file", self.files[0]]
@@ -204,7 +238,7 @@ class Tgt(_Target):
         wait_for("tgtd", socket.exists)
         self.admin("target", "new", "--tid=1", "-T", self.name)
         kind = ["--device-type=tape", "--bstype=ssc"] if self.is_tape else []
-        self.admin("logicalunit", "new", "--tid=1", "--lun=1", "-b", self.files[0], *kind)
+        self.admin("logicalunit", "new", "--tid=1", "--lun=1", *self._store, *kind)
         self.set(**self._params)
         self.admin("target", "bind", "--tid=1", "-I", "ALL")
         for portal in self._portals:
@@ -212,6 +246,14 @@ class Tgt(_Target):
 
     def _listen(self, portal: Portal) -> None:
         self.admin("portal", "new", "--param", f"portal={portal_of(portal)}")
+
+    def map(self, lun: int, volume: int) -> None:
+        """Gives a LUN to the volume in `files[volume]`. The first has tgt's default name."""
+        unit = ["--tid=1", f"--lun={lun}"]
+        self.admin("logicalunit", "delete", *unit)
+        self.admin("logicalunit", "new", *unit, "-b", self.files[volume])
+        if volume:
+            self.admin("logicalunit", "update", *unit, f"--params=scsi_id={volume},scsi_sn={volume}")
 
     def stall(self, seconds: float) -> None:
         self._process.send_signal(signal.SIGSTOP)

@@ -1,0 +1,148 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""A write from before a lost connection never lands after its retry, or with other bytes."""
+
+import mmap
+import os
+import time
+
+from rig import multipath
+from rig.ctl import UP, connections, wait_for_connections
+from rig.disk import in_background, read_direct, write_direct
+from rig.doors import DOORS, by_both_doors, log_in, logins, withheld
+from rig.ktap import case, cases, main
+from rig.model import Model, Relay, redirect
+from rig.slow_disk import SlowDisk
+from rig.system import KernelLog, is_debug_kernel, netem, read, run, wait_for, write
+from rig.targets import MIB, Lio, Tgt
+
+AT, LENGTH = MIB, 8192
+# Far longer than a new login and two writes take, so that nothing is right by luck.
+HOLD_SECONDS = 25 if is_debug_kernel() else 10
+IMPATIENT = {"ping_interval": 1, "ping_timeout": 1, "recovery_timeout": 1}
+
+
+def assert_newer_write_stays(backend, disk, lose_connection):
+    """The backend holds a write while its connection is lost. A newer write follows its retry."""
+    older, newer = os.urandom(LENGTH), os.urandom(LENGTH)
+    writing = backend.hold(lambda: in_background(write_direct, disk, AT, older))
+    lose_connection()
+    assert backend.is_holding(), "the backend has not held the write for long enough"
+    writing.result(120)
+    write_direct(disk, AT, newer)
+    run("sync", disk)
+    assert read_direct(disk, AT, LENGTH) == newer
+    assert backend.final_contents(AT, LENGTH) == newer, "the older write has landed last"
+
+
+def cut(session, is_busy=True):
+    """Destroys the socket of a connection that has a command, or of one that has none."""
+    chosen = [c for c in connections(session).values() if bool(c["outstanding"]) == is_busy]
+    run("ss", "-K", "sport", "=", chosen[0]["local"]["port"])
+
+
+# The target, how many connections, and whether the one that is cut has the write.
+CUTS = {
+    "lio": (Lio, 1, True),
+    "lio_one_of_two": (Lio, 2, True),
+    "lio_an_idle_one_of_four": (Lio, 4, False),
+    "tgt": (Tgt, 1, True),
+    "tgt_one_of_two": (Tgt, 2, True),
+}
+
+
+@cases(by_both_doors(CUTS))
+def a_connection_is_cut(row, stack):
+    door, (make, count, is_busy) = row
+    backend = SlowDisk(stack, HOLD_SECONDS)
+    target = make(device=backend.device, MaxConnections=count, DefaultTime2Wait=0)
+    session = log_in(door, stack, stack.enter_context(target), count)
+    wait_for_connections(session, *[UP] * count)
+    assert_newer_write_stays(backend, session.disk, lambda: cut(session, is_busy))
+    wait_for_connections(session, *[UP] * count)
+    assert logins(session) > 1
+    assert ("spread-writes" in withheld(session)) == (make is Lio and count > 1)
+
+
+@cases(DOORS)
+def a_reconnect_is_redirected_to_another_portal_group(door, stack):
+    backend = SlowDisk(stack, HOLD_SECONDS)
+    target = stack.enter_context(Lio(device=backend.device))
+    other_group, doorman = target.add_group("127.0.0.2"), stack.enter_context(Model())
+    doorman.is_strict, doorman.name = False, target.name
+    front = stack.enter_context(Relay(doorman))
+    front.rules(redirect(target, times=None))
+    session = log_in(door, stack, front)
+    front.rules(redirect(other_group, times=None))
+    assert_newer_write_stays(backend, session.disk, session.cut)
+    assert session["address"] == other_group.address
+
+
+@cases({"lio": Lio, "tgt": Tgt})
+def multipath_retries_on_another_session(make, stack):
+    backend = SlowDisk(stack, HOLD_SECONDS)
+    target = stack.enter_context(make(device=backend.device))
+    relays = [stack.enter_context(Relay(target)) for _ in range(2)]
+    sessions = [log_in("iscsiadm", stack, relay) for relay in relays]
+    device = multipath.join(stack, [session.disk for session in sessions])
+    run("udevadm", "settle")
+
+    def cut_the_busy_path():
+        (session,) = (s for s in sessions if read(s.block / "inflight").split()[1] != "0")
+        session.cut()
+
+    assert_newer_write_stays(backend, device, cut_the_busy_path)
+
+
+def write_and_refill(disk, data):
+    """Puts other bytes into the buffer as soon as the write has ended, and returns its error."""
+    buffer = mmap.mmap(-1, len(data))
+    buffer[:] = data
+    with open(os.open(disk, os.O_WRONLY | os.O_DIRECT), "wb", 0) as file:
+        try:
+            os.pwrite(file.fileno(), buffer, AT)
+        except OSError as error:
+            return error
+        finally:
+            buffer[:] = b"X" * len(data)
+    return None
+
+
+def session_with_a_slow_link(door, stack):
+    """On LIO, a disk that has been idle sends an INQUIRY first, and the write would stay at home."""
+    target = stack.enter_context(Tgt())
+    session = log_in(door, stack, target, **IMPATIENT)
+    write(session.path / "recovery_tmo", 1)
+    write_direct(session.disk, AT, bytes(LENGTH))
+    return target, session
+
+
+@cases(DOORS)
+def a_failed_write_leaves_its_buffer_to_the_application(door, stack):
+    target, session = session_with_a_slow_link(door, stack)
+    data = os.urandom(LENGTH)
+
+    def stored():
+        block = target.files[0].read_bytes()[AT : AT + LENGTH]
+        return any(block) and block
+
+    with netem("delay", f"{HOLD_SECONDS}s"):
+        assert in_background(write_and_refill, session.disk, data).result(120)
+        assert wait_for("the delayed write", stored) == data, "the refilled buffer was stored"
+
+
+@case
+def a_logout_ends_although_a_packet_stays(stack):
+    _, session = session_with_a_slow_link("iscsictl", stack)
+    log = KernelLog()
+    with netem("delay", "200s"):
+        writing = in_background(write_and_refill, session.disk, os.urandom(LENGTH))
+        wait_for("the recovery timeout", lambda: session["state"] == "FREE")
+        assert not writing.done()
+        started = time.monotonic()
+        session.__exit__()
+        assert writing.result(10) and time.monotonic() - started < 30
+    assert log.lines("stuck in this machine's network queues")
+
+
+main()
