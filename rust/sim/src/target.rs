@@ -68,6 +68,8 @@ pub struct Report {
     pub most_r2ts: usize,
     /// How often each SCSI opcode was executed.
     pub executed: BTreeMap<u8, u64>,
+    /// How many writes each volume has taken. One that has taken none is not listed.
+    pub writes_by_volume: BTreeMap<u16, u64>,
     /// The task management functions that were asked for, in order.
     pub functions: Vec<u8>,
     pub ping_replies: u32,
@@ -147,6 +149,18 @@ impl Target {
             Notice::Nothing => {}
             Notice::UnitAttention => drop(self.attentions.insert(lun)),
             Notice::AsyncMessage => self.announce(0),
+        }
+    }
+
+    /// Ends every session and every login, as a restart of the target's program does.
+    pub fn restart(&mut self, now: u64) {
+        for tsih in self.sessions_where(|_| true) {
+            self.with_session(tsih, |session, target| {
+                session.end(target, now, target.usual_fate())
+            });
+        }
+        for id in Vec::from_iter(self.transports.keys().copied()) {
+            self.shut(id);
         }
     }
 

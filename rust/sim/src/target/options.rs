@@ -87,6 +87,10 @@ pub struct Options {
 
     /// Commands with these SCSI opcodes are not executed while they are listed.
     pub held: Vec<u8>,
+    /// Commands with these SCSI opcodes end in a MEDIUM ERROR.
+    pub failing: Vec<u8>,
+    /// A command with one of these SCSI opcodes ends its session as soon as it arrives.
+    pub fatal: Vec<u8>,
     /// The backend holds this many of the next writes, each for `hold_ms`. It counts down.
     pub holds: u32,
     pub hold_ms: u64,
@@ -167,6 +171,8 @@ impl Default for Options {
             rejects_bursts: false,
             is_lossless: false,
             held: Vec::new(),
+            failing: Vec::new(),
+            fatal: Vec::new(),
             holds: 0,
             hold_ms: 0,
             abort: Policy::Serve,

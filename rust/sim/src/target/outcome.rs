@@ -7,6 +7,9 @@ use super::{
     Target,
 };
 
+/// MEDIUM ERROR, and UNRECOVERED READ ERROR.
+const UNRECOVERED_ERROR: (u8, u8) = (3, 0x11);
+
 /// A tape can have both data and sense for one command.
 #[derive(Default)]
 pub struct Outcome {
@@ -57,6 +60,12 @@ impl Target {
             };
         }
         *self.report.executed.entry(cdb[0]).or_default() += 1;
+        if self.options.failing.contains(&cdb[0]) {
+            return Err(UNRECOVERED_ERROR).into();
+        }
+        if let Some(volume) = volume.filter(|_| !written.is_empty()) {
+            *self.report.writes_by_volume.entry(volume).or_default() += 1;
+        }
         if !self.options.is_tape || lun != [0; 8] {
             return self
                 .disks

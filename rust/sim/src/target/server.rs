@@ -33,6 +33,8 @@ enum Request {
     CutOne(usize),
     /// Makes a LUN lead to the volume with this number, or to none.
     Remap(u16, Option<u16>, Notice),
+    /// Ends every session at once, and leaves their writes to the backend if it keeps any.
+    Restart,
     /// Listens in one more portal group, on the next of [`Report::ports`].
     AddGroup,
     Report,
@@ -118,6 +120,7 @@ impl Server {
                 }
             }
             Request::Remap(lun, volume, notice) => self.target.remap(lun, volume, notice),
+            Request::Restart => self.target.restart(self.now()),
             Request::AddGroup | Request::Report => {}
         }
         self.flush();

@@ -166,10 +166,11 @@ impl Session {
         self.respond(target, id, message);
     }
 
-    /// Whether a habit makes this PDU the end of the session.
+    /// Whether a habit or an option makes this PDU the end of the session.
     fn is_broken_by(&self, target: &Target, pdu: &Pdu) -> bool {
         match pdu.opcode() {
             opcode::SNACK => target.options.has(Habit::BreaksOnSnack),
+            opcode::SCSI_COMMAND if target.options.fatal.contains(&pdu.bhs[32]) => true,
             opcode::SCSI_COMMAND => {
                 target.options.has(Habit::NeedsCmdSnOrder)
                     && self.is_shared()
