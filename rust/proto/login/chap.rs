@@ -192,7 +192,7 @@ impl Security {
         let value = |key: &[u8]| text::find(text, key).map(|pair| pair.value);
         *self = match (*self, chap) {
             (_, None) => match value(b"AuthMethod") {
-                None | Some(b"None" | b"Irrelevant") => Self::Nothing(None),
+                None | Some(b"None" | b"Irrelevant" | b"NotUnderstood") => Self::Nothing(None),
                 // Whatever it says of the method, the target lets us in.
                 Some(_) if transits => Self::Nothing(None),
                 Some(_) => return Err(LoginError::AuthenticationRequired),

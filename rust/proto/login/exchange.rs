@@ -7,10 +7,10 @@ use super::{
     chap::Security, keys::Negotiation, Agreement, Chap, Crypto, Isid, LoginError, Offer, Status,
 };
 use crate::{
-    address::TargetAddress,
     cid::Cid,
     connection::MAX_CONTROL_DATA,
     departure::Departure,
+    discovery,
     feature::{Feature, FeatureSet},
     pdu::{opcode, Bhs, CONTINUE, FINAL, IMMEDIATE},
     text::{self, Writer},
@@ -251,6 +251,7 @@ impl Login {
         data: &[u8],
     ) -> Result<Progress, LoginError> {
         let status = Status::of(bhs);
+        self.responses = self.responses.saturating_add(1);
         let next_stage = match status.class() {
             0 if self.is_probe && self.stage == OPERATIONAL => {
                 return Ok(Progress::Probed { is_gone: false })
@@ -267,7 +268,6 @@ impl Login {
             }
             _ => return Err(LoginError::Refused(status)),
         };
-        self.responses = self.responses.saturating_add(1);
         if self.responses > MAX_RESPONSES {
             return Err(LoginError::Endless);
         }
@@ -374,7 +374,7 @@ fn redirect(status: Status, text: &[u8]) -> Result<Progress, LoginError> {
     let to = text::pairs(text)
         .flatten()
         .filter(|pair| pair.key == b"TargetAddress")
-        .find_map(|pair| TargetAddress::parse(pair.value)?.socket_address());
+        .find_map(|pair| discovery::address(pair.value)?.socket_address());
     Ok(Progress::Redirect {
         to: to.ok_or(LoginError::BadRedirect)?,
         is_permanent: status == Status::MOVED_FOR_GOOD,

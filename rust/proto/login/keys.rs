@@ -106,15 +106,11 @@ keys! {
 }
 
 impl Key {
-    /// What every session offers. The others are irrelevant to discovery.
-    const COMMON: [Self; 5] = [
-        Self::HeaderDigest,
-        Self::DataDigest,
+    /// What only the leading login of a normal session offers. A discovery session needs none of it.
+    const SESSION: [Self; 10] = [
         Self::TimeToWait,
         Self::TimeToRetain,
         Self::Level,
-    ];
-    const NORMAL: [Self; 7] = [
         Self::Connections,
         Self::InitialR2t,
         Self::ImmediateData,
@@ -262,7 +258,11 @@ impl Negotiation {
             Key::HeaderDigest => out.pair(key.name().as_bytes(), self.offer.header_digest.list()),
             Key::DataDigest => out.pair(key.name().as_bytes(), self.offer.data_digest.list()),
             Key::TaskReporting => out.pair(key.name().as_bytes(), Reporting::OFFER),
-            _ => key.write(value, out),
+            // A login that repeats another may hold a value which that one's target had no right to.
+            _ => match key.rule() {
+                Rule::Least(range) => key.write(key.fit(value).max(*range.start()), out),
+                _ => key.write(value, out),
+            },
         }
     }
 
@@ -279,19 +279,17 @@ impl Negotiation {
                 .and_then(|()| out.pair(Key::SolicitedOnly.name().as_bytes(), b"Yes")),
             None => Key::Segment.write(self.offer.params.max_recv_segment, out),
         }?;
-        if !self.is_leading {
-            self.propose(Key::HeaderDigest, 0, out)?;
-            return self.propose(Key::DataDigest, 0, out).map(|()| true);
+        self.propose(Key::HeaderDigest, 0, out)?;
+        self.propose(Key::DataDigest, 0, out)?;
+        if is_discovery || !self.is_leading {
+            return Ok(true);
         }
-        for key in Key::COMMON
-            .into_iter()
-            .chain(Key::NORMAL.into_iter().filter(|_| !is_discovery))
-        {
+        for key in Key::SESSION {
             self.propose(key, self.wanted(key), out)?;
         }
         // How many R2Ts may be offered then depends on the answers.
         let holds_r2ts = self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1;
-        if !is_discovery && !holds_r2ts {
+        if !holds_r2ts {
             self.offer_r2ts(out)?;
         }
         Ok(!holds_r2ts && self.offer.params.reporting == Reporting::Rfc3720)
@@ -367,7 +365,8 @@ impl Negotiation {
         pair: Pair<'_>,
         out: &mut Writer<'_>,
     ) -> Result<(), LoginError> {
-        let (rule, entry, value) = (key.rule(), self.entry(key), key.parse(pair.value));
+        let (rule, entry) = (key.rule(), self.entry(key));
+        let value = key.parse(pair.value.trim_ascii());
         let is_in_place = match rule {
             Rule::Informative => {
                 let alias = (key == Key::TargetAlias).then_some(pair.value);
@@ -375,14 +374,15 @@ impl Negotiation {
                 return Ok(());
             }
             Rule::Foreign => false,
-            Rule::Security => !is_operational,
+            // A target that skips the operational stage answers keys of both stages at once.
+            Rule::Security => !self.entry(Key::HeaderDigest).is_offered,
             // A declaration holds, wherever it is made.
             Rule::Declared(_) => true,
             _ => is_operational,
         };
         // Some targets declare their portal group in each stage.
         let is_repeat = entry.is_received && (key != Key::PortalGroup || value != entry.result);
-        if !is_in_place || is_repeat {
+        if !is_in_place || is_repeat || value != key.parse(pair.value) {
             self.departures.insert(Departure::LoginText);
         }
         // Of two values, the later is what the target will act on. It gets no second answer.
@@ -407,7 +407,8 @@ impl Negotiation {
             }
             // The target will expect unsolicited data up to the default, and no less.
             (_, b"Reject") if matches!(key, Key::FirstBurst | Key::MaxBurst) => Some(key.default()),
-            (_, b"Irrelevant" | b"Reject") => None,
+            // No target can object to a write without immediate data.
+            (_, b"Irrelevant" | b"Reject") => (key == Key::ImmediateData).then_some(0),
             // LIO says this of whatever it takes for a key of the leading login.
             (_, b"NotUnderstood") if !self.is_leading || Key::ISER.contains(&key) => None,
             (rule, _) => match value {
@@ -462,9 +463,9 @@ impl Negotiation {
             }
             Key::Segment if answer < SHORTEST_SEGMENT => key.default(),
             // These say what the target will send or expect, and we can do with any of it.
-            Key::MaxBurst | Key::FirstBurst | Key::PdusInOrder | Key::SequencesInOrder => {
-                key.fit(answer)
-            }
+            Key::FirstBurst | Key::PdusInOrder | Key::SequencesInOrder => key.fit(answer),
+            // Above level 0 this limits a read, which must have room for a block.
+            Key::MaxBurst => key.fit(answer).max(*LENGTHS.start()),
             _ => by_rule,
         })
     }
@@ -542,7 +543,8 @@ impl Negotiation {
             product: self.product,
             offered: self.offered(),
             departures: self.departures,
-        })
+        }
+        .heeding_tsih())
     }
 }
 

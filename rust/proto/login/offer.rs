@@ -5,7 +5,7 @@
 use super::Algorithm;
 use crate::{
     cid::MAX_CONNECTIONS,
-    departure::Departures,
+    departure::{Departure, Departures},
     feature::{Feature, FeatureSet},
     iser,
     params::{Params, Reporting},
@@ -237,4 +237,17 @@ pub struct Agreement {
     pub offered: FeatureSet,
     /// How the target's side of the login has departed from the RFC.
     pub departures: Departures,
+}
+
+impl Agreement {
+    /// A login with TSIH 0 makes a new session in place of the old. So a session that the target
+    /// has given no TSIH can neither gain a connection nor recover one.
+    pub(super) fn heeding_tsih(mut self) -> Self {
+        if self.tsih == 0 {
+            self.departures.insert(Departure::LoginHeader);
+            self.params.max_connections = 1;
+            self.params.recovery_level = self.params.recovery_level.min(1);
+        }
+        self
+    }
 }

@@ -2,6 +2,8 @@
 
 //! Logins against scripted responses. In the scripts, a space stands for the zero after a pair.
 
+mod departures;
+mod ladder;
 mod rdma;
 
 use super::*;
@@ -40,12 +42,16 @@ type Outcome = Result<Progress, LoginError>;
 
 impl Script {
     fn new(offer: Offer, chap: Option<Chap<'static>>) -> Self {
+        Self::withholding(offer, chap, FeatureSet::default())
+    }
+
+    fn withholding(offer: Offer, chap: Option<Chap<'static>>, withheld: FeatureSet) -> Self {
         let terms = Terms {
             initiator: b"iqn.i",
             target: Some(b"iqn.t"),
             chap,
             suspects_chap: false,
-            withheld: FeatureSet::default(),
+            withheld,
             crypto: &Sum,
         };
         let mut scratch = vec![0; SCRATCH_LENGTH];
@@ -88,6 +94,7 @@ impl Script {
     fn reply_with(&mut self, flags: u8, text: &str, change: impl FnOnce(&mut Bhs)) -> Outcome {
         let mut bhs = Bhs::new(0x23, flags);
         bhs.set::<8, 6>(ISID.0);
+        bhs.set::<14, 2>([0, 1]);
         change(&mut bhs);
         self.login.handle_response(
             &self.terms,
@@ -127,7 +134,7 @@ fn answers_count_and_a_missing_one_leaves_the_cautious_value() {
         params.digests.header
             && !params.digests.data
             && params.initial_r2t
-            && params.immediate_data
+            && !params.immediate_data
     );
     assert_eq!(
         (
@@ -154,31 +161,12 @@ fn answers_count_and_a_missing_one_leaves_the_cautious_value() {
 }
 
 #[test]
-fn a_value_that_the_offer_rules_out_is_named() {
-    let mut offer = Offer {
+fn a_digest_must_be_one_that_was_offered() {
+    let offer = Offer {
         data_digest: DigestChoice::Off,
-        time_to_wait: 5,
         ..Offer::default()
     };
-    (offer.params.initial_r2t, offer.params.immediate_data) = (true, false);
-    for pair in [
-        "MaxBurstLength=511",
-        "MaxBurstLength=16777215",
-        "FirstBurstLength=262145",
-        "MaxOutstandingR2T=0",
-        "MaxOutstandingR2T=2",
-        "MaxRecvDataSegmentLength=16777216",
-        "ErrorRecoveryLevel=1",
-        "MaxConnections=17",
-        "DefaultTime2Wait=4",
-        "DefaultTime2Wait=3601",
-        "InitialR2T=No",
-        "ImmediateData=Yes",
-        "DataPDUInOrder=yes",
-        "DataDigest=CRC32C",
-        "HeaderDigest=None,CRC32C",
-        "MaxBurstLength=NotUnderstood",
-    ] {
+    for pair in ["DataDigest=CRC32C", "HeaderDigest=None,CRC32C"] {
         assert_eq!(
             Script::operational(offer).reply(0x87, pair),
             Err(LoginError::BadValue(pair.split_once('=').unwrap().0))

@@ -12,7 +12,7 @@ use crate::{
     feature::{Feature, FeatureSet, Features},
     keeper::Trouble,
     params::{Params, Reporting},
-    pdu::{Bhs, FINAL},
+    pdu::{Bhs, CONTINUE, FINAL},
     text::{self, Pair, TextError, Writer},
     u32_from,
 };
@@ -52,6 +52,8 @@ pub struct Upgrade {
     time_to_retain: u32,
     reporting: Reporting,
     has_offered_reporting: bool,
+    /// With CHAP, SessionType comes in an earlier request than the operational keys.
+    is_discovery: bool,
     rdma: Option<Conversion>,
 }
 
@@ -88,6 +90,8 @@ impl Upgrade {
         out: &mut [u8],
     ) -> Result<(), TextError> {
         let mut writer = Writer::new(out);
+        self.is_discovery |=
+            text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
         if let Some(conversion) = &mut self.rdma {
             conversion.handle_request(text, &mut writer)?;
         } else if let Some(level) = self.level_to_raise_to(text) {
@@ -116,7 +120,7 @@ impl Upgrade {
         let is_wanted = (level > 0 || self.aims.offers_several_connections())
             && self.offered_level.is_none()
             && offers(LEVEL, b"0")
-            && !offers(b"SessionType", b"Discovery");
+            && !self.is_discovery;
         is_wanted.then_some(level)
     }
 
@@ -161,14 +165,16 @@ impl Upgrade {
         while let Some(rest) = text.get_mut(read..).filter(|rest| !rest.is_empty()) {
             let item = rest.split(|&byte| byte == 0).next().unwrap_or_default();
             let length = item.len().saturating_add(1).min(rest.len());
-            let pair = Pair::parse(item).ok().filter(|_| length > item.len());
+            // iscsid reads a last pair that has no terminator.
+            let is_whole = length > item.len() || bhs.flags() & CONTINUE == 0;
+            let pair = Pair::parse(item).ok().filter(|_| is_whole);
             let value_at = pair.map_or(0, |pair| pair.key.len().saturating_add(1));
             let kept = match pair.map_or(Shown::AsItIs, |pair| self.note(pair)) {
                 Shown::AsItIs => length,
                 Shown::With(digit) => {
                     let value = rest.get_mut(value_at..).unwrap_or_default().iter_mut();
                     value.zip([digit, 0]).for_each(|(to, from)| *to = from);
-                    value_at.saturating_add(2)
+                    value_at.saturating_add(2).min(length)
                 }
                 Shown::Nothing => 0,
             };
@@ -205,7 +211,9 @@ impl Upgrade {
                 return Shown::With(b'1');
             }
             (REPORTING, ..) if is_shared => {
-                self.reporting = Reporting::from_answer(value);
+                if self.has_offered_reporting {
+                    self.reporting = Reporting::from_answer(value);
+                }
                 return Shown::Nothing;
             }
             (RETAIN, Some(seconds), _) if offered_level == 2 => {
@@ -361,6 +369,61 @@ mod tests {
             );
             assert_eq!(result(&upgrade).0, 0);
         }
+    }
+
+    #[test]
+    fn a_discovery_with_chap_is_not_raised() {
+        let mut upgrade = up_to(1);
+        request(&mut upgrade, "SessionType=Discovery AuthMethod=CHAP ");
+        assert_eq!(request(&mut upgrade, OFFER), (0x87, OFFER.into()));
+    }
+
+    #[test]
+    fn a_last_answer_without_its_terminator_is_hidden_too() {
+        for answer in ["ErrorRecoveryLevel=1", "ErrorRecoveryLevel=0x1"] {
+            let mut upgrade = up_to(1);
+            request(&mut upgrade, OFFER);
+            let shown = response(&mut upgrade, answer);
+            assert_eq!(shown.trim_end(), "ErrorRecoveryLevel=0");
+            assert_eq!(result(&upgrade).0, 1);
+        }
+    }
+
+    #[test]
+    fn a_target_that_ends_the_login_early_gets_no_more_than_it_has_agreed_to() {
+        let mut upgrade = Upgrade::new(Aims {
+            max_level: 1,
+            has_several_connections: true,
+            ..Aims::default()
+        });
+        let offer = format!("MaxOutstandingR2T=4 MaxConnections=1 {OFFER}");
+        assert_eq!(request(&mut upgrade, &offer).0, 0x04);
+        response(
+            &mut upgrade,
+            "ErrorRecoveryLevel=0 TaskReporting=FastAbort ",
+        );
+        let mut params = Params::default();
+        upgrade.correct(&mut params);
+        assert_eq!(params, Params::default());
+        assert_eq!(result(&upgrade), (0, true, 1));
+    }
+
+    #[test]
+    fn a_refusal_of_what_was_added_is_softened_until_nothing_is() {
+        let mut features = Features::default();
+        let statuses = [(); 2].map(|()| {
+            let mut upgrade = Upgrade::new(Aims {
+                max_level: 1,
+                withheld: features.withheld(),
+                ..Aims::default()
+            });
+            request(&mut upgrade, OFFER);
+            let mut bhs = Bhs::default();
+            bhs.set::<36, 2>([2, 0]);
+            upgrade.soften_refusal(&mut bhs, &mut features);
+            Status::of(&bhs)
+        });
+        assert_eq!(statuses, [Status::UNAVAILABLE, Status(0x0200)]);
     }
 
     #[test]

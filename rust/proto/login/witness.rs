@@ -3,7 +3,13 @@
 //! Notes how iscsid logs a session in, so that the login can be repeated without it.
 
 use super::{Agreement, Algorithm, Algorithms, Isid, Offer, Status};
-use crate::{params::Params, pdu::Bhs, product::Product, text};
+use crate::{
+    departure::{Departure, Departures},
+    params::Params,
+    pdu::Bhs,
+    product::Product,
+    text,
+};
 
 /// How a session is to be logged in, but for its names and secrets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +37,12 @@ pub struct Witness {
     time_to_wait: Option<u32>,
     refusal: Option<Status>,
     product: Option<Product>,
+    has_declared_segment: bool,
+    departures: Departures,
+}
+
+fn time_to_wait(text: &[u8]) -> Option<u32> {
+    text::number(text::find(text, b"DefaultTime2Wait")?.value).map(|seconds| seconds.min(3600))
 }
 
 impl Witness {
@@ -48,6 +60,7 @@ impl Witness {
     pub fn handle_response(&mut self, bhs: &Bhs, text: &[u8]) {
         self.refusal = Some(Status::of(bhs)).filter(|status| status.class() > 1);
         self.tsih = u16::from_be_bytes(bhs.get::<14, 2>());
+        self.note_departures(bhs, text);
         let tag =
             text::find(text, b"TargetPortalGroupTag").and_then(|pair| text::number(pair.value));
         self.portal_group = tag
@@ -64,12 +77,23 @@ impl Witness {
         self.note_time_to_wait(text);
     }
 
+    /// iscsid bears these without a word.
+    fn note_departures(&mut self, bhs: &Bhs, text: &[u8]) {
+        if bhs.get::<8, 6>() != self.isid.0 {
+            self.departures.insert(Departure::LoginHeader);
+        }
+        if time_to_wait(text).is_some_and(|answer| Some(answer) < self.time_to_wait) {
+            self.departures.insert(Departure::LoginValue);
+        }
+        if text::find(text, b"MaxRecvDataSegmentLength").is_some()
+            && core::mem::replace(&mut self.has_declared_segment, true)
+        {
+            self.departures.insert(Departure::LoginText);
+        }
+    }
+
     fn note_time_to_wait(&mut self, text: &[u8]) {
-        let seconds =
-            text::find(text, b"DefaultTime2Wait").and_then(|pair| text::number(pair.value));
-        self.time_to_wait = self
-            .time_to_wait
-            .max(seconds.map(|seconds| seconds.min(3600)));
+        self.time_to_wait = self.time_to_wait.max(time_to_wait(text));
     }
 
     /// Whether the login is that of a discovery session.
@@ -91,8 +115,10 @@ impl Witness {
             portal_group: self.portal_group,
             algorithm: self.algorithm.filter(|_| self.has_responded),
             product: self.product,
+            departures: self.departures,
             ..Agreement::default()
         }
+        .heeding_tsih()
     }
 
     /// A login that asks for what this one, which ended with `params`, got.
@@ -111,6 +137,27 @@ impl Witness {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_departures_that_iscsid_bears_are_counted() {
+        let departures = |isid: u8, tsih: u8, answer: &[u8]| {
+            let (mut witness, mut bhs) = (Witness::default(), Bhs::default());
+            bhs.set::<8, 1>([1]);
+            witness.handle_request(&bhs, b"DefaultTime2Wait=2\0");
+            bhs.set::<8, 8>([isid, 0, 0, 0, 0, 0, 0, tsih]);
+            witness.handle_response(&bhs, b"MaxRecvDataSegmentLength=512\0");
+            witness.handle_response(&bhs, answer);
+            let agreement = witness.agreement(Params::default());
+            agreement.departures.iter().collect::<Vec<_>>()
+        };
+        assert_eq!(departures(1, 1, b"DefaultTime2Wait=2\0"), []);
+        assert_eq!(departures(0, 1, b""), [Departure::LoginHeader]);
+        assert_eq!(departures(1, 0, b""), [Departure::LoginHeader]);
+        assert_eq!(
+            departures(1, 1, b"DefaultTime2Wait=0\0MaxRecvDataSegmentLength=512\0"),
+            [Departure::LoginValue, Departure::LoginText]
+        );
+    }
 
     #[test]
     fn the_precedent_is_no_weaker_than_the_login() {

@@ -96,20 +96,18 @@ fn the_lengths_come_from_the_keys_of_iser_and_fit_our_buffers() {
             "InitiatorRecvDataSegmentLength=512 TargetRecvDataSegmentLength=4096 ",
             (512, 4096),
         ),
+        (
+            "InitiatorRecvDataSegmentLength=16777215 TargetRecvDataSegmentLength=16777215 ",
+            (RECV_SEGMENT, SEND_SEGMENT),
+        ),
     ] {
         let agreement = over_rdma().finish(&format!("RDMAExtensions=Yes {text}"));
         assert_eq!(segments(agreement.params), expected, "{text}");
     }
-    for (key, length) in [
-        ("InitiatorRecvDataSegmentLength", RECV_SEGMENT + 1),
-        ("TargetRecvDataSegmentLength", SEND_SEGMENT + 1),
-        ("TargetRecvDataSegmentLength", 511),
-    ] {
-        assert_eq!(
-            over_rdma().reply(0x87, &format!("RDMAExtensions=Yes {key}={length} ")),
-            Err(LoginError::BadValue(key))
-        );
-    }
+    assert_eq!(
+        over_rdma().reply(0x87, "RDMAExtensions=Yes TargetRecvDataSegmentLength=0 "),
+        Err(LoginError::BadValue("MaxRecvDataSegmentLength"))
+    );
 }
 
 #[test]
