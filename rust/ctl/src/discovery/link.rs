@@ -14,7 +14,7 @@ use proto::{
     params::Params,
     pdu::{opcode, padding, Bhs, Payload},
     serial::CmdSn,
-    window::{LocalNumbers, Window},
+    window::{LocalNumbers, Number, Numbers, Window},
 };
 use socket2::{Domain, Socket, Type};
 use std::{
@@ -25,6 +25,8 @@ use std::{
 
 /// The list has arrived by then, so a target that does not answer a logout is not waited for.
 const GOODBYE: Duration = Duration::from_secs(1);
+
+const READ_LENGTH: u32 = 64 << 10;
 
 pub struct Route {
     pub interface: Option<Interface>,
@@ -38,8 +40,6 @@ pub struct Link {
     state: State,
     numbers: LocalNumbers,
     framer: Framer,
-    /// Whether the target has closed the connection.
-    pub is_closed: bool,
 }
 
 fn crc32c(state: u32, bytes: &[u8]) -> u32 {
@@ -113,7 +113,6 @@ impl Link {
             state: State::default(),
             numbers: LocalNumbers::default(),
             framer: Framer::new(crc32c),
-            is_closed: false,
         };
         Window(&this.numbers).close_at(CmdSn(1));
         this.connection().handle_bind(Default::default());
@@ -128,19 +127,24 @@ impl Link {
         self.connection().handle_start(Default::default(), params);
     }
 
+    /// Some targets never open the window of a discovery session, and iscsiadm does not look at it.
+    fn open_window(&self) {
+        if !Window(&self.numbers).is_open() {
+            let [max, next] = [Number::Max, Number::Next].map(|word| self.numbers.load(word));
+            self.numbers.replace(Number::Max, max, next);
+        }
+    }
+
     /// Sends a request, and returns its response.
     pub fn exchange(&mut self, request: &Bhs, text: &[u8]) -> Result<(Bhs, Vec<u8>)> {
+        self.open_window();
         let taken = self
             .connection()
             .handle_request(Default::default(), request);
         taken.map_err(|_| broken(failed(Failure::Closed)))?;
         loop {
             self.flush(text).map_err(broken)?;
-            let received = self.receive();
-            self.is_closed = received
-                .as_ref()
-                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
-            match received.map_err(broken)? {
+            match self.receive().map_err(broken)? {
                 (Delivery::PassUp, bhs, data) if bhs.opcode() != opcode::ASYNC_MESSAGE => {
                     return Ok((bhs, data))
                 }
@@ -196,7 +200,7 @@ impl Link {
                     self.framer.handle_bytes(count).map_err(failed)?
                 }
                 Want::Data { remaining, crc, .. } => {
-                    let mut piece = vec![0; proto::usize_from(remaining)];
+                    let mut piece = vec![0; proto::usize_from(remaining.min(READ_LENGTH))];
                     let count = read(&self.socket, self.deadline, &mut piece)?;
                     piece.truncate(proto::usize_from(count));
                     data.extend(&piece);

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Logs a discovery session in at one portal, in each of the ways that targets insist on.
+
+use super::{
+    chap::{self, Hashes},
+    link::{Link, Route},
+    list,
+};
+use crate::{
+    definition::Chap,
+    error::{Error, Result},
+    names::{IscsiName, Isid},
+    portal::Portal,
+    session::login_error,
+};
+use proto::{
+    feature::{Feature, FeatureSet},
+    login::{Crypto, Login, LoginError, Offer, Progress, Status, Terms, SCRATCH_LENGTH},
+    text,
+};
+
+pub enum Outcome {
+    LoggedIn(Box<Link>),
+    Redirected(Portal),
+}
+
+enum Setback {
+    Link(Error),
+    Login(LoginError),
+}
+
+impl Setback {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Link(error) => error,
+            Self::Login(error) => failed(error),
+        }
+    }
+}
+
+pub fn failed(error: LoginError) -> Error {
+    let status = if let LoginError::Refused(status) = error {
+        Some(status.0)
+    } else {
+        None
+    };
+    login_error(
+        if error.is_about_authentication() {
+            "authentication"
+        } else {
+            "refused"
+        },
+        status,
+        error.to_string(),
+    )
+}
+
+fn negotiate(
+    mut link: Link,
+    portal: &Portal,
+    login: &mut Login,
+    terms: &Terms<'_>,
+    scratch: &mut [u8],
+) -> std::result::Result<Outcome, Setback> {
+    loop {
+        let (request, text) = login.request(scratch);
+        let (response, text) = link.exchange(&request, text).map_err(Setback::Link)?;
+        match login.handle_response(terms, scratch, &response, &text) {
+            Ok(Progress::Continue) => {}
+            Ok(Progress::Probed { .. }) => unreachable!("only a probe ends this way"),
+            Ok(Progress::Done(agreement)) => {
+                link.start(agreement.params);
+                return Ok(Outcome::LoggedIn(Box::new(link)));
+            }
+            // Unlike the kernel, we can resolve a host's name.
+            Ok(Progress::Redirect { .. }) | Err(LoginError::BadRedirect) => {
+                return text::find(&text, b"TargetAddress")
+                    .and_then(|pair| list::portal(pair.value, portal))
+                    .map(|(portal, _)| Outcome::Redirected(portal))
+                    .ok_or(Setback::Login(LoginError::BadRedirect))
+            }
+            Err(error) => return Err(Setback::Login(error)),
+        }
+    }
+}
+
+/// The terms to try after a login with `terms` has failed, if others might do better.
+fn next_terms<'a>(mut terms: Terms<'a>, login: &Login, setback: &Setback) -> Option<Terms<'a>> {
+    match setback {
+        Setback::Link(_) | Setback::Login(LoginError::NoAlgorithm) => {}
+        // The target is short of something, and says what.
+        Setback::Login(LoginError::Refused(Status(0x0301..))) => return None,
+        Setback::Login(error) if error.is_about_authentication() => return None,
+        Setback::Login(_) => {}
+    }
+    let may_want_md5_first = login
+        .features_in_play(terms.chap.as_ref())
+        .contains(Feature::ChapOrder);
+    match terms.chap {
+        Some(_) if may_want_md5_first && !terms.withheld.contains(Feature::ChapOrder) => {
+            terms.withheld = terms.withheld.with(Feature::ChapOrder)
+        }
+        None if terms.withheld.contains(Feature::SecurityStage) => {
+            terms.withheld = FeatureSet::default()
+        }
+        None if matches!(setback, Setback::Link(_)) && !terms.suspects_chap => {
+            terms.suspects_chap = true
+        }
+        _ => return None,
+    }
+    Some(terms)
+}
+
+pub fn log_in(
+    portal: &Portal,
+    route: &Route,
+    initiator: &IscsiName,
+    chap: Option<&Chap>,
+) -> Result<Outcome> {
+    let mut terms = Terms {
+        initiator: initiator.0.as_bytes(),
+        target: None,
+        chap: chap.map(chap::terms),
+        suspects_chap: false,
+        // open-iscsi leaves that stage out too, and gotgt ignores a SessionType that comes in it.
+        withheld: FeatureSet::default().with(Feature::SecurityStage),
+        crypto: &Hashes,
+    };
+    let (addresses, mut scratch) = (portal.resolve(route.source)?, vec![0; SCRATCH_LENGTH]);
+    let mut reason = None;
+    loop {
+        let link = match Link::connect(&addresses, route) {
+            Ok(link) => link,
+            Err(error) => return Err(reason.map_or(error, Setback::into_error)),
+        };
+        let isid = Isid::derived_from(&hex::encode(Hashes.random()));
+        let mut login =
+            Login::new(isid.0, Offer::default(), &terms, &mut scratch).map_err(failed)?;
+        let setback = match negotiate(link, portal, &mut login, &terms, &mut scratch) {
+            Ok(outcome) => return Ok(outcome),
+            Err(setback) => setback,
+        };
+        let next = next_terms(terms, &login, &setback);
+        // What the target has said tells more than a connection that it has closed since.
+        let setback = match (reason, setback) {
+            (Some(said @ Setback::Login(_)), Setback::Link(_)) => said,
+            (_, setback) => setback,
+        };
+        match next {
+            Some(next) => (terms, reason) = (next, Some(setback)),
+            None => return Err(setback.into_error()),
+        }
+    }
+}
