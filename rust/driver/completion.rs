@@ -73,9 +73,10 @@ impl Session {
             for completion in batch.iter().map_while(Option::as_ref) {
                 match &completion.details {
                     Some(details) => self.complete_through_gate(completion, details),
-                    None => self
-                        .commands
-                        .complete(ticket(completion.id), for_midlayer(completion.outcome, false)),
+                    None => self.commands.complete(
+                        ticket(completion.id),
+                        for_midlayer(completion.outcome, false),
+                    ),
                 }
             }
             if !has_more {

@@ -83,7 +83,10 @@ impl iscsi::Session for Session {
         }
         upgrade.correct(&mut params);
         let terms = Terms {
-            agreement: Agreement { offered: upgrade.offered(), ..hub.witness.agreement(params) },
+            agreement: Agreement {
+                offered: upgrade.offered(),
+                ..hub.witness.agreement(params)
+            },
             by: Owner::Daemon,
         };
         let precedent = hub.witness.precedent(params);

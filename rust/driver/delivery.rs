@@ -57,7 +57,9 @@ impl Session {
                 .map(|()| bhs);
         } else if bhs.opcode() == opcode::LOGIN_RESPONSE {
             hub.witness.handle_response(&bhs, data);
-            let Hub { upgrade, bundle, .. } = &mut *hub;
+            let Hub {
+                upgrade, bundle, ..
+            } = &mut *hub;
             if let Some(upgrade) = upgrade {
                 upgrade.handle_response(&mut bhs, data);
                 upgrade.soften_refusal(&mut bhs, bundle.features_mut());

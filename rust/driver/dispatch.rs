@@ -95,7 +95,9 @@ impl Dispatch {
 
     pub(crate) fn publish(&self, bundle: &Bundle) {
         let [low, high] = bundle.usable().0.to_le_bytes();
-        let writer = bundle.writer().map_or(0, |cid| cid.number().wrapping_add(1));
+        let writer = bundle
+            .writer()
+            .map_or(0, |cid| cid.number().wrapping_add(1));
         let choice = u32::from_le_bytes([low, high, bundle.placement() as u8, writer]);
         if self.choice.0.peek() != choice {
             self.choice.0.store(choice, Relaxed);
@@ -117,7 +119,9 @@ impl Dispatch {
         if let Some(writer) = self.writer().filter(|_| is_write()) {
             return writer;
         }
-        let placement = Placement::ALL.get(usize_from((choice & PLACEMENT) >> 16)).copied();
+        let placement = Placement::ALL
+            .get(usize_from((choice & PLACEMENT) >> 16))
+            .copied();
         let next_turn = || self.turn.0.fetch_add(1, Relaxed);
         placement
             .unwrap_or_default()

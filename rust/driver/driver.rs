@@ -71,7 +71,10 @@ impl kernel::Module for Driver {
             return Err(EBUSY);
         }
         let registry = Registry::new()?;
-        let works = [registry.reaper.enable(registry.clone())?, registry.watcher.enable(registry.clone())?];
+        let works = [
+            registry.reaper.enable(registry.clone())?,
+            registry.watcher.enable(registry.clone())?,
+        ];
         let transport = Registration::new(module, registry.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
         Ok(Self {

@@ -185,7 +185,12 @@ impl scsi::Driver for Session {
 
 impl Session {
     #[cold]
-    fn queue_without_pass(&self, lane: &Lane, request: &Request, device: &Device) -> Result<(), Busy> {
+    fn queue_without_pass(
+        &self,
+        lane: &Lane,
+        request: &Request,
+        device: &Device,
+    ) -> Result<(), Busy> {
         if let Some(taken_at) = self.taken_at.get(usize::from(request.ticket.tag)) {
             taken_at.store(sys::time::now_us(), Relaxed);
         }

@@ -327,11 +327,7 @@ impl Session {
         else {
             return Ok(());
         };
-        let result = channel.open(
-            self.commands.clone(),
-            self.commands.count(),
-            segment,
-        );
+        let result = channel.open(self.commands.clone(), self.commands.count(), segment);
         result.map_err(|fault| {
             self.fail(&owner.lane, Failure::Rdma(fault));
             ENOTCONN

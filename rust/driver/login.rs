@@ -179,7 +179,9 @@ impl Session {
     pub(crate) fn blame_offer(&self, control: &mut Control, trouble: Trouble) {
         let settings = self.settings.lock();
         let mut hub = self.hub.lock();
-        let login = control.link(Cid::LEADING).and_then(|link| link.login.as_ref());
+        let login = control
+            .link(Cid::LEADING)
+            .and_then(|link| link.login.as_ref());
         let in_play = match (login, &hub.upgrade) {
             _ if hub.keeper.is_on_errand() => return,
             (Some(login), _) => {
@@ -189,7 +191,11 @@ impl Session {
             (None, Some(upgrade)) if hub.keeper.is_lent() => upgrade.offered(),
             (None, _) => return,
         };
-        if hub.bundle.features_mut().handle_login_failure(in_play, trouble) {
+        if hub
+            .bundle
+            .features_mut()
+            .handle_login_failure(in_play, trouble)
+        {
             hub.keeper.expect_lesser_offer();
         }
     }
@@ -219,7 +225,9 @@ impl Session {
             let (isid, scratch) = (precedent.isid, &mut link.scratch);
             let login = link.login.insert(match (membership, errand) {
                 (Some(membership), _) => Login::joining(isid, membership, &terms, scratch),
-                (None, Some(Errand::EndConnection(old))) => Login::probing(isid, old, &terms, scratch),
+                (None, Some(Errand::EndConnection(old))) => {
+                    Login::probing(isid, old, &terms, scratch)
+                }
                 (None, _) => Login::new(isid, offer, &terms, scratch),
             }?);
             self.lane(cid).map_or(Ok(()), |lane| {

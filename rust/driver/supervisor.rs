@@ -38,7 +38,9 @@ fn error_for_iscsid(trouble: Option<Trouble>) -> ConnectionError {
         Failure::HeaderDigest => ConnectionError::HeaderDigest,
         Failure::DataDigest => ConnectionError::DataDigest,
         Failure::PingTimeout => ConnectionError::PingTimeout,
-        Failure::SessionReset | Failure::ManagementTimeout | Failure::ProbeTimeout => ConnectionError::SessionReset,
+        Failure::SessionReset | Failure::ManagementTimeout | Failure::ProbeTimeout => {
+            ConnectionError::SessionReset
+        }
         Failure::Closed | Failure::Socket(_) => ConnectionError::Closed,
         _ => ConnectionError::Failed,
     }

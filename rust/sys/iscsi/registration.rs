@@ -266,7 +266,10 @@ pub(super) unsafe fn create_session<T: Transport>(
     // SAFETY: The storage is filled, and `pin` keeps it so.
     let shared = unsafe { &storage.common().shared };
 
-    let (commands, class) = (Commands::new(limits.can_queue, limits.internal)?, Class::new()?);
+    let (commands, class) = (
+        Commands::new(limits.can_queue, limits.internal)?,
+        Class::new()?,
+    );
     let room = KBox::<Entry<T>>::new_uninit(GFP_KERNEL)?;
     let driver = make(shared, commands.clone(), class.clone())?;
     let undo = ScopeGuard::new_with_data(driver.clone(), |driver| {

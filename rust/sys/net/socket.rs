@@ -74,7 +74,9 @@ impl TcpSocket {
     ) -> Result<SocketAddr> {
         let mut address = RawAddress::default();
         // This takes the socket's lock.
-        to_result(without_reclaim(|| get(self.0.as_ptr(), address.as_mut_ptr())))?;
+        to_result(without_reclaim(|| {
+            get(self.0.as_ptr(), address.as_mut_ptr())
+        }))?;
         address.parse()
     }
 

@@ -160,7 +160,11 @@ pub(super) struct Slot {
 impl Slot {
     /// Changes the state of an open slot, unless `change` declines, and returns the old state.
     #[inline]
-    pub(super) fn change_if_open(&self, generation: u16, change: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    pub(super) fn change_if_open(
+        &self,
+        generation: u16,
+        change: impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
         let mut state = self.state.peek();
         while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
             match self.state.cmpxchg(state, change(state)?, Full) {
@@ -253,7 +257,14 @@ impl Commands {
             })?;
         }
         let buffers = Buffers::new(internal)?;
-        Ok(Arc::new(Self { slots, tags, buffers }, GFP_KERNEL)?)
+        Ok(Arc::new(
+            Self {
+                slots,
+                tags,
+                buffers,
+            },
+            GFP_KERNEL,
+        )?)
     }
 
     /// How many slots there are, with those of internal commands.
@@ -403,7 +414,11 @@ impl Commands {
         }
         // INVARIANT: The slot opens after it is filled. In a free slot only `FINISHERS` changes,
         // so adding the difference of the other fields sets them.
-        let writes = if direction == Direction::Write { WRITES } else { 0 };
+        let writes = if direction == Direction::Write {
+            WRITES
+        } else {
+            0
+        };
         slot.state.fetch_add(
             (OPEN | writes | u64::from(generation)).wrapping_sub(state & !FINISHERS),
             Release,
@@ -520,7 +535,9 @@ unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
             (*command)
                 .sense_buffer
                 .write_bytes(0, bindings::SCSI_SENSE_BUFFERSIZE as usize);
-            if let Outcome::Requeue { is_spared: true } | Outcome::Disrupted { is_spared: true } = outcome {
+            if let Outcome::Requeue { is_spared: true } | Outcome::Disrupted { is_spared: true } =
+                outcome
+            {
                 bindings::rs_scsi_cmd_spare_retry(command);
             }
         }

@@ -413,7 +413,11 @@ unsafe extern "C" fn timed_out<T: Driver>(
     // SAFETY: The block layer's timeout handler holds the request's queue.
     match unsafe { in_flight::<T>(command) } {
         // No abort could end a write that is held.
-        (bound, Some(ticket)) if bound.commands.is_held(ticket) || bound.driver.timed_out(ticket) => bindings::SCSI_EH_RESET_TIMER,
+        (bound, Some(ticket))
+            if bound.commands.is_held(ticket) || bound.driver.timed_out(ticket) =>
+        {
+            bindings::SCSI_EH_RESET_TIMER
+        }
         _ => bindings::SCSI_EH_NOT_HANDLED,
     }
 }
