@@ -14,7 +14,7 @@ use kernel::{
 use proto::{
     command::{Command, Lun, TaskId},
     connection::Busy,
-    gate::{Context, Gate, Generation, Host, Losses, Pass, Unit, PAGE_LENGTH},
+    gate::{place_of, Context, Gate, Generation, Host, Losses, Pass, Unit, PAGE_LENGTH},
     time::Instant,
 };
 use sys::atomic::Peek;
@@ -180,7 +180,7 @@ impl Session {
             }
             if count < hub.units.capacity() {
                 // The midlayer may configure a device more than once.
-                if let Err(place) = hub.units.binary_search_by_key(&lun, Unit::lun) {
+                if let Err(place) = place_of(&hub.units, lun) {
                     hub.units.insert_within_capacity(place, Unit::new(lun))?;
                 }
                 device.0.store(Pass::NONE.0, Relaxed);
@@ -195,7 +195,7 @@ impl Session {
     pub(crate) fn remove_unit(&self, lun: Lun, device: &Device) {
         let mut hub = self.hub.lock();
         let is_guarded = Pass(device.0.load(Relaxed)) != Pass::UNGUARDED;
-        if let (Ok(place), true) = (hub.units.binary_search_by_key(&lun, Unit::lun), is_guarded) {
+        if let (Ok(place), true) = (place_of(&hub.units, lun), is_guarded) {
             drop(hub.units.remove(place));
         }
     }

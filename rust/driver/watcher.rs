@@ -6,7 +6,10 @@
 //! the disk's size to zero meanwhile, because it could not read that.
 
 use crate::{registry::Registry, session::Session};
-use proto::{command::Lun, gate::Unit};
+use proto::{
+    command::Lun,
+    gate::{place_of, Unit},
+};
 
 const PERIOD_MS: u32 = 2000;
 
@@ -44,7 +47,11 @@ impl Session {
     /// down, because I/O would then keep the watcher from the other sessions.
     fn next_disk(&self, after: Option<Lun>) -> Option<(Lun, bool)> {
         let hub = self.hub.lock();
-        let index = hub.units.partition_point(|unit| Some(unit.lun()) <= after);
+        let index = match after.map(|lun| place_of(&hub.units, lun)) {
+            None => 0,
+            Some(Ok(place)) => place.saturating_add(1),
+            Some(Err(place)) => place,
+        };
         let unit = hub.units.get(index).filter(|_| hub.bundle.is_online())?;
         Some((unit.lun(), unit.is_replaced()))
     }

@@ -22,6 +22,7 @@ use crate::{
     product::Fence,
     time::{Instant, Millis},
 };
+use core::cmp::Ordering;
 use probes::Probe;
 use unit::Finding;
 
@@ -81,8 +82,23 @@ pub struct Context<'a, H> {
     pub host: &'a H,
 }
 
+/// Where the unit with this LUN is, or else where it belongs. The standard library's binary search
+/// has an overflow check, which would be a panic in the module.
+pub fn place_of(units: &[Unit], lun: Lun) -> Result<usize, usize> {
+    let (mut low, mut high) = (0, units.len());
+    while low < high {
+        let middle = low.wrapping_add(high) / 2;
+        match units.get(middle).map(|unit| unit.lun.cmp(&lun)) {
+            Some(Ordering::Equal) => return Ok(middle),
+            Some(Ordering::Less) => low = middle.wrapping_add(1),
+            _ => high = middle,
+        }
+    }
+    Err(low)
+}
+
 fn find(units: &mut [Unit], lun: Lun) -> Option<&mut Unit> {
-    let index = units.binary_search_by_key(&lun, Unit::lun).ok()?;
+    let index = place_of(units, lun).ok()?;
     units.get_mut(index)
 }
 

@@ -9,7 +9,7 @@ use crate::{
 };
 use core::fmt::Display;
 use kernel::prelude::*;
-use proto::{command::Lun, departure::Departure, gate::Unit, text::Writer};
+use proto::{departure::Departure, text::Writer};
 use sys::netlink::Message;
 
 /// A reply has to fit one message.
@@ -39,11 +39,8 @@ impl Session {
         self.put_departures(out)?;
         let hub = self.hub.lock();
         let replaced = hub.units.iter().filter(|unit| unit.is_replaced());
-        replaced
-            .take(MAX_REPLACED_LUNS)
-            .map(Unit::lun)
-            .map(Lun::to_linux)
-            .try_for_each(|lun| out.uint(session::REPLACED_LUNS, lun))
+        Iterator::zip(0..MAX_REPLACED_LUNS, replaced)
+            .try_for_each(|(_, unit)| out.uint(session::REPLACED_LUNS, unit.lun().to_linux()))
     }
 
     fn put_departures(&self, out: &Message) -> Result {
