@@ -11,10 +11,15 @@ use std::{
 };
 use tabwriter::TabWriter;
 
+/// Whether a terminal would obey this character, or reorder the text around it.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn escape(text: impl Display) -> String {
-    let reorders = |c| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let one = |c: char| {
-        if c.is_control() || reorders(c) {
+        if is_active(c) {
             c.escape_default().to_string()
         } else {
             c.to_string()
@@ -47,7 +52,7 @@ pub fn json(value: &impl Serialize) -> Result {
     let text = serde_json::to_string(value).map_err(|error| Error::new(Exit::Other, error))?;
     // JSON lets these stand as they are, and a terminal would obey them.
     let one = |c: char| {
-        if c.is_control() {
+        if is_active(c) {
             format!("\\u{:04x}", u32::from(c))
         } else {
             c.to_string()

@@ -38,6 +38,7 @@ fn encode_value(kind: Kind, value: &Value) -> Option<Vec<u8>> {
         (Kind::Flag, Value::Bool(true)) => Some(Vec::new()),
         (Kind::U32(..), &Value::Bool(is_on)) => number(is_on.into()),
         (Kind::U32(..), _) => number(value.as_u64()?),
+        (Kind::Uint, _) => Some(value.as_u64()?.to_ne_bytes().into()),
         (Kind::S32(..), _) => Some(i32::try_from(value.as_i64()?).ok()?.to_ne_bytes().into()),
         (Kind::Enum(first, names), _) => number(
             (first.into()..)
@@ -265,6 +266,24 @@ mod tests {
         let read = decode(table, &encode(table, &old).unwrap()).unwrap();
         let read: crate::session::Negotiated = serde_json::from_value(read).unwrap();
         assert_eq!((read.max_connections, read.fast_abort), (None, false));
+    }
+
+    #[test]
+    fn a_sessions_findings_are_read_as_lists() {
+        let sent = json!({
+            "product": "LIO",
+            "departures": [
+                { "name": "stat_sn", "meaning": "a", "count": 1 },
+                { "name": "flags", "meaning": "b", "count": u64::MAX },
+            ],
+            "withheld": [{ "name": "chap-order", "effect": "c", "reason": "d" }],
+            "replaced_luns": [0, 1u64 << 40],
+        });
+        let table = abi::session::ALL;
+        let read = decode(table, &encode(table, &sent).unwrap()).unwrap();
+        for (key, value) in sent.as_object().unwrap() {
+            assert_eq!(&read[key], value);
+        }
     }
 
     #[test]

@@ -170,6 +170,20 @@ fn malformed_entries_are_passed_over_with_a_warning() {
 }
 
 #[test]
+fn a_name_stays_text_in_lines_and_in_json() {
+    const NAME: &str = "iqn.\x1b[H\u{9b}\u{202e}";
+    let target = Target::new(|request| listing(request, &format!("TargetName={NAME} ")));
+    let [lines, json] = [&[][..], &["--json"]].map(|flags| discover(&target, flags).1);
+    assert!(
+        lines.ends_with("/iqn.\\u{1b}[H\\u{9b}\\u{202e}\n"),
+        "{lines:?}"
+    );
+    assert!(json.is_ascii() && !json.contains('\x1b'), "{json:?}");
+    let found: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(found[0]["target"], NAME);
+}
+
+#[test]
 fn the_warnings_are_bounded() {
     let list = "junk ".repeat(1000) + LIST;
     let (_, printed, messages) =
