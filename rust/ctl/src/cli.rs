@@ -125,6 +125,7 @@ pub struct Authentication {
         long,
         value_name = "LIST",
         value_delimiter = ',',
+        ignore_case = true,
         requires = "chap_name"
     )]
     chap_algorithms: Vec<Algorithm>,

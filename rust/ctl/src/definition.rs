@@ -15,7 +15,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::Path};
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Algorithm {
     Md5,
@@ -25,6 +25,8 @@ pub enum Algorithm {
     #[value(name = "sha3-256")]
     Sha3_256,
 }
+
+document::as_word!(Algorithm);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

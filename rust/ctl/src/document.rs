@@ -6,7 +6,8 @@ use crate::{
     error::{Error, Result},
     input,
 };
-use serde::{de::DeserializeOwned, Deserialize};
+use clap::ValueEnum;
+use serde::{de::DeserializeOwned, Deserialize, Deserializer};
 use std::path::Path;
 
 pub const VERSION: i64 = 1;
@@ -16,6 +17,29 @@ pub const VERSION: i64 = 1;
 struct Outline {
     version: Option<toml::Spanned<i64>>,
 }
+
+/// Reads one of a flag's words, in any letter case.
+pub fn word<'de, T: ValueEnum, D: Deserializer<'de>>(from: D) -> std::result::Result<T, D::Error> {
+    T::from_str(&String::deserialize(from)?, true).map_err(|_| {
+        let words = T::value_variants().iter().filter_map(T::to_possible_value);
+        let words: Vec<_> = words.map(|word| format!("`{}`", word.get_name())).collect();
+        serde::de::Error::custom(format!("expected one of {}", words.join(", ")))
+    })
+}
+
+/// Has files read these types with [`word`].
+macro_rules! as_word {
+    ($($type:ty),*) => {$(
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(
+                from: D,
+            ) -> std::result::Result<Self, D::Error> {
+                crate::document::word(from)
+            }
+        }
+    )*};
+}
+pub(crate) use as_word;
 
 fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
     // serde quotes a value of the wrong type, which may be a secret.
@@ -29,16 +53,16 @@ fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
         "expected i64",
         "expected a whole number, without quotes or a unit",
     );
-    let cause = if cause.is_empty() {
-        "this is not TOML"
-    } else {
-        &cause
+    let offset = error.span().map_or(0, |span| span.start);
+    let cause = match text.get(offset..).and_then(|rest| rest.chars().next()) {
+        // Text that is pasted from a web page has these, and they look like any other space.
+        Some(space) if space.is_whitespace() && !space.is_ascii() => {
+            format!("U+{:04X} must be a plain space", u32::from(space))
+        }
+        _ if cause.is_empty() => "this is not TOML".into(),
+        _ => cause,
     };
-    input::at_line(
-        path,
-        input::line_of(text, error.span().map_or(0, |span| span.start)),
-        cause,
-    )
+    input::at_line(path, input::line_of(text, offset), cause)
 }
 
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {

@@ -2,7 +2,10 @@
 
 //! A session's settings. A flag, a key of a saved file and a netlink attribute share each name.
 
-use crate::abi::{settings as id, Kind};
+use crate::{
+    abi::{settings as id, Kind},
+    document::as_word,
+};
 use clap::{builder::BoolishValueParser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
@@ -49,7 +52,7 @@ impl<const ID: u16> FromStr for Number<ID> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Digest {
     /// Never use it
@@ -62,7 +65,7 @@ pub enum Digest {
     Require,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Placement {
     /// That of the submitting CPU
@@ -76,7 +79,7 @@ pub enum Placement {
     Failover,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
     /// iSCSI over TCP
@@ -86,6 +89,8 @@ pub enum Transport {
     /// iSER where that works, and otherwise TCP to the same portal
     Auto,
 }
+
+as_word!(Digest, Placement, Transport);
 
 pub type Connections = Number<{ id::CONNECTIONS.id }>;
 pub type Level = Number<{ id::ERL.id }>;
@@ -113,7 +118,7 @@ pub struct PolicySettings {
     #[arg(long, value_name = "COUNT")]
     pub connections: Option<Connections>,
     /// Which connection gets a new command [default: cpu]
-    #[arg(long, value_name = "HOW")]
+    #[arg(long, value_name = "HOW", ignore_case = true)]
     pub placement: Option<Placement>,
     #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
     pub erl: Option<Level>,
@@ -131,10 +136,10 @@ pub struct PolicySettings {
 #[command(next_help_heading = "Settings")]
 pub struct Settings {
     /// Checksum headers [default: allow]
-    #[arg(long, value_name = "WHEN")]
+    #[arg(long, value_name = "WHEN", ignore_case = true)]
     pub header_digest: Option<Digest>,
     /// Checksum data, and have damaged PDUs sent again if the target can [default: allow]
-    #[arg(long, value_name = "WHEN")]
+    #[arg(long, value_name = "WHEN", ignore_case = true)]
     pub data_digest: Option<Digest>,
     /// MaxRecvDataSegmentLength [default: 262144]
     #[arg(long, value_name = "BYTES")]
@@ -191,7 +196,7 @@ pub struct Settings {
     #[arg(long, value_name = "COUNT")]
     pub connections: Option<Connections>,
     /// Which connection gets a new command [default: cpu]
-    #[arg(long, value_name = "HOW")]
+    #[arg(long, value_name = "HOW", ignore_case = true)]
     pub placement: Option<Placement>,
     #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
     pub erl: Option<Level>,
@@ -199,7 +204,7 @@ pub struct Settings {
     #[arg(long, value_name = "SECONDS")]
     pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
     /// What carries the session. With iser or auto: no --interface, and at most 512 --commands [default: tcp]
-    #[arg(long, value_name = "WHICH")]
+    #[arg(long, value_name = "WHICH", ignore_case = true)]
     pub transport: Option<Transport>,
     #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]

@@ -101,6 +101,7 @@ fn a_bad_file_is_refused_with_its_line_and_the_others_are_read() {
             5,
             "`round-robin`",
         ),
+        ("at_boot =\u{a0}true", 4, "U+00A0 must be a plain space"),
         ("chap = \"sesame\"", 4, "expected"),
         (
             "[chap]\nname = \"me\"\nsecret = sesame",
@@ -335,6 +336,22 @@ fn a_target_is_declared_mended_in_a_file_or_by_a_flag() {
     // Status 5 shows that the flag has not taken the session's name for its value.
     assert_eq!(home.run("login --mended-target absent").0, 5);
     assert_eq!(home.run("login --mended-target=perhaps absent").0, 2);
+}
+
+#[test]
+fn letter_case_does_not_matter_in_the_words_of_files_and_flags() {
+    let settings = "[settings]\ndata_digest = 'REQUIRE'\nplacement = 'Round-Robin'\n";
+    let chap = "[chap]\nname = 'me'\nsecret = 'open sesame!'\nalgorithms = ['SHA3-256']\n";
+    let home = Home::with(&[("sessions/a.toml", &format!("{MINIMAL}{settings}{chap}"))]);
+    let saved = &home.run("saved").1[0];
+    assert_eq!(
+        saved["settings"],
+        json!({ "data_digest": "require", "placement": "round-robin" })
+    );
+    assert_eq!(saved["chap"]["algorithms"], json!(["sha3-256"]));
+    // Status 5 shows that the flags have been taken.
+    let flags = "--header-digest=Prefer --transport=iSER --placement=CPU";
+    assert_eq!(home.run(&format!("login {flags} absent")).0, 5);
 }
 
 #[test]
