@@ -8,20 +8,27 @@
 
 mod commands;
 mod daemon;
+mod gate;
+mod iscsid;
 mod lane;
 mod login;
 mod supervisor;
 
 pub use commands::{Commands, Finished};
+pub use gate::Ledger;
 pub use lane::{crc32c, Lane, Sent, Shared};
 
 use crate::wire::{at, opcode, text, Pdu, FINAL, NO_TAG};
+use gate::Disks;
+use iscsid::Iscsid;
 use login::Link;
 use proto::{
     bundle::{Bundle, Connections, Layout},
     cid::{Cid, CidSet, MAX_CONNECTIONS},
     command::{Command, TaskId},
-    connection::Connection,
+    connection::{Connection, Function, Managed},
+    gate::{Gate, PROBE_SLOTS},
+    iser::Transport,
     keeper::{Keeper, Policy, Trouble},
     login::{Aims, Offer},
     params::Keepalive,
@@ -39,6 +46,11 @@ use std::{
 /// How many unacknowledged bytes a socket takes.
 const SEND_BUFFER: u64 = 32 * 1024;
 
+/// The address of a portal group's one portal. The session is made for the first.
+pub fn portal(group: u16) -> SocketAddr {
+    SocketAddr::from((Ipv4Addr::LOCALHOST, group))
+}
+
 /// What the user has set.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -47,17 +59,20 @@ pub struct Settings {
     pub offer: Offer,
     pub aims: Aims,
     pub layout: Layout,
-    /// Whether the leading login has iscsid's keys, and is raised on its way out.
+    /// Whether iscsid makes the session, and logs it in again.
     pub is_by_daemon: bool,
     pub keepalive: Keepalive,
     pub patience: Option<Millis>,
+    /// The LUNs that are disks, and so behind the gate.
+    pub disks: Vec<u16>,
+    pub is_target_mended: bool,
 }
 
 /// What the network is to do, and what the user would be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// Call [`Initiator::handle_connect`] when that has come to something.
-    Connect(Cid),
+    Connect(Cid, SocketAddr),
     Close(Cid),
     ConnectionUp(Cid),
     ConnectionDown(Cid, Option<Trouble>),
@@ -88,6 +103,8 @@ pub struct Initiator {
     pub bundle: Bundle,
     pub keeper: Keeper,
     pub lanes: Lanes,
+    disks: Disks,
+    iscsid: Iscsid,
     links: [Link; MAX_CONNECTIONS],
     /// The usable connections as the supervisor last published them, and as they were before.
     choices: [CidSet; 2],
@@ -101,7 +118,11 @@ pub struct Initiator {
 
 impl Initiator {
     pub fn new(settings: Settings) -> Self {
-        let portal = SocketAddr::from((Ipv4Addr::LOCALHOST, 3260));
+        Self::on_machine(settings, Rc::default())
+    }
+
+    /// A session that may share its machine, and its volumes, with others.
+    pub fn on_machine(settings: Settings, ledger: Rc<Ledger>) -> Self {
         let policy = Policy {
             first_login_timeout: None,
             scans: false,
@@ -109,9 +130,16 @@ impl Initiator {
         };
         let mut bundle = Bundle::default();
         bundle.arrange(&settings.layout);
+        bundle.features_mut().set_mended(settings.is_target_mended);
+        let shared = Shared::new(settings.slots + PROBE_SLOTS, settings.first_cmd_sn);
         let mut this = Self {
-            shared: Shared::new(settings.slots, settings.first_cmd_sn),
-            keeper: Keeper::for_kernel(Instant(0), [portal].into_iter().collect(), policy),
+            disks: Disks::new(&settings.disks, ledger, shared.clone()),
+            shared,
+            keeper: match settings.is_by_daemon {
+                true => Keeper::for_daemon(Instant(0), Transport::Tcp),
+                false => Keeper::for_kernel(Instant(0), [portal(1)].into_iter().collect(), policy),
+            },
+            iscsid: Iscsid::new(&settings),
             lanes: Lanes::default(),
             links: Default::default(),
             choices: [bundle.usable(); 2],
@@ -149,11 +177,10 @@ impl Initiator {
             self.turn
         };
         let usable = self.choices[usize::from(is_stale)];
-        let cid = self
-            .bundle
-            .placement()
-            .choose(usable, queue, next_turn, load);
-        self.lane(cid).submit(command, buffer)
+        let writer = self.bundle.writer().filter(|_| command.may_change_medium());
+        let placement = self.bundle.placement();
+        let cid = writer.unwrap_or_else(|| placement.choose(usable, queue, next_turn, load));
+        self.queue(cid, command, buffer)
     }
 
     /// Whether a connection's socket has room for more.
@@ -166,15 +193,41 @@ impl Initiator {
     pub fn receive(&mut self, cid: Cid, bytes: &mut &[u8]) {
         let now = self.now();
         self.lane(cid).receive(bytes);
+        if std::mem::take(&mut self.lane(cid).has_scsi_event) {
+            self.doubt_disks();
+        }
         for pdu in std::mem::take(&mut self.lane(cid).passed_up) {
             let bhs = Bhs(pdu.bhs);
             let is_ours = self.bundle.handle_pdu(now, cid, &bhs)
                 || self.keeper.handle_pdu(now, &bhs, &pdu.data);
-            if is_ours && pdu.opcode() == opcode::LOGIN_RESPONSE {
+            if pdu.opcode() == opcode::LOGIN_RESPONSE && (is_ours || self.keeper.is_lent()) {
                 self.links[cid.index()].response = Some(pdu);
+            } else if !is_ours {
+                // The keeper does with a message what iscsid would.
+                self.keeper.handle_unclaimed(&bhs, &pdu.data);
             }
             self.is_hastened = true;
         }
+        self.hear_completions();
+    }
+
+    /// Starts a function of the error handler's, which must wait while [`Bundle::is_managing`].
+    /// Says whether it has begun. Otherwise it counts as failed.
+    pub fn manage(&mut self, function: Function, timeout: Millis) -> bool {
+        if self.with_gate(|_, context, _| Gate::bars(context, function)) {
+            return false;
+        }
+        self.bundle.handle_management(self.now(), function, timeout);
+        self.is_hastened = true;
+        true
+    }
+
+    /// The result of that function, once.
+    pub fn poll_managed(&mut self) -> Option<Managed> {
+        let result = self.bundle.poll_managed()?;
+        self.poll_gate();
+        self.hear_completions();
+        Some(result)
     }
 
     /// Whether the supervisor is to run before its time.
@@ -207,6 +260,14 @@ impl Initiator {
         {
             self.lane(cid).request_text = request.data;
             self.lane(cid).connection().handle_segment_length(length);
+        }
+    }
+
+    /// What the next leading login is to ask for.
+    fn aims(&self) -> Aims {
+        Aims {
+            withheld: self.bundle.features().withheld(),
+            ..self.settings.aims
         }
     }
 

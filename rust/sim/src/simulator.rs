@@ -3,6 +3,7 @@
 //! Runs the real protocol core against the model target, in virtual time. A seed decides
 //! everything: the settings, the commands and the faults. A broken invariant is a panic.
 
+mod array;
 mod audit;
 mod error_handler;
 mod faults;
@@ -11,9 +12,11 @@ mod scenario;
 mod traffic;
 mod workload;
 
+pub use scenario::{Scenario, Weather};
+
 use crate::{
     initiator::{Event, Initiator},
-    target::Target,
+    target::{Kind, Target},
 };
 use network::Socket;
 use proto::{
@@ -22,13 +25,13 @@ use proto::{
     command::Outcome,
     connection::Function,
     failure::Failure,
+    feature::Feature,
     keeper::{Activity, Trouble},
     params::Params,
     stats::{Stats, Step},
     time::Instant,
 };
 use rand::{rngs::StdRng, Rng, SeedableRng};
-use scenario::{Scenario, Weather};
 use std::collections::BTreeSet;
 use workload::Workload;
 
@@ -55,6 +58,7 @@ struct World {
     target: Target,
     sockets: Vec<Socket>,
     faults: faults::Faults,
+    array: array::Array,
     audit: audit::Audit,
     supervise_at: u64,
     function: Option<Function>,
@@ -74,14 +78,21 @@ struct World {
 
 /// Runs one seed.
 pub fn run(seed: u64, trace: bool) -> Summary {
+    run_changed(seed, trace, |_| {})
+}
+
+/// Runs one seed, after `change` has had its say on what that has drawn.
+pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -> Summary {
     let mut rng = StdRng::seed_from_u64(seed);
-    let scenario = Scenario::draw(&mut rng);
+    let mut scenario = Scenario::draw(&mut rng);
+    change(&mut scenario);
     let mut world = World {
         initiator: Initiator::new(scenario.initiator.clone()),
         workload: Workload::new(&scenario),
         target: Target::new(scenario.target.clone(), rng.gen()),
         sockets: Vec::new(),
         faults: Default::default(),
+        array: Default::default(),
         audit: Default::default(),
         now: 0,
         supervise_at: 0,
@@ -132,7 +143,10 @@ impl World {
     /// Whether the session has all the connections that are wanted and granted, and no others.
     fn is_whole(&mut self) -> bool {
         let bundle = &self.initiator.bundle;
-        let count = bundle.wanted().min(self.params.max_connections as usize);
+        let count = match bundle.features().withheld().contains(Feature::SeveralConnections) {
+            true => 1,
+            false => bundle.wanted().min(self.params.max_connections as usize),
+        };
         self.function.is_none()
             && self.initiator.keeper.activity() == Activity::LoggedIn
             && (
@@ -157,6 +171,7 @@ impl World {
         self.target.handle_timeout(self.now);
         assert_eq!(self.target.report.violations, [""; 0]);
         self.meddle(&mut sockets);
+        self.run_array(&sockets);
         for socket in &mut sockets {
             self.send_from_target(socket);
             self.deliver_to_initiator(socket);
@@ -198,7 +213,8 @@ impl World {
         for event in std::mem::take(&mut self.initiator.events) {
             self.log(|| format!("{event:?}"));
             match event {
-                Event::Connect(cid) => sockets.push(Socket {
+                Event::Connect(cid, peer) => sockets.push(Socket {
+                    group: peer.port(),
                     cid: Some(cid),
                     connects_at: Some(self.arrival()),
                     ..Socket::default()
@@ -232,14 +248,20 @@ impl World {
     }
 
     fn run_scsi_layer(&mut self, sockets: &[Socket]) {
-        let finished = std::mem::take(&mut self.initiator.shared.commands().finished);
-        for finished in finished {
+        for finished in self.initiator.take_finished() {
+            self.log(|| format!("{:?} ends: {:?}", finished.command.id, finished.outcome));
             match finished.outcome {
                 Outcome::Disrupted => self.disrupted_session = Some(self.target.report.logins),
                 Outcome::Status { .. } => self.answered_at = self.now,
                 _ => {}
             }
-            self.workload.finish(finished);
+            self.workload.finish(finished, &self.initiator);
+        }
+        while let Some((_, is_replaced)) = self.initiator.poll_news() {
+            self.reach(match is_replaced {
+                true => "a disk that is replaced",
+                false => "a disk that returns",
+            });
         }
         self.run_error_handler(sockets.iter().any(Socket::is_doomed));
         self.workload
@@ -291,7 +313,7 @@ impl World {
                 || was_leaving);
         // The target has no task to abort while the initiator still repairs its response.
         let is_escalation = trouble == Some(Trouble::Lost(Failure::SessionReset))
-            && self.scenario.weather >= Weather::Noisy;
+            && (self.scenario.weather >= Weather::Noisy || self.scenario.target.like == Some(Kind::Tgt));
         assert!(
             is_whim || is_escalation || is_excused,
             "the session was lost: {trouble:?}"
@@ -299,10 +321,8 @@ impl World {
         let Some(Trouble::Lost(failure)) = trouble else {
             return;
         };
-        // Only level 0 has no better name for a gap.
         assert!(
-            (self.scenario.weather >= Weather::Lossy && self.params.recovery_level == 0)
-                || !matches!(failure, Failure::Malformed { .. } | Failure::BufferRevoked),
+            !matches!(failure, Failure::Malformed { .. } | Failure::BufferRevoked),
             "the session was lost: {failure:?}"
         );
         match failure {
@@ -317,11 +337,35 @@ impl World {
         }
     }
 
+    /// A feature is given up only for a reason, and a link alone uses up no command's retries.
+    fn judge_costs(&mut self) {
+        let scenario = &self.scenario;
+        let is_sound = scenario.weather <= Weather::Noisy && !scenario.has_failing();
+        let may_lose_features = !is_sound
+            || scenario.may_lose_connection(&self.params)
+            || scenario.has_management
+            || scenario.target.like == Some(Kind::Lio);
+        let patience = scenario.initiator.patience;
+        let failure = self.workload.youngest_failure;
+        assert!(
+            !is_sound
+                || scenario.has_management
+                || scenario.has_holds
+                || failure.is_none_or(|age| patience.is_some_and(|patience| age >= patience)),
+            "lost connections have failed a command after {failure:?}"
+        );
+        for feature in self.initiator.bundle.features().withheld().iter() {
+            assert!(may_lose_features, "{feature:?} was given up");
+            self.reach(format!("going without {}", feature.name()));
+        }
+    }
+
     fn finish(mut self) -> Summary {
         let (report, stats) = (self.target.report.clone(), self.initiator.stats());
         let is_undisturbed =
-            report.logins == 1 && self.functions == 0 && self.scenario.weather <= Weather::Noisy;
-        self.workload.check_media(&self.target);
+            report.logins == 1 && self.functions == 0 && self.scenario.weather <= Weather::Noisy && !self.scenario.has_remaps;
+        self.audit_volumes();
+        self.judge_costs();
         if is_undisturbed {
             self.workload
                 .check_no_retries(&report, stats.steps(Step::ReadAbandoned));
@@ -342,6 +386,10 @@ impl World {
                 "a tape that outlives a loss",
                 is_undisturbed && report.reassigned > 0 && report.tape_records > 0,
             ),
+            ("a write that lands after its task", report.late_writes > 0),
+            ("a login that waits for a write", report.delayed_logins > 0),
+            ("a barrier", report.ordered > 0),
+            ("a redirect", report.redirects > 0),
             ("a logout for recovery", report.recovery_logouts > 0),
             ("a reinstated connection", report.reinstated_connections > 0),
             (
@@ -355,6 +403,9 @@ impl World {
         ];
         for (milestone, _) in counts.into_iter().filter(|&(_, is_reached)| is_reached) {
             self.reach(milestone);
+        }
+        for kind in stats.kinds_of_departure().iter() {
+            self.reach(format!("a departure in {}", kind.name()));
         }
         if report.commands_by_cid.len() > 1 {
             self.reach(format!(

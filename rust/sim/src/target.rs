@@ -156,7 +156,7 @@ impl Target {
     pub fn restart(&mut self, now: u64) {
         for tsih in self.sessions_where(|_| true) {
             self.with_session(tsih, |session, target| {
-                session.end(target, now, target.usual_fate())
+                session.end(target, now, backend::Fate::Cancelled)
             });
         }
         for id in Vec::from_iter(self.transports.keys().copied()) {

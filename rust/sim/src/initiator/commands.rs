@@ -4,8 +4,10 @@
 
 use proto::{
     cid::Cid,
-    command::{Command, Completion, Direction, Outcome, TaskId},
+    command::{Command, Completion, Direction, Issuer, Outcome, TaskId},
+    gate::{PAGE_LENGTH, PROBE_SLOTS},
 };
+use std::collections::{BTreeMap, VecDeque};
 
 pub(super) struct Pending {
     pub command: Command,
@@ -29,6 +31,10 @@ pub struct Commands {
     pending: Vec<Option<Pending>>,
     generations: Vec<u16>,
     pub finished: Vec<Finished>,
+    /// The completions of which the gate has yet to hear.
+    unheard: VecDeque<Completion>,
+    /// The buffers of the probes that have ended, by their slots.
+    pages: BTreeMap<u16, Vec<u8>>,
 }
 
 impl Commands {
@@ -37,6 +43,8 @@ impl Commands {
             pending: (0..slots).map(|_| None).collect(),
             generations: vec![0; slots.into()],
             finished: Vec::new(),
+            unheard: VecDeque::new(),
+            pages: BTreeMap::new(),
         }
     }
 
@@ -44,27 +52,30 @@ impl Commands {
         self.pending.len() as u16
     }
 
-    /// The commands that have not ended.
+    /// The commands that have not ended, without the gate's.
     pub fn outstanding(&self) -> impl Iterator<Item = &Command> {
         self.pending
             .iter()
             .flatten()
             .map(|pending| &pending.command)
+            .filter(|command| command.issuer != Issuer::Gate)
     }
 
-    /// Gives a command the next id of its slot, if that is free, and keeps it if `is_taken`.
-    pub(super) fn begin(
-        &mut self,
-        mut command: Command,
-        buffer: &[u8],
-        is_taken: impl FnOnce(&Command) -> bool,
-    ) -> Option<TaskId> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.pending.iter().all(Option::is_none)
+    }
+
+    /// Gives a command the next id of its slot, if that is free.
+    pub(super) fn prepare(&self, mut command: Command, buffer: &[u8]) -> Option<Command> {
         let slot = usize::from(command.id.slot);
         command.id.generation = self.generations[slot].wrapping_add(1);
         command.length = buffer.len() as u32;
-        if self.pending[slot].is_some() || !is_taken(&command) {
-            return None;
-        }
+        self.pending[slot].is_none().then_some(command)
+    }
+
+    /// Keeps a command that has been prepared, and that a connection has taken.
+    pub(super) fn begin(&mut self, command: Command, buffer: &[u8]) -> TaskId {
+        let slot = usize::from(command.id.slot);
         self.generations[slot] = command.id.generation;
         self.pending[slot] = Some(Pending {
             command,
@@ -73,7 +84,32 @@ impl Commands {
             sense: Vec::new(),
             spliced: None,
         });
-        Some(command.id)
+        command.id
+    }
+
+    /// The last slots of a session are the gate's.
+    pub(super) fn open_probe(&mut self, index: u16, reads: bool) -> Option<TaskId> {
+        let mut probe = Command {
+            issuer: Issuer::Gate,
+            ..Command::default()
+        };
+        probe.id.slot = self.slots() - PROBE_SLOTS + index;
+        let mut page = Vec::new();
+        if reads {
+            (probe.direction, page) = (Direction::Read, vec![0; PAGE_LENGTH.into()]);
+        }
+        let probe = self.prepare(probe, &page);
+        Some(self.begin(probe.expect("a probe's slot is in use"), &page))
+    }
+
+    pub(super) fn close_probe(&mut self, id: TaskId, page: &mut [u8]) -> bool {
+        let buffer = self.pages.remove(&id.slot);
+        let copy = |buffer: Vec<u8>| page[..buffer.len()].copy_from_slice(&buffer);
+        buffer.map(copy).is_some()
+    }
+
+    pub(super) fn poll_unheard(&mut self) -> Option<Completion> {
+        self.unheard.pop_front()
     }
 
     pub(super) fn lease(&mut self, id: TaskId) -> Option<&mut Pending> {
@@ -108,6 +144,11 @@ impl Commands {
                 !reported.contains(&false),
                 "a read reports bytes that did not arrive"
             );
+        }
+        self.unheard.extend(completion.details.map(|_| completion));
+        if pending.command.issuer == Issuer::Gate {
+            self.pages.insert(completion.id.slot, pending.buffer);
+            return;
         }
         self.finished.push(Finished {
             command: pending.command,

@@ -6,17 +6,18 @@ use super::login::ISID;
 use crate::wire::{opcode, text, Pdu};
 use proto::{
     connection::MAX_CONTROL_DATA,
-    login::{Agreement, Aims, DigestChoice, Offer, Progress, Upgrade},
+    feature::{FeatureSet, Features},
+    login::{Agreement, Aims, DigestChoice, LoginError, Offer, Progress, Status, Upgrade, Witness},
     params::{Digests, Params},
     pdu::Bhs,
 };
 
 pub struct Daemon {
     upgrade: Upgrade,
+    witness: Witness,
     unsent: Vec<u8>,
     /// What iscsid believes has been negotiated.
     params: Params,
-    time_to_wait: u32,
 }
 
 impl Daemon {
@@ -54,7 +55,7 @@ impl Daemon {
             upgrade: Upgrade::new(aims),
             unsent: text(&pairs),
             params,
-            time_to_wait: offer.time_to_wait,
+            witness: Witness::default(),
         }
     }
 
@@ -63,6 +64,7 @@ impl Daemon {
         let request = Pdu::new(0x40 | opcode::LOGIN_REQUEST, 0x87, 0).with_bytes(8, &ISID.0);
         let (mut bhs, mut raised) = (Bhs(request.bhs), vec![0; MAX_CONTROL_DATA]);
         let text = std::mem::take(&mut self.unsent);
+        self.witness.handle_request(&bhs, &text);
         self.upgrade
             .handle_request(&mut bhs, &text, &mut raised)
             .unwrap();
@@ -70,28 +72,42 @@ impl Daemon {
         Pdu::from_header(bhs.0).with_data(raised)
     }
 
-    pub fn handle_response(&mut self, mut pdu: Pdu) -> Progress {
+    pub fn offered(&self) -> FeatureSet {
+        self.upgrade.offered()
+    }
+
+    /// What the kernel offers if it has to repeat this login.
+    pub fn precedent(&self) -> Offer {
+        self.witness.precedent(self.params).offer
+    }
+
+    pub fn handle_response(&mut self, mut pdu: Pdu, features: &mut Features) -> Result<Progress, LoginError> {
         let mut bhs = Bhs(pdu.bhs);
+        self.witness.handle_response(&bhs, &pdu.data);
         self.upgrade.handle_response(&mut bhs, &mut pdu.data);
+        self.upgrade.soften_refusal(&mut bhs, features);
         pdu.data.truncate(bhs.data_length() as usize);
-        pdu.pairs()
-            .iter()
-            .for_each(|(key, value)| self.learn(key, value));
+        let pairs = pdu.pairs();
+        if let Some((_, address)) = pairs.iter().find(|(key, _)| key == "TargetAddress") {
+            return Ok(Progress::Redirect {
+                to: address.parse().unwrap(),
+                is_permanent: false,
+            });
+        }
+        let status = Status(u16::from_be_bytes([bhs.0[36], bhs.0[37]]));
+        if status != Status(0) {
+            return Err(LoginError::Refused(status));
+        }
+        pairs.iter().for_each(|(key, value)| self.learn(key, value));
         if !pdu.ends_login() {
-            return Progress::Continue;
+            return Ok(Progress::Continue);
         }
         self.upgrade.correct(&mut self.params);
         self.params.check().unwrap();
-        Progress::Done(Agreement {
-            params: self.params,
-            time_to_wait: self.time_to_wait,
-            tsih: pdu.tsih(),
-            portal_group: None,
-            algorithm: None,
-            product: None,
-            offered: self.upgrade.offered(),
-            departures: Default::default(),
-        })
+        Ok(Progress::Done(Agreement {
+            offered: self.offered(),
+            ..self.witness.agreement(self.params)
+        }))
     }
 
     fn learn(&mut self, key: &str, value: &str) {
@@ -99,7 +115,7 @@ impl Daemon {
         match (key, value) {
             ("ErrorRecoveryLevel" | "DefaultTime2Retain", "0") | ("MaxConnections", "1") => {}
             ("HeaderDigest" | "DataDigest" | "DataSequenceInOrder", _) => {}
-            ("DefaultTime2Wait", _) => self.time_to_wait = number,
+            ("DefaultTime2Wait" | "TargetAlias" | "TargetPortalGroupTag", _) => {}
             ("InitialR2T", _) => params.initial_r2t = value == "Yes",
             ("ImmediateData", _) => params.immediate_data = value == "Yes",
             ("DataPDUInOrder", _) => params.pdus_in_order = value == "Yes",

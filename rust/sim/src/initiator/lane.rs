@@ -10,6 +10,7 @@ use proto::{
     connection::{runs_for, Clock, Connection, Delivery, Run, Sink, Slot, State, MAX_CONTROL_DATA},
     failure::Failure,
     framer::{Frame, Framer, Want},
+    keeper::is_scsi_event,
     pdu::{sense_in, Bhs, Outbound, Payload},
     serial::CmdSn,
     time::Instant,
@@ -75,6 +76,8 @@ pub struct Lane {
     pub sent: u64,
     pub acked: u64,
     pub passed_up: Vec<Pdu>,
+    /// Whether the gate has yet to hear of an asynchronous SCSI event.
+    pub(super) has_scsi_event: bool,
 }
 
 impl Lane {
@@ -93,6 +96,7 @@ impl Lane {
             sent: 0,
             acked: 0,
             passed_up: Vec::new(),
+            has_scsi_event: false,
         }
     }
 
@@ -139,10 +143,9 @@ impl Lane {
 
     /// Submits a command in the slot that it names, and returns its id, unless it is refused.
     pub fn submit(&mut self, command: Command, buffer: &[u8]) -> Option<TaskId> {
-        let (shared, now) = (self.shared.clone(), self.now());
-        let is_taken = |command: &Command| self.connection().handle_command(now, command).is_ok();
-        let id = shared.commands().begin(command, buffer, is_taken);
-        id
+        let (command, now) = (self.shared.commands().prepare(command, buffer)?, self.now());
+        self.connection().handle_command(now, &command).ok()?;
+        Some(self.shared.commands().begin(command, buffer))
     }
 
     /// The next PDUs to send: as many as make a round, or none.
@@ -294,7 +297,10 @@ impl Lane {
                 pending.sense = sense_in(&bhs, &control).to_vec();
             }
         }
-        if self.connection().handle_pdu(&bhs, &control, is_intact) == Delivery::PassUp {
+        let delivery = self.connection().handle_pdu(&bhs, &control, is_intact);
+        self.has_scsi_event |= delivery == Delivery::ScsiEvent;
+        if delivery == Delivery::PassUp {
+            self.has_scsi_event |= is_scsi_event(&bhs);
             self.passed_up
                 .push(Pdu::from_header(bhs.0).with_data(control));
         }

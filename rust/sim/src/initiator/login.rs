@@ -6,14 +6,16 @@ use super::{daemon::Daemon, Event, Initiator};
 use crate::wire::Pdu;
 use proto::{
     cid::Cid,
-    keeper::Trouble,
+    feature::{FeatureSet, Features},
+    keeper::{Errand, Trouble},
     login::{
-        Agreement, Algorithm, Crypto, Isid, Login, LoginError, Progress, Terms, MAX_HASH,
+        Agreement, Algorithm, Crypto, Isid, Login, LoginError, Membership, Progress, Terms, MAX_HASH,
         SCRATCH_LENGTH,
     },
     pdu::Bhs,
     time::Millis,
 };
+use std::net::SocketAddr;
 
 pub(super) const ISID: Isid = Isid([0x00, 0x02, 0x3d, 0, 0, 1]);
 
@@ -31,13 +33,13 @@ impl Crypto for NoCrypto {
     }
 }
 
-fn terms() -> Terms<'static> {
+fn terms(withheld: FeatureSet) -> Terms<'static> {
     Terms {
         initiator: b"iqn.initiator",
         target: Some(b"iqn.target"),
         chap: None,
         suspects_chap: false,
-        withheld: Default::default(),
+        withheld,
         crypto: &NoCrypto,
     }
 }
@@ -45,7 +47,7 @@ fn terms() -> Terms<'static> {
 enum Negotiator {
     /// With its scratch buffer.
     Kernel(Box<Login>, Vec<u8>),
-    Daemon(Daemon),
+    Daemon(Box<Daemon>),
 }
 
 impl Negotiator {
@@ -59,12 +61,13 @@ impl Negotiator {
         }
     }
 
-    fn handle_response(&mut self, pdu: Pdu) -> Result<Progress, LoginError> {
+    fn handle_response(&mut self, pdu: Pdu, features: &mut Features) -> Result<Progress, LoginError> {
         match self {
             Self::Kernel(login, scratch) => {
-                login.handle_response(&terms(), scratch, &Bhs(pdu.bhs), &pdu.data)
+                let terms = terms(features.withheld());
+                login.handle_response(&terms, scratch, &Bhs(pdu.bhs), &pdu.data)
             }
-            Self::Daemon(daemon) => Ok(daemon.handle_response(pdu)),
+            Self::Daemon(daemon) => daemon.handle_response(pdu, features),
         }
     }
 }
@@ -88,6 +91,10 @@ pub(super) struct Link {
 }
 
 impl Link {
+    pub(super) fn is_idle(&self) -> bool {
+        self.socket == Socket::None
+    }
+
     pub(super) fn is_attached(&self) -> bool {
         self.socket == Socket::Attached
     }
@@ -110,11 +117,11 @@ impl Initiator {
         self.links[cid.index()].is_attached()
     }
 
-    pub(super) fn connect(&mut self, cid: Cid) {
+    pub(super) fn connect(&mut self, cid: Cid, peer: SocketAddr) {
         self.lane(cid);
         let before = std::mem::replace(&mut self.links[cid.index()].socket, Socket::Connecting);
         assert!(before == Socket::None, "a connection got a second socket");
-        self.events.push(Event::Connect(cid));
+        self.events.push(Event::Connect(cid, peer));
     }
 
     pub(super) fn detach(&mut self, cid: Cid) {
@@ -134,16 +141,17 @@ impl Initiator {
             (Socket::Connected, ..) => self.begin_login(cid),
             (_, Some(negotiator), Some(response)) => {
                 match negotiator
-                    .handle_response(response)
+                    .handle_response(response, self.bundle.features_mut())
                     .map_err(Trouble::Login)?
                 {
                     Progress::Continue => {
                         let request = negotiator.request();
-                        self.lane(cid).request(&request);
+                        self.send_login_request(cid, &request);
                     }
-                    Progress::Redirect { .. } | Progress::Probed { .. } => {
-                        return Err(Trouble::Login(LoginError::BadRedirect))
+                    Progress::Redirect { to, is_permanent } => {
+                        self.follow_redirect(to, is_permanent).map_err(Trouble::Login)?
                     }
+                    Progress::Probed { is_gone } => self.finish_errand(is_gone),
                     Progress::Done(agreement) => self.finish_login(cid, agreement),
                 }
             }
@@ -152,25 +160,54 @@ impl Initiator {
         Ok(())
     }
 
+    fn send_login_request(&mut self, cid: Cid, request: &Pdu) {
+        if self.keeper.is_lent() {
+            self.keeper.handle_daemon_request(self.now(), &Bhs(request.bhs));
+        }
+        self.lane(cid).request(request);
+    }
+
+    fn follow_redirect(&mut self, to: SocketAddr, is_permanent: bool) -> Result<(), LoginError> {
+        self.disconnect();
+        if self.keeper.is_lent() {
+            self.redirect_iscsid(to);
+            return Ok(());
+        }
+        self.keeper.handle_redirect(self.now(), to, is_permanent)
+    }
+
+    fn finish_errand(&mut self, is_gone: bool) {
+        self.disconnect();
+        self.keeper.handle_errand_answered(self.now(), is_gone);
+    }
+
+    /// A leading login has failed, which may be due to something that it has offered.
+    pub(super) fn blame_offer(&mut self, trouble: Trouble) {
+        let in_play = match &self.links[Cid::LEADING.index()].negotiator {
+            _ if self.keeper.is_on_errand() => return,
+            Some(Negotiator::Kernel(login, _)) => login.features_in_play(None),
+            // The refusal of iscsid's login has been weighed on its way up.
+            Some(Negotiator::Daemon(daemon)) if !matches!(trouble, Trouble::Login(_)) => daemon.offered(),
+            _ => return,
+        };
+        if self.bundle.features_mut().handle_login_failure(in_play, trouble) {
+            self.keeper.expect_lesser_offer();
+        }
+    }
+
     fn begin_login(&mut self, cid: Cid) {
-        let membership = self.bundle.membership(cid);
+        let (membership, is_lent) = (self.bundle.membership(cid), self.keeper.is_lent());
         match membership {
-            Some(_) => self.bundle.handle_connected(self.shared.now.get(), cid),
-            None => assert!(self.keeper.handle_connected(self.now())),
+            Some(_) => self.bundle.handle_connected(self.now(), cid),
+            None if is_lent || self.keeper.handle_connected(self.now()) => {}
+            None => return self.detach(cid),
         }
         self.lane(cid).attach(membership.is_none());
-        let (offer, aims) = (self.settings.offer, self.settings.aims);
-        let mut negotiator = if membership.is_none() && self.settings.is_by_daemon {
-            Negotiator::Daemon(Daemon::new(&offer, aims))
-        } else {
-            let mut scratch = vec![0; SCRATCH_LENGTH];
-            let login = match membership {
-                Some(membership) => Login::joining(ISID, membership, &terms(), &mut scratch),
-                None => Login::new(ISID, offer.with_aims(&aims), &terms(), &mut scratch),
-            };
-            Negotiator::Kernel(Box::new(login.unwrap()), scratch)
+        let mut negotiator = match is_lent {
+            true => Negotiator::Daemon(Box::new(Daemon::new(&self.settings.offer, self.aims()))),
+            false => self.own_login(membership),
         };
-        self.lane(cid).request(&negotiator.request());
+        self.send_login_request(cid, &negotiator.request());
         self.links[cid.index()] = Link {
             socket: Socket::Attached,
             negotiator: Some(negotiator),
@@ -178,11 +215,31 @@ impl Initiator {
         };
     }
 
+    fn own_login(&self, membership: Option<Membership>) -> Negotiator {
+        let (aims, mut scratch) = (self.aims(), vec![0; SCRATCH_LENGTH]);
+        let offer = self.iscsid.precedent.unwrap_or(self.settings.offer);
+        let terms = terms(aims.withheld);
+        let login = match (membership, self.keeper.errand()) {
+            (Some(membership), _) => Login::joining(ISID, membership, &terms, &mut scratch),
+            (None, Some(Errand::EndConnection(old))) => Login::probing(ISID, old, &terms, &mut scratch),
+            (None, Some(Errand::Reinstate)) => Login::new(ISID, offer.plain(), &terms, &mut scratch),
+            (None, None) => Login::new(ISID, offer.with_aims(&aims), &terms, &mut scratch),
+        };
+        Negotiator::Kernel(Box::new(login.unwrap()), scratch)
+    }
+
     /// It comes to nothing if the connection has failed, which the supervisor sees next.
     fn finish_login(&mut self, cid: Cid, agreement: Agreement) {
         let (now, keepalive) = (self.now(), self.settings.keepalive);
-        self.links[cid.index()].negotiator = None;
+        if let Some(Negotiator::Daemon(daemon)) = self.links[cid.index()].negotiator.take() {
+            self.iscsid.precedent = Some(daemon.precedent());
+        }
+        let is_reinstated = self.keeper.reinstates(agreement.portal_group);
+        if !self.bundle.is_online() && self.keeper.is_on_errand() {
+            return self.finish_errand(is_reinstated);
+        }
         self.lane(cid).connection().set_keepalive(keepalive);
+        self.lane(cid).connection().note_departures(agreement.departures);
         if self.bundle.is_online() {
             if self
                 .bundle
@@ -195,8 +252,10 @@ impl Initiator {
             .connection()
             .handle_start(now, agreement.params)
         {
-            self.keeper
-                .handle_login(Millis::from_secs(agreement.time_to_wait));
+            self.with_gate(|gate, context, _| gate.handle_login(context, is_reinstated));
+            let time_to_wait = Millis::from_secs(agreement.time_to_wait);
+            self.iscsid.handle_login(time_to_wait);
+            self.keeper.handle_login(time_to_wait);
             self.bundle.handle_login(agreement);
             self.events.push(Event::ConnectionUp(cid));
         }

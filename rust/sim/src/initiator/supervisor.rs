@@ -18,6 +18,7 @@ impl Initiator {
     /// Returns when to run next.
     pub fn supervise(&mut self) -> Instant {
         let now = self.now();
+        self.run_iscsid();
         for cid in Cid::all() {
             match self.continue_attempt(cid) {
                 Ok(()) => {}
@@ -28,10 +29,17 @@ impl Initiator {
         self.lanes.all().for_each(Lane::tick);
         let is_settled = (0..MAX_ACTIONS).any(|_| !self.step_bundle() && !self.step_keeper());
         assert!(is_settled, "the actions do not end");
-        self.lanes.all().for_each(Lane::collect);
+        self.step_gate();
+        self.report_loss();
+        self.hear_completions();
         (self.choices, self.supervised_at) = ([self.bundle.usable(), self.choices[0]], now);
 
-        let hurries = [self.keeper.poll_timeout(now), self.bundle.poll_timeout(now)];
+        let hurries = [
+            self.keeper.poll_timeout(now),
+            self.bundle.poll_timeout(now),
+            self.disks.gate.poll_timeout(now),
+            self.iscsid.next_login,
+        ];
         let ticks = self
             .lanes
             .all()
@@ -39,12 +47,20 @@ impl Initiator {
         hurries.into_iter().flatten().chain(ticks).min().unwrap()
     }
 
+    /// This comes after the bundle, which runs the gate's resets.
+    fn step_gate(&mut self) {
+        self.is_hastened |= self.with_gate(|gate, context, lanes| {
+            gate.handle_timeout(context, lanes);
+            gate.poll_attention() && gate.poll_timeout(context.now).is_none()
+        });
+    }
+
     /// Says whether there was anything to do.
     fn step_bundle(&mut self) -> bool {
         let (now, login_timeout) = (self.now(), self.keeper.login_timeout());
         match self.bundle.poll(now, login_timeout, &mut self.lanes) {
             None => return false,
-            Some(bundle::Action::Connect(cid, ..)) => self.connect(cid),
+            Some(bundle::Action::Connect(cid, peer, _)) => self.connect(cid, peer),
             Some(bundle::Action::Disconnect(cid, trouble)) => self.drop_one(cid, trouble),
             Some(bundle::Action::Fail(failure)) => self.give_up(Some(self.keeper.explain(failure))),
         }
@@ -61,11 +77,11 @@ impl Initiator {
         match self.keeper.poll(now, facts) {
             None => return false,
             Some(Action::Connect(portal)) => {
-                self.bundle
-                    .lead(portal, self.keeper.portals().is_redirected());
-                self.connect(Cid::LEADING);
+                let is_redirect = self.keeper.portals().is_redirected();
+                let (peer, _) = self.bundle.lead(portal, is_redirect);
+                self.connect(Cid::LEADING, peer);
             }
-            Some(Action::Revisit(..)) => self.connect(Cid::LEADING),
+            Some(Action::Revisit(peer, _)) => self.connect(Cid::LEADING, peer),
             Some(Action::Disconnect(trouble)) => self.give_up(trouble),
             Some(Action::Drain) => self.bundle.handle_drain(&mut self.lanes),
             Some(Action::Logout(bhs)) => {
@@ -96,22 +112,36 @@ impl Initiator {
         self.events.push(Event::ConnectionDown(cid, trouble));
     }
 
-    /// Ends every connection and attempt, and then every command.
+    /// Ends all connections and attempts, and tells everybody why.
     fn give_up(&mut self, trouble: Option<Trouble>) {
+        let (was_online, was_daemons) = (self.bundle.is_online(), self.keeper.is_daemons_link());
+        if let Some(trouble) = trouble.filter(|_| !was_online) {
+            self.blame_offer(trouble);
+        }
+        self.disconnect();
+        self.keeper.handle_loss(self.now(), trouble);
+        self.iscsid.is_unaware |= was_daemons;
+        if was_online {
+            self.events.push(Event::SessionDown(trouble));
+        }
+    }
+
+    /// Ends every connection and attempt, and then every command.
+    pub(super) fn disconnect(&mut self) {
         let was_online = self.bundle.is_online();
         let had_socket = self.links.iter().any(|link| link.is_attached());
         self.lanes
             .each(|_, connection| connection.handle_failure(Failure::Closed));
         Cid::all().for_each(|cid| self.detach(cid));
-        if had_socket || was_online {
-            self.bundle.handle_loss(&mut self.lanes);
-        }
-        self.lanes.all().for_each(Lane::collect);
-        let survivors = self.shared.commands().outstanding().count();
-        assert_eq!(survivors, 0, "a command outlived its session");
-        self.keeper.handle_loss(self.now(), trouble);
         if was_online {
-            self.events.push(Event::SessionDown(trouble));
+            self.with_gate(|gate, context, lanes| gate.handle_loss(context, lanes));
         }
+        if had_socket || was_online {
+            if let Some(old) = self.bundle.handle_loss(&mut self.lanes) {
+                self.keeper.handle_old_session(self.now(), old);
+            }
+        }
+        self.hear_completions();
+        assert!(self.shared.commands().is_empty(), "a command outlived its session");
     }
 }

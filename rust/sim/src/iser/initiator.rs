@@ -11,6 +11,7 @@ use proto::{
     iser::{self, Work},
     params::Params,
     pdu::Bhs,
+    serial::CmdSn,
     time::{Instant, Millis},
     window::{LocalNumbers, Window},
 };
@@ -48,6 +49,7 @@ impl Initiator {
             is_managing: false,
             next_timeout: Instant(0),
         };
+        Window(&this.numbers).close_at(CmdSn(scenario.first_number));
         this.connection().set_keepalive(scenario.keepalive);
         this
     }

@@ -20,12 +20,11 @@ pub enum Misdeed {
     R2t,
     ShortMessage,
     MissingData,
-    LongSegment,
     BadOpcode,
 }
 
 impl Misdeed {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 9] = [
         Self::Overstep,
         Self::InvalidateAnother,
         Self::InvalidateUnknown,
@@ -34,7 +33,6 @@ impl Misdeed {
         Self::R2t,
         Self::ShortMessage,
         Self::MissingData,
-        Self::LongSegment,
         Self::BadOpcode,
     ];
 }

@@ -90,9 +90,10 @@ impl Target {
         assert!(pdu.opcode() == opcode::SCSI_COMMAND || header[0] == CONTROL_PDU);
         if !std::mem::replace(&mut self.is_logged_in, true) {
             assert_eq!(pdu.opcode(), opcode::LOGIN_REQUEST);
+            self.exp_cmd_sn = pdu.word(at::CMD_SN);
             let response = Pdu::new(opcode::LOGIN_RESPONSE, 0x87, pdu.itt());
             let mut response = self.number(response);
-            if self.scenario.counts_login && pdu.word(at::CMD_SN) == self.exp_cmd_sn {
+            if self.scenario.counts_login {
                 response.set(at::EXP_CMD_SN, self.exp_cmd_sn.wrapping_add(1));
             }
             return pair.deliver(encode(&response), None);

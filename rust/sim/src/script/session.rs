@@ -93,7 +93,7 @@ impl SessionScript {
             let events = std::mem::take(&mut self.initiator.events);
             for (index, &event) in events.iter().enumerate() {
                 match event {
-                    Event::Connect(cid) if !events[index..].contains(&Event::Close(cid)) => {
+                    Event::Connect(cid, _) if !events[index..].contains(&Event::Close(cid)) => {
                         self.initiator.handle_connect(cid, true)
                     }
                     Event::SessionDown(trouble) => self.losses.push(trouble),
@@ -219,17 +219,13 @@ impl SessionScript {
     }
 
     pub fn manage(&mut self, function: Function) {
-        let now = self.initiator.now();
-        self.initiator
-            .bundle
-            .handle_management(now, function, Millis(5000));
-        self.initiator.is_hastened = true;
+        assert!(self.initiator.manage(function, Millis(5000)));
         self.settle();
     }
 
     /// How the commands have ended since the last call.
     pub fn outcomes(&mut self) -> Vec<Outcome> {
-        let finished = std::mem::take(&mut self.initiator.shared.commands().finished);
+        let finished = self.initiator.take_finished();
         finished
             .into_iter()
             .map(|finished| finished.outcome)

@@ -21,15 +21,16 @@ impl World {
     /// Aborts what has timed out, and in some scenarios anything. A refusal leads to a new session.
     pub(super) fn run_error_handler(&mut self, has_unnoticed_cut: bool) {
         if let Some(function) = self.function {
-            match self.initiator.bundle.poll_managed() {
+            match self.initiator.poll_managed() {
                 None => return,
-                Some(Managed::Failed) => {
-                    self.initiator.bundle.handle_failure(Failure::SessionReset);
-                    self.initiator.is_hastened = true;
-                }
+                Some(Managed::Failed) => self.reset_session(),
                 Some(Managed::Done) => self.end_function(function),
             }
             self.function = None;
+        }
+        // The gate may be resetting a LUN.
+        if self.initiator.bundle.is_managing() {
+            return;
         }
         let overdue = self.workload.poll_overdue(self.now, SCSI_TIMEOUT);
         self.function = match overdue {
@@ -39,12 +40,17 @@ impl World {
         if let Some(function) = self.function {
             self.log(|| format!("{function:?}"));
             self.functions += 1;
-            let now = self.initiator.now();
-            self.initiator
-                .bundle
-                .handle_management(now, function, FUNCTION_TIMEOUT);
-            self.initiator.is_hastened = true;
+            if !self.initiator.manage(function, FUNCTION_TIMEOUT) {
+                self.function = None;
+                self.reach("a reset that is barred");
+                self.reset_session();
+            }
         }
+    }
+
+    fn reset_session(&mut self) {
+        self.initiator.bundle.handle_failure(Failure::SessionReset);
+        self.initiator.is_hastened = true;
     }
 
     fn handle_timeout(&mut self, id: TaskId, has_unnoticed_cut: bool) -> Option<Function> {
@@ -52,7 +58,7 @@ impl World {
         let is_slow = scenario.has_silent_cuts
             || scenario.target.latency_ms > 1000
             || (scenario.target.window <= 2 && scenario.delay_ms > 5);
-        let may_hang = scenario.weather >= Weather::Lossy;
+        let may_hang = scenario.weather >= Weather::Lossy || scenario.has_holds;
         assert!(
             may_hang || is_slow || scenario.obstacle.is_some(),
             "{id:?} waited for its SCSI timeout"

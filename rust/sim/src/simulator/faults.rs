@@ -14,6 +14,9 @@ use rand::{seq::IteratorRandom, Rng};
 /// The faults stop after this many logins. At level 0 they can be too dense for any progress.
 const STORMY_LOGINS: u32 = 30;
 
+/// They also stop after this time. At level 0, each PDU that is lost costs a SCSI timeout.
+const STORMY_MS: u64 = 900_000;
+
 /// With more cuts than these, in a run or without a pause, the initiator may give recovery up.
 const CUTS_PER_RUN: u32 = 12;
 const CUTS_PER_EPISODE: u32 = 4;
@@ -39,8 +42,8 @@ pub struct Faults {
 }
 
 impl World {
-    fn is_calm(&self) -> bool {
-        self.faults.are_over || self.target.report.logins > STORMY_LOGINS
+    pub(super) fn is_calm(&self) -> bool {
+        self.faults.are_over || self.target.report.logins > STORMY_LOGINS || self.now > STORMY_MS
     }
 
     /// The step of a connection recovery that a PDU is, if any.
@@ -162,7 +165,7 @@ impl World {
             .to_target
             .sever(Some(self.now + if is_half_open { HALF_OPEN_MS } else { 0 }));
         // What the network still holds can arrive after the initiator has moved on.
-        if self.rng.gen_ratio(1, 4) {
+        if self.rng.gen_ratio(1, 4) && self.scenario.can_end_old_session() {
             socket.to_target.frozen_until = self.now + self.rng.gen_range(0..500);
         }
         self.faults.unreachable_until = match self.scenario.obstacle {
@@ -212,6 +215,8 @@ impl World {
             return;
         };
         match self.rng.gen_range(0..12) {
+            // A held write causes no PDUs, at which the other cuts strike.
+            0..6 if self.scenario.has_holds && self.may_cut(socket) => self.cut(socket, true),
             _ if self.scenario.resegments => {
                 self.initiator.declare_segment_length(length(&mut self.rng))
             }

@@ -63,6 +63,8 @@ pub struct Socket {
     pub cid: Option<Cid>,
     /// The target's name for it, until the target learns of its end.
     pub id: Option<usize>,
+    /// The portal group that it leads to.
+    pub group: u16,
     /// When the initiator's connect ends.
     pub connects_at: Option<u64>,
     pub to_target: Pipe,

@@ -2,6 +2,8 @@
 
 //! What a seed decides before the run begins.
 
+mod imitation;
+
 use crate::{
     initiator::Settings,
     target::{Options, Policy},
@@ -56,6 +58,12 @@ pub struct Scenario {
     pub has_management: bool,
     /// Whether our segment length is declared anew from time to time.
     pub resegments: bool,
+    /// Whether the backend holds some writes, for up to several minutes.
+    pub has_holds: bool,
+    /// Whether leading logins are sent to one portal group after another.
+    pub has_redirects: bool,
+    /// Whether LUNs lead to somebody else's volume for a while.
+    pub has_remaps: bool,
     pub commands: u32,
     pub initiator: Settings,
     pub target: Options,
@@ -64,7 +72,7 @@ pub struct Scenario {
     pub max_tcp_segment: usize,
 }
 
-fn one_of<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
+pub fn one_of<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
 }
 
@@ -130,6 +138,8 @@ fn draw_settings(rng: &mut impl Rng) -> Settings {
             timeout: Millis(5000),
         },
         patience: rng.gen::<bool>().then_some(Millis::from_secs(120)),
+        disks: vec![0, 1],
+        is_target_mended: false,
     }
 }
 
@@ -194,8 +204,11 @@ impl Scenario {
             None => {}
         }
         let connections = initiator.layout.connections;
-        Self {
+        let mut this = Self {
             weather,
+            has_holds: false,
+            has_redirects: false,
+            has_remaps: false,
             has_cuts,
             has_silent_cuts: has_cuts && (obstacle == Some(ShortRetention) || rng.gen_ratio(1, 3)),
             obstacle,
@@ -209,12 +222,21 @@ impl Scenario {
             delay_ms: one_of(rng, &[1, 5, 50]),
             jitter_ms: one_of(rng, &[0, 3, 40]),
             max_tcp_segment: one_of(rng, &[7, 100, 1448, 1448, 65536]),
+        };
+        if rng.gen_ratio(2, 5) {
+            this.imitate(rng);
         }
+        if this.target.is_tape {
+            this.initiator.disks = vec![1];
+        }
+        this
     }
 
     /// Whether the faults can cost a connection. Above level 0, damaged data alone must not.
     pub fn may_lose_connection(&self, negotiated: &Params) -> bool {
         self.has_cuts
+            || self.has_remaps
+            || self.has_failing()
             || match self.weather {
                 Weather::Clear => false,
                 Weather::Noisy => negotiated.digests.data && negotiated.recovery_level == 0,
@@ -225,5 +247,6 @@ impl Scenario {
     /// Whether every loss of a connection is one that level 2 must recover.
     pub fn is_recoverable(&self, negotiated: &Params) -> bool {
         negotiated.recovery_level == 2 && self.obstacle.is_none() && self.weather <= Weather::Noisy
+            && !(self.has_holds || self.has_remaps || self.has_failing())
     }
 }

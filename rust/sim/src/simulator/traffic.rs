@@ -22,7 +22,7 @@ impl World {
     pub(super) fn deliver_to_target(&mut self, socket: &mut Socket) {
         if socket.connects_at.take_if(|at| *at <= self.now).is_some() {
             let is_accepted = self.now >= self.faults.unreachable_until;
-            socket.id = is_accepted.then(|| self.target.accept());
+            socket.id = is_accepted.then(|| self.target.accept_in(socket.group));
             self.initiator
                 .handle_connect(socket.cid.unwrap(), is_accepted);
         }

@@ -13,12 +13,16 @@ use crate::{
 use proto::{
     command::{Cdb, Command, Direction, Lun, Outcome, TaskId},
     connection::Function,
+    sense::{status::CHECK_CONDITION, Sense},
+    time::Millis,
 };
 use rand::{Rng, RngCore};
 
 const REGION_BLOCKS: usize = 32;
 const POISON: u8 = 0xa5;
 const QUEUES: u32 = 16;
+/// How often the disk driver lets a command be tried again.
+const ALLOWED_RETRIES: u32 = 5;
 const GOOD: Outcome = Outcome::Status {
     status: 0,
     residual: 0,
@@ -29,6 +33,9 @@ struct Job {
     first: usize,
     buffer: Vec<u8>,
     attempts: usize,
+    /// When it was first dispatched, and how many of its retries lost connections have used up.
+    began: Option<u64>,
+    used_retries: u32,
     /// Its id and when its timer started, while the initiator has it.
     dispatched: Option<(TaskId, u64)>,
 }
@@ -52,6 +59,12 @@ pub struct Workload {
     commands: u32,
     issued: u32,
     retries: u64,
+    has_remaps: bool,
+    /// For each LUN, whether a command has succeeded, and when each was told that there is no unit.
+    is_used: [bool; 2],
+    absences: [Vec<u64>; 2],
+    /// The least age at which a command has run out of retries for its lost connections.
+    pub youngest_failure: Option<Millis>,
 }
 
 impl Job {
@@ -72,6 +85,8 @@ impl Job {
             first: 0,
             buffer,
             attempts: 1,
+            began: None,
+            used_retries: 0,
             dispatched: None,
         }
     }
@@ -113,6 +128,8 @@ impl Job {
             first,
             buffer,
             attempts: 1,
+            began: None,
+            used_retries: 0,
             dispatched: None,
         }
     }
@@ -136,6 +153,10 @@ impl Workload {
             commands: scenario.commands,
             issued: 0,
             retries: 0,
+            has_remaps: scenario.has_remaps,
+            is_used: [false; 2],
+            absences: Default::default(),
+            youngest_failure: None,
         }
     }
 
@@ -167,11 +188,25 @@ impl Workload {
                 job.dispatched = initiator
                     .submit(rng.gen_range(0..QUEUES), job.command, &job.buffer)
                     .map(|id| (id, initiator.now().0));
+                job.began = job.began.or(job.dispatched.map(|(_, since)| since));
             }
         }
     }
 
-    pub fn finish(&mut self, finished: Finished) {
+    pub fn finish(&mut self, finished: Finished, initiator: &Initiator) {
+        let (now, lun) = (initiator.now().0, finished.command.lun.to_linux() as usize);
+        self.is_used[lun] |= finished.outcome == GOOD;
+        let sense = match finished.outcome {
+            Outcome::Relayed { sense, .. } => sense,
+            _ => Sense::parse(&finished.sense),
+        };
+        if sense == Sense::NO_SUCH_UNIT {
+            self.absences[lun].push(now);
+        }
+        let is_about_unit = matches!(
+            finished.outcome,
+            Outcome::Status { status: CHECK_CONDITION, .. } | Outcome::Relayed { .. } | Outcome::WrongVolume
+        );
         let region = &mut self.regions[usize::from(finished.command.id.slot)];
         let mut job = region.job.take().unwrap();
         assert_eq!(
@@ -187,16 +222,39 @@ impl Workload {
                     _ => assert!(finished.buffer == contents, "a read returned wrong data"),
                 }
             }
-            (Outcome::Status { .. } | Outcome::TargetFailure, _) => {
-                panic!("unexpected {:?}", finished.outcome)
-            }
+            // An application tries again until its volume is back.
+            _ if is_about_unit && self.has_remaps => region.job = Some(job),
             (outcome, _) => {
+                use Outcome::*;
+                assert!(matches!(outcome, DataLost | Disrupted | Unsent | Aborted | Reset), "unexpected {outcome:?}");
+                let age = Millis(now - job.began.unwrap());
+                if outcome == Disrupted && !initiator.spares_retry(age, job.attempts as u32 - 1) {
+                    job.used_retries += 1;
+                }
+                if job.used_retries > ALLOWED_RETRIES {
+                    self.youngest_failure = Some(self.youngest_failure.unwrap_or(age).min(age));
+                }
                 job.command.is_retry = true;
                 job.attempts += usize::from(outcome != Outcome::Unsent);
                 region.job = Some(job);
                 self.retries += 1;
             }
         }
+    }
+
+    pub fn has_used(&self, lun: u16) -> bool {
+        self.is_used[usize::from(lun)]
+    }
+
+    /// Whether a command has found a LUN without a unit after `since`, and all have ended that the
+    /// initiator had been given by then.
+    pub fn has_noticed_absence(&self, lun: u16, since: u64) -> bool {
+        let mut absences = self.absences[usize::from(lun)].iter();
+        absences.find(|&&time| time > since).is_some_and(|&noticed| {
+            let jobs = self.regions.iter().filter_map(|region| region.job.as_ref());
+            jobs.filter(|job| job.command.lun.to_linux() == u64::from(lun))
+                .all(|job| job.dispatched.is_none_or(|(_, time)| time >= noticed))
+        })
     }
 
     /// A command whose timer has expired. The timer starts again.
@@ -239,7 +297,9 @@ impl Workload {
     /// Checks that no command was retried or executed twice, but for the reads that were abandoned.
     pub fn check_no_retries(&self, report: &Report, abandoned: u64) {
         assert!(self.retries <= abandoned, "the SCSI layer had to retry");
-        let executions: u64 = report.executed.values().sum();
+        // The gate's own commands are TEST UNIT READY and INQUIRY.
+        let own = report.executed.iter().filter(|(code, _)| !matches!(code, 0x00 | 0x12));
+        let executions: u64 = own.map(|(_, count)| count).sum();
         assert_eq!(executions, u64::from(self.commands) + self.retries);
         assert_eq!(report.most_executions, 1);
     }

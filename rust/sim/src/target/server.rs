@@ -33,7 +33,7 @@ enum Request {
     CutOne(usize),
     /// Makes a LUN lead to the volume with this number, or to none.
     Remap(u16, Option<u16>, Notice),
-    /// Ends every session at once, and leaves their writes to the backend if it keeps any.
+    /// Ends every session at once, with the commands that it has.
     Restart,
     /// Listens in one more portal group, on the next of [`Report::ports`].
     AddGroup,

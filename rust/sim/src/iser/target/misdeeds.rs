@@ -37,7 +37,6 @@ impl Target {
         };
         let mut pdu = Pdu::new(opcode::SCSI_RESPONSE, FINAL, itt);
         let (mut invalidated, wrong_key) = (None, Failure::Rdma(Fault::WrongKey));
-        let too_long = self.scenario.params.max_recv_segment + 1;
         let iser_opcode = [0, 2, 3, 15][world.rng.gen_range(0..4)];
         let failure = match misdeed {
             Misdeed::Overstep => return self.overstep(world, pair),
@@ -68,10 +67,6 @@ impl Target {
                 pdu = pdu.with_data(vec![0; 20]);
                 pdu.data.pop();
                 malformed(opcode::SCSI_RESPONSE, "DataSegmentLength", 20)
-            }
-            Misdeed::LongSegment => {
-                pdu = pdu.with_data(vec![0; too_long as usize]);
-                malformed(opcode::SCSI_RESPONSE, "DataSegmentLength", too_long)
             }
             Misdeed::BadOpcode => {
                 malformed(opcode::SCSI_RESPONSE, "iSER Opcode", iser_opcode.into())
