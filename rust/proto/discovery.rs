@@ -38,9 +38,12 @@ pub fn address(value: &[u8]) -> Option<TargetAddress<'_>> {
     let portal_group = fields.next().and_then(short);
     let is_ipv6 =
         |host| core::str::from_utf8(host).is_ok_and(|host| host.parse::<Ipv6Addr>().is_ok());
-    let mut from_the_end = portal.rsplitn(2, |&byte| byte == b':');
-    let (host, port) = match (from_the_end.next().and_then(short), from_the_end.next()) {
-        (Some(port @ 1..), Some(host)) if is_ipv6(host) => (host, port),
+    let mut front = portal;
+    while let [rest @ .., b'0'..=b'9'] = front {
+        front = rest;
+    }
+    let (host, port) = match (front, portal.get(front.len()..).and_then(short)) {
+        ([host @ .., b':'], Some(port @ 1..)) if is_ipv6(host) => (host, port),
         _ if is_ipv6(portal) => (portal, DEFAULT_PORT),
         _ => TargetAddress::parse(portal).map(|address| (address.host, address.port))?,
     };
