@@ -32,7 +32,7 @@ pub(crate) use hold::Verdict;
 
 use crate::{
     cid::Cid,
-    command::{Command, Completion, Details, Direction, Issuer, Outcome},
+    command::{Command, Completion, Details, Direction, Issuer, Lun, Outcome},
     departure::Departures,
     failure::Failure,
     itt::Itt,
@@ -141,6 +141,8 @@ struct Books {
     /// Until then, writes are copied before their digest is computed.
     copy_until: Instant,
     submissions: u64,
+    /// The LUN of the latest guarded command that has simply succeeded, and when it did.
+    last_success: (Lun, Instant),
     /// Tasks that have been sent and are not finished.
     outstanding: u16,
     writes_awaiting_r2ts: u32,
@@ -444,6 +446,9 @@ impl<'pool> Connection<'pool> {
         let command = &task.command;
         let is_plain = matches!(outcome, Outcome::Status { status: GOOD, .. })
             && command.issuer != Issuer::Gate;
+        if is_plain && command.is_guarded() {
+            self.books.last_success = (command.lun, self.books.now);
+        }
         let completion = Completion {
             id: command.id,
             outcome,

@@ -8,6 +8,8 @@ use core::fmt;
 /// The Reject of a request that has crossed the target's request for a logout (section 11.9.1).
 const WAITING_FOR_LOGOUT: u8 = 0x0c;
 
+const DATA_DIGEST_ERROR: u8 = 0x02;
+
 /// The reason for giving up a connection. What follows is connection or session recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -76,9 +78,21 @@ impl Failure {
         matches!(self, Self::Closed | Self::Socket(EPIPE | ECONNRESET))
     }
 
+    /// Whether a digest has shown that the link damages bytes.
+    pub(crate) fn is_damage(self) -> bool {
+        matches!(
+            self,
+            Self::HeaderDigest
+                | Self::DataDigest
+                | Self::Rejected {
+                    reason: DATA_DIGEST_ERROR,
+                    ..
+                }
+        )
+    }
+
     /// Whether a bad link is enough to explain it.
     pub(crate) fn may_be_links_fault(self) -> bool {
-        const DATA_DIGEST_ERROR: u8 = 0x02;
         match self {
             Self::Rejected { reason, .. } => {
                 matches!(reason, DATA_DIGEST_ERROR | WAITING_FOR_LOGOUT)

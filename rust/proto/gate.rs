@@ -10,6 +10,7 @@
 pub(crate) mod identity;
 mod pass;
 mod probes;
+mod trial;
 mod unit;
 
 pub use pass::{Generation, Pass};
@@ -24,6 +25,7 @@ use crate::{
 };
 use core::cmp::Ordering;
 use probes::Probe;
+use trial::Trial;
 use unit::Finding;
 
 /// How many probes a session can have at once. Each connection needs this many more slots.
@@ -109,6 +111,9 @@ pub struct Gate {
     probes: [Option<Probe>; PROBE_SLOTS as usize],
     /// How many sessions have ended for want of the answer to a probe.
     timeouts: u8,
+    /// Whether the target survives an ORDERED command, and a reset.
+    barriers: Trial,
+    resets: Trial,
     needs_attention: bool,
 }
 
@@ -126,7 +131,9 @@ impl Gate {
             return connection.handle_command(now, command).map(|()| pass);
         };
         let expires = cx.bundle.features().habits().remaps_silently;
-        let is_idle = !pass.is_fresh(now) && now.since(unit.checked_at) >= pass::IDLE;
+        // A disk is not idle while a slow command runs, and LIO cannot unmap it then.
+        let seen_at = connection.last_success(unit.lun).unwrap_or_default();
+        let is_idle = !pass.is_fresh(now) && now.since(seen_at.max(unit.checked_at)) >= pass::IDLE;
         unit.is_suspect |= expires && is_idle && unit.probe.is_none();
         let mut is_released = false;
         connection.handle_guarded_command(now, command, || {
@@ -201,6 +208,7 @@ impl Gate {
                 }
             }
         });
+        self.weigh_loss(cx, connections);
         cx.host.advance_generation();
     }
 

@@ -4,7 +4,7 @@
 
 use super::{table::Queue, Busy, Connection};
 use crate::{
-    command::{Command, Outcome},
+    command::{Command, Lun, Outcome},
     task::Stage,
     time::Instant,
 };
@@ -64,6 +64,12 @@ impl Connection<'_> {
             Verdict::Probe(probe) => drop(self.handle_command(self.books.now, &probe)),
             Verdict::End(outcome) => self.conclude(slot, outcome),
         }
+    }
+
+    /// When a LUN last served a command, if no other has since.
+    pub(crate) fn last_success(&self, lun: Lun) -> Option<Instant> {
+        let (served, time) = self.books.last_success;
+        (served == lun).then_some(time)
     }
 
     /// Whether any command is held, or waits for a number.

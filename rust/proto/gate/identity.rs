@@ -128,3 +128,69 @@ impl Identity {
         self.0.into_iter().find(|&hash| hash != 0).unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    const OF_PORT: u8 = 0x10;
+
+    /// A Device Identification page with these designators.
+    pub(crate) fn page(designators: &[(u8, &[u8])]) -> Vec<u8> {
+        let encode =
+            |&(kind, value): &(u8, &[u8])| [&[1, kind, 0, value.len() as u8], value].concat();
+        let body: Vec<_> = designators.iter().flat_map(encode).collect();
+        [&[0, 0x83, 0, body.len() as u8], &body[..]].concat()
+    }
+
+    fn identity(page: &[u8]) -> Identity {
+        match Reading::of(Page::DeviceIdentification, page) {
+            Reading::Named(identity) => identity,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_volume_is_the_same_by_any_port_in_any_order_and_with_new_names() {
+        let known = identity(&page(&[
+            (NAA, b"one"),
+            (NAA, b"two"),
+            (NAA | OF_PORT, b"a"),
+        ]));
+        let later = identity(&page(&[
+            (NAA | OF_PORT, b"b"),
+            (NAA, b"two"),
+            (NAA, b"one"),
+            (UUID, b"new"),
+        ]));
+        assert!(later.matches(&known));
+        assert_eq!(later.key(), known.key());
+    }
+
+    #[test]
+    fn one_name_that_differs_or_none_in_common_is_another_volume() {
+        let known = identity(&page(&[(NAA, b"one"), (T10_VENDOR, b"x")]));
+        assert!(!identity(&page(&[(NAA, b"one"), (T10_VENDOR, b"y")])).matches(&known));
+        assert!(!identity(&page(&[(EUI_64, b"one")])).matches(&known));
+    }
+
+    #[test]
+    fn padding_and_a_name_that_is_cut_off_do_not_count() {
+        let whole = page(&[(NAA, b"one"), (T10_VENDOR, b"long")]);
+        let padded = [&whole[..], &[1, NAA, 0, 1, 7]].concat();
+        assert_eq!(identity(&padded), identity(&whole));
+        let cut = identity(&whole[..whole.len() - 1]);
+        assert_eq!(cut, identity(&page(&[(NAA, b"one")])));
+    }
+
+    #[test]
+    fn a_page_without_a_name_says_why() {
+        let read = |page: &[u8]| Reading::of(Page::DeviceIdentification, page);
+        assert_eq!(read(&[0x7f]), Reading::Absent);
+        assert_eq!(read(&[0, 0x83]), Reading::Empty);
+        assert_eq!(read(&page(&[(NAA, &[0; 8])])), Reading::Nameless);
+        assert_eq!(read(b"\0\x80\0\x02ab"), Reading::Nameless);
+        let blank_serial = Reading::of(Page::SerialNumber, b"\0\x80\0\x02  ");
+        assert_eq!(blank_serial, Reading::Nameless);
+    }
+}

@@ -61,3 +61,34 @@ impl Pass {
             .then(|| Self::expiring(generation, now))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_holds_only_in_its_generation() {
+        for number in [0, 1, u32::MAX] {
+            let (own, next) = (Generation(number), Generation(number.wrapping_add(1)));
+            let (pass, now) = (Pass::lasting(own), Instant(1 << 40));
+            assert_eq!(
+                (pass.renew(own, now), pass.renew(next, now)),
+                (Some(pass), None)
+            );
+            assert_eq!(Pass::NONE.renew(own, now), None);
+            assert_eq!(Pass::UNGUARDED.renew(own, now), Some(Pass::UNGUARDED));
+        }
+    }
+
+    #[test]
+    fn an_expiring_pass_lasts_while_it_is_used_even_across_the_wrap() {
+        let (generation, mut now) = (Generation(3), Instant((1 << 32) - 200));
+        let mut pass = Pass::expiring(generation, now);
+        for _ in 0..10 {
+            now = now.after(Millis(40));
+            pass = pass.renew(generation, now).unwrap();
+        }
+        assert_eq!(pass.renew(generation, now.after(Millis(52))), None);
+        assert_eq!(pass.renew(Generation(4), now), None);
+    }
+}

@@ -25,11 +25,6 @@ const MAX_DOUBLINGS: u8 = 3;
 
 const RESET_TIMEOUT: Millis = Millis::from_secs(30);
 
-/// A target that ends this many connections in a row, each within this time of an ORDERED command,
-/// cannot take one.
-const MAX_LOST_BARRIERS: u8 = 8;
-const AT_ONCE: Millis = Millis::from_secs(1);
-
 #[derive(Clone, Copy, Debug)]
 enum Purpose {
     Inquiry(Page),
@@ -74,7 +69,7 @@ fn note(bundle: &Bundle, connections: &mut impl Connections, departure: Departur
 }
 
 fn settle(unit: &mut Unit, host: &impl Host, losses: u32) {
-    (unit.settled_losses, unit.lost_barriers) = (losses, 0);
+    unit.settled_losses = losses;
     host.settle_losses(unit.key(), losses);
 }
 
@@ -93,8 +88,10 @@ impl Gate {
         if let Some(page) = unit.page_to_read() {
             return self.begin_probe(now, unit, Purpose::Inquiry(page), host);
         }
-        if unit.resets_left > 0 {
-            if bundle.begin_reset_for_gate(now, unit.lun, RESET_TIMEOUT) {
+        if unit.resets_left > 0 && !self.resets.has_failed() {
+            if self.resets.allows(now) && bundle.begin_reset_for_gate(now, unit.lun, RESET_TIMEOUT)
+            {
+                self.resets.handle_request(now);
                 self.needs_attention = true;
             }
             return Verdict::Keep;
@@ -103,11 +100,11 @@ impl Gate {
         if losses == unit.settled_losses {
             return Verdict::Release;
         }
-        if bundle.features().habits().fence != Fence::OrderedTask {
+        if bundle.features().habits().fence != Fence::OrderedTask || self.barriers.has_failed() {
             settle(unit, host, losses);
             return Verdict::Release;
         }
-        match bundle.is_managing() {
+        match bundle.is_managing() || !self.barriers.allows(now) {
             true => Verdict::Keep,
             false => self.begin_probe(now, unit, Purpose::Barrier(losses), host),
         }
@@ -130,6 +127,9 @@ impl Gate {
             return Verdict::Keep;
         };
         (unit.probe, unit.is_suspect) = (Some(id), unit.is_suspect && !is_inquiry);
+        if !is_inquiry {
+            self.barriers.handle_request(now);
+        }
         let probe = place.insert(Probe {
             id,
             lun: unit.lun,
@@ -182,19 +182,15 @@ impl Gate {
                 finding
             }
             Purpose::Barrier(losses) => {
-                let is_known_to_work = cx.bundle.features().product().is_some();
-                let is_lost = outcome == Outcome::Disrupted && !is_known_to_work;
-                unit.lost_barriers = match is_lost && cx.now.since(probe.since) < AT_ONCE {
-                    true => unit.lost_barriers.saturating_add(1),
-                    false => 0,
-                };
+                if matches!(outcome, Outcome::Status { .. } | Outcome::TargetFailure) {
+                    self.barriers.acquit();
+                }
                 let (finding, is_refused) = match outcome {
                     Outcome::Status { status, .. } => (
                         unit.handle_barrier(status, sense),
                         sense.is_illegal_request(),
                     ),
                     Outcome::TargetFailure => (None, true),
-                    _ if unit.lost_barriers >= MAX_LOST_BARRIERS => (None, true),
                     _ => (Some(Finding::Proceed), false),
                 };
                 // A target without ORDERED commands leaves only its reinstatement to rely on.
@@ -221,11 +217,37 @@ impl Gate {
         let Some(unit) = super::find(cx.units, lun) else {
             return;
         };
+        if cx.bundle.is_online() {
+            self.resets.acquit();
+        } else if result == Managed::Failed {
+            // A lost connection is no refusal. Silence is one, unless the target is known to answer
+            // as soon as its backend lets it.
+            let is_silence = cx.bundle.loss() == Some(Failure::ManagementTimeout);
+            if !is_silence || cx.bundle.features().product().is_some() {
+                return;
+            }
+        }
         unit.resets_left = match result {
             Managed::Done => 0,
             Managed::Failed => unit.resets_left.saturating_sub(1),
         };
         if result == Managed::Failed && unit.resets_left == 0 {
+            note(cx.bundle, connections, Departure::UnitReset);
+        }
+    }
+
+    /// The session is lost, maybe because its target cannot take a barrier or a reset.
+    pub(super) fn weigh_loss<H: Host>(
+        &mut self,
+        cx: &Context<'_, H>,
+        connections: &mut impl Connections,
+    ) {
+        let may_be_targets_doing = cx.bundle.features().product().is_none()
+            && !cx.bundle.loss().is_some_and(Failure::is_damage);
+        if self.barriers.handle_loss(cx.now, may_be_targets_doing) {
+            note(cx.bundle, connections, Departure::OrderedTask);
+        }
+        if self.resets.handle_loss(cx.now, may_be_targets_doing) {
             note(cx.bundle, connections, Departure::UnitReset);
         }
     }

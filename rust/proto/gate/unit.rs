@@ -53,8 +53,6 @@ pub struct Unit {
     pub(super) has_lost_writes: bool,
     /// How many more times to try the reset that is due, if one is.
     pub(super) resets_left: u8,
-    /// How many connections in a row have ended right after its ORDERED command.
-    pub(super) lost_barriers: u8,
 }
 
 impl Unit {
@@ -71,7 +69,6 @@ impl Unit {
             settled_losses: 0,
             has_lost_writes: false,
             resets_left: 0,
-            lost_barriers: 0,
         }
     }
 
