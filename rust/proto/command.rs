@@ -68,6 +68,17 @@ impl Cdb {
         matches!(self.bytes, [0x08 | 0x28 | 0x7f | 0x88 | 0xa8, ..])
     }
 
+    /// How many blocks it asks for, if it is a READ(10) or a READ(16).
+    pub(crate) fn blocks_to_read(&self) -> Option<u32> {
+        match self.bytes {
+            [0x28, _, _, _, _, _, _, a, b, ..] => Some(u16::from_be_bytes([a, b]).into()),
+            [0x88, _, _, _, _, _, _, _, _, _, a, b, c, d, ..] => {
+                Some(u32::from_be_bytes([a, b, c, d]))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_report_luns(&self) -> bool {
         matches!(self.bytes, [0xa0, ..])
     }
@@ -118,7 +129,7 @@ pub struct Command {
     pub direction: Direction,
     /// The size of its buffer.
     pub length: u32,
-    /// Success with fewer bytes than this is an error.
+    /// Success with fewer bytes than this is an error, unless a read has brought a whole block.
     pub min_length: u32,
     /// Whether an earlier attempt failed.
     pub is_retry: bool,

@@ -180,7 +180,9 @@ impl Task {
         }
         // A reply such as INQUIRY's is as long as what arrived. Blocks of the medium are not: their
         // reader may overlook a residual, and a target may pad what it could not read.
+        let is_all_lost = self.next_number == 0 && status.exp_data_sn > 0;
         let is_self_measuring = code == GOOD
+            && !is_all_lost
             && self.command.direction == Direction::Read
             && !(self.command.cdb.is_read() || self.bytes.has_holes() || cx.params.rdma.is_some());
         if is_short && !is_self_measuring {
@@ -199,7 +201,12 @@ impl Task {
             true => arrived,
             false => arrived.min(claimed),
         };
-        if status.is_success && moved < self.command.min_length {
+        // The SCSI layer asks again for the rest of a read that is honestly short. That ends only if
+        // each attempt brings a block.
+        let blocks = self.command.cdb.blocks_to_read().filter(|_| code == GOOD);
+        let block = blocks.and_then(|blocks| length.checked_div(blocks));
+        let is_progress = block.is_some_and(|block| block > 0 && moved >= block);
+        if status.is_success && moved < self.command.min_length && !is_progress {
             return Ok(Some(Outcome::TargetFailure));
         }
         Ok(Some(Outcome::Status {

@@ -174,6 +174,9 @@ impl Connection<'_> {
         let (opcode, itt) = (rejected.opcode(), Itt(rejected.word::<16>()));
         let slot = self.look_up(itt);
         let can_repair = reason == REJECT_DATA_DIGEST && self.wire.params.retransmits();
+        // A header that the target has left blank reads as a numbered ping, which only RDMA needs.
+        let is_blank = opcode == opcode::NOP_OUT && self.wire.params.rdma.is_none();
+        let is_counted = self.window.is_acknowledged(CmdSn(rejected.word::<24>()));
         if reason == REJECT_DATA_DIGEST {
             self.distrust_buffers();
         }
@@ -195,7 +198,7 @@ impl Connection<'_> {
             // Section 7.3: the target still owes the task a response.
             (opcode::DATA_OUT, _) => self.note_unexpected(stat_sn, NO_TTT)?,
             // Section 7.3: one that had a number has left a hole, which holds up all that follows.
-            (opcode::NOP_OUT | opcode::TMF_REQUEST, _) if !rejected.is_immediate() => {
+            (opcode::NOP_OUT | opcode::TMF_REQUEST, _) if !rejected.is_immediate() && !is_blank => {
                 return Err(Failure::Rejected { opcode, reason })
             }
             (opcode::TMF_REQUEST, _)
@@ -212,6 +215,8 @@ impl Connection<'_> {
             {
                 self.conclude(slot, Outcome::TargetFailure)
             }
+            // It has been answered, or has lost only its data and is owed a response.
+            (opcode::SCSI_COMMAND, _) if is_counted => {}
             // Somebody would wait for ever: for the command's number, or for the answer.
             (
                 opcode::SCSI_COMMAND
