@@ -5,6 +5,9 @@
 //! A lost connection says little by itself, since a bad link looks the same. So a feature is given up
 //! only when failures keep coinciding with its use. It then stays so for as long as the session lasts.
 
+#[cfg(test)]
+mod tests;
+
 use crate::{
     failure::Failure,
     keeper::Trouble,

@@ -116,3 +116,37 @@ impl fmt::Display for Product {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::identity::tests::page;
+
+    const GROUP: (u8, &[u8]) = (LOGICAL_UNIT_GROUP, &[0; 4]);
+
+    fn recognise(designators: &[(u8, &[u8])]) -> Option<Product> {
+        Product::from_page(&page(designators))
+    }
+
+    #[test]
+    fn lio_is_recognised_under_an_appliances_name() {
+        let (lio, vendor) = (Some(Product::Lio), (T10_VENDOR, &b"ACME"[..]));
+        assert_eq!(recognise(&[(T10_VENDOR, b"LIO-ORG disk")]), lio);
+        assert_eq!(recognise(&[(NAA, b"\x60\x01\x40\x51"), vendor, GROUP]), lio);
+        assert_eq!(recognise(&[vendor, GROUP, (SCSI_NAME, b"iqn")]), lio);
+        assert_eq!(Product::from_alias(b"LIO Target"), lio);
+    }
+
+    #[test]
+    fn other_targets_are_not_taken_for_lio() {
+        let spdk = [(T10_VENDOR, &b"INTEL   "[..]), GROUP, (SCSI_NAME, b"iqn")];
+        assert_eq!(recognise(&spdk), Some(Product::Spdk));
+        assert_eq!(recognise(&[(T10_VENDOR, b"IET     1")]), Some(Product::Tgt));
+        assert_eq!(recognise(&[(NAA, b"\x60\x01\x40\x51")]), None);
+        assert_eq!(recognise(&[(SCSI_NAME, b"iqn"), GROUP]), None);
+        assert_eq!(
+            (Product::from_page(&[]), Product::from_alias(b"LIO")),
+            (None, None)
+        );
+    }
+}

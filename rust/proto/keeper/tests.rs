@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod errands;
 mod fallback;
 
 use super::*;
