@@ -16,7 +16,7 @@ pub use scenario::{Scenario, Weather};
 
 use crate::{
     initiator::{Event, Initiator},
-    target::{Kind, Target},
+    target::{Habit, Kind, Target},
 };
 use network::Socket;
 use proto::{
@@ -143,7 +143,11 @@ impl World {
     /// Whether the session has all the connections that are wanted and granted, and no others.
     fn is_whole(&mut self) -> bool {
         let bundle = &self.initiator.bundle;
-        let count = match bundle.features().withheld().contains(Feature::SeveralConnections) {
+        let count = match bundle
+            .features()
+            .withheld()
+            .contains(Feature::SeveralConnections)
+        {
             true => 1,
             false => bundle.wanted().min(self.params.max_connections as usize),
         };
@@ -296,7 +300,11 @@ impl World {
             self.params.recovery_level, 2,
             "the session outlived a connection"
         );
-        let time_to_wait = u64::from(self.scenario.target.time_to_wait) * 1000;
+        let target = &self.scenario.target;
+        let time_to_wait = match target.has(Habit::NoTimeToWait) {
+            true => 0,
+            false => u64::from(target.time_to_wait) * 1000,
+        };
         self.audit.note_loss(cid, self.now + time_to_wait);
         if self.logged_in.is_empty() {
             self.reach("the loss of the last connection");
@@ -313,7 +321,8 @@ impl World {
                 || was_leaving);
         // The target has no task to abort while the initiator still repairs its response.
         let is_escalation = trouble == Some(Trouble::Lost(Failure::SessionReset))
-            && (self.scenario.weather >= Weather::Noisy || self.scenario.target.like == Some(Kind::Tgt));
+            && (self.scenario.weather >= Weather::Noisy
+                || self.scenario.target.like == Some(Kind::Tgt));
         assert!(
             is_whim || is_escalation || is_excused,
             "the session was lost: {trouble:?}"
@@ -362,8 +371,10 @@ impl World {
 
     fn finish(mut self) -> Summary {
         let (report, stats) = (self.target.report.clone(), self.initiator.stats());
-        let is_undisturbed =
-            report.logins == 1 && self.functions == 0 && self.scenario.weather <= Weather::Noisy && !self.scenario.has_remaps;
+        let is_undisturbed = report.logins == 1
+            && self.functions == 0
+            && self.scenario.weather <= Weather::Noisy
+            && !self.scenario.has_remaps;
         self.audit_volumes();
         self.judge_costs();
         if is_undisturbed {

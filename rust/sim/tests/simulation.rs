@@ -4,7 +4,12 @@
 
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
 use proto::{params::Digests, stats::Step};
-use sim::{framing, simulator, wire::Pdu};
+use sim::{
+    framing,
+    simulator::{self, Scenario, Weather},
+    target::{Kind, Naming},
+    wire::Pdu,
+};
 use std::collections::BTreeMap;
 
 const SEEDS: u64 = 4000;
@@ -12,7 +17,7 @@ const SEEDS: u64 = 4000;
 /// How many seeds must reach each step and each milestone.
 const LEAST: usize = 10;
 
-const MILESTONES: [&str; 28] = [
+const MILESTONES: [&str; 43] = [
     "sixteen connections",
     "placement by Cpu",
     "placement by RoundRobin",
@@ -41,6 +46,21 @@ const MILESTONES: [&str; 28] = [
     "a refused Task Management Function Request",
     "a recovery out of time",
     "a write repeated by session recovery",
+    "a write that lands after its task",
+    "a login that waits for a write",
+    "a barrier",
+    "a redirect",
+    "a disk that is replaced",
+    "a disk that returns",
+    "going without task-reporting",
+    "going without recovery-level-1",
+    "going without recovery-level-2",
+    "going without several-connections",
+    "going without spread-writes",
+    "a departure in stat_sn",
+    "a departure in exp_cmd_sn",
+    "a departure in residual_count",
+    "a departure in ordered_task",
 ];
 
 const STEPS_OF_RECOVERY: [&str; 8] = [
@@ -96,6 +116,67 @@ fn a_seed_replays() {
         assert_eq!(first.duration_ms, second.duration_ms);
         assert_eq!(format!("{:?}", first.stats), format!("{:?}", second.stats));
     }
+}
+
+/// What the first seeds fail with, in clear weather and with this target.
+fn complaints(like: Kind, change: impl Fn(&mut Scenario)) -> Vec<String> {
+    let prepare = |scenario: &mut Scenario| {
+        let target = &mut scenario.target;
+        (target.like, target.habits, target.naming) = (Some(like), Vec::new(), Naming::Designator);
+        (target.is_tape, scenario.initiator.disks) = (false, vec![0, 1]);
+        (
+            scenario.weather,
+            scenario.has_redirects,
+            scenario.has_remaps,
+        ) = (Weather::Clear, false, false);
+        change(scenario);
+    };
+    let run = |seed| {
+        let run = std::panic::AssertUnwindSafe(|| simulator::run_changed(seed, false, prepare));
+        let panic = std::panic::catch_unwind(run).err()?;
+        let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
+        text.or(panic.downcast_ref::<String>().cloned())
+    };
+    (0..40).filter_map(run).collect()
+}
+
+/// The same seeds must pass with the gate, and some must fail in this way without it.
+fn assert_needs_gate(like: Kind, complaint: &str, change: impl Fn(&mut Scenario)) {
+    assert_eq!(complaints(like, &change), [""; 0]);
+    let found = complaints(like, |scenario| {
+        change(scenario);
+        scenario.initiator.disks.clear();
+    });
+    assert!(found.iter().any(|text| text == complaint), "{found:?}");
+}
+
+#[test]
+fn the_audit_notices_a_write_that_lands_late() {
+    assert_needs_gate(Kind::Ctld, "the disk holds wrong data", |scenario| {
+        (scenario.has_holds, scenario.has_cuts) = (true, true)
+    });
+}
+
+#[test]
+fn the_audit_notices_a_write_to_another_volume() {
+    assert_needs_gate(
+        Kind::Ctld,
+        "a write has reached another volume",
+        |scenario| scenario.has_remaps = true,
+    );
+}
+
+#[test]
+fn the_audit_notices_writes_that_are_spread_over_lios_connections() {
+    let found = |is_target_mended| {
+        complaints(Kind::Lio, |scenario| {
+            (scenario.has_holds, scenario.has_cuts) = (true, true);
+            let settings = &mut scenario.initiator;
+            (settings.aims.max_level, settings.is_target_mended) = (0, is_target_mended);
+        })
+    };
+    assert_eq!(found(false), [""; 0]);
+    assert!(found(true).contains(&"the disk holds wrong data".into()));
 }
 
 /// Header fields, data, and whether that is intact.

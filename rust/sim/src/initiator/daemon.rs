@@ -81,7 +81,11 @@ impl Daemon {
         self.witness.precedent(self.params).offer
     }
 
-    pub fn handle_response(&mut self, mut pdu: Pdu, features: &mut Features) -> Result<Progress, LoginError> {
+    pub fn handle_response(
+        &mut self,
+        mut pdu: Pdu,
+        features: &mut Features,
+    ) -> Result<Progress, LoginError> {
         let mut bhs = Bhs(pdu.bhs);
         self.witness.handle_response(&bhs, &pdu.data);
         self.upgrade.handle_response(&mut bhs, &mut pdu.data);

@@ -13,6 +13,8 @@ use std::net::SocketAddr;
 /// The least that iscsid lets pass between a failure and its next connect.
 const LEAST_PAUSE: Millis = Millis(250);
 
+const LOGIN_TIMEOUT: Millis = Millis::from_secs(15);
+
 #[derive(Default)]
 pub(super) struct Iscsid {
     /// Whether it has yet to be told of the loss of its connection.
@@ -21,6 +23,7 @@ pub(super) struct Iscsid {
     /// What the kernel has learnt from its last login.
     pub(super) precedent: Option<Offer>,
     redirect: Option<SocketAddr>,
+    attempted: Instant,
     time_to_wait: Millis,
 }
 
@@ -56,6 +59,11 @@ impl Initiator {
     /// waits for any attempt of the kernel's.
     pub(super) fn run_iscsid(&mut self) {
         let now = self.now();
+        if self.keeper.is_lent() && now.since(self.iscsid.attempted) >= LOGIN_TIMEOUT {
+            self.disconnect();
+            self.keeper.handle_daemon_stop(now, true);
+            self.iscsid.is_unaware = true;
+        }
         if self.iscsid.next_login.take_if(|at| *at <= now).is_none() {
             return;
         }
@@ -64,6 +72,7 @@ impl Initiator {
             return;
         }
         let peer = self.iscsid.redirect.take().unwrap_or(portal(1));
+        self.iscsid.attempted = now;
         self.keeper.handle_daemon_bind(now, peer);
         self.bundle.handle_daemon_bind(peer);
         self.connect(Cid::LEADING, peer);

@@ -9,8 +9,8 @@ use proto::{
     feature::{FeatureSet, Features},
     keeper::{Errand, Trouble},
     login::{
-        Agreement, Algorithm, Crypto, Isid, Login, LoginError, Membership, Progress, Terms, MAX_HASH,
-        SCRATCH_LENGTH,
+        Agreement, Algorithm, Crypto, Isid, Login, LoginError, Membership, Progress, Terms,
+        MAX_HASH, SCRATCH_LENGTH,
     },
     pdu::Bhs,
     time::Millis,
@@ -61,7 +61,11 @@ impl Negotiator {
         }
     }
 
-    fn handle_response(&mut self, pdu: Pdu, features: &mut Features) -> Result<Progress, LoginError> {
+    fn handle_response(
+        &mut self,
+        pdu: Pdu,
+        features: &mut Features,
+    ) -> Result<Progress, LoginError> {
         match self {
             Self::Kernel(login, scratch) => {
                 let terms = terms(features.withheld());
@@ -148,9 +152,9 @@ impl Initiator {
                         let request = negotiator.request();
                         self.send_login_request(cid, &request);
                     }
-                    Progress::Redirect { to, is_permanent } => {
-                        self.follow_redirect(to, is_permanent).map_err(Trouble::Login)?
-                    }
+                    Progress::Redirect { to, is_permanent } => self
+                        .follow_redirect(to, is_permanent)
+                        .map_err(Trouble::Login)?,
                     Progress::Probed { is_gone } => self.finish_errand(is_gone),
                     Progress::Done(agreement) => self.finish_login(cid, agreement),
                 }
@@ -162,7 +166,8 @@ impl Initiator {
 
     fn send_login_request(&mut self, cid: Cid, request: &Pdu) {
         if self.keeper.is_lent() {
-            self.keeper.handle_daemon_request(self.now(), &Bhs(request.bhs));
+            self.keeper
+                .handle_daemon_request(self.now(), &Bhs(request.bhs));
         }
         self.lane(cid).request(request);
     }
@@ -187,10 +192,16 @@ impl Initiator {
             _ if self.keeper.is_on_errand() => return,
             Some(Negotiator::Kernel(login, _)) => login.features_in_play(None),
             // The refusal of iscsid's login has been weighed on its way up.
-            Some(Negotiator::Daemon(daemon)) if !matches!(trouble, Trouble::Login(_)) => daemon.offered(),
+            Some(Negotiator::Daemon(daemon)) if !matches!(trouble, Trouble::Login(_)) => {
+                daemon.offered()
+            }
             _ => return,
         };
-        if self.bundle.features_mut().handle_login_failure(in_play, trouble) {
+        if self
+            .bundle
+            .features_mut()
+            .handle_login_failure(in_play, trouble)
+        {
             self.keeper.expect_lesser_offer();
         }
     }
@@ -221,8 +232,12 @@ impl Initiator {
         let terms = terms(aims.withheld);
         let login = match (membership, self.keeper.errand()) {
             (Some(membership), _) => Login::joining(ISID, membership, &terms, &mut scratch),
-            (None, Some(Errand::EndConnection(old))) => Login::probing(ISID, old, &terms, &mut scratch),
-            (None, Some(Errand::Reinstate)) => Login::new(ISID, offer.plain(), &terms, &mut scratch),
+            (None, Some(Errand::EndConnection(old))) => {
+                Login::probing(ISID, old, &terms, &mut scratch)
+            }
+            (None, Some(Errand::Reinstate)) => {
+                Login::new(ISID, offer.plain(), &terms, &mut scratch)
+            }
             (None, None) => Login::new(ISID, offer.with_aims(&aims), &terms, &mut scratch),
         };
         Negotiator::Kernel(Box::new(login.unwrap()), scratch)
@@ -239,7 +254,9 @@ impl Initiator {
             return self.finish_errand(is_reinstated);
         }
         self.lane(cid).connection().set_keepalive(keepalive);
-        self.lane(cid).connection().note_departures(agreement.departures);
+        self.lane(cid)
+            .connection()
+            .note_departures(agreement.departures);
         if self.bundle.is_online() {
             if self
                 .bundle

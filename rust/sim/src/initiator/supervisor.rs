@@ -142,6 +142,9 @@ impl Initiator {
             }
         }
         self.hear_completions();
-        assert!(self.shared.commands().is_empty(), "a command outlived its session");
+        assert!(
+            self.shared.commands().is_empty(),
+            "a command outlived its session"
+        );
     }
 }

@@ -34,6 +34,7 @@ pub struct Array {
 
 impl World {
     pub(super) fn run_array(&mut self, sockets: &[Socket]) {
+        self.check_foreign_volume();
         self.continue_remap(sockets);
         if self.is_calm() || !self.rng.gen_ratio(1, 15) {
             return;
@@ -50,7 +51,9 @@ impl World {
                 let redirect = (group != 1).then_some((1, portal(group)));
                 self.target.options.redirects = redirect.into_iter().collect();
             }
-            2 if self.scenario.has_remaps && self.array.remaps < REMAPS_PER_RUN => self.begin_remap(),
+            2 if self.scenario.has_remaps && self.array.remaps < REMAPS_PER_RUN => {
+                self.begin_remap()
+            }
             _ => {}
         }
     }
@@ -82,10 +85,13 @@ impl World {
     /// No initiator can call back a write that it sent before it could know, so the LUN is reused
     /// only when none of those is left.
     fn continue_remap(&mut self, sockets: &[Socket]) {
-        let has_leftovers = |socket: &Socket| socket.cid.is_none() && socket.id.is_some() && !socket.to_target.flights.is_empty();
+        let has_leftovers = |socket: &Socket| {
+            socket.cid.is_none() && socket.id.is_some() && !socket.to_target.flights.is_empty()
+        };
         match self.array.mapping {
             Mapping::Nothing(lun, since)
-                if self.workload.has_noticed_absence(lun, since) && !sockets.iter().any(has_leftovers) =>
+                if self.workload.has_noticed_absence(lun, since)
+                    && !sockets.iter().any(has_leftovers) =>
             {
                 self.map_foreign(lun)
             }
@@ -101,7 +107,12 @@ impl World {
     /// Lets every write land that still can, and only then looks at the volumes.
     pub(super) fn audit_volumes(&mut self) {
         self.target.let_go();
-        assert!(self.target.is_blank(FOREIGN), "a write has reached another volume");
+        self.check_foreign_volume();
         self.workload.check_media(&self.target);
+    }
+
+    fn check_foreign_volume(&self) {
+        let is_written = self.target.report.writes_by_volume.contains_key(&FOREIGN);
+        assert!(!is_written, "a write has reached another volume");
     }
 }

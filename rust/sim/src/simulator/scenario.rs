@@ -246,7 +246,9 @@ impl Scenario {
 
     /// Whether every loss of a connection is one that level 2 must recover.
     pub fn is_recoverable(&self, negotiated: &Params) -> bool {
-        negotiated.recovery_level == 2 && self.obstacle.is_none() && self.weather <= Weather::Noisy
+        negotiated.recovery_level == 2
+            && self.obstacle.is_none()
+            && self.weather <= Weather::Noisy
             && !(self.has_holds || self.has_remaps || self.has_failing())
     }
 }

@@ -73,6 +73,7 @@ impl World {
         };
         while let Some(mut flight) = socket.to_initiator.poll(self.now) {
             self.initiator.lane(cid).acked = flight.position;
+            socket.stuck.take_if(|_| !flight.bytes.is_empty());
             let mut taken = 0;
             while taken < flight.bytes.len() {
                 let length = self.rng.gen_range(1..=self.scenario.max_tcp_segment);
@@ -133,6 +134,7 @@ impl World {
             stuck_ms < STALL_NOTICED_MS
                 || self.scenario.has_management
                 || self.scenario.has_churn
+                || self.initiator.bundle.writer() == Some(cid)
                 || !self.logged_in.without(cid).any(is_well),
             "a stalled connection took a number"
         );

@@ -205,7 +205,11 @@ impl Workload {
         }
         let is_about_unit = matches!(
             finished.outcome,
-            Outcome::Status { status: CHECK_CONDITION, .. } | Outcome::Relayed { .. } | Outcome::WrongVolume
+            Outcome::Status {
+                status: CHECK_CONDITION,
+                ..
+            } | Outcome::Relayed { .. }
+                | Outcome::WrongVolume
         );
         let region = &mut self.regions[usize::from(finished.command.id.slot)];
         let mut job = region.job.take().unwrap();
@@ -226,7 +230,10 @@ impl Workload {
             _ if is_about_unit && self.has_remaps => region.job = Some(job),
             (outcome, _) => {
                 use Outcome::*;
-                assert!(matches!(outcome, DataLost | Disrupted | Unsent | Aborted | Reset), "unexpected {outcome:?}");
+                assert!(
+                    matches!(outcome, DataLost | Disrupted | Unsent | Aborted | Reset),
+                    "unexpected {outcome:?}"
+                );
                 let age = Millis(now - job.began.unwrap());
                 if outcome == Disrupted && !initiator.spares_retry(age, job.attempts as u32 - 1) {
                     job.used_retries += 1;
@@ -250,11 +257,13 @@ impl Workload {
     /// initiator had been given by then.
     pub fn has_noticed_absence(&self, lun: u16, since: u64) -> bool {
         let mut absences = self.absences[usize::from(lun)].iter();
-        absences.find(|&&time| time > since).is_some_and(|&noticed| {
-            let jobs = self.regions.iter().filter_map(|region| region.job.as_ref());
-            jobs.filter(|job| job.command.lun.to_linux() == u64::from(lun))
-                .all(|job| job.dispatched.is_none_or(|(_, time)| time >= noticed))
-        })
+        absences
+            .find(|&&time| time > since)
+            .is_some_and(|&noticed| {
+                let jobs = self.regions.iter().filter_map(|region| region.job.as_ref());
+                jobs.filter(|job| job.command.lun.to_linux() == u64::from(lun))
+                    .all(|job| job.dispatched.is_none_or(|(_, time)| time >= noticed))
+            })
     }
 
     /// A command whose timer has expired. The timer starts again.
@@ -298,7 +307,10 @@ impl Workload {
     pub fn check_no_retries(&self, report: &Report, abandoned: u64) {
         assert!(self.retries <= abandoned, "the SCSI layer had to retry");
         // The gate's own commands are TEST UNIT READY and INQUIRY.
-        let own = report.executed.iter().filter(|(code, _)| !matches!(code, 0x00 | 0x12));
+        let own = report
+            .executed
+            .iter()
+            .filter(|(code, _)| !matches!(code, 0x00 | 0x12));
         let executions: u64 = own.map(|(_, count)| count).sum();
         assert_eq!(executions, u64::from(self.commands) + self.retries);
         assert_eq!(report.most_executions, 1);

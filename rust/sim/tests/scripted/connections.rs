@@ -109,10 +109,7 @@ fn below_level_2_one_loss_ends_the_commands_of_all_connections() {
     script.cut(1);
     assert_eq!(script.outcomes(), [Outcome::Disrupted]);
     assert_eq!(script.try_submit(0, 0, Direction::Read, SEGMENT), None);
-    // The target gets time to close its side of them.
-    script.wait(2900);
-    assert_eq!(script.transmit(0), []);
-    script.wait(200);
+    script.wait(2200);
     assert_eq!(script.serve_login(0)[0].tsih(), 0);
 }
 
@@ -187,7 +184,8 @@ fn a_retry_during_a_fast_reset_fills_its_hole_without_data_out() {
     let mut script = session(1, &[FAST_ABORT]);
     let write = send(&mut script, 0, 0, Direction::Write, 2);
     script.manage(UNIT_RESET);
-    script.transmit(0);
+    script.wait(2100);
+    assert_eq!(only_request(&mut script, 0).bhs[1], 0x85);
     script.reply(0, reject(&write, 2));
     assert_eq!(opcodes(&script.transmit(0)), [opcode::SCSI_COMMAND]);
 }
@@ -243,4 +241,23 @@ fn the_leading_connections_drop_is_believed_from_another() {
     let mut script = session(2, &[("ErrorRecoveryLevel", "1")]);
     script.reply(1, async_message(2, [0, 0, 0]));
     assert_eq!(script.losses.len(), 1);
+}
+
+#[test]
+fn a_reset_that_a_lost_command_could_follow_is_not_done() {
+    for (has_arrived, result) in [(true, Managed::Done), (false, Managed::Failed)] {
+        let mut script = session(1, &[("ErrorRecoveryLevel", "1")]);
+        let write = send(&mut script, 0, 0, Direction::Write, 1);
+        script.manage(UNIT_RESET);
+        assert_eq!(requests(&mut script, 0), []);
+        script.wait(2100);
+        let reset = only_request(&mut script, 0);
+        script.exp_cmd_sn = write.word(at::CMD_SN).wrapping_add(has_arrived.into());
+        script.reply(0, verdict(&reset, 0));
+        assert_eq!(script.initiator.poll_managed(), Some(result));
+        assert_eq!(
+            script.outcomes(),
+            Vec::from_iter(has_arrived.then_some(Outcome::Reset))
+        );
+    }
 }

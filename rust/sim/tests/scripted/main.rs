@@ -3,6 +3,7 @@
 //! Exact sequences of PDUs, and what the protocol core must make of them.
 
 mod connections;
+mod departures;
 mod management;
 mod prediction;
 mod reassignment;
@@ -12,6 +13,7 @@ mod transfers;
 
 use proto::{
     command::{Direction, Outcome},
+    departure::Departure,
     failure::Failure,
     keeper::Trouble,
     params::{Digests, Params},

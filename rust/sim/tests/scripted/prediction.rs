@@ -19,7 +19,7 @@ fn a_whole_read_that_is_damaged_is_asked_for_again() {
 }
 
 #[test]
-fn good_does_not_end_a_command_that_lacks_data() {
+fn good_is_no_success_for_a_command_that_lacks_data() {
     type Reply = fn(&Pdu) -> Pdu;
     let cases: [(Direction, u32, Reply); 6] = [
         (Direction::Read, 1, response),
@@ -35,8 +35,12 @@ fn good_does_not_end_a_command_that_lacks_data() {
         let mut script = Script::new(params(0));
         let command = start(&mut script, 0, direction, segments);
         script.reply(reply(&command));
-        assert!(script.failure().is_some(), "case {number}");
-        assert_eq!(script.outcomes(), [], "case {number}");
+        let outcomes = script.outcomes();
+        let has_failed = matches!(outcomes[..], [Outcome::DataLost | Outcome::TargetFailure]);
+        match script.failure() {
+            Some(failure) => assert_eq!((failure, outcomes), (Failure::DataDigest, vec![])),
+            None => assert!(has_failed, "case {number}: {outcomes:?}"),
+        }
     }
 }
 
@@ -46,12 +50,11 @@ fn a_whole_read_cannot_acknowledge_a_command_that_was_never_sent() {
     let read = start(&mut script, 0, Direction::Read, 1);
     script.exp_cmd_sn = read.word(at::CMD_SN).wrapping_add(2);
     script.reply(data_in(&read, 0, LAST));
-    assert!(matches!(
-        script.failure(),
-        Some(Failure::Malformed {
-            field: "ExpCmdSN",
-            ..
-        })
-    ));
-    assert_eq!(script.outcomes(), []);
+    assert_eq!((script.outcomes(), script.failure()), (vec![GOOD], None));
+    assert_eq!(script.lane.state.stats().departures(Departure::ExpCmdSn), 1);
+    // The next command is not taken for acknowledged, so its Reject leaves a hole.
+    script.exp_cmd_sn = read.word(at::CMD_SN);
+    let next = start(&mut script, 0, Direction::Read, 1);
+    script.reply(reject(&next, 9));
+    assert!(matches!(script.failure(), Some(Failure::Rejected { .. })));
 }

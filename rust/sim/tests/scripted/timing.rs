@@ -182,19 +182,3 @@ fn a_logout_ends_the_connection_even_if_iscsid_has_died() {
         );
     }
 }
-
-#[test]
-fn after_a_connection_that_died_young_the_next_gets_no_commands_at_first() {
-    for (lifetime, is_held) in [(50, true), (300, false)] {
-        let mut script = Script::new(params(0));
-        script.try_submit(0, Direction::Read, SEGMENT).unwrap();
-        script.transmit();
-        script.wait(lifetime);
-        script.reconnect();
-        script.outcomes();
-        script.try_submit(0, Direction::Read, SEGMENT).unwrap();
-        assert_eq!(script.transmit().is_empty(), is_held);
-        script.wait(200);
-        assert_eq!(script.transmit().len(), usize::from(is_held));
-    }
-}

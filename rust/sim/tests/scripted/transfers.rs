@@ -4,13 +4,6 @@
 
 use super::*;
 
-fn malformed_field(script: &Script) -> &'static str {
-    match script.failure() {
-        Some(Failure::Malformed { field, .. }) => field,
-        other => panic!("{other:?}"),
-    }
-}
-
 #[test]
 fn a_read_with_a_hole_does_not_succeed() {
     let mut script = Script::new(params(0));
@@ -18,11 +11,9 @@ fn a_read_with_a_hole_does_not_succeed() {
     script.reply(data_in(&read, 0, 0));
     script.reply(data_in(&read, 1, LAST).with(at::OFFSET, 0));
     assert_eq!(
-        (malformed_field(&script), script.outcomes()),
-        ("Residual Count", vec![])
+        (script.outcomes(), script.failure()),
+        (vec![Outcome::DataLost], None)
     );
-    script.reconnect();
-    assert_eq!(script.outcomes(), [Outcome::Disrupted]);
 }
 
 #[test]
@@ -57,7 +48,10 @@ fn a_write_does_not_succeed_before_its_data_was_asked_for() {
     let mut script = Script::new(params(0));
     let write = start(&mut script, 0, Direction::Write, 3);
     script.reply(response(&write));
-    assert_eq!(malformed_field(&script), "Residual Count");
+    assert_eq!(
+        (script.outcomes(), script.failure()),
+        (vec![Outcome::TargetFailure], None)
+    );
 }
 
 #[test]

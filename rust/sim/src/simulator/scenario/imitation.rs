@@ -41,17 +41,23 @@ impl Scenario {
         if rng.gen_ratio(3, 5) {
             target.like = Some(one_of(rng, &Kind::ALL));
         } else {
-            target.habits.extend(HARMLESS.into_iter().filter(|_| rng.gen_ratio(1, 4)));
-            target.habits.extend(FAILINGS.into_iter().filter(|_| rng.gen_ratio(1, 8)));
+            target
+                .habits
+                .extend(HARMLESS.into_iter().filter(|_| rng.gen_ratio(1, 4)));
+            target
+                .habits
+                .extend(FAILINGS.into_iter().filter(|_| rng.gen_ratio(1, 8)));
             target.habits.extend(one_of(rng, &BACKENDS));
-            target.naming = one_of(rng, &[Naming::Designator, Naming::SerialNumber, Naming::Nothing]);
+            target.naming = one_of(
+                rng,
+                &[Naming::Designator, Naming::SerialNumber, Naming::Nothing],
+            );
         }
         // Nothing repeats a tape's command, but the workload does.
         target.is_tape = false;
         target.declares_group = true;
-        self.has_remaps = target.naming != Naming::Nothing
-            && !target.has(Habit::NoSense)
-            && rng.gen_ratio(1, 3);
+        self.has_remaps =
+            target.naming != Naming::Nothing && !target.has(Habit::NoSense) && rng.gen_ratio(1, 3);
         if self.has_fence() {
             (self.has_holds, self.has_redirects) = (rng.gen(), rng.gen_ratio(1, 3));
             self.has_cuts |= self.has_holds || self.has_redirects;
@@ -69,7 +75,9 @@ impl Scenario {
     /// Whether the next login is sure to end the old session. If not, nothing can stop a write that
     /// the network delivers later still.
     pub(in crate::simulator) fn can_end_old_session(&self) -> bool {
-        self.has_fence() && !self.has_redirects && !self.target.has(Habit::ReinstatesInSecurityStage)
+        self.has_fence()
+            && !self.has_redirects
+            && !self.target.has(Habit::ReinstatesInSecurityStage)
     }
 
     /// Whether the target ends sessions over a feature that it has agreed to.
