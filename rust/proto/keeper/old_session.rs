@@ -109,13 +109,19 @@ impl Keeper {
     /// The target has answered an errand, and the caller has closed the connection. `is_gone` says
     /// whether that has shown the old session to be over.
     pub fn handle_errand_answered(&mut self, now: Instant, is_gone: bool) {
+        let is_direct = self.errands_route().is_some();
         let Some(remains) = &mut self.remains else {
             return;
         };
         remains.tries = remains.tries.saturating_add(1);
+        // Another portal group never had the session. Its word is taken only when LIO has given the
+        // session up by itself.
+        let is_stranger = !is_direct && self.portals.current() != Some(remains.session.home);
+        let is_hearsay = is_stranger && now.since(remains.lost_at) < REMOVAL_DELAY;
+        remains.is_portals_turn &= !is_hearsay;
         if remains.session.connection_to_end.is_none() {
             (remains.needs_reinstating, remains.is_reinstated) = (false, is_gone);
-        } else if is_gone || remains.tries >= MAX_TRIES {
+        } else if (is_gone && !is_hearsay) || remains.tries >= MAX_TRIES {
             (remains.session.connection_to_end, remains.is_portals_turn) = (None, false);
         }
         let next_login = remains.next_login;

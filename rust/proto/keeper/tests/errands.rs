@@ -103,3 +103,22 @@ fn a_session_that_never_goes_does_not_keep_the_next_away_for_ever() {
     }
     assert_eq!(bench.connect().1, 1);
 }
+
+#[test]
+fn another_portal_group_cannot_say_at_once_that_the_session_is_gone() {
+    for (delay, is_believed) in [(0, false), (3000, true)] {
+        let mut bench = after_loss_of(OldSession {
+            connection_to_end: shared_session().connection_to_end,
+            ..old_session(2, true)
+        });
+        revisit(&mut bench, 2);
+        bench.lose(CLOSED);
+        assert_eq!(bench.connect().1, 1);
+        bench.now = bench.now.after(Millis(delay));
+        bench.keeper.handle_errand_answered(bench.now, true);
+        assert_eq!(bench.keeper.errand().is_none(), is_believed);
+        if !is_believed {
+            revisit(&mut bench, 2);
+        }
+    }
+}
