@@ -172,6 +172,7 @@ impl World {
         sockets
             .iter_mut()
             .for_each(|socket| self.deliver_to_target(socket));
+        self.excuse_lateness(&sockets);
         self.target.handle_timeout(self.now);
         assert_eq!(self.target.report.violations, [""; 0]);
         self.meddle(&mut sockets);

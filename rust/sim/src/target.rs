@@ -91,6 +91,8 @@ pub struct Report {
 pub struct Target {
     pub options: Options,
     pub report: Report,
+    /// Whether a session that [falls back](Habit::FallsBack) now takes its writes along.
+    pub is_lenient: bool,
     disks: disk::Disks,
     /// The LUNs that do not lead to the volume with their own number.
     mappings: BTreeMap<u16, Option<u16>>,
@@ -116,6 +118,7 @@ impl Target {
         Self {
             options,
             report: Report::default(),
+            is_lenient: false,
             disks: Default::default(),
             mappings: BTreeMap::new(),
             attentions: BTreeSet::new(),

@@ -26,6 +26,9 @@ const PAUSE_MS: u64 = 250;
 /// How long the target takes to notice a connection whose end nobody has told it of.
 const HALF_OPEN_MS: u64 = 30_000;
 
+/// How long after an obstruction of the network the initiator cannot be blamed for being late.
+const EXCUSE_MS: u64 = 2000;
+
 const LOGOUT_REQUESTED: u8 = 1;
 const CONNECTION_DROPPED: u8 = 2;
 
@@ -37,6 +40,8 @@ pub struct Faults {
     recent_silent_cuts: u32,
     troubled_at: u64,
     stalled_until: u64,
+    /// When the network last kept the initiator from learning of a loss, or from acting on it.
+    obstructed_at: Option<u64>,
     /// Until then, connects are refused.
     pub unreachable_until: u64,
 }
@@ -187,6 +192,24 @@ impl World {
             socket.to_initiator.frozen_until,
         ) = (until, until);
         self.faults.stalled_until = until;
+    }
+
+    /// Nothing can wait for the writes of a LIO that has fallen back. That is a known limit if the
+    /// network has kept the initiator from coming in time, and otherwise the initiator's fault.
+    pub(super) fn excuse_lateness(&mut self, sockets: &[Socket]) {
+        let is_online = self.initiator.bundle.is_online();
+        let is_obstructed = |socket: &Socket| {
+            socket.is_doomed() && (!is_online || socket.to_initiator.next_arrival().is_none())
+        };
+        let faults = &mut self.faults;
+        if self.now < faults.unreachable_until.max(faults.stalled_until)
+            || sockets.iter().any(is_obstructed)
+        {
+            faults.obstructed_at = Some(self.now);
+        }
+        self.target.is_lenient = faults
+            .obstructed_at
+            .is_some_and(|then| self.now <= then + EXCUSE_MS);
     }
 
     /// The faults and changes that no PDU sets off.

@@ -45,9 +45,9 @@ pub enum Habit {
     NeverReinstates,
     /// Only a login with a security stage reinstates a session.
     ReinstatesInSecurityStage,
-    /// Two seconds after the loss of one of several connections, the session can no longer be found,
-    /// and its writes go on. A leading login before then is a crash. A login with the TSIH waits for
-    /// the writes of the connection with its CID, and ends the session.
+    /// Two seconds after the loss of one of several connections, if that has no writes, the session
+    /// can no longer be found, and its writes go on. A leading login before then is a crash. A login
+    /// with the TSIH waits for the writes of the connection with its CID, and ends the session.
     FallsBack,
     /// ORDERED means no more than SIMPLE.
     IgnoresOrdered,

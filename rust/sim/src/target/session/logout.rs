@@ -57,13 +57,22 @@ impl Session {
     }
 
     pub(super) fn fall_back_in_time(&mut self, target: &mut Target) {
-        let is_given_up = |connection: &Connection| matches!(connection.state, State::Lost(since) if self.now >= since + FALL_BACK_MS);
+        // It finishes closing a connection only when the backend has finished that one's writes.
+        let is_closed = |(&id, connection): (&usize, &Connection)| {
+            let is_due = |since| self.now >= since + FALL_BACK_MS;
+            matches!(connection.state, State::Lost(since) if is_due(since))
+                && !self.has_writes_of(id)
+        };
         if target.options.has(Habit::FallsBack)
             && self.is_shared()
             && !self.recovers_connections()
-            && self.connections.values().any(is_given_up)
+            && self.connections.iter().any(is_closed)
         {
-            self.end(target, self.now, Fate::Forgotten);
+            let fate = match target.is_lenient {
+                true => Fate::Cancelled,
+                false => Fate::Forgotten,
+            };
+            self.end(target, self.now, fate);
         }
     }
 

@@ -44,6 +44,14 @@ impl Session {
         tasks.any(|task| task.is_in_backend() && task.volume == volume && task.serial < serial)
     }
 
+    /// Whether the backend has a write that came on this connection.
+    pub(super) fn has_writes_of(&self, id: usize) -> bool {
+        let mut tasks = self.tasks.values();
+        tasks.any(|task| {
+            task.connection == id && task.is_in_backend() && !task.write.data.is_empty()
+        })
+    }
+
     /// Whether it is an ORDERED command that waits for an earlier one, of any session.
     pub(super) fn is_behind(&self, target: &Target, task: &Task) -> bool {
         task.is_ordered()
