@@ -73,6 +73,19 @@ fn settle(unit: &mut Unit, host: &impl Host, losses: u32) {
     host.settle_losses(unit.key(), losses);
 }
 
+/// Whether writes are lost that a disk has sent while it had no name.
+fn has_unnamed_losses(unit: &Unit, host: &impl Host) -> bool {
+    unit.has_gone_unnamed && host.losses(unit.key()).counted != unit.settled_losses
+}
+
+/// A disk has got a new key. It waits for the losses under that which no session has waited out.
+fn adopt_losses(unit: &mut Unit, host: &impl Host, has_own: bool) {
+    unit.settled_losses = host.losses(unit.key()).settled;
+    if has_own {
+        host.count_loss(unit.key());
+    }
+}
+
 impl Gate {
     /// Decides on a command of `unit`, and begins whatever that has to wait for.
     pub(super) fn judge(
@@ -154,6 +167,14 @@ impl Gate {
             .iter_mut()
             .find_map(|place| place.take_if(&mut is_over))?;
         let (outcome, sense) = probe.result?;
+        if let Some(unit) = super::find(cx.units, probe.lun) {
+            let is_late = unit.late_probe.take_if(|id| *id == probe.id).is_some();
+            // A barrier that is under way would be taken for that of another volume.
+            if is_late && unit.probe.is_none() {
+                unit.name = Name::Unknown(Page::default());
+                cx.host.advance_generation();
+            }
+        }
         let is_awaited = |unit: &&mut Unit| unit.probe == Some(probe.id);
         let Some(unit) = super::find(cx.units, probe.lun).filter(is_awaited) else {
             return Some((probe.lun, Finding::Proceed));
@@ -173,9 +194,10 @@ impl Gate {
                     self.needs_attention |= cx.bundle.recognise(Product::from_page(data));
                 }
                 let is_new = matches!(unit.name, Name::Unknown(_));
+                let has_lost_writes = has_unnamed_losses(unit, cx.host);
                 let finding = unit.handle_inquiry(outcome, sense, data);
                 if is_new {
-                    unit.settled_losses = cx.host.losses(unit.key()).settled;
+                    adopt_losses(unit, cx.host, has_lost_writes);
                 }
                 unit.checked_at = cx.now;
                 self.needs_attention |= unit.is_replaced != unit.is_announced;
@@ -258,26 +280,33 @@ impl Gate {
         connections: &mut impl Connections,
     ) {
         let patience = Millis(FIRST_PATIENCE.0.wrapping_shl(self.timeouts.into()));
+        let is_open = connections.with(cx.bundle.carrier(), |one| one.window().is_open());
+        let is_crowded = is_open == Some(false) || self.probes.iter().all(Option::is_some);
         for probe in self.probes.iter_mut().flatten() {
             let mut is_moving = probe.result.is_some() || cx.bundle.is_recovering(connections);
             connections.each(|_, connection| is_moving |= connection.is_in_motion(probe.id));
             if is_moving {
                 probe.since = cx.now;
             }
-            let is_overdue = |unit: &&mut Unit| {
-                unit.probe == Some(probe.id) && cx.now.since(probe.since) >= patience
-            };
-            match super::find(cx.units, probe.lun).filter(is_overdue) {
+            let age = cx.now.since(probe.since);
+            let is_awaited = |unit: &&mut Unit| unit.probe == Some(probe.id);
+            let is_fatal = match super::find(cx.units, probe.lun).filter(is_awaited) {
+                _ if age < patience => false,
                 Some(unit) if matches!(unit.name, Name::Unknown(_)) => {
-                    (unit.name, unit.probe) = (Name::Anonymous, None);
-                    unit.settled_losses = cx.host.losses(unit.key()).settled;
+                    adopt_losses(unit, cx.host, has_unnamed_losses(unit, cx.host));
+                    let is_first = !core::mem::replace(&mut unit.has_gone_unnamed, true);
+                    unit.late_probe = unit.probe.take().filter(|_| is_first);
+                    (unit.name, probe.since) = (Name::Anonymous, cx.now);
+                    false
                 }
-                Some(_) => {
-                    self.timeouts = self.timeouts.saturating_add(1).min(MAX_DOUBLINGS);
-                    self.needs_attention = true;
-                    return cx.bundle.handle_failure(Failure::ProbeTimeout);
-                }
-                None => {}
+                Some(_) => true,
+                // Nobody waits for it, but only a new session can free its number and its slot.
+                None => is_crowded,
+            };
+            if is_fatal {
+                self.timeouts = self.timeouts.saturating_add(1).min(MAX_DOUBLINGS);
+                self.needs_attention = true;
+                return cx.bundle.handle_failure(Failure::ProbeTimeout);
             }
         }
     }

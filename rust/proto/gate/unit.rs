@@ -45,6 +45,10 @@ pub struct Unit {
     pub(super) is_replaced: bool,
     /// What the user has been told of that.
     pub(super) is_announced: bool,
+    /// Whether its commands have gone on without its name, because the question was not answered.
+    pub(super) has_gone_unnamed: bool,
+    /// That question, until it ends. It is then asked once more.
+    pub(super) late_probe: Option<TaskId>,
     /// The command of the gate's that its commands wait for.
     pub(super) probe: Option<TaskId>,
     /// How many of its volume's [losses](super::Losses) are known to be over.
@@ -65,6 +69,8 @@ impl Unit {
             checked_at: Instant::default(),
             is_replaced: false,
             is_announced: false,
+            has_gone_unnamed: false,
+            late_probe: None,
             probe: None,
             settled_losses: 0,
             has_lost_writes: false,
@@ -80,6 +86,11 @@ impl Unit {
     /// Whether its LUN leads to another volume than when it was found, so that it fails all I/O.
     pub fn is_replaced(&self) -> bool {
         self.is_replaced
+    }
+
+    /// Whether its volume can be told from another.
+    pub fn is_named(&self) -> bool {
+        matches!(self.name, Name::Known(..))
     }
 
     /// The number under which all sessions count the lost writes to its volume.
