@@ -123,6 +123,8 @@ impl Keeper {
             (remains.needs_reinstating, remains.is_reinstated) = (false, is_gone);
         } else if (is_gone && !is_hearsay) || remains.tries >= MAX_TRIES {
             (remains.session.connection_to_end, remains.is_portals_turn) = (None, false);
+            // Its own portal group may still have it, and would crash on being made to reinstate it.
+            remains.needs_reinstating &= !is_stranger;
         }
         let next_login = remains.next_login;
         self.portals.forget_redirect();
