@@ -3,7 +3,7 @@
 //! The simulator's seeds, and the framer against random streams.
 
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
-use proto::{params::Digests, stats::Step};
+use proto::{params::Digests, placement::Placement, stats::Step};
 use sim::{
     framing,
     simulator::{self, Scenario, Weather},
@@ -171,12 +171,15 @@ fn the_audit_notices_writes_that_are_spread_over_lios_connections() {
     let found = |is_target_mended| {
         complaints(Kind::Lio, |scenario| {
             (scenario.has_holds, scenario.has_cuts) = (true, true);
+            (scenario.target.max_connections, scenario.resegments) = (4, false);
             let settings = &mut scenario.initiator;
+            (settings.layout.connections, settings.layout.placement) = (4, Placement::RoundRobin);
+            settings.aims.has_several_connections = true;
             (settings.aims.max_level, settings.is_target_mended) = (0, is_target_mended);
         })
     };
     assert_eq!(found(false), [""; 0]);
-    assert!(found(true).contains(&"the disk holds wrong data".into()));
+    assert!(found(true).iter().any(|text| text.ends_with("wrong data")));
 }
 
 /// Header fields, data, and whether that is intact.

@@ -155,6 +155,12 @@ impl Initiator {
         spares_retry(self.bundle.loss(), self.settings.patience, age, retries)
     }
 
+    /// Whether the gate can tell a disk's volume from another.
+    pub fn knows_volume(&self, lun: Lun) -> bool {
+        let mut units = self.disks.units.iter();
+        units.any(|unit| unit.lun() == lun && unit.is_named())
+    }
+
     /// A disk of which the user is still to be told that it is replaced, or that it no longer is.
     pub fn poll_news(&mut self) -> Option<(Lun, bool)> {
         Gate::poll_news(&mut self.disks.units)

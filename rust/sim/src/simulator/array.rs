@@ -4,6 +4,7 @@
 
 use super::{network::Socket, scenario::one_of, World};
 use crate::{initiator::portal, target::Notice};
+use proto::command::Lun;
 use rand::Rng;
 
 /// Somebody else's volume.
@@ -60,7 +61,10 @@ impl World {
 
     fn begin_remap(&mut self) {
         let lun = self.rng.gen_range(0..2);
-        if !matches!(self.array.mapping, Mapping::Own) || !self.workload.has_used(lun) {
+        // With nothing behind the gate, a run is to show what the audit finds.
+        let is_fair = self.initiator.knows_volume(Lun::from_linux(lun.into()))
+            || self.scenario.initiator.disks.is_empty();
+        if !matches!(self.array.mapping, Mapping::Own) || !is_fair {
             return;
         }
         self.array.remaps += 1;

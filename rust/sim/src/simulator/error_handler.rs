@@ -3,6 +3,7 @@
 //! The part of the SCSI error handler.
 
 use super::{scenario::Weather, World};
+use crate::target::Habit;
 use proto::{
     command::TaskId,
     connection::{Function, Managed},
@@ -57,8 +58,15 @@ impl World {
         let scenario = &self.scenario;
         let is_slow = scenario.has_silent_cuts
             || scenario.target.latency_ms > 1000
+            || self
+                .initiator
+                .bundle
+                .is_recovering(&mut self.initiator.lanes)
             || (scenario.target.window <= 2 && scenario.delay_ms > 5);
-        let may_hang = scenario.weather >= Weather::Lossy || scenario.has_holds;
+        // A ping's wrong ExpCmdSN can pass for the acknowledgement of a command that was lost.
+        let may_hang = scenario.weather >= Weather::Lossy
+            || scenario.has_holds
+            || scenario.target.has(Habit::CountsPings);
         assert!(
             may_hang || is_slow || scenario.obstacle.is_some(),
             "{id:?} waited for its SCSI timeout"

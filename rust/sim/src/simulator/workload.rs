@@ -60,8 +60,7 @@ pub struct Workload {
     issued: u32,
     retries: u64,
     has_remaps: bool,
-    /// For each LUN, whether a command has succeeded, and when each was told that there is no unit.
-    is_used: [bool; 2],
+    /// For each LUN, when its commands were told that there is no unit.
     absences: [Vec<u64>; 2],
     /// The least age at which a command has run out of retries for its lost connections.
     pub youngest_failure: Option<Millis>,
@@ -154,7 +153,6 @@ impl Workload {
             issued: 0,
             retries: 0,
             has_remaps: scenario.has_remaps,
-            is_used: [false; 2],
             absences: Default::default(),
             youngest_failure: None,
         }
@@ -195,7 +193,6 @@ impl Workload {
 
     pub fn finish(&mut self, finished: Finished, initiator: &Initiator) {
         let (now, lun) = (initiator.now().0, finished.command.lun.to_linux() as usize);
-        self.is_used[lun] |= finished.outcome == GOOD;
         let sense = match finished.outcome {
             Outcome::Relayed { sense, .. } => sense,
             _ => Sense::parse(&finished.sense),
@@ -247,10 +244,6 @@ impl Workload {
                 self.retries += 1;
             }
         }
-    }
-
-    pub fn has_used(&self, lun: u16) -> bool {
-        self.is_used[usize::from(lun)]
     }
 
     /// Whether a command has found a LUN without a unit after `since`, and all have ended that the

@@ -126,6 +126,32 @@ fn a_volume_that_fails_or_ignores_the_question_is_still_served() {
 }
 
 #[test]
+fn a_volume_whose_first_answer_is_late_is_guarded_afterwards() {
+    let mut bench = used(Options {
+        held: vec![INQUIRY],
+        ..with_habits(&[])
+    });
+    bench.target.options.held.clear();
+    bench.wait(10);
+    bench.load(1);
+    bench.target.remap(0, Some(FOREIGN), Notice::UnitAttention);
+    assert_guarded(bench);
+}
+
+#[test]
+fn a_question_that_is_ignored_does_not_keep_the_window_shut() {
+    let mut bench = used(Options {
+        held: vec![INQUIRY],
+        window: 1,
+        ..with_habits(&[])
+    });
+    let logins = bench.target.report.logins;
+    bench.wait(300_000);
+    bench.load(1);
+    assert_eq!(bench.target.report.logins, logins);
+}
+
+#[test]
 fn a_target_that_is_slow_to_answer_loses_no_command() {
     let mut bench = used(with_habits(&[]));
     bench.target.options.held = vec![INQUIRY];

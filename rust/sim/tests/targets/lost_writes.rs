@@ -174,6 +174,18 @@ fn a_target_that_cannot_take_a_barrier_is_still_served() {
 }
 
 #[test]
+fn a_write_from_before_its_volume_gave_its_name_is_waited_for() {
+    let mut bench = Bench::new(settings(), like(Kind::Ctld));
+    bench.target.options.held = vec![INQUIRY];
+    let held = hold_write(&mut bench, 10_000);
+    bench.cut(0);
+    bench.wait(10);
+    bench.target.options.held.clear();
+    assert_eq!(overwrite(&mut bench, held), NEW);
+    assert!(bench.initiator().knows_volume(Default::default()));
+}
+
+#[test]
 fn a_loss_without_writes_needs_no_barrier() {
     let mut bench = Bench::new(settings(), like(Kind::Ctld));
     bench.load(1);
