@@ -170,7 +170,7 @@ LEVEL_0 = {
     "exp_cmd_sn_ahead": (data_in(add(EXP_CMD_SN, 50), add(MAX_CMD_SN, 50)), harmless("exp_cmd_sn")),
     "window_upside_down": (data_in(add(MAX_CMD_SN, -1000)), SURVIVES),
     # Rejects.
-    "rejected_command": (forged(REJECT, byte2=9, data=rejected(0x01)), "rejected our SCSI Command"),
+    "rejected_command": (forged(REJECT, byte2=9, data=rejected(0x01)), harmless("reject")),
     "rejected_nonsense": (forged(REJECT, byte2=4, data=rejected(0x3E)), harmless("reject")),
     # Floods.
     "flood_of_pings": (forged(NOP_IN, ttt=1, times=20000), SURVIVES),

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .disk import BLOCK, read_direct
-from .system import load_modules, read, run, wait_for
+from .system import load_modules, run, wait_for
 from .targets import MIB
 
 SIZE = 16 * MIB
@@ -33,15 +33,16 @@ class SlowDisk:
         os.truncate(file.name, SIZE)
         self._loop = Path(run("losetup", "--find", "--show", file.name).strip())
         stack.callback(run, "losetup", "--detach", self._loop)
-        self._delay = _create(stack, "delay", f"delay {self._loop} 0 0 {self._loop} 0 {seconds}000")
-        paths = f"{self._loop} 0 {self._delay} 0"
+        delay = _create(stack, "delay", f"delay {self._loop} 0 0 {self._loop} 0 {seconds}000")
+        paths = f"{self._loop} 0 {delay} 0"
         self.device = _create(stack, "switch", f"switch 2 {SIZE // BLOCK} 0 {paths}")
 
     def _switch_to(self, path: int) -> None:
         run("dmsetup", "message", "switch", 0, "set_region_mappings", f"0:{path}")
 
     def is_holding(self) -> bool:
-        return read(Path("/sys/block", self._delay.name, "inflight")).split()[1] != "0"
+        _reads, writes, _flushes = run("dmsetup", "status", "delay").split()[-3:]
+        return writes != "0"
 
     def hold[T](self, start_write: Callable[[], T]) -> T:
         """Holds the write that this function starts, and returns its result."""
