@@ -29,7 +29,10 @@ impl Bundle {
     }
 
     pub(super) fn advance_writer(&mut self, connections: &mut impl Connections) {
-        let next = self.next_writer();
+        // The commands that wait must move with the role, and none moves during task management.
+        let next = self
+            .next_writer()
+            .filter(|_| !self.management.is_under_way());
         if let Some((epoch, next)) = self.epoch.as_mut().zip(next) {
             if connections.with(epoch.writer, |writer| writer.is_quiet()) == Some(true) {
                 epoch.writer = next;

@@ -102,7 +102,12 @@ impl Connection<'_> {
 
     /// Gives up a task that has no number yet.
     pub(crate) fn take_parked(&mut self) -> Option<Stray> {
-        self.take(Queue::Parked)
+        let is_any_parked = self.table.first(Queue::Parked).is_some();
+        self.take(if is_any_parked {
+            Queue::Parked
+        } else {
+            Queue::Held
+        })
     }
 
     /// Gives up a task of the lost connection.
@@ -115,12 +120,12 @@ impl Connection<'_> {
         self.table.remove(queue, slot);
         let task = self.table.get_mut(slot)?;
         self.books.discharge(task);
-        let stray = task.pack(&mut self.pool);
+        let stray = task.pack(&mut self.pool, matches!(queue, Queue::Held));
         self.table.release(slot);
         Some(stray)
     }
 
-    /// Takes a task as it is: parked, or stranded.
+    /// Takes a task as it is: held, parked or stranded.
     pub(crate) fn shelter(&mut self, stray: &Stray) -> Result<(), Busy> {
         let slot = stray.task.command.id.slot;
         // One that has a number is ahead of those that wait for theirs.
@@ -136,7 +141,9 @@ impl Connection<'_> {
         self.books.submissions = self.books.submissions.wrapping_add(1);
         task.order = next_in_line.unwrap_or(self.books.submissions);
         self.books.load = self.books.load.wrapping_add(task.weight());
-        if task.stage == Stage::Parked {
+        if stray.is_held {
+            self.table.push(Queue::Held, slot);
+        } else if task.stage == Stage::Parked {
             self.table.push(Queue::Parked, slot);
         } else {
             self.books.charge_sent(task.awaits_r2ts);

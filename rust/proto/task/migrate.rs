@@ -46,6 +46,8 @@ impl Moves {
 /// A task between two connections. It has no nodes in any pool.
 pub(crate) struct Stray {
     pub(crate) task: Task,
+    /// Whether it waits for the gate.
+    pub(crate) is_held: bool,
     runs: [(u32, u32); MAX_RUNS],
 }
 
@@ -84,7 +86,7 @@ impl Task {
     }
 
     /// Takes a parked or stranded task out of its pool.
-    pub(crate) fn pack(&mut self, pool: &mut Pool<'_>) -> Stray {
+    pub(crate) fn pack(&mut self, pool: &mut Pool<'_>, is_held: bool) -> Stray {
         let mut runs = [(0, 0); MAX_RUNS];
         for (place, run) in runs.iter_mut().zip(self.bytes.runs(pool)) {
             *place = (run.start, run.end);
@@ -92,6 +94,7 @@ impl Task {
         self.bytes.reset(pool, self.bytes.prefix());
         Stray {
             task: self.clone(),
+            is_held,
             runs,
         }
     }
