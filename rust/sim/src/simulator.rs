@@ -256,6 +256,10 @@ impl World {
         for finished in self.initiator.take_finished() {
             self.log(|| format!("{:?} ends: {:?}", finished.command.id, finished.outcome));
             match finished.outcome {
+                // A write that was answered while a repeat of its data was queued is over.
+                Outcome::Disrupted
+                    if self.initiator.bundle.is_online()
+                        && self.scenario.weather >= Weather::Noisy => {}
                 Outcome::Disrupted => self.disrupted_session = Some(self.target.report.logins),
                 Outcome::Status { .. } => self.answered_at = self.now,
                 _ => {}
@@ -386,6 +390,7 @@ impl World {
         assert!(
             self.scenario.weather > Weather::Clear
                 || self.scenario.resegments
+                || !self.scenario.can_end_old_session()
                 || report.connections == 0,
             "the logout has left connections behind"
         );

@@ -124,6 +124,11 @@ impl World {
         {
             return false;
         }
+        // The model only announces a drop, and at level 0 nothing would show that this is missing.
+        let is_drop = pdu.opcode() == opcode::ASYNC_MESSAGE && pdu.bhs[36] == CONNECTION_DROPPED;
+        if is_drop && self.params.recovery_level == 0 {
+            return false;
+        }
         pdu.is_data_intact =
             !(self.strikes(Weather::Noisy, 25) && digests.data && !pdu.data.is_empty());
         pdu.is_header_intact = !(self.strikes(Weather::Storm, 500) && digests.header);

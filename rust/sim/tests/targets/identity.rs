@@ -3,7 +3,11 @@
 //! A disk's commands reach only the volume that it was found with.
 
 use super::*;
-use proto::command::{Direction, Lun};
+use proto::{
+    cid::Cid,
+    command::{Direction, Lun},
+    gate::PAGE_LENGTH,
+};
 use sim::target::{Naming, Notice};
 
 const FOREIGN: u16 = 9;
@@ -161,6 +165,29 @@ fn a_target_that_is_slow_to_answer_loses_no_command() {
     assert!(!bench.is_finished(slot));
     bench.target.options.held.clear();
     assert_eq!(bench.finish(slot).outcome, GOOD);
+}
+
+#[test]
+fn commands_at_the_gate_leave_a_connection_that_is_removed_and_stay_held() {
+    let mut bench = Bench::new(with_connections(2, settings()), with_habits(&[]));
+    bench.load(1);
+    bench.target.options.held = vec![INQUIRY];
+    bench.target.remap(0, Some(FOREIGN), Notice::AsyncMessage);
+    bench.wait(2);
+    let slots = [7, 8].map(|byte| bench.start_write(0, byte));
+    bench.wait(2);
+    let leaver = Cid::new(1).unwrap();
+    assert!(bench.initiator().lane(leaver).state.load() > 0);
+    bench.initiator().bundle.handle_removal(leaver).unwrap();
+    bench.wait(1000);
+    let state = &bench.initiator().lane(leaver).state;
+    let probes = u64::from(state.outstanding());
+    assert_eq!(state.load(), probes * (512 + u64::from(PAGE_LENGTH)));
+    bench.target.options.held.clear();
+    assert_eq!(
+        slots.map(|slot| bench.finish(slot).outcome),
+        [Outcome::WrongVolume; 2]
+    );
 }
 
 #[test]
