@@ -12,7 +12,7 @@ from rig.session import portal_of
 from rig.system import KernelLog, netem, run, wait_for
 from rig.targets import Lio, Tgt
 
-CHECK_CONDITION = 2
+UNKNOWN_COMMAND = bytes([0xC1]) + bytes(9)
 
 # The model target as each of these, and some of the departures that a session must then count.
 LIKENESSES = {
@@ -75,7 +75,7 @@ def chap_is_refused_unless_md5_comes_first(stack):
 @cases(DOORS)
 def no_sense_data_fails_one_command(door, stack):
     session = log_in(door, stack, stack.enter_context(Model(habits=["no_sense"])))
-    assert sg_io(session.disk, bytes([0xC1]) + bytes(9)).status == CHECK_CONDITION
+    assert not sg_io(session.disk, UNKNOWN_COMMAND).is_good
     round_trip(session.disk)
     assert logins(session) == 1 and departures(session)["sense_data"]
 

@@ -156,7 +156,8 @@ LEVEL_0 = {
     "reserved_tag": (data_in(put(ITT, NO_TAG)), fails_alone("initiator_task_tag")),
     "tag_past_the_table": (data_in(put(ITT, 9000 << 14)), fails_alone("initiator_task_tag")),
     "stale_tag": (data_in(add(ITT, -1)), fails_alone("missing_data")),
-    "r2t_without_a_tag": (r2t(put(TTT, NO_TAG)), Borne("target_transfer_tag", succeeds=False, times_out=True)),
+    # The R2T is served, and the target takes the data for unsolicited.
+    "r2t_without_a_tag": (r2t(put(TTT, NO_TAG)), "closed by the target"),
     "ping_reply_with_a_tag": (forged(NOP_IN, itt=5, ttt=5), harmless("target_transfer_tag")),
     "reply_to_no_ping": (forged(NOP_IN, itt=5), harmless("initiator_task_tag")),
     # Sequence numbers.

@@ -6,7 +6,7 @@ import mmap
 import os
 import time
 
-from rig import multipath
+from rig import driver, multipath
 from rig.ctl import UP, connections, wait_for_connections
 from rig.disk import in_background, read_direct, write_direct
 from rig.doors import DOORS, by_both_doors, log_in, logins, withheld
@@ -78,18 +78,23 @@ def a_reconnect_is_redirected_to_another_portal_group(door, stack):
     assert session["address"] == other_group.address
 
 
-@cases({"lio": Lio, "tgt": Tgt})
-def multipath_retries_on_another_session(make, stack):
+@cases({"lio_cut": (Lio, False), "lio_silent": (Lio, True), "tgt_cut": (Tgt, False)})
+def multipath_retries_on_another_session(row, stack):
+    make, falls_silent = row
     backend = SlowDisk(stack, HOLD_SECONDS)
     target = stack.enter_context(make(device=backend.device))
     relays = [stack.enter_context(Relay(target)) for _ in range(2)]
-    sessions = [log_in("iscsiadm", stack, relay) for relay in relays]
+    sessions = [log_in("iscsiadm", stack, relay, ping_interval=1, ping_timeout=2) for relay in relays]
     device = multipath.join(stack, [session.disk for session in sessions])
     run("udevadm", "settle")
 
     def cut_the_busy_path():
         (session,) = (s for s in sessions if read(s.block / "inflight").split()[1] != "0")
-        session.cut()
+        if falls_silent:
+            session.portal.shape(is_frozen=True)
+            stack.callback(session.portal.shape)
+        else:
+            session.cut()
 
     assert_newer_write_stays(backend, device, cut_the_busy_path)
 
@@ -109,7 +114,8 @@ def write_and_refill(disk, data):
 
 
 def session_with_a_slow_link(door, stack):
-    """On LIO, a disk that has been idle sends an INQUIRY first, and the write would stay at home."""
+    # An idle disk would otherwise send an INQUIRY first, and the write would never leave.
+    stack.enter_context(driver.parameter("mended_targets", "Y"))
     target = stack.enter_context(Tgt())
     session = log_in(door, stack, target, **IMPATIENT)
     write(session.path / "recovery_tmo", 1)

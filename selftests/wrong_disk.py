@@ -3,6 +3,7 @@
 """A LUN that has been given to another volume: its disk fails, and that volume is untouched."""
 
 import os
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def lio_with_a_spare(stack, luns=1):
 
 @contextmanager
 def live(_relay, _session):
+    """Neither target tells the LUN itself of the change, which takes an administrator's tools a while."""
     yield
+    time.sleep(0.1)
 
 
 @contextmanager
@@ -96,6 +99,9 @@ def a_busy_disk_fails_alone_and_a_scan_gives_the_new_volume(door, stack):
         Fio.unverified(disk, bs="4k", iodepth=4, continue_on_error="all") as victim,
     ):
         session.moves()
+        failed = session.failed_commands()
+        target.map(0, None)
+        wait_for("the LUN to be missed", lambda: int(read(block / "device/ioerr_cnt"), 16) > failed)
         target.map(0, 2)
         wait_for("the finding", lambda: describe(session.sid)["replaced_luns"] == [0])
         assert victim.stop(allow_errors=True).errors

@@ -28,6 +28,7 @@ static LOSSES: [Counts; 1024] = [const { Counts::new() }; 1024];
 struct Counts {
     counted: Atomic<u32>,
     settled: Atomic<u32>,
+    awaited_until: Atomic<u64>,
 }
 
 impl Counts {
@@ -35,6 +36,7 @@ impl Counts {
         Self {
             counted: Atomic::new(0),
             settled: Atomic::new(0),
+            awaited_until: Atomic::new(0),
         }
     }
 
@@ -80,6 +82,7 @@ impl Host for Session {
         let read = |counts: &Counts| Losses {
             counted: counts.counted.load(Acquire),
             settled: counts.settled.load(Acquire),
+            awaited_until: Instant(counts.awaited_until.load(Acquire)),
         };
         Counts::of(key).map(read).unwrap_or_default()
     }
@@ -87,6 +90,22 @@ impl Host for Session {
     fn count_loss(&self, key: u64) {
         if let Some(counts) = Counts::of(key) {
             counts.counted.fetch_add(1, Full);
+        }
+    }
+
+    fn retract_losses(&self, key: u64, count: u32) {
+        if let Some(counts) = Counts::of(key) {
+            counts.counted.fetch_sub(count, Full);
+        }
+    }
+
+    fn await_login(&self, key: u64, until: Instant) {
+        let Some(word) = Counts::of(key).map(|counts| &counts.awaited_until) else {
+            return;
+        };
+        let mut old = word.load(Relaxed);
+        while let Err(current) = word.cmpxchg(old, old.max(until.0), Full) {
+            old = current;
         }
     }
 
@@ -130,6 +149,10 @@ impl Session {
         device: &Device,
     ) -> Result<(), Busy> {
         let mut hub = self.hub.lock();
+        // The writes may have been handed to another connection since the lane was chosen.
+        if hub.bundle.writer().is_some_and(|cid| cid != lane.cid) && command.may_change_medium() {
+            return Err(Busy);
+        }
         let (gate, mut context) = hub.gate(self);
         let mut core = lane.core.lock();
         let old = Pass(device.0.load(Relaxed));

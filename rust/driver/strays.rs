@@ -85,7 +85,7 @@ impl Session {
                 "giving up writes whose packets are stuck in this machine's network queues"
             ));
         }
-        Gate::handle_late_writes(&self.hub.lock().gate(self).1);
+        Gate::handle_late_writes(&mut self.hub.lock().gate(self).1);
         control.hold = None;
         self.commands.release_writes();
         false

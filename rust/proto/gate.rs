@@ -8,11 +8,13 @@
 //! A disk is checked on its first use, so the disks that are in use are checked together.
 
 pub(crate) mod identity;
+mod losses;
 mod pass;
 mod probes;
 mod trial;
 mod unit;
 
+pub use losses::Losses;
 pub use pass::{Generation, Pass};
 pub use unit::Unit;
 
@@ -34,18 +36,6 @@ pub const PROBE_SLOTS: u16 = 32;
 /// How much of a page of vital product data is read. Old devices take a length of one byte only.
 pub const PAGE_LENGTH: u8 = 252;
 
-/// How often a reset is tried before the other checks go on without it.
-const RESETS: u8 = 3;
-
-/// How often a volume's writes were given up without an answer, by any session of this machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    /// All of them, wrapping.
-    pub counted: u32,
-    /// How many of those some session has waited out.
-    pub settled: u32,
-}
-
 /// What the gate needs of its caller. All sessions share the counts, because dm-multipath retries a
 /// write on another session. Volumes may share a count too, which only costs a needless probe.
 pub trait Host {
@@ -60,6 +50,12 @@ pub trait Host {
 
     /// Adds one to [`Losses::counted`].
     fn count_loss(&self, key: u64);
+
+    /// Takes this many from [`Losses::counted`].
+    fn retract_losses(&self, key: u64, count: u32);
+
+    /// Raises [`Losses::awaited_until`].
+    fn await_login(&self, key: u64, until: Instant);
 
     /// Sets [`Losses::settled`].
     fn settle_losses(&self, key: u64, settled: u32);
@@ -114,6 +110,8 @@ pub struct Gate {
     /// Whether the target survives an ORDERED command, and a reset.
     barriers: Trial,
     resets: Trial,
+    /// The other paths' wait for this session's next login.
+    wait: Option<losses::Wait>,
     needs_attention: bool,
 }
 
@@ -169,6 +167,7 @@ impl Gate {
         }
         // Some targets confirm an abort or a reset while the command is still running.
         let is_lost_write = details.may_change_medium
+            && cx.bundle.features().habits().fence == Fence::OrderedTask
             && matches!(completion.outcome, Outcome::Aborted | Outcome::Reset);
         let is_doubt = details.sense.casts_doubt_on_unit();
         if details.sense.reports_changed_luns() {
@@ -194,53 +193,6 @@ impl Gate {
         close(cx.host, connections);
     }
 
-    /// The session is lost. This comes before [`Bundle::handle_loss`], which ends the tasks.
-    pub fn handle_loss<H: Host>(
-        &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
-        connections.each(|_, connection| {
-            for command in connection.unanswered_writes() {
-                if let Some(unit) = find(cx.units, command.lun) {
-                    unit.has_lost_writes = true;
-                    cx.host.count_loss(unit.key());
-                }
-            }
-        });
-        self.weigh_loss(cx, connections);
-        cx.host.advance_generation();
-    }
-
-    /// Packets of the lost session have left this machine only now. Their writes may have reached the
-    /// target after another path to the volume has waited for the loss, so that has to wait again.
-    pub fn handle_late_writes<H: Host>(cx: &Context<'_, H>) {
-        for unit in cx.units.iter().filter(|unit| unit.has_lost_writes) {
-            cx.host.count_loss(unit.key());
-        }
-        cx.host.advance_generation();
-    }
-
-    /// A leading login has succeeded, and its connection is about to take commands. `is_reinstated`
-    /// is false if the target may still have the session before it.
-    pub fn handle_login<H: Host>(&mut self, cx: &mut Context<'_, H>, is_reinstated: bool) {
-        let habits = cx.bundle.features().habits();
-        let needs_reset = habits.fence == Fence::UnitReset
-            || !(is_reinstated || habits.crashes_on_reset_behind_barrier);
-        for unit in cx.units.iter_mut() {
-            unit.is_suspect = true;
-            if core::mem::take(&mut unit.has_lost_writes) {
-                // The other paths to the volume pause once more, because tgt lets their commands
-                // overtake an ORDERED one for as long as they keep coming.
-                cx.host.count_loss(unit.key());
-                if needs_reset {
-                    unit.resets_left = RESETS;
-                }
-            }
-        }
-        cx.host.advance_generation();
-    }
-
     /// Takes the results of probes, and lets the commands go on that need nothing more.
     pub fn poll<H: Host>(&mut self, cx: &mut Context<'_, H>, connections: &mut impl Connections) {
         self.take_reset(cx, connections);
@@ -260,6 +212,7 @@ impl Gate {
         cx: &mut Context<'_, H>,
         connections: &mut impl Connections,
     ) {
+        self.prolong_wait(cx, connections);
         self.check_deadlines(cx, connections);
         self.poll(cx, connections);
     }

@@ -371,8 +371,12 @@ impl Keeper {
 
     /// The connection, or the attempt to make one, is gone.
     pub fn handle_loss(&mut self, now: Instant, trouble: Option<Trouble>) {
-        let is_passing =
-            core::mem::take(&mut self.will_offer_less) || trouble.is_none_or(Trouble::is_passing);
+        let will_offer_less = core::mem::take(&mut self.will_offer_less);
+        let is_passing = will_offer_less || trouble.is_none_or(Trouble::is_passing);
+        if will_offer_less {
+            // Several offers may have to fail within the time for the first login.
+            self.pause = Millis(0);
+        }
         if self.is_on_errand() {
             self.handle_errand_failure();
         }

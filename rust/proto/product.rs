@@ -67,6 +67,7 @@ impl Product {
             },
             Self::Tgt => Habits {
                 orders_across_connections: true,
+                remaps_silently: true,
                 reinstates_in_security_stage: true,
                 crashes_on_reset_behind_barrier: true,
                 ..Habits::default()

@@ -130,6 +130,9 @@ class Lio(_Target):
         self._level, self._params = recovery_level, GENEROUS | {"AuthMethod": "CHAP,None"} | params
         self.group = self._make_group(1, self)
         self.acl = self.group / "acls" / INITIATOR
+        # A LUN can be removed only when no other is mapped to its volume.
+        for lun in range(luns):
+            self._undo.callback(self.map, lun, None)
 
     def _make_group(self, tag: int, portal: Portal) -> Path:
         group = self._make(self._target / f"tpgt_{tag}")

@@ -2,7 +2,7 @@
 
 //! Commands that wait for the [gate](crate::gate), and those that the gate must not forget.
 
-use super::{table::Queue, Busy, Connection};
+use super::{table::Queue, Busy, Connection, Phase};
 use crate::{
     command::{Command, Lun, Outcome},
     task::Stage,
@@ -70,6 +70,11 @@ impl Connection<'_> {
     pub(crate) fn last_success(&self, lun: Lun) -> Option<Instant> {
         let (served, time) = self.books.last_success;
         (served == lun).then_some(time)
+    }
+
+    /// Whether it has reached the target, and its login has not ended.
+    pub(crate) fn is_logging_in(&self) -> bool {
+        matches!(self.wire.phase, Phase::Login)
     }
 
     /// Whether any command is held, or waits for a number.

@@ -4,6 +4,7 @@
 
 use super::{
     identity::Page,
+    losses::{Losses, RESETS},
     unit::{Finding, Name},
     Context, Gate, Host, Unit, PAGE_LENGTH,
 };
@@ -101,6 +102,20 @@ impl Gate {
         if let Some(page) = unit.page_to_read() {
             return self.begin_probe(now, unit, Purpose::Inquiry(page), host);
         }
+        let Losses {
+            counted: losses,
+            awaited_until,
+            ..
+        } = host.losses(unit.key());
+        let has_barrier = bundle.features().habits().fence == Fence::OrderedTask;
+        if losses != unit.settled_losses {
+            if now < awaited_until {
+                return Verdict::Keep;
+            }
+            if !has_barrier && unit.resets_left == 0 && unit.reset_for != Some(losses) {
+                (unit.resets_left, unit.reset_for) = (RESETS, Some(losses));
+            }
+        }
         if unit.resets_left > 0 && !self.resets.has_failed() {
             if self.resets.allows(now) && bundle.begin_reset_for_gate(now, unit.lun, RESET_TIMEOUT)
             {
@@ -109,11 +124,10 @@ impl Gate {
             }
             return Verdict::Keep;
         }
-        let losses = host.losses(unit.key()).counted;
         if losses == unit.settled_losses {
             return Verdict::Release;
         }
-        if bundle.features().habits().fence != Fence::OrderedTask || self.barriers.has_failed() {
+        if !has_barrier || self.barriers.has_failed() {
             settle(unit, host, losses);
             return Verdict::Release;
         }

@@ -53,8 +53,10 @@ pub struct Unit {
     pub(super) probe: Option<TaskId>,
     /// How many of its volume's [losses](super::Losses) are known to be over.
     pub(super) settled_losses: u32,
-    /// Whether the session that was lost last had writes to it.
-    pub(super) has_lost_writes: bool,
+    /// How many of them this session has counted since its last login.
+    pub(super) own_losses: u32,
+    /// How many there were when the latest reset for them fell due.
+    pub(super) reset_for: Option<u32>,
     /// How many more times to try the reset that is due, if one is.
     pub(super) resets_left: u8,
 }
@@ -73,7 +75,8 @@ impl Unit {
             late_probe: None,
             probe: None,
             settled_losses: 0,
-            has_lost_writes: false,
+            own_losses: 0,
+            reset_for: None,
             resets_left: 0,
         }
     }

@@ -9,7 +9,7 @@ use proto::{
     command::{Command, Lun, TaskId},
     gate::{Context, Gate, Generation, Host, Losses, Pass, Unit},
     session::spares_retry,
-    time::Millis,
+    time::{Instant, Millis},
 };
 use std::{
     cell::{Cell, RefCell},
@@ -46,6 +46,17 @@ impl Host for Hooks {
     fn count_loss(&self, key: u64) {
         let mut losses = self.ledger.losses.borrow_mut();
         losses.entry(key).or_default().counted += 1;
+    }
+
+    fn retract_losses(&self, key: u64, count: u32) {
+        let mut losses = self.ledger.losses.borrow_mut();
+        losses.entry(key).or_default().counted -= count;
+    }
+
+    fn await_login(&self, key: u64, until: Instant) {
+        let mut losses = self.ledger.losses.borrow_mut();
+        let old = &mut losses.entry(key).or_default().awaited_until;
+        *old = until.max(*old);
     }
 
     fn settle_losses(&self, key: u64, settled: u32) {

@@ -111,21 +111,37 @@ fn a_redirect_to_another_portal_group_leaves_no_write_behind() {
     }
 }
 
+/// Cuts one of two paths under a write that the backend holds, and retries that on the other.
+fn fail_over(kind: Kind, is_unreachable: bool) -> Bench {
+    let mut bench = Bench::new(settings(), like(kind));
+    bench.add_path(settings());
+    assert_eq!(bench.read(0), Ok(0));
+    bench.current = 0;
+    let held = hold_write(&mut bench, 10_000);
+    (bench.path().fails_fast, bench.path().is_unreachable) = (true, is_unreachable);
+    bench.cut(0);
+    assert_eq!(bench.finish(held).outcome, Outcome::Disrupted);
+    bench.current = 1;
+    let retry = bench.start_write(0, OLD);
+    assert_eq!(overwrite(&mut bench, retry), NEW, "{kind:?}");
+    bench
+}
+
 #[test]
 fn a_retry_on_another_path_waits_behind_a_barrier_too() {
     for kind in [Kind::Ctld, Kind::Tgt] {
-        let mut bench = Bench::new(settings(), like(kind));
-        bench.add_path(settings());
-        assert_eq!(bench.read(0), Ok(0));
-        bench.current = 0;
-        let held = hold_write(&mut bench, 10_000);
-        (bench.path().fails_fast, bench.path().is_unreachable) = (true, true);
-        bench.cut(0);
-        assert_eq!(bench.finish(held).outcome, Outcome::Disrupted);
-        bench.current = 1;
-        let retry = bench.start_write(0, OLD);
-        assert_eq!(overwrite(&mut bench, retry), NEW, "{kind:?}");
+        assert!(fail_over(kind, true).target.report.ordered > 0);
     }
+}
+
+#[test]
+fn on_lio_it_waits_for_the_lost_paths_login_and_needs_no_reset() {
+    assert_eq!(fail_over(Kind::Lio, false).target.report.functions, []);
+}
+
+#[test]
+fn without_a_barrier_or_a_login_it_waits_for_one_reset() {
+    assert_eq!(fail_over(Kind::Spdk, true).target.report.functions, [5]);
 }
 
 #[test]

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writes that a lost session has left without an answer, as all paths to their volume see them.
+//!
+//! Where ORDERED commands work, each path waits such writes out by itself. On LIO only the lost
+//! session's next login does that for certain, so the other paths wait for that login while there is
+//! hope of it. Without it they reset the volume, which waits for the commands of a connection that
+//! LIO has not yet found to be lost.
+
+use super::{find, Context, Gate, Host, Unit};
+use crate::{
+    bundle::Connections,
+    failure::Failure,
+    product::Fence,
+    time::{Instant, Millis},
+};
+
+/// How often a reset is tried before the other checks go on without it.
+pub(super) const RESETS: u8 = 3;
+
+/// How long the other paths wait for a login to reach the target. It covers DefaultTime2Wait.
+const HOPE: Millis = Millis::from_secs(5);
+
+/// A login that has been at the target for this long is taken to be waiting for the lost writes.
+const HELD_UP: Millis = Millis(250);
+
+/// How long the other paths wait in all, because a broken portal can hold a login up too.
+const LONGEST_WAIT: Millis = Millis::from_secs(180);
+
+/// Nothing is taken back this close to the end of the wait, when another path may be acting on it.
+const MARGIN: Millis = Millis(500);
+
+/// How often a volume's writes were given up without an answer, by any session of this machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    /// All of them, wrapping.
+    pub counted: u32,
+    /// How many of those some session has waited out.
+    pub settled: u32,
+    /// Until then, a login may yet show the latest of them to be over. No path acts on them before.
+    pub awaited_until: Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wait {
+    lost_at: Instant,
+    until: Instant,
+    /// When the current login was first seen at the target.
+    login_since: Option<Instant>,
+}
+
+impl Wait {
+    fn is_on(&self, now: Instant) -> bool {
+        now.after(MARGIN) < self.until
+    }
+}
+
+fn count(unit: &mut Unit, host: &impl Host) {
+    unit.own_losses = unit.own_losses.saturating_add(1);
+    host.count_loss(unit.key());
+}
+
+fn with_lost_writes(units: &mut [Unit]) -> impl Iterator<Item = &mut Unit> {
+    units.iter_mut().filter(|unit| unit.own_losses > 0)
+}
+
+impl Gate {
+    /// The session is lost. This comes before [`Bundle::handle_loss`](crate::bundle::Bundle), which
+    /// ends the tasks.
+    pub fn handle_loss<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        connections: &mut impl Connections,
+    ) {
+        // A target that has fallen silent has not seen the loss, and would not see the login either.
+        let is_awaited = cx.bundle.features().habits().fence == Fence::Reinstatement
+            && cx.bundle.loss() != Some(Failure::PingTimeout);
+        self.wait = is_awaited.then(|| Wait {
+            lost_at: cx.now,
+            until: cx.now.after(HOPE),
+            login_since: None,
+        });
+        connections.each(|_, connection| {
+            for command in connection.unanswered_writes() {
+                if let Some(unit) = find(cx.units, command.lun).filter(|unit| unit.own_losses == 0)
+                {
+                    self.wait
+                        .inspect(|wait| cx.host.await_login(unit.key(), wait.until));
+                    count(unit, cx.host);
+                }
+            }
+        });
+        self.weigh_loss(cx, connections);
+        cx.host.advance_generation();
+    }
+
+    /// Keeps the other paths waiting while the target holds this session's login up.
+    pub(super) fn prolong_wait<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        connections: &mut impl Connections,
+    ) {
+        let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_on(cx.now)) else {
+            return;
+        };
+        let mut is_logging_in = false;
+        connections.each(|_, connection| is_logging_in |= connection.is_logging_in());
+        wait.login_since = is_logging_in.then(|| wait.login_since.unwrap_or(cx.now));
+        let is_held_up = |since| cx.now.since(since) >= HELD_UP;
+        if wait.login_since.is_some_and(is_held_up) {
+            wait.until = cx.now.after(HOPE).min(wait.lost_at.after(LONGEST_WAIT));
+            with_lost_writes(cx.units).for_each(|unit| cx.host.await_login(unit.key(), wait.until));
+        }
+    }
+
+    /// Packets of the lost session have left this machine only now. Their writes may have reached the
+    /// target after another path to the volume has waited for the loss, so that has to wait again.
+    pub fn handle_late_writes<H: Host>(cx: &mut Context<'_, H>) {
+        with_lost_writes(cx.units).for_each(|unit| count(unit, cx.host));
+        cx.host.advance_generation();
+    }
+
+    /// A leading login has succeeded, and its connection is about to take commands. `is_reinstated`
+    /// is false if the target may still have the session before it.
+    pub fn handle_login<H: Host>(&mut self, cx: &mut Context<'_, H>, is_reinstated: bool) {
+        let habits = cx.bundle.features().habits();
+        let is_awaited = self.wait.take().is_some_and(|wait| wait.is_on(cx.now));
+        cx.units.iter_mut().for_each(|unit| unit.is_suspect = true);
+        for unit in with_lost_writes(cx.units) {
+            let own = core::mem::take(&mut unit.own_losses);
+            match habits.fence {
+                Fence::Reinstatement if is_reinstated && is_awaited => {
+                    cx.host.retract_losses(unit.key(), own)
+                }
+                Fence::Reinstatement if is_reinstated => {
+                    unit.settled_losses = unit.settled_losses.wrapping_add(own);
+                    cx.host.settle_losses(unit.key(), unit.settled_losses);
+                }
+                Fence::Reinstatement | Fence::UnitReset => {}
+                Fence::OrderedTask => {
+                    // The other paths to the volume pause once more, because tgt lets their commands
+                    // overtake an ORDERED one for as long as they keep coming.
+                    cx.host.count_loss(unit.key());
+                    if !(is_reinstated || habits.crashes_on_reset_behind_barrier) {
+                        unit.resets_left = RESETS;
+                    }
+                }
+            }
+        }
+        cx.host.advance_generation();
+    }
+}
