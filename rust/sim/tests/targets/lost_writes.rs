@@ -136,7 +136,10 @@ fn a_retry_on_another_path_waits_behind_a_barrier_too() {
 
 #[test]
 fn on_lio_it_waits_for_the_lost_paths_login_and_needs_no_reset() {
-    assert_eq!(fail_over(Kind::Lio, false).target.report.functions, []);
+    assert_eq!(
+        fail_over(Kind::Lio, false).target.report.functions,
+        [0u8; 0]
+    );
 }
 
 #[test]
