@@ -94,17 +94,25 @@ def a_busy_disk_fails_alone_and_a_scan_gives_the_new_volume(door, stack):
     session = log_in(door, stack, target)
     wait_for("the other disk", session.link(1).exists)
     disk, block = session.disk, session.block
-    with (
-        Fio.endless(session.link(1).resolve(), bsrange="4k-16k", iodepth=2) as bystander,
-        Fio.unverified(disk, bs="4k", iodepth=4, continue_on_error="all") as victim,
-    ):
+    errors, going = [], [True]
+
+    def keep_writing():
+        while going:
+            try:
+                write_direct(disk, 0, os.urandom(4096))
+            except OSError as error:
+                errors.append(error)
+
+    writer = in_background(keep_writing)
+    stack.callback(going.clear)
+    with Fio.endless(session.link(1).resolve(), bsrange="4k-16k", iodepth=2) as bystander:
         session.moves()
-        failed = session.failed_commands()
         target.map(0, None)
-        wait_for("the LUN to be missed", lambda: int(read(block / "device/ioerr_cnt"), 16) > failed)
+        wait_for("the LUN to be missed", lambda: errors)
         target.map(0, 2)
         wait_for("the finding", lambda: describe(session.sid)["replaced_luns"] == [0])
-        assert victim.stop(allow_errors=True).errors
+        going.clear()
+        writer.result(30)
         bystander.stop()
     assert is_untouched(target.files[2]) and logins(session) == 1
 

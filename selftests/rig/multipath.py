@@ -32,7 +32,8 @@ def _remove_maps() -> None:
     """udev may have a map open, and its read waits for ever if every path has failed."""
 
     def are_gone() -> bool:
-        names = [read(path) for path in Path("/sys/block").glob("dm-*/dm/name")]
+        maps = Path("/sys/block").glob("dm-*/dm")
+        names = [read(each / "name") for each in maps if read(each / "uuid").startswith("mpath-")]
         for name in names:
             run("dmsetup", "message", name, 0, "fail_if_no_path", check=False)
             run("dmsetup", "remove", name, check=False)
