@@ -86,7 +86,7 @@ impl Connection<'_> {
     ) -> Result<Delivery, Failure> {
         match pdu.body {
             Body::PingReply if pdu.itt.is(Control::Ping) => {
-                self.handle_ping_reply(pdu.itt)?;
+                self.handle_ping_reply(pdu.itt, pdu.exp_cmd_sn)?;
                 self.handle_ping_behind_surplus(pdu.itt);
             }
             Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
@@ -127,7 +127,7 @@ impl Connection<'_> {
     }
 
     /// A command that went out before the ping, and is still not acknowledged, was lost.
-    fn handle_ping_reply(&mut self, itt: Itt) -> Result<(), Failure> {
+    fn handle_ping_reply(&mut self, itt: Itt, exp_cmd_sn: CmdSn) -> Result<(), Failure> {
         if itt
             != Itt::of_control(
                 self.books.cid,
@@ -138,7 +138,9 @@ impl Connection<'_> {
             return Ok(());
         }
         let hole = self.window.expected();
-        let is_lost = |cmd_sn: CmdSn| hole.precedes(cmd_sn) && self.wire.params.retransmits();
+        // The window ignores numbers that contradict each other, but they still show no hole.
+        let is_hole = !hole.precedes(exp_cmd_sn) && self.wire.params.retransmits();
+        let is_lost = |cmd_sn: CmdSn| is_hole && hole.precedes(cmd_sn);
         if !self.wire.liveness.finish_ping().is_some_and(is_lost) {
             return Ok(());
         }

@@ -237,6 +237,7 @@ impl Scenario {
         self.has_cuts
             || self.has_remaps
             || self.has_failing()
+            || self.can_hide_loss()
             || match self.weather {
                 Weather::Clear => false,
                 Weather::Noisy => negotiated.digests.data && negotiated.recovery_level == 0,
@@ -249,6 +250,6 @@ impl Scenario {
         negotiated.recovery_level == 2
             && self.obstacle.is_none()
             && self.weather <= Weather::Noisy
-            && !(self.has_holds || self.has_remaps || self.has_failing())
+            && !(self.has_holds || self.has_remaps || self.has_failing() || self.can_hide_loss())
     }
 }

@@ -93,3 +93,21 @@ fn a_reply_whose_data_never_came_is_not_an_empty_one() {
     script.reply(response(&inquiry).with(at::DATA_SN, 1));
     assert_borne(&mut script, Departure::MissingData, Outcome::DataLost);
 }
+
+#[test]
+fn a_ping_reply_with_impossible_numbers_repeats_no_command() {
+    for (excess, repeats) in [(0, 1), (2, 0)] {
+        let mut script = Script::new(params(1));
+        let write = start(&mut script, 0, Direction::Write, 1);
+        script.wait(2000);
+        let ping = script.transmit().pop().unwrap();
+        let cmd_sn = write.word(at::CMD_SN);
+        let reply = script.number(nop_in(ping.itt()));
+        let reply = reply.with(at::EXP_CMD_SN, cmd_sn.wrapping_add(excess));
+        script.deliver(&reply.with(at::MAX_CMD_SN, cmd_sn));
+        assert_eq!(
+            opcodes(&script.transmit()),
+            vec![opcode::SCSI_COMMAND; repeats]
+        );
+    }
+}

@@ -2,7 +2,7 @@
 
 //! Which real target a seed imitates, and which faults of real arrays it has.
 
-use super::{one_of, Scenario};
+use super::{one_of, Scenario, Weather};
 use crate::target::{Habit, Kind, Naming};
 use rand::Rng;
 
@@ -78,6 +78,11 @@ impl Scenario {
         self.has_fence()
             && !self.has_redirects
             && !self.target.has(Habit::ReinstatesInSecurityStage)
+    }
+
+    /// Whether a ping's wrong ExpCmdSN can pass for the acknowledgement of a rejected command.
+    pub(super) fn can_hide_loss(&self) -> bool {
+        self.target.has(Habit::CountsPings) && self.weather > Weather::Clear
     }
 
     /// Whether the target ends sessions over a feature that it has agreed to.
