@@ -407,12 +407,15 @@ impl Keeper {
             self.pause = back_off(self.pause, is_passing);
             self.pause
         };
-        let has_errand = self.errand().is_some();
+        let (has_errand, is_urgent) = (self.errand().is_some(), self.must_end_connection());
         if let Some(remains) = self.remains.as_mut().filter(|_| was_logged_in) {
             remains.next_login = now.after(wait);
             // LIO can be made to wait for a connection only within two seconds of its loss.
             if has_errand {
-                wait = self.announced_wait.unwrap_or_default();
+                wait = self
+                    .announced_wait
+                    .filter(|_| !is_urgent)
+                    .unwrap_or_default();
             }
         }
         (self.announced_wait, self.ending, self.wanted_logout) = (None, None, None);

@@ -122,3 +122,14 @@ fn another_portal_group_cannot_say_at_once_that_the_session_is_gone() {
         }
     }
 }
+
+#[test]
+fn an_announced_wait_delays_the_next_login_and_not_the_probe() {
+    let mut bench = Bench::online(0);
+    bench.announce(3, [0, 5, 0]);
+    bench.keeper.handle_old_session(bench.now, shared_session());
+    bench.lose(CLOSED);
+    assert_eq!(revisit(&mut bench, 1), 0);
+    bench.keeper.handle_errand_answered(bench.now, true);
+    assert_eq!(bench.connect(), (5000, 1));
+}

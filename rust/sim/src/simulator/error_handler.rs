@@ -3,7 +3,6 @@
 //! The part of the SCSI error handler.
 
 use super::{scenario::Weather, World};
-use crate::target::Habit;
 use proto::{
     command::TaskId,
     connection::{Function, Managed},
@@ -63,10 +62,7 @@ impl World {
                 .bundle
                 .is_recovering(&mut self.initiator.lanes)
             || (scenario.target.window <= 2 && scenario.delay_ms > 5);
-        // A ping's wrong ExpCmdSN can pass for the acknowledgement of a command that was lost.
-        let may_hang = scenario.weather >= Weather::Lossy
-            || scenario.has_holds
-            || scenario.target.has(Habit::CountsPings);
+        let may_hang = scenario.weather >= Weather::Lossy || scenario.has_holds;
         assert!(
             may_hang || is_slow || scenario.obstacle.is_some(),
             "{id:?} waited for its SCSI timeout"

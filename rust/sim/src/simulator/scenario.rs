@@ -237,7 +237,6 @@ impl Scenario {
         self.has_cuts
             || self.has_remaps
             || self.has_failing()
-            || self.can_hide_loss()
             || match self.weather {
                 Weather::Clear => false,
                 Weather::Noisy => negotiated.digests.data && negotiated.recovery_level == 0,
@@ -250,6 +249,6 @@ impl Scenario {
         negotiated.recovery_level == 2
             && self.obstacle.is_none()
             && self.weather <= Weather::Noisy
-            && !(self.has_holds || self.has_remaps || self.has_failing() || self.can_hide_loss())
+            && !(self.has_holds || self.has_remaps || self.has_failing())
     }
 }

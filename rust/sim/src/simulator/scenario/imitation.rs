@@ -2,7 +2,7 @@
 
 //! Which real target a seed imitates, and which faults of real arrays it has.
 
-use super::{one_of, Scenario, Weather};
+use super::{one_of, Scenario};
 use crate::target::{Habit, Kind, Naming};
 use rand::Rng;
 
@@ -53,6 +53,11 @@ impl Scenario {
                 &[Naming::Designator, Naming::SerialNumber, Naming::Nothing],
             );
         }
+        // Above level 0 a ping's ExpCmdSN names the command to send again, and a wrong one cannot be
+        // told from a right one. gotgt, which has the habit, grants only level 0.
+        if target.has(Habit::CountsPings) {
+            target.recovery_level = 0;
+        }
         // Nothing repeats a tape's command, but the workload does.
         target.is_tape = false;
         target.declares_group = true;
@@ -78,11 +83,6 @@ impl Scenario {
         self.has_fence()
             && !self.has_redirects
             && !self.target.has(Habit::ReinstatesInSecurityStage)
-    }
-
-    /// Whether a ping's wrong ExpCmdSN can pass for the acknowledgement of a rejected command.
-    pub(super) fn can_hide_loss(&self) -> bool {
-        self.target.has(Habit::CountsPings) && self.weather > Weather::Clear
     }
 
     /// Whether the target ends sessions over a feature that it has agreed to.
