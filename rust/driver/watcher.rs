@@ -32,10 +32,14 @@ impl Session {
         if is_replaced {
             return self.registry.watcher.schedule_in(PERIOD_MS);
         }
+        self.want_rescan(lun);
+        self.registry.watcher.hasten();
+    }
+
+    fn want_rescan(&self, lun: Lun) {
         let returned = &mut self.hub.lock().returned;
         let (first, last) = returned.unwrap_or((lun, lun));
         *returned = Some((first.min(lun), last.max(lun)));
-        self.registry.watcher.hasten();
     }
 
     fn needs_watching(&self) -> bool {
@@ -60,6 +64,7 @@ impl Session {
         let mut hub = self.hub.lock();
         let is_online = hub.bundle.is_online();
         let returned = hub.returned.take_if(|_| is_online);
+        let logins = hub.life.logins();
         drop(hub);
         let mut after = None;
         while let Some((lun, is_replaced)) = self.next_disk(after) {
@@ -67,9 +72,18 @@ impl Session {
             let disk = || self.class.disk(lun.to_linux());
             if is_replaced {
                 disk().inspect(|disk| disk.test_unit_ready());
-            } else if returned.is_some_and(|(first, last)| (first..=last).contains(&lun)) {
-                disk().inspect(|disk| disk.rescan());
+            } else if returned.is_some_and(|(first, last)| (first..=last).contains(&lun))
+                && disk().is_some_and(|disk| disk.rescan().is_err())
+            {
+                self.want_rescan(lun);
             }
+        }
+        let hub = self.hub.lock();
+        let was_lost = !hub.bundle.is_online() || hub.life.logins() != logins;
+        drop(hub);
+        if let Some((first, last)) = returned.filter(|_| was_lost) {
+            self.want_rescan(first);
+            self.want_rescan(last);
         }
     }
 }

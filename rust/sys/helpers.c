@@ -266,6 +266,11 @@ bool rs_zerocopy_is_shared(const struct ubuf_info *info)
 	return refcount_read(&info->refcnt) > 1;
 }
 
+bool rs_sk_has_packets(const struct sock *sk)
+{
+	return sk_wmem_alloc_get(sk) > 0;
+}
+
 void rs_lock_callbacks(struct sock *sk)
 {
 	write_lock_bh(&sk->sk_callback_lock);

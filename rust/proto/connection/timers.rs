@@ -319,7 +319,11 @@ impl Connection<'_> {
 
     fn check_closing(&mut self, now: Instant, since: Instant) -> Result<(), Failure> {
         // A cache flush on a live connection gets its SCSI timeout, and so does what is behind it.
-        if self.table.tasks().any(|task| task.command.cdb.is_flush()) {
+        // One that the gate holds never times out.
+        let is_running_flush = |task: &Task| {
+            task.command.cdb.is_flush() && !self.table.is_queued(Queue::Held, task.command.id.slot)
+        };
+        if self.table.tasks().any(is_running_flush) {
             self.books.closing_since = Some(now);
             return Ok(());
         }

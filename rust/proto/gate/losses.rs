@@ -116,7 +116,14 @@ impl Gate {
     /// Packets of the lost session have left this machine only now. Their writes may have reached the
     /// target after another path to the volume has waited for the loss, so that has to wait again.
     pub fn handle_late_writes<H: Host>(cx: &mut Context<'_, H>) {
-        with_lost_writes(cx.units).for_each(|unit| count(unit, cx.host));
+        for unit in cx.units.iter_mut() {
+            if unit.own_losses > 0 {
+                count(unit, cx.host);
+            }
+            if core::mem::take(&mut unit.has_old_session) {
+                cx.host.count_loss(unit.key());
+            }
+        }
         cx.host.advance_generation();
     }
 
@@ -128,6 +135,7 @@ impl Gate {
         cx.units.iter_mut().for_each(|unit| unit.is_suspect = true);
         for unit in with_lost_writes(cx.units) {
             let own = core::mem::take(&mut unit.own_losses);
+            unit.has_old_session |= !is_reinstated;
             match habits.fence {
                 Fence::Reinstatement if is_reinstated && is_awaited => {
                     cx.host.retract_losses(unit.key(), own)

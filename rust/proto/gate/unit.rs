@@ -29,6 +29,9 @@ pub(super) enum Finding {
     EndAll(Outcome),
 }
 
+/// After this many answers in a row that lack data, asking again is of no use.
+const MAX_DAMAGED_PAGES: u8 = 5;
+
 const ABSENT: Finding = Finding::EndAll(Outcome::Relayed {
     status: CHECK_CONDITION,
     sense: Sense::NO_SUCH_UNIT,
@@ -42,6 +45,7 @@ pub struct Unit {
     /// Whether the volume may have changed since the latest check of its name began.
     pub(super) is_suspect: bool,
     pub(super) checked_at: Instant,
+    damaged_pages: u8,
     pub(super) is_replaced: bool,
     /// What the user has been told of that.
     pub(super) is_announced: bool,
@@ -55,6 +59,8 @@ pub struct Unit {
     pub(super) settled_losses: u32,
     /// How many of them this session has counted since its last login.
     pub(super) own_losses: u32,
+    /// Whether it has lost writes in a session that the target may still have, after a new login.
+    pub(super) has_old_session: bool,
     /// How many there were when the latest reset for them fell due.
     pub(super) reset_for: Option<u32>,
     /// How many more times to try the reset that is due, if one is.
@@ -69,6 +75,7 @@ impl Unit {
             name: Name::Unknown(Page::default()),
             is_suspect: true,
             checked_at: Instant::default(),
+            damaged_pages: 0,
             is_replaced: false,
             is_announced: false,
             has_gone_unnamed: false,
@@ -76,6 +83,7 @@ impl Unit {
             probe: None,
             settled_losses: 0,
             own_losses: 0,
+            has_old_session: false,
             reset_for: None,
             resets_left: 0,
         }
@@ -126,6 +134,10 @@ impl Unit {
             Name::Anonymous => return Finding::Proceed,
         };
         let was_suspect = core::mem::replace(&mut self.is_suspect, true);
+        self.damaged_pages = match outcome {
+            Outcome::DataLost => self.damaged_pages.saturating_add(1),
+            _ => 0,
+        };
         let reading = match outcome {
             Outcome::Status { status: GOOD, .. } => Reading::of(page, data),
             Outcome::Status { .. } if sense == Sense::NO_SUCH_UNIT => Reading::Absent,
@@ -135,6 +147,7 @@ impl Unit {
                 return Finding::EndOne(relayed(status, sense))
             }
             Outcome::Status { .. } | Outcome::TargetFailure => Reading::Empty,
+            Outcome::DataLost if self.damaged_pages >= MAX_DAMAGED_PAGES => Reading::Empty,
             _ => return Finding::Proceed,
         };
         match (reading, known) {

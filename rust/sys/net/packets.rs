@@ -15,12 +15,15 @@ use kernel::prelude::*;
 ///
 /// # Invariants
 ///
-/// It owns a reference to a `struct ubuf_info` from `msg_zerocopy_realloc`, which holds its socket.
-pub struct Packets(NonNull<bindings::ubuf_info>);
+/// It owns a reference to a `struct ubuf_info` from `msg_zerocopy_realloc`, which holds `sk`.
+pub struct Packets {
+    info: NonNull<bindings::ubuf_info>,
+    sk: *mut bindings::sock,
+}
 
 // SAFETY: The reference can be dropped on any thread.
 unsafe impl Send for Packets {}
-// SAFETY: Through a shared reference, only the atomic count is used.
+// SAFETY: Through a shared reference, only atomic counts are used.
 unsafe impl Sync for Packets {}
 
 impl Packets {
@@ -28,18 +31,26 @@ impl Packets {
     pub(super) fn new(socket: &TcpSocket) -> Result<Self> {
         // SAFETY: The socket is live and locked, and the caller is a task.
         let info = with_lock(socket, || unsafe { bindings::rs_zerocopy_new(socket.sk()) });
-        // INVARIANT: It was just made, with one reference.
-        NonNull::new(info).map(Self).ok_or(ENOMEM)
+        // INVARIANT: It was just made for this socket, with one reference.
+        Ok(Self {
+            info: NonNull::new(info).ok_or(ENOMEM)?,
+            sk: socket.sk(),
+        })
     }
 
     pub(super) fn as_ptr(&self) -> *mut bindings::ubuf_info {
-        self.0.as_ptr()
+        self.info.as_ptr()
     }
 
     /// Whether the stack has any of them. Once the socket has been reset, a no is final.
+    ///
+    /// An MTU probe shares their pages without such a reference, so any packet that is still charged
+    /// to the socket counts too.
     pub fn are_under_way(&self) -> bool {
-        // SAFETY: It is live by the invariant.
-        unsafe { bindings::rs_zerocopy_is_shared(self.as_ptr()) }
+        // SAFETY: Both are live by the invariant.
+        unsafe {
+            bindings::rs_zerocopy_is_shared(self.as_ptr()) || bindings::rs_sk_has_packets(self.sk)
+        }
     }
 }
 

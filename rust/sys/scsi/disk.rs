@@ -31,10 +31,11 @@ impl Disk {
         unsafe { bindings::scsi_test_unit_ready(self.0.as_ptr(), TIMEOUT, 1, &mut sense) };
     }
 
-    /// Has its size and its other properties read again, if it is running. Waits for that I/O.
-    pub fn rescan(&self) {
+    /// Has its size and its other properties read again, and waits for that I/O. Fails with `EAGAIN`
+    /// while it is blocked or offline.
+    pub fn rescan(&self) -> Result {
         // SAFETY: The device is live.
-        unsafe { bindings::scsi_rescan_device(self.0.as_ptr()) };
+        kernel::error::to_result(unsafe { bindings::scsi_rescan_device(self.0.as_ptr()) })
     }
 }
 
