@@ -91,7 +91,9 @@ def a_session_in_a_full_cgroup_keeps_moving(stack):
     stack.callback(write, group / "memory.high", "max")
     port = session.local_port()
     with Fio.endless(session.disk, bsrange="64k-256k", offset="256m") as fio:
-        run(*inside, "dd", "if=/dev/zero", f"of={session.disk}", "bs=64k", "count=384", "conv=fsync")
+        run(
+            *inside, "dd", "if=/dev/zero", f"of={session.disk}", "bs=64k", "count=384", "conv=fsync"
+        )
         session.moves()
         fio.stop()
     events = dict(line.split() for line in read(group / "memory.events").splitlines())

@@ -190,7 +190,10 @@ LEVEL_1 = {
     "stat_sn_far_ahead": (response(add(STAT_SN, 2**30)), "bad StatSN"),
     "stat_sn_of_an_r2t": (r2t(add(STAT_SN, 2**30)), "bad StatSN"),
     "overlap_that_leaves_a_hole": (data_in(put(OFFSET, 0), skip=1), fails_alone("missing_data")),
-    "damaged_overlap": (data_in(put(OFFSET, 0), "corrupt_data", skip=1), fails_alone("missing_data")),
+    "damaged_overlap": (
+        data_in(put(OFFSET, 0), "corrupt_data", skip=1),
+        fails_alone("missing_data"),
+    ),
     "damaged_duplicate": (data_in("corrupt_data", {"repeat": 3}), SURVIVES),
     "acknowledge_without_a_tag": (data_in(put(1, 0x40, 1)), SURVIVES),
     "damaged_sense": (response(*sense(18, 20), "corrupt_data"), SURVIVES),

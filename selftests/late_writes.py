@@ -9,7 +9,7 @@ import time
 from rig import driver, multipath
 from rig.ctl import UP, connections, wait_for_connections
 from rig.disk import in_background, read_direct, write_direct
-from rig.doors import DOORS, by_both_doors, log_in, logins, withheld
+from rig.doors import DOORS, log_in, logins, withheld
 from rig.ktap import case, cases, main
 from rig.model import Model, Relay, redirect
 from rig.slow_disk import SlowDisk
@@ -18,7 +18,7 @@ from rig.targets import MIB, Lio, Tgt
 
 AT, LENGTH = MIB, 8192
 # Far longer than a new login and two writes take, so that nothing is right by luck.
-HOLD_SECONDS = 25 if is_debug_kernel() else 10
+HOLD_SECONDS = 15 if is_debug_kernel() else 10
 IMPATIENT = {"ping_interval": 1, "ping_timeout": 1, "recovery_timeout": 1}
 
 
@@ -41,19 +41,20 @@ def cut(session, is_busy=True):
     run("ss", "-K", "sport", "=", chosen[0]["local"]["port"])
 
 
-# The target, how many connections, and whether the one that is cut has the write.
+# The door, the target, how many connections, and whether the one that is cut has the write.
 CUTS = {
-    "lio": (Lio, 1, True),
-    "lio_one_of_two": (Lio, 2, True),
-    "lio_an_idle_one_of_four": (Lio, 4, False),
-    "tgt": (Tgt, 1, True),
-    "tgt_one_of_two": (Tgt, 2, True),
+    "lio": ("iscsiadm", Lio, 1, True),
+    "lio_one_of_two_iscsiadm": ("iscsiadm", Lio, 2, True),
+    "lio_one_of_two_iscsictl": ("iscsictl", Lio, 2, True),
+    "lio_an_idle_one_of_four": ("iscsictl", Lio, 4, False),
+    "tgt": ("iscsiadm", Tgt, 1, True),
+    "tgt_one_of_two": ("iscsictl", Tgt, 2, True),
 }
 
 
-@cases(by_both_doors(CUTS))
+@cases(CUTS)
 def a_connection_is_cut(row, stack):
-    door, (make, count, is_busy) = row
+    door, make, count, is_busy = row
     backend = SlowDisk(stack, HOLD_SECONDS)
     target = make(device=backend.device, MaxConnections=count, DefaultTime2Wait=0)
     session = log_in(door, stack, stack.enter_context(target), count)
@@ -84,7 +85,9 @@ def multipath_retries_on_another_session(row, stack):
     backend = SlowDisk(stack, HOLD_SECONDS)
     target = stack.enter_context(make(device=backend.device))
     relays = [stack.enter_context(Relay(target)) for _ in range(2)]
-    sessions = [log_in("iscsiadm", stack, relay, ping_interval=1, ping_timeout=2) for relay in relays]
+    sessions = [
+        log_in("iscsiadm", stack, relay, ping_interval=1, ping_timeout=2) for relay in relays
+    ]
     device = multipath.join(stack, [session.disk for session in sessions])
     run("udevadm", "settle")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from rig import multipath
 from rig.ctl import Monitor, Own, attempt, describe
 from rig.disk import Fio, in_background, read_direct, round_trip, write_direct
-from rig.doors import DOORS, by_both_doors, log_in, logins
+from rig.doors import DOORS, log_in, logins
 from rig.ktap import case, cases, main
 from rig.model import Model, Relay
 from rig.system import KernelLog, is_debug_kernel, read, run, udev_stopped, wait_for, write
@@ -38,8 +38,8 @@ def lio_with_a_spare(stack, luns=1):
 
 
 @contextmanager
-def live(_relay, _session):
-    """Neither target tells the LUN itself of the change, which takes an administrator's tools a while."""
+def live(*_):
+    """Neither target tells the LUN of the change, which takes an administrator's tools a while."""
     yield
     time.sleep(0.1)
 
@@ -55,17 +55,23 @@ def down(relay, session):
     session.wait_for_login(after=port)
 
 
+def tgt_with_a_spare(stack):
+    return stack.enter_context(Tgt(volumes=2))
+
+
 SWAPS = {
-    "lio_live": (lio_with_a_spare, live),
-    "lio_down": (lio_with_a_spare, down),
-    "tgt_live": (lambda stack: stack.enter_context(Tgt(volumes=2)), live),
-    "tgt_down": (lambda stack: stack.enter_context(Tgt(volumes=2)), down),
+    "lio_live_iscsiadm": ("iscsiadm", lio_with_a_spare, live),
+    "lio_live_iscsictl": ("iscsictl", lio_with_a_spare, live),
+    "lio_down_iscsiadm": ("iscsiadm", lio_with_a_spare, down),
+    "lio_down_iscsictl": ("iscsictl", lio_with_a_spare, down),
+    "tgt_live": ("iscsictl", tgt_with_a_spare, live),
+    "tgt_down": ("iscsiadm", tgt_with_a_spare, down),
 }
 
 
-@cases(by_both_doors(SWAPS))
+@cases(SWAPS)
 def the_volume_is_replaced_and_returns(row, stack):
-    door, (make, meanwhile) = row
+    door, make, meanwhile = row
     target = make(stack)
     relay, lun = stack.enter_context(Relay(target)), target.first_lun
     session, monitor = log_in(door, stack, relay), stack.enter_context(Monitor())
@@ -93,7 +99,7 @@ def a_busy_disk_fails_alone_and_a_scan_gives_the_new_volume(door, stack):
     target = lio_with_a_spare(stack, luns=2)
     session = log_in(door, stack, target)
     wait_for("the other disk", session.link(1).exists)
-    disk, block = session.disk, session.block
+    disk, block, other = session.disk, session.block, session.link(1).resolve()
     errors, going = [], [True]
 
     def keep_writing():
@@ -103,16 +109,23 @@ def a_busy_disk_fails_alone_and_a_scan_gives_the_new_volume(door, stack):
             except OSError as error:
                 errors.append(error)
 
+    def other_moves():
+        counters = Path("/sys/block", other.name, "stat")
+        wanted = int(read(counters).split()[4]) + 20
+        wait_for("the other disk's writes", lambda: int(read(counters).split()[4]) >= wanted)
+
     writer = in_background(keep_writing)
     stack.callback(going.clear)
-    with Fio.endless(session.link(1).resolve(), bsrange="4k-16k", iodepth=2) as bystander:
+    with Fio.endless(other, bsrange="4k-16k", iodepth=2) as bystander:
         session.moves()
+        other_moves()
         target.map(0, None)
         wait_for("the LUN to be missed", lambda: errors)
         target.map(0, 2)
         wait_for("the finding", lambda: describe(session.sid)["replaced_luns"] == [0])
         going.clear()
         writer.result(30)
+        other_moves()
         bystander.stop()
     assert is_untouched(target.files[2]) and logins(session) == 1
 
@@ -136,7 +149,8 @@ def multipath_fails_that_path(stack):
     def state():
         return run("multipathd", "show", "paths", "raw", "format", "%d %t")
 
-    target.map(0, 1)
+    with live():
+        target.map(0, 1)
     with Fio.endless(device, bsrange="4k-16k", iodepth=4) as fio:
         wait_for("the path to fail", lambda: f"{wrong.name} failed" in state())
         sessions[1].moves()

@@ -424,7 +424,10 @@ impl<'pool> Connection<'pool> {
             self.table.push(Queue::Done, slot);
             // The gate must still hear that a write was aborted, because it may be running.
             let is_answered = |task: &&mut Task| {
-                !matches!(task.stage, Stage::Finished(Outcome::Aborted | Outcome::Reset))
+                !matches!(
+                    task.stage,
+                    Stage::Finished(Outcome::Aborted | Outcome::Reset)
+                )
             };
             if let Some(task) = self.table.get_mut(slot).filter(is_answered) {
                 task.stage = Stage::Finished(Outcome::Disrupted);

@@ -21,7 +21,9 @@ def _remove(name: str) -> None:
 def _create(stack: ExitStack, name: str, target: str) -> Path:
     run("dmsetup", "create", name, "--table", f"0 {SIZE // BLOCK} {target}")
     stack.callback(_remove, name)
-    return Path("/dev", run("dmsetup", "info", "-C", "--noheadings", "-o", "blkdevname", name).strip())
+    return Path(
+        "/dev", run("dmsetup", "info", "-C", "--noheadings", "-o", "blkdevname", name).strip()
+    )
 
 
 class SlowDisk:

@@ -256,7 +256,9 @@ class Tgt(_Target):
         self.admin("logicalunit", "delete", *unit)
         self.admin("logicalunit", "new", *unit, "-b", self.files[volume])
         if volume:
-            self.admin("logicalunit", "update", *unit, f"--params=scsi_id={volume},scsi_sn={volume}")
+            self.admin(
+                "logicalunit", "update", *unit, f"--params=scsi_id={volume},scsi_sn={volume}"
+            )
 
     def stall(self, seconds: float) -> None:
         self._process.send_signal(signal.SIGSTOP)
