@@ -231,11 +231,14 @@ def broken_login_responses(stack):
 @case
 def a_target_number_out_of_range(stack):
     log = KernelLog()
-    session = Session(stack.enter_context(Model(max_recv_segment=100)), login_retries=0)
+    with Model(max_recv_segment=100) as target, Session(target) as session:
+        round_trip(session.disk, 4096)
+    # A segment this short cannot hold a word.
+    session = Session(stack.enter_context(Model(max_recv_segment=3)), login_retries=0)
     session.create()
     stack.callback(session.__exit__)
     assert login_status(session) != 0
-    assert log.lines("MaxRecvDataSegmentLength=100 is out of range")
+    assert log.lines("MaxRecvDataSegmentLength=3 is out of range")
 
 
 @case

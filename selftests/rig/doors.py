@@ -25,7 +25,7 @@ def log_in(
     has_digests: bool = False,
     **settings: Any,
 ) -> Sysfs:
-    """Several connections take the commands in turn. `settings` have the same name at both doors."""
+    """Several connections take the commands in turn. Both doors know the `settings`."""
     session: Sysfs
     if door == "iscsiadm":
         if connections > 1:
@@ -35,7 +35,11 @@ def log_in(
         digests: dict[str, Any] = DIGESTS if has_digests else {}
         session = stack.enter_context(Session(portal, **digests | settings))
     else:
-        own = {"time_to_wait": 0, "connections": connections, "placement": "round-robin"}
+        own: dict[str, Any] = {
+            "time_to_wait": 0,
+            "connections": connections,
+            "placement": "round-robin",
+        }
         digests = {"header_digest": "require", "data_digest": "require"} if has_digests else {}
         session = stack.enter_context(Own(portal, **own | digests | settings))
         wait_for("the disk's link", session.link().exists)

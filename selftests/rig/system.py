@@ -106,7 +106,7 @@ def udev_stopped() -> Iterator[None]:
 
 @contextmanager
 def netem(*words: object) -> Iterator[None]:
-    """Delays or drops the packets on the loopback device. Those that it still has at the end are lost."""
+    """Delays or drops the packets on the loopback device. At the end it drops those it holds."""
     run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *words)
     try:
         yield
