@@ -104,9 +104,9 @@ class IserLio(Lio):
         # work's command, and cannot even be removed.
         self.must_end_idle = link.kind == "siw"
 
-    def _listen(self, portal: Portal) -> None:
-        super()._listen(portal)
-        self._switch = self.group / f"np/{portal.address}:{portal.port}/iser"
+    def _listen_in(self, group: Path, portal: Portal) -> None:
+        super()._listen_in(group, portal)
+        self._switch = group / f"np/{portal.address}:{portal.port}/iser"
         write(self._switch, 1)
 
     def leave_device(self) -> None:
