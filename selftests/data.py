@@ -6,12 +6,11 @@ import mmap
 import os
 import struct
 import tempfile
-import threading
 from functools import partial
 from pathlib import Path
 
 from rig import driver
-from rig.disk import Fio, cdb10, read_direct, round_trip, sg_io
+from rig.disk import Fio, cdb10, read_direct, round_trip, scribbling_on, sg_io
 from rig.ktap import case, cases, main
 from rig.model import DATA_IN, LOGIN_REQUEST, R2T, READS, RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
@@ -199,26 +198,13 @@ def buffers_that_change(level, stack):
     direct = stack.enter_context(open(os.open(session.disk, os.O_RDWR | os.O_DIRECT), "r+b", 0))
     cached = stack.enter_context(open(session.disk, "r+b", 0))
     buffer, mapped = mmap.mmap(-1, 256 * 1024), mmap.mmap(cached.fileno(), 65536, offset=MIB)
-    is_done = threading.Event()
-
-    def scribble(memory):
-        with open("/dev/urandom", "rb", 0) as noise:
-            while not is_done.is_set():
-                noise.readinto(memory)
-
     for memory, flush in (
         (buffer, lambda: os.pwrite(direct.fileno(), buffer, 0)),
         (mapped, mapped.flush),
     ):
-        is_done.clear()
-        scribbler = threading.Thread(target=scribble, args=[memory], daemon=True)
-        scribbler.start()
-        try:
+        with scribbling_on(memory):
             for _ in range(60):
                 flush()
-        finally:
-            is_done.set()
-            scribbler.join()
     mapped.flush()
     assert read_direct(session.disk, MIB, 65536) == mapped[:]
     mapped.close()

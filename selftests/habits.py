@@ -2,12 +2,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """Targets that depart from the RFC, fail at what they have agreed to, or can be crashed."""
 
+import mmap
+import os
+
 from rig import driver
 from rig.ctl import UP, Own, attempt, chap, ctl, describe, url, wait_for_connections
-from rig.disk import Fio, read_direct, round_trip, sg_io
+from rig.disk import Fio, read_direct, round_trip, scribbling_on, sg_io
 from rig.doors import DOORS, by_both_doors, departures, log_in, logins, withheld
 from rig.ktap import case, cases, main
-from rig.model import COMMAND, DATA_IN, DATA_OUT, LOGIN_REQUEST, READS, Model, Relay, rule
+from rig.model import DATA_IN, LOGIN_REQUEST, READS, Model, Relay, rule
 from rig.session import portal_of
 from rig.system import KernelLog, netem, run, wait_for
 from rig.targets import Lio, Tgt
@@ -118,14 +121,19 @@ def lio_is_kept_from_the_recovery_that_crashes_it(row, stack):
     target = Lio(recovery_level=2, MaxXmitDataSegmentLength=8192, TargetAlias=alias)
     relay = stack.enter_context(Relay(stack.enter_context(target)))
     session = log_in(door, stack, relay, has_digests=True)
-    for fault in (
-        rule(COMMAND, "corrupt_data", with_data=True),
-        rule(DATA_OUT, "corrupt_data"),
-        rule(DATA_IN, {"cut": 100}, commands=READS),
+    # An application that changes its buffer during a write would spoil the digest.
+    buffer = mmap.mmap(-1, 65536)
+    with (
+        scribbling_on(buffer),
+        open(os.open(session.disk, os.O_WRONLY | os.O_DIRECT), "wb") as file,
     ):
-        relay.rules(fault)
-        round_trip(session.disk, 65536)
-        relay.assert_hit()
+        before = logins(session)
+        for _ in range(60):
+            os.pwrite(file.fileno(), buffer, 0)
+    assert logins(session) == before
+    relay.rules(rule(DATA_IN, {"cut": 100}, commands=READS))
+    round_trip(session.disk, 65536)
+    relay.assert_hit()
     assert session["erl"] == "0" and describe(session.sid)["product"] == "LIO"
     assert "LIO crashes" in withheld(session)["recovery-level-1"]
 

@@ -422,6 +422,7 @@ impl Bundle {
                 is_shared,
                 is_draining: is_draining || self.is_handing_writes_over(cid),
                 is_hushed: leaver.is_some_and(|leaver| leaver != cid),
+                copies_writes: self.features.habits().crashes_on_bad_digest,
             })
         });
     }

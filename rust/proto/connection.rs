@@ -119,6 +119,8 @@ pub(crate) struct Orders {
     pub(crate) is_draining: bool,
     /// The session's Logout Request is on another connection, so no request of any kind starts.
     pub(crate) is_hushed: bool,
+    /// The target must never see a bad digest, so a buffer is copied before its digest is taken.
+    pub(crate) copies_writes: bool,
 }
 
 /// What outlasts a TCP connection.

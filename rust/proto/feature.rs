@@ -213,6 +213,7 @@ impl Features {
     pub(crate) fn habits(&self) -> Habits {
         let mut habits = self.product.map(Product::habits).unwrap_or_default();
         habits.remaps_silently &= !self.is_mended;
+        habits.crashes_on_bad_digest &= !self.is_mended;
         habits
     }
 

@@ -38,6 +38,8 @@ pub(crate) struct Habits {
     pub(crate) orders_across_connections: bool,
     /// Recovery above level 0 can crash it.
     pub(crate) crashes_in_recovery: bool,
+    /// Write data with a bad digest can crash it at any level.
+    pub(crate) crashes_on_bad_digest: bool,
     /// Reinstating a session that has several connections either crashes it, or does not wait for
     /// their commands. Reinstating one connection waits for that one's, and ends the session.
     pub(crate) mishandles_shared_sessions: bool,
@@ -60,6 +62,7 @@ impl Product {
                 fence: Fence::Reinstatement,
                 orders_across_connections: true,
                 crashes_in_recovery: true,
+                crashes_on_bad_digest: true,
                 mishandles_shared_sessions: true,
                 answers_logout_early: true,
                 remaps_silently: true,

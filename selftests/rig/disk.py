@@ -10,8 +10,9 @@ import signal
 import struct
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -60,6 +61,24 @@ def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
 
     threading.Thread(target=call, daemon=True).start()
     return future
+
+
+@contextmanager
+def scribbling_on(memory: mmap.mmap) -> Iterator[None]:
+    """Keeps changing a buffer, from another thread."""
+    is_done = threading.Event()
+
+    def scribble() -> None:
+        with open("/dev/urandom", "rb", 0) as noise:
+            while not is_done.is_set():
+                noise.readinto(memory)
+
+    scribbler = in_background(scribble)
+    try:
+        yield
+    finally:
+        is_done.set()
+        scribbler.result()
 
 
 @dataclass

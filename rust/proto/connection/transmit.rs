@@ -228,7 +228,9 @@ impl Connection<'_> {
         self.books.stats.count_pdu(&pdu.bhs);
         self.books.stats.bytes_sent.add(length);
         if let Payload::Task { copy, .. } = &mut pdu.payload {
-            *copy = pdu.digests.data && (*copy || self.books.now < self.books.copy_until);
+            let books = &self.books;
+            *copy = pdu.digests.data
+                && (*copy || books.orders.copies_writes || books.now < books.copy_until);
         }
         if let Source::Task(slot) = source {
             if let Some(task) = self.table.get_mut(slot) {
