@@ -123,13 +123,10 @@ def lio_is_kept_from_the_recovery_that_crashes_it(row, stack):
     session = log_in(door, stack, relay, has_digests=True)
     # An application that changes its buffer during a write would spoil the digest.
     buffer = mmap.mmap(-1, 65536)
-    with (
-        scribbling_on(buffer),
-        open(os.open(session.disk, os.O_WRONLY | os.O_DIRECT), "wb") as file,
-    ):
-        before = logins(session)
+    descriptor, before = os.open(session.disk, os.O_WRONLY | os.O_DIRECT), logins(session)
+    with scribbling_on(buffer), open(descriptor, "wb", 0):
         for _ in range(60):
-            os.pwrite(file.fileno(), buffer, 0)
+            os.pwrite(descriptor, buffer, 0)
     assert logins(session) == before
     relay.rules(rule(DATA_IN, {"cut": 100}, commands=READS))
     round_trip(session.disk, 65536)

@@ -84,6 +84,10 @@ def multipath_retries_on_another_session(row, stack):
     make, falls_silent = row
     backend = SlowDisk(stack, HOLD_SECONDS)
     target = stack.enter_context(make(device=backend.device))
+    if falls_silent:
+        # LIO answers the reset only when it has given the silent connection up.
+        write(target.acl / "attrib/nopin_timeout", 3)
+        write(target.acl / "attrib/nopin_response_timeout", HOLD_SECONDS)
     relays = [stack.enter_context(Relay(target)) for _ in range(2)]
     sessions = [
         log_in("iscsiadm", stack, relay, ping_interval=1, ping_timeout=2) for relay in relays

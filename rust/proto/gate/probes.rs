@@ -24,7 +24,14 @@ use crate::{
 const FIRST_PATIENCE: Millis = Millis::from_secs(30);
 const MAX_DOUBLINGS: u8 = 3;
 
-const RESET_TIMEOUT: Millis = Millis::from_secs(30);
+/// How long a reset may take. LIO answers only when its pings have ended the connections of the
+/// commands that it has aborted, so a target that is known to answer gets longer.
+fn reset_timeout(bundle: &Bundle) -> Millis {
+    match bundle.features().product() {
+        Some(_) => Millis::from_secs(120),
+        None => Millis::from_secs(30),
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Purpose {
@@ -117,8 +124,8 @@ impl Gate {
             }
         }
         if unit.resets_left > 0 && !self.resets.has_failed() {
-            if self.resets.allows(now) && bundle.begin_reset_for_gate(now, unit.lun, RESET_TIMEOUT)
-            {
+            let timeout = reset_timeout(bundle);
+            if self.resets.allows(now) && bundle.begin_reset_for_gate(now, unit.lun, timeout) {
                 self.resets.handle_request(now);
                 self.needs_attention = true;
             }
