@@ -177,7 +177,9 @@ def a_cut_at_each_step(row, stack):
     session = log_in(door, stack, relay, count)
     expected = cuts = 0
     with unnoticed(target, session):
-        for name, (length, rules, requests) in CUTS.items():
+        # The last two have a connection reinstated, and LIO's notice of its drop may come late.
+        for name in [*CUTS, *["the_request", "its_answer"] * 12]:
+            length, rules, requests = CUTS[name]
             relay.rules(*rules)
             verified_round_trip(target, session, length)
             expected += requests

@@ -331,6 +331,7 @@ impl Bundle {
         let earliest = member.attempted.after(MIN_PAUSE);
         let stage = core::mem::replace(&mut member.stage, Stage::Waiting(earliest));
         (member.is_stalled, member.is_asked_out) = (false, false);
+        member.was_lost |= stage == Stage::Online;
         match (stage, trouble) {
             (Stage::Online, _) => self.begin_recovery(now, cid, patience),
             (Stage::LoggingOut, _) => {

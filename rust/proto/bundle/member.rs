@@ -41,6 +41,8 @@ pub(super) struct Member {
     /// The last back-off, or zero after a login.
     pub(super) pause: Millis,
     pub(super) is_stalled: bool,
+    /// Whether it has been lost since the session's login.
+    pub(super) was_lost: bool,
     /// The target wants it logged out.
     pub(super) is_asked_out: bool,
     /// The target drops it, and has given these as Time2Wait and Time2Retain.

@@ -14,6 +14,10 @@ const LOGOUT_REQUESTED: u8 = 1;
 const CONNECTION_DROPPED: u8 = 2;
 const NEGOTIATION_REQUESTED: u8 = 4;
 
+/// For this long after a connection has been replaced, a notice of its drop on another connection is
+/// taken to be about the old one. LIO sends that when the new login ends the old connection.
+const LATE_NOTICE: Millis = Millis::from_secs(2);
+
 impl Bundle {
     /// Takes a PDU that a connection has passed up. Says whether it is ours, and not for whoever
     /// logs the session in and out. A Login Response that is ours goes to the connection's login.
@@ -46,6 +50,11 @@ impl Bundle {
         }
     }
 
+    fn has_just_replaced(&self, now: Instant, cid: Cid) -> bool {
+        self.member(cid)
+            .is_some_and(|member| member.was_lost && now.since(member.attempted) < LATE_NOTICE)
+    }
+
     fn handle_async(&mut self, now: Instant, cid: Cid, bhs: &Bhs) -> bool {
         let [named, wait, retain] = [bhs.get::<38, 2>(), bhs.get::<40, 2>(), bhs.get::<42, 2>()]
             .map(|parameter| u32::from(u16::from_be_bytes(parameter)));
@@ -64,6 +73,8 @@ impl Bundle {
                         .edit(dropped, |member| {
                             member.note_late_drop(now, Millis::from_secs(wait))
                         }),
+                    // If the new one is meant after all, its close or its pings will show that.
+                    Some(dropped) if dropped != cid && self.has_just_replaced(now, dropped) => {}
                     Some(dropped) if self.has_level_2() => self.edit(dropped, |member| {
                         member.dropped = Some((Millis::from_secs(wait), Millis::from_secs(retain)))
                     }),
