@@ -77,7 +77,7 @@ def main() -> None:
     say(f"Loading iscsi_tcp_rs on Linux {os.uname().release}")
     driver.ensure_loaded()
     say("Logging in to LIO with iscsiadm")
-    with Lio(size=64 * MIB, recovery_level=1) as target, tempfile.TemporaryDirectory() as directory:
+    with Lio(size=64 * MIB) as target, tempfile.TemporaryDirectory() as directory:
         with Session(target, **DIGESTS) as session:
             show("iscsiadm", "-m", "session")
             print(f"The disk is {session.disk}, at recovery level {session['erl']}.")

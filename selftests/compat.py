@@ -44,7 +44,8 @@ def describe(target, settings):
         assert ("[none]" in read(scheduler)) == driver.OURS.exists()
         write(scheduler, "mq-deadline")
         facts = dict(tree(session.host)) | dict(tree("/sys/class/iscsi_transport/tcp/"))
-        facts = {str(path): text for path, text in facts.items()}
+        # The kernel makes queue/bsg only if the disk driver happens to be quicker than bsg.
+        facts = {str(path): text for path, text in facts.items() if not path.match("queue/bsg")}
         facts["iscsiadm"] = run("iscsiadm", "-m", "session", "-P", "3")
         facts["links"] = str(sorted(os.listdir("/dev/disk/by-path")))
         facts["counters"] = str(list(session.stats())[:21])

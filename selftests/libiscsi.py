@@ -79,6 +79,7 @@ def four_connections_with_faults(row, _stack):
     digests = {"header_digest": "require", "data_digest": "require"}
     with ExitStack() as stack:
         relay = stack.enter_context(Relay(stack.enter_context(make())))
+        stack.enter_context(driver.parameter("mended_targets", "Y"))
         session = stack.enter_context(Own(relay, connections=4, placement="round-robin", **digests))
         wait_for_connections(session, *[UP] * 4)
         relay.rules(*faults)

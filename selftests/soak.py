@@ -65,6 +65,7 @@ class Scene:
         digests = {"header_digest": "require", "data_digest": "require"}
         level_2 = {"erl": 2, "connections": 4, "placement": "round-robin", "time_to_wait": 0}
         self.own = enter(Own(self.relay, **level_2, **digests))
+        enter(driver.parameter("mended_targets", "Y"))
         self.lio_relay = enter(Relay(enter(Lio(recovery_level=1))))
         self.daemons = enter(Session(self.lio_relay, **DIGESTS))
         self.tgt = enter(Tgt(DefaultTime2Wait=0))

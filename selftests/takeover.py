@@ -29,6 +29,7 @@ def stop_daemon(stack):
 
 @case
 def iscsid_dies_and_returns(stack):
+    stack.enter_context(driver.parameter("mended_targets", "Y"))
     target = stack.enter_context(Lio(recovery_level=1))
     secrets = {"password": "initiator-sesame", "password_in": "target-sesame-too"}
     target.require_chap(
