@@ -33,6 +33,10 @@ use sys::{
 impl iscsi::Session for Session {
     type Endpoint = Endpoint;
 
+    fn registered(self: kernel::sync::Arc<Self>) -> Result {
+        Ok(())
+    }
+
     fn destroy(&self) {
         self.shut_down();
     }

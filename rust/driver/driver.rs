@@ -60,7 +60,7 @@ module! {
 struct Driver {
     /// It holds the registration of the transport too.
     _family: Family<Door>,
-    _works: [Enabled<Registry>; 2],
+    _works: [Enabled; 2],
 }
 
 impl kernel::Module for Driver {
@@ -72,8 +72,14 @@ impl kernel::Module for Driver {
         }
         let registry = Registry::new()?;
         let works = [
-            registry.reaper.enable(registry.clone())?,
-            registry.watcher.enable(registry.clone())?,
+            registry.reaper.enable({
+                let this = registry.clone();
+                move || this.reap()
+            })?,
+            registry.watcher.enable({
+                let this = registry.clone();
+                move || this.watch()
+            })?,
         ];
         let transport = Registration::new(module, registry.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;

@@ -8,7 +8,7 @@ use crate::{
     rdma::{receive::Inbox, Channel},
     registry::Registry,
     session::{now, Session},
-    transmit::{Path, Transmit},
+    transmit::Transmit,
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -32,7 +32,7 @@ use sys::{
     net::Stream,
     new_spinlock_bh,
     scsi::Commands,
-    work::Work,
+    work::WorkItem,
 };
 
 // What Documentation/usage.rst states as the cost of a slot.
@@ -44,7 +44,7 @@ const SHORT_COMMAND: u64 = 36 << 10;
 
 /// What carries a connection.
 pub(crate) enum Pipe {
-    Tcp(Arc<Stream<SessionLane>>),
+    Tcp(Arc<Stream>),
     Rdma(Arc<dyn Channel>),
 }
 
@@ -108,7 +108,7 @@ impl Core {
         }
     }
 
-    pub(crate) fn stream(&self) -> Option<Arc<Stream<SessionLane>>> {
+    pub(crate) fn stream(&self) -> Option<Arc<Stream>> {
         match &self.pipe {
             Some(Pipe::Tcp(stream)) => Some(stream.clone()),
             _ => None,
@@ -130,15 +130,15 @@ pub(crate) struct Lane {
     /// Also written with `core` held.
     expects_many_packets: AtomicFlag,
     /// Sends from softirq context, and completes the commands that a task has found finished.
-    pub(crate) softirq_send: Arc<Work<SessionLane>>,
+    pub(crate) softirq_send: Arc<WorkItem>,
     /// Sends what the other paths could not.
-    pub(crate) send: Arc<Work<SessionLane>>,
+    pub(crate) send: Arc<WorkItem>,
     /// Takes the events of an RDMA connection.
-    pub(crate) softirq_receive: Arc<Work<SessionLane>>,
+    pub(crate) softirq_receive: Arc<WorkItem>,
     /// The same, for a busy device that reports them from a task.
-    pub(crate) batch_receive: Arc<Work<SessionLane>>,
+    pub(crate) batch_receive: Arc<WorkItem>,
     /// Reads what softirq context left.
-    pub(crate) receive: Arc<Work<SessionLane>>,
+    pub(crate) receive: Arc<WorkItem>,
 }
 
 /// What a socket and a work item are given, because a lane cannot hold its own session.
@@ -148,7 +148,7 @@ pub(crate) struct SessionLane {
 }
 
 impl SessionLane {
-    fn transmit(&self, path: Path) {
+    pub(crate) fn transmit(&self, path: crate::transmit::Path) {
         self.session
             .transmit(&self.lane, self.lane.core.lock(), path)
     }
@@ -161,13 +161,11 @@ impl Lane {
             cid,
             load: Atomic::new(0),
             expects_many_packets: AtomicFlag::new(false),
-            softirq_send: Work::new(&registry.softirq, |this: &SessionLane| {
-                this.transmit(Path::Softirq)
-            })?,
-            send: Work::new(&registry.worker, |this: &SessionLane| this.transmit(Path::Worker))?,
-            softirq_receive: Work::new(&registry.softirq, SessionLane::receive_from_channel)?,
-            batch_receive: Work::new(&registry.batches, SessionLane::receive_from_channel)?,
-            receive: Work::new(&registry.worker, SessionLane::receive_in_worker)?,
+            softirq_send: WorkItem::new(&registry.softirq)?,
+            send: WorkItem::new(&registry.worker)?,
+            softirq_receive: WorkItem::new(&registry.softirq)?,
+            batch_receive: WorkItem::new(&registry.batches)?,
+            receive: WorkItem::new(&registry.worker)?,
         });
         Arc::pin_init(lane, GFP_KERNEL)
     }

@@ -61,14 +61,14 @@ pub(crate) fn cannot_connect(error: Error) -> Trouble {
 
 /// A lane's connection.
 enum Attachment {
-    Tcp(Attached<SessionLane>),
+    Tcp(Attached),
     Rdma(Arc<dyn Channel>),
 }
 
 /// A lane's share of [`Control`].
 pub(crate) struct Link {
     attached: Option<Attachment>,
-    _works: [Enabled<SessionLane>; 5],
+    _works: [Enabled; 5],
     owner: Arc<SessionLane>,
     pub(crate) strays: Strays,
     /// A connection of our own that has yet to come about.
@@ -83,7 +83,7 @@ pub(crate) struct Link {
 #[derive(Default)]
 pub(crate) struct Control {
     links: [Option<KBox<Link>>; MAX_CONNECTIONS],
-    supervisor: Option<Enabled<Session>>,
+    supervisor: Option<Enabled>,
     /// Set while the session may take connections.
     this: Option<Arc<Session>>,
     /// In a session of the transport "iser", which pins the mover's module until it is shut down.
@@ -131,11 +131,26 @@ impl Link {
         let link = Self {
             attached: None,
             _works: [
-                lane.softirq_send.enable(owner.clone())?,
-                lane.send.enable(owner.clone())?,
-                lane.softirq_receive.enable(owner.clone())?,
-                lane.batch_receive.enable(owner.clone())?,
-                lane.receive.enable(owner.clone())?,
+                lane.softirq_send.enable({
+                    let this = owner.clone();
+                    move || this.transmit(crate::transmit::Path::Softirq)
+                })?,
+                lane.send.enable({
+                    let this = owner.clone();
+                    move || this.transmit(crate::transmit::Path::Worker)
+                })?,
+                lane.softirq_receive.enable({
+                    let this = owner.clone();
+                    move || this.receive_from_channel()
+                })?,
+                lane.batch_receive.enable({
+                    let this = owner.clone();
+                    move || this.receive_from_channel()
+                })?,
+                lane.receive.enable({
+                    let this = owner.clone();
+                    move || this.receive_in_worker()
+                })?,
             ],
             owner,
             strays: Strays::default(),
@@ -243,7 +258,10 @@ fn wait_for<T>(take: impl Fn() -> Option<T>) -> T {
 impl Session {
     pub(crate) fn power_up(self: &Arc<Self>, mover: Option<Arc<dyn Mover>>) -> Result {
         let leading = Link::new(self, Cid::LEADING)?;
-        let supervisor = self.supervisor.enable(self.clone())?;
+        let supervisor = self.supervisor.enable({
+            let this = self.clone();
+            move || this.supervise()
+        })?;
         self.registry.add(self.clone())?;
         let mut control = self.control.lock();
         let [first, ..] = &mut control.links;

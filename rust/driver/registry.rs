@@ -18,22 +18,22 @@ use sys::{
     iscsi::Registration,
     net::Namespace,
     netlink::Notifier,
-    work::{Queue, Work},
+    work::{WorkItem, WorkQueue},
 };
 
 const RETRY_MS: u32 = 500;
 
 #[pin_data]
 pub(crate) struct Registry {
-    pub(crate) worker: Arc<Queue>,
-    pub(crate) softirq: Arc<Queue>,
-    pub(crate) batches: Arc<Queue>,
+    pub(crate) worker: Arc<WorkQueue>,
+    pub(crate) softirq: Arc<WorkQueue>,
+    pub(crate) batches: Arc<WorkQueue>,
     pub(crate) hashes: Hashes,
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
-    pub(crate) reaper: Arc<Work<Self>>,
+    pub(crate) reaper: Arc<WorkItem>,
     /// Looks after disks whose volume has been replaced. No session ever waits for it.
-    pub(crate) watcher: Arc<Work<Self>>,
+    pub(crate) watcher: Arc<WorkItem>,
     /// Held from the search for a session of the kernel's to its creation, which needs the
     /// transport "iser" to stay as it is. Task context.
     #[pin]
@@ -50,13 +50,13 @@ pub(crate) struct Registry {
 impl Registry {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let registry = try_pin_init!(Self {
-            worker: Queue::for_reclaim(c"iscsi_rs")?,
-            softirq: Queue::in_softirq(c"iscsi_rs_bh")?,
-            batches: Queue::for_batches(c"iscsi_rs_batch")?,
+            worker: WorkQueue::for_reclaim(c"iscsi_rs")?,
+            softirq: WorkQueue::in_softirq(c"iscsi_rs_bh")?,
+            batches: WorkQueue::for_batches(c"iscsi_rs_batch")?,
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
-            reaper: Work::new(&Queue::for_waiting(c"iscsi_rs_remove")?, Self::reap)?,
-            watcher: Work::new(&Queue::for_waiting(c"iscsi_rs_watch")?, Self::watch)?,
+            reaper: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_remove")?)?,
+            watcher: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_watch")?)?,
             creation <- new_mutex!(None),
             sessions <- new_mutex!(KVVec::new()),
             policies <- new_mutex!(Policies::default()),
@@ -102,7 +102,7 @@ impl Registry {
     }
 
     /// Their disks are gone by now, so no session can hold up the next.
-    fn reap(&self) {
+    pub(crate) fn reap(&self) {
         let destroy_at = |session: &Session| session.hub.lock().destroy_at;
         let mut after = 0;
         while let Some(session) = self.find(after, |session| destroy_at(session).is_some()) {

@@ -34,7 +34,7 @@ use sys::{
     net::Namespace,
     new_spinlock_bh,
     scsi::{Commands, Ticket},
-    work::Work,
+    work::WorkItem,
 };
 
 /// How many lines of each kind a session may log in five seconds. A notice stands for a lasting fact,
@@ -125,7 +125,7 @@ pub(crate) struct Session {
     pub(crate) taken_at: KVVec<Atomic<u32>>,
     pub(crate) class: Arc<Class>,
     /// Runs the timers, tears failed connections down, and logs in.
-    pub(crate) supervisor: Arc<Work<Session>>,
+    pub(crate) supervisor: Arc<WorkItem>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) owner: Owner,
     /// Where the netlink family shows the session.
@@ -183,7 +183,7 @@ impl Session {
             unheard: Atomic::new(0),
             taken_at,
             class,
-            supervisor: Work::new(&registry.worker, Self::supervise)?,
+            supervisor: WorkItem::new(&registry.worker)?,
             registry: registry.clone(),
             owner,
             namespace,

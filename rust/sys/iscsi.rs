@@ -112,6 +112,14 @@ pub trait Session: scsi::Driver {
     /// What it takes in place of a socket.
     type Endpoint: Endpoint;
 
+    /// The class has given the session its number, so [`Class::id`] is no longer zero. This is
+    /// called once, in task context, before the creation returns and before iscsid can use the
+    /// session.
+    ///
+    /// For a session of iscsid's, an error destroys the session at once. For one from
+    /// [`Registration::create_session`], the error becomes the inner result of that call.
+    fn registered(self: Arc<Self>) -> Result;
+
     /// The session is going away. From now on it must fail every command.
     fn destroy(&self);
 

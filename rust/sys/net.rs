@@ -5,6 +5,7 @@
 mod address;
 mod batch;
 mod connect;
+mod hooks;
 mod namespace;
 mod packets;
 mod reader;
@@ -14,8 +15,9 @@ mod stream;
 pub use address::RawAddress;
 pub use batch::{Batch, NoRoom};
 pub use connect::{Interface, Origin};
+pub use hooks::Handler;
 pub use namespace::Namespace;
 pub use packets::Packets;
 pub use reader::{Consumer, Reader};
 pub use socket::{TcpInfo, TcpSocket};
-pub use stream::{Attached, Handler, Sent, Stream};
+pub use stream::{Attached, Sent, Stream};

@@ -3,11 +3,11 @@
 //! Work queues of our own, and work items that can be stopped for good.
 
 use crate::{bindings, time::jiffies_from_ms};
-use core::ptr::{self, NonNull};
+use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
+        atomic::{AtomicFlag, Full, Release},
         Arc,
     },
     types::Opaque,
@@ -27,17 +27,17 @@ pub fn is_in_task() -> bool {
 /// # Invariants
 ///
 /// `raw` points to a live queue that this value owns.
-pub struct Queue {
+pub struct WorkQueue {
     raw: NonNull<bindings::workqueue_struct>,
     flags: c_uint,
 }
 
 // SAFETY: A work queue can be used and destroyed from any thread.
-unsafe impl Send for Queue {}
+unsafe impl Send for WorkQueue {}
 // SAFETY: A work queue does its own locking.
-unsafe impl Sync for Queue {}
+unsafe impl Sync for WorkQueue {}
 
-impl Queue {
+impl WorkQueue {
     /// A queue whose items may sleep, and which makes progress when memory is short.
     pub fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
         Self::new(
@@ -89,39 +89,41 @@ impl Queue {
     }
 }
 
-impl Drop for Queue {
+impl Drop for WorkQueue {
     fn drop(&mut self) {
-        // SAFETY: The queue is ours. No `Work` is on it, because each holds a reference to it, and the
+        // SAFETY: The queue is ours. No `WorkItem` is on it, because each holds a reference to it, and the
         // call waits for any other item.
         unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) }
     }
 }
 
-/// A function to run on a [`Queue`], never twice at once. Scheduling it does nothing unless an
-/// [`Enabled`] exists for it.
+/// A work item that runs a closure on a [`WorkQueue`], never twice at once. Scheduling it does
+/// nothing unless an [`Enabled`] exists for it.
 ///
 /// # Invariants
 ///
 /// `work` is initialised. It is enabled only while an [`Enabled`] exists, which keeps this value
-/// alive, and `owner` then points to the `T` that the [`Enabled`] also keeps alive.
+/// alive. Only whoever has set `is_claimed` writes `closure`, and only while `work` is disabled and
+/// not running.
 #[pin_data]
 #[repr(C)]
-pub struct Work<T> {
+pub struct WorkItem {
     #[pin]
     work: Opaque<bindings::delayed_work>,
-    queue: Arc<Queue>,
-    run: fn(&T),
-    owner: Atomic<*mut c_void>,
+    queue: Arc<WorkQueue>,
+    closure: UnsafeCell<Option<KBox<dyn Fn() + Send + Sync>>>,
+    is_claimed: AtomicFlag,
 }
 
-// SAFETY: A disabled work item is plain memory, and `Work` owns no `T`.
-unsafe impl<T: Sync> Send for Work<T> {}
-// SAFETY: The work queue functions do their own locking, and `T` is only ever shared.
-unsafe impl<T: Sync> Sync for Work<T> {}
+// SAFETY: A work item is not tied to a thread, and its closure is `Send`.
+unsafe impl Send for WorkItem {}
+// SAFETY: The work queue functions do their own locking. The closure is `Sync`, and by the
+// invariants it is not read while it is written.
+unsafe impl Sync for WorkItem {}
 
-impl<T: Send + Sync + 'static> Work<T> {
+impl WorkItem {
     /// Makes a disabled work item. May sleep.
-    pub fn new(queue: &Arc<Queue>, run: fn(&T)) -> Result<Arc<Self>> {
+    pub fn new(queue: &Arc<WorkQueue>) -> Result<Arc<Self>> {
         let flags = queue.flags;
         let work = Opaque::ffi_init(move |work| {
             // SAFETY: `work` is valid for writes and pinned, and is initialised by the first call.
@@ -130,27 +132,31 @@ impl<T: Send + Sync + 'static> Work<T> {
                 bindings::disable_delayed_work(work);
             }
         });
-        let (queue, owner) = (queue.clone(), Atomic::new(ptr::null_mut()));
         // INVARIANT: The item starts out disabled.
-        Arc::pin_init(
-            pin_init!(Self { work <- work, queue, run, owner }),
-            GFP_KERNEL,
-        )
+        let item = pin_init!(Self {
+            work <- work,
+            queue: queue.clone(),
+            closure: UnsafeCell::new(None),
+            is_claimed: AtomicFlag::new(false),
+        });
+        Arc::pin_init(item, GFP_KERNEL)
     }
 
-    /// Lets the item run on `owner` until the result is dropped.
-    pub fn enable(self: &Arc<Self>, owner: Arc<T>) -> Result<Enabled<T>> {
-        let pointer = Arc::as_ptr(&owner).cast_mut().cast();
-        self.owner
-            .cmpxchg(ptr::null_mut(), pointer, Full)
-            .map_err(|_| EBUSY)?;
-        // SAFETY: The item is initialised, and disabled because `owner` was null.
-        unsafe { bindings::enable_delayed_work(self.work.get()) };
-        // INVARIANT: The result keeps both alive.
-        Ok(Enabled {
-            work: self.clone(),
-            _owner: owner,
-        })
+    /// Lets the item run `closure` until the result is dropped. Fails with `EBUSY` if the item is
+    /// enabled already. May sleep.
+    pub fn enable(self: &Arc<Self>, closure: impl Fn() + Send + Sync + 'static) -> Result<Enabled> {
+        let closure = KBox::new(closure, GFP_KERNEL)?;
+        if self.is_claimed.xchg(true, Full) {
+            return Err(EBUSY);
+        }
+        // SAFETY: The item was unclaimed, so it is disabled and idle, and the cell is ours to write.
+        // Enabling the item orders that write before any run.
+        unsafe {
+            *self.closure.get() = Some(closure);
+            bindings::enable_delayed_work(self.work.get());
+        }
+        // INVARIANT: The result keeps the item alive.
+        Ok(Enabled(self.clone()))
     }
 
     /// Runs the item after a delay, unless it is pending already. Any context.
@@ -178,27 +184,29 @@ impl<T: Send + Sync + 'static> Work<T> {
 
     /// # Safety
     ///
-    /// Only a work queue may call this, for the item of a `Work<T>`.
+    /// Only a work queue may call this, for the `work` of a `WorkItem`.
     unsafe extern "C" fn trampoline(work: *mut bindings::work_struct) {
-        // SAFETY: `work` is the first field of the first field of a `Work<T>`. That is enabled, or
-        // `Enabled::drop` is waiting for this call, so it is alive.
-        let this = unsafe { &*work.cast::<Self>() };
-        // SAFETY: For the same reason, `owner` points to a live `T`.
-        (this.run)(unsafe { &*this.owner.load(Acquire).cast::<T>() });
+        // SAFETY: `work` is the first field of the first field of a `WorkItem`. That is enabled, or
+        // `Enabled::drop` is waiting for this call, so it is alive and nobody writes its closure.
+        if let Some(closure) = unsafe { &*(*work.cast::<Self>()).closure.get() } {
+            closure();
+        }
     }
 }
 
-/// Keeps a [`Work`] enabled. Dropping it cancels the item and waits for it, so that may sleep,
-/// and must not be done by the item itself.
-pub struct Enabled<T> {
-    work: Arc<Work<T>>,
-    _owner: Arc<T>,
-}
+/// Keeps a [`WorkItem`] enabled. Dropping it cancels the item, waits for it, and then drops its
+/// closure. That may sleep, and must not be done by the item itself.
+pub struct Enabled(Arc<WorkItem>);
 
-impl<T> Drop for Enabled<T> {
+impl Drop for Enabled {
     fn drop(&mut self) {
-        // SAFETY: The item is initialised.
-        unsafe { bindings::disable_delayed_work_sync(self.work.work.get()) };
-        self.work.owner.store(ptr::null_mut(), Release);
+        // SAFETY: The item is initialised. After the call it is disabled and idle, and the claim is
+        // still ours, so we may write the cell.
+        let closure = unsafe {
+            bindings::disable_delayed_work_sync(self.0.work.get());
+            (*self.0.closure.get()).take()
+        };
+        self.0.is_claimed.store(false, Release);
+        drop(closure);
     }
 }

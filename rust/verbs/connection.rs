@@ -30,7 +30,7 @@ use sys::{
     new_spinlock_bh,
     reclaim::without_io,
     scsi::Commands,
-    work::Queue,
+    work::WorkQueue,
 };
 
 const RESOLVE_MS: usize = 2000;
@@ -67,7 +67,7 @@ pub(crate) struct Inner {
     fault: SetOnce<Fault>,
     listener: SetOnce<KBox<dyn Listener>>,
     completed: Atomic<u64>,
-    closing: Arc<Queue>,
+    closing: Arc<WorkQueue>,
     #[pin]
     closer: Work<Inner>,
 }
@@ -228,12 +228,12 @@ impl Inner {
 }
 
 /// Makes connections. Dropping it waits until those that are being closed are gone.
-pub struct Manager(Arc<Queue>);
+pub struct Manager(Arc<WorkQueue>);
 
 impl Manager {
     /// `name` is that of its work queue. May sleep.
     pub fn new(name: &CStr) -> Result<Self> {
-        Queue::for_waiting(name).map(Self)
+        WorkQueue::for_waiting(name).map(Self)
     }
 
     /// Begins to connect. The origin's interface is not used. May sleep, but not for the peer.

@@ -3,7 +3,7 @@
 //! Sending over TCP: PDUs become batches of page references.
 
 use crate::{
-    lane::{Lane, SessionLane},
+    lane::Lane,
     session::{ticket, Session},
     transmit::Path,
 };
@@ -53,7 +53,7 @@ impl From<NoRoom> for Halt {
 }
 
 pub(crate) struct TcpSender {
-    stream: Arc<Stream<SessionLane>>,
+    stream: Arc<Stream>,
     batch: Batch,
     /// Whether the socket has taken a part of the batch, or refused it.
     is_flushing: bool,
@@ -67,7 +67,7 @@ pub(crate) struct TcpSender {
 }
 
 impl TcpSender {
-    pub(crate) fn new(stream: Arc<Stream<SessionLane>>) -> Result<Self> {
+    pub(crate) fn new(stream: Arc<Stream>) -> Result<Self> {
         let (batch, pdus) = (
             Batch::new()?,
             KVec::from_elem(Outbound::default(), PDUS_PER_ROUND, GFP_KERNEL)?,

@@ -121,12 +121,15 @@ unsafe extern "C" fn create_session<T: Transport>(
         let make =
             |shared: &_, commands, class| T::create(shared, &request, &limits, commands, class);
         // SAFETY: The class calls only a registered transport. No other netlink callback runs, so
-        // the new session and its entry stay.
+        // the new session and its entry stay, and it has no connection if we destroy it.
         unsafe {
             let session = registration::create_session::<T>(&limits, make)?;
-            (*(*session).dd_data.cast::<Entry<T>>())
-                .is_complete
-                .store(true, Release);
+            let entry = &*(*session).dd_data.cast::<Entry<T>>();
+            if let Err(error) = entry.driver.clone().registered() {
+                registration::destroy_session::<T>(session);
+                return Err(error);
+            }
+            entry.is_complete.store(true, Release);
             Ok(session)
         }
     };

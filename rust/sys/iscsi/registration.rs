@@ -165,7 +165,8 @@ impl<T: Transport> Registration<T> {
     /// Makes a session with its connection, which iscsid leaves alone. May sleep.
     ///
     /// `make` stands in for [`Transport::create`]. The session ends through [`Class::destroy`],
-    /// also if the inner result says that it has not got its connection.
+    /// also if the inner result says that [`Session::registered`] has failed or that the session
+    /// has not got its connection. The class may have found it by then, so it cannot be freed here.
     pub fn create_session(
         &self,
         limits: &HostLimits,
@@ -176,7 +177,9 @@ impl<T: Transport> Registration<T> {
         unsafe {
             let session = create_session::<T>(limits, |_, commands, class| make(commands, class))?;
             let entry = &*(*session).dd_data.cast::<Entry<T>>();
-            let (driver, connection) = (entry.driver.clone(), add_connection(session, entry));
+            let driver = entry.driver.clone();
+            let registered = driver.clone().registered();
+            let connection = registered.and_then(|()| add_connection(session, entry));
             entry.is_complete.store(true, Release);
             Ok((driver, connection.map(|_| ())))
         }
@@ -250,7 +253,8 @@ pub(super) struct Entry<T: Transport> {
     pin: ModulePin<T>,
 }
 
-/// Makes a session with its host. The caller marks it as complete.
+/// Makes a session with its host. The caller calls [`Session::registered`], and then marks the
+/// session as complete.
 ///
 /// # Safety
 ///
