@@ -10,12 +10,16 @@ mod attribute;
 mod callbacks;
 mod class;
 mod destroy;
+mod endpoint_table;
 mod endpoints;
+mod lifetime;
 mod registration;
+mod storage;
 
 pub use attribute::Attribute;
 pub use class::{Class, ConnectionError};
-pub use registration::{Registration, Storage, StorageRef};
+pub use registration::Registration;
+pub use storage::{Storage, StorageRef};
 
 use crate::{
     net::TcpSocket,

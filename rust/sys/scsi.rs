@@ -4,6 +4,7 @@
 //!
 //! C header: [`include/scsi/scsi_host.h`](srctree/include/scsi/scsi_host.h)
 
+mod buffers;
 mod commands;
 mod disk;
 mod hold;
@@ -11,11 +12,13 @@ mod host;
 mod internal;
 mod lease;
 mod loan;
+mod slot;
 
-pub use commands::{Attempts, Commands, Direction, Outcome, Request, Ticket};
+pub use commands::{Attempts, Commands, Request};
 pub use disk::Disk;
 pub use host::{Busy, DeviceLimits, DmaLimits, Driver, HostLimits, Reset};
 pub use lease::Lease;
 pub use loan::Loan;
+pub use slot::{Direction, Outcome, Ticket};
 
 pub(crate) use host::{driver_of, template, Host};

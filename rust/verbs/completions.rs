@@ -2,31 +2,43 @@
 
 //! A completion queue, and the callbacks by which a device stirs a connection.
 
-use crate::{bindings, connection::Inner, device::Device, Fault};
+use crate::{bindings, device::Device, Fault};
 use core::ptr;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
 };
 
-/// # Safety
-///
-/// For the device only, with an [`Inner`] as the context.
-unsafe extern "C" fn completed(_: *mut bindings::ib_cq, context: *mut c_void) {
-    // SAFETY: The `Inner` outlives its queues.
-    unsafe { &*context.cast::<Inner>() }.stir();
+/// What a device reports to about a connection's queues. It calls these in any context.
+pub(crate) trait QueueContext: Sync {
+    /// There is something to poll.
+    fn stir(&self);
+
+    /// The connection has failed. Only its first failure is kept.
+    fn fail(&self, fault: Fault);
 }
 
 /// # Safety
 ///
-/// For the device only, with an [`Inner`] as the context.
-pub(crate) unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
-    // SAFETY: The event is valid during the call, and the `Inner` outlives its queues.
-    let (kind, inner) = unsafe { ((*event).event, &*context.cast::<Inner>()) };
+/// For the device only, with a `T` as the context.
+unsafe extern "C" fn completed<T: QueueContext>(_: *mut bindings::ib_cq, context: *mut c_void) {
+    // SAFETY: The `T` outlives its queues.
+    unsafe { &*context.cast::<T>() }.stir();
+}
+
+/// # Safety
+///
+/// For the device only, with a `T` as the context.
+pub(crate) unsafe extern "C" fn event<T: QueueContext>(
+    event: *mut bindings::ib_event,
+    context: *mut c_void,
+) {
+    // SAFETY: The event is valid during the call, and the `T` outlives its queues.
+    let (kind, owner) = unsafe { ((*event).event, &*context.cast::<T>()) };
     match kind {
-        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => inner.fail(Fault::Other(EIO)),
-        bindings::IB_EVENT_QP_REQ_ERR => inner.fail(Fault::Other(EPROTO)),
-        bindings::IB_EVENT_QP_ACCESS_ERR => inner.fail(Fault::Other(EACCES)),
+        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => owner.fail(Fault::Other(EIO)),
+        bindings::IB_EVENT_QP_REQ_ERR => owner.fail(Fault::Other(EPROTO)),
+        bindings::IB_EVENT_QP_ACCESS_ERR => owner.fail(Fault::Other(EACCES)),
         _ => {}
     }
 }
@@ -41,12 +53,22 @@ impl Completions {
     ///
     /// # Safety
     ///
-    /// `device` and `inner` must outlive the result, and a queue pair that uses it must not.
-    pub(crate) unsafe fn new(device: &Device, inner: &Inner, length: u32) -> Result<Self> {
-        let context = ptr::from_ref(inner).cast_mut().cast();
+    /// `device` and `owner` must outlive the result, and a queue pair that uses it must not.
+    pub(crate) unsafe fn new<T: QueueContext>(
+        device: &Device,
+        owner: &T,
+        length: u32,
+    ) -> Result<Self> {
+        let context = ptr::from_ref(owner).cast_mut().cast();
         // SAFETY: The device is registered, and the callbacks expect this context.
         let queue = unsafe {
-            bindings::rs_ib_create_cq(device.raw(), Some(completed), Some(event), context, length)
+            bindings::rs_ib_create_cq(
+                device.raw(),
+                Some(completed::<T>),
+                Some(event::<T>),
+                context,
+                length,
+            )
         };
         from_err_ptr(queue).map(Self)
     }

@@ -5,8 +5,7 @@
 use crate::{
     bindings,
     buffer::Buffer,
-    completions::{self, Completions},
-    connection::Inner,
+    completions::{self, Completions, QueueContext},
     device::{Device, MAX_PIECES},
     keys::{Keys, Mapping},
     receive::Receives,
@@ -82,11 +81,11 @@ unsafe impl Send for Queues {}
 impl Queues {
     /// # Safety
     ///
-    /// For the handler of `id` only, once, when its route is known. `inner` must outlive the
+    /// For the handler of `id` only, once, when its route is known. `owner` must outlive the
     /// result, and `id` must be destroyed first.
-    pub(crate) unsafe fn new(
+    pub(crate) unsafe fn new<T: QueueContext>(
         id: *mut bindings::rdma_cm_id,
-        inner: &Inner,
+        owner: &T,
         shape: &Shape,
     ) -> Result<KBox<Self>, Fault> {
         // SAFETY: By the caller's guarantee.
@@ -97,13 +96,13 @@ impl Queues {
         // SAFETY: They are dropped before `device` and after the queue pair, here and in `Self`.
         let (sent, received) = unsafe {
             (
-                Completions::new(&device, inner, sends)?,
-                Completions::new(&device, inner, receives)?,
+                Completions::new(&device, owner, sends)?,
+                Completions::new(&device, owner, receives)?,
             )
         };
         let wanted = bindings::ib_qp_init_attr {
-            event_handler: Some(completions::event),
-            qp_context: ptr::from_ref(inner).cast_mut().cast(),
+            event_handler: Some(completions::event::<T>),
+            qp_context: ptr::from_ref(owner).cast_mut().cast(),
             send_cq: sent.raw(),
             recv_cq: received.raw(),
             cap: bindings::ib_qp_cap {

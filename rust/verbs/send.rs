@@ -5,36 +5,14 @@
 use crate::{
     bindings,
     buffer::Buffer,
-    connection::Inner,
     device::{Device, MAX_PIECES},
     keys::{Keys, Mapping},
-    queues::Queues,
-    Fault,
 };
-use core::{ops::Range, ptr};
-use kernel::{error::to_result, prelude::*, sync::Arc};
-use sys::{lock::SpinLockBhGuard, scsi::Ticket};
+use core::ptr;
+use kernel::{prelude::*, sync::Arc};
 
 /// The longest head of a message.
-const HEAD: usize = 128;
-
-/// What follows the head of a message.
-pub enum Data<'a> {
-    /// Nothing.
-    None,
-    /// A copy of these two parts. Only one such message can be under way.
-    Copied([&'a [u8]; 2]),
-    /// A range of a write's buffer, by reference.
-    Command(Ticket, Range<u32>),
-}
-
-/// Why an entry was not queued.
-pub enum Refused {
-    /// There is no room until more has completed.
-    Full,
-    /// The command has ended, or the request does not fit it or the connection's shape.
-    Invalid,
-}
+pub(crate) const HEAD: usize = 128;
 
 /// Whether entries have yet to complete, and whether that must cause an interrupt.
 pub(crate) enum Outstanding {
@@ -44,14 +22,14 @@ pub(crate) enum Outstanding {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Entry {
+pub(crate) struct Entry {
     /// Only a registration uses more than its first field.
-    request: bindings::ib_reg_wr,
-    pieces: [bindings::ib_sge; MAX_PIECES],
-    mark: Option<u64>,
+    pub(crate) request: bindings::ib_reg_wr,
+    pub(crate) pieces: [bindings::ib_sge; MAX_PIECES],
+    pub(crate) mark: Option<u64>,
     /// The tag whose mapping it uses, and the key that it invalidates.
-    tag: Option<u16>,
-    invalidates: Option<u32>,
+    pub(crate) tag: Option<u16>,
+    pub(crate) invalidates: Option<u32>,
 }
 
 /// Entries are numbered from the start of the connection.
@@ -62,14 +40,14 @@ struct Entry {
 /// been executed, and the head of each entry from `retired` to `queued` is the device's.
 pub(crate) struct Ring {
     entries: KVVec<Entry>,
-    heads: Buffer,
-    copied: Buffer,
-    copied_until: u64,
-    queued: u64,
+    pub(crate) heads: Buffer,
+    pub(crate) copied: Buffer,
+    pub(crate) copied_until: u64,
+    pub(crate) queued: u64,
     completed: u64,
     retired: u64,
     /// Somebody may be waiting for the entries below this.
-    awaited: u64,
+    pub(crate) awaited: u64,
     /// That of the last retired entry that had one.
     pub(crate) mark: u64,
 }
@@ -94,13 +72,13 @@ impl Ring {
         })
     }
 
-    fn index(&self, number: u64) -> usize {
+    pub(crate) fn index(&self, number: u64) -> usize {
         (number as usize)
             .checked_rem(self.entries.len())
             .unwrap_or(0)
     }
 
-    fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         self.entries
             .len()
             .saturating_sub(self.queued.wrapping_sub(self.retired) as usize)
@@ -153,7 +131,7 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn push(&mut self, entry: Entry) {
+    pub(crate) fn push(&mut self, entry: Entry) {
         let index = self.index(self.queued);
         self.queued = self.queued.wrapping_add(1);
         if let Some(place) = self.entries.get_mut(index) {
@@ -163,7 +141,7 @@ impl Ring {
     }
 
     /// Links the entries from `first` on. The last reports its completion, for all.
-    fn link(&mut self, first: u64) -> *mut bindings::ib_send_wr {
+    pub(crate) fn link(&mut self, first: u64) -> *mut bindings::ib_send_wr {
         let (entries, mut next) = (self.entries.as_mut_ptr(), ptr::null_mut());
         for number in (first..self.queued).rev() {
             // SAFETY: The index is in bounds, and nothing else refers to the entries.
@@ -179,190 +157,5 @@ impl Ring {
             }
         }
         next
-    }
-}
-
-/// Queues work, and posts it when it is dropped. It holds a spinlock.
-///
-/// A mark is a number of the caller's, for [`Connection::completed`](crate::Connection::completed).
-pub struct Posting<'a> {
-    inner: &'a Inner,
-    queues: SpinLockBhGuard<'a, Option<KBox<Queues>>>,
-    first: u64,
-    /// No message has followed the last registration.
-    has_registered: bool,
-}
-
-impl<'a> Posting<'a> {
-    pub(crate) fn new(inner: &'a Inner) -> Option<Self> {
-        let queues = inner.queues.lock();
-        let first = queues
-            .as_ref()
-            .filter(|queues| queues.may_send && inner.is_up())?
-            .ring
-            .queued;
-        Some(Self {
-            inner,
-            queues,
-            first,
-            has_registered: false,
-        })
-    }
-
-    /// The queues, if another entry fits.
-    fn with_room(&mut self) -> Result<&mut Queues, Refused> {
-        let queues = self.queues.as_deref_mut().ok_or(Refused::Full)?;
-        if queues.ring.room() > 0 {
-            return Ok(queues);
-        }
-        // Their completions may have been added already, without an interrupt.
-        if queues.ring.await_all() {
-            self.inner.stir();
-        }
-        Err(Refused::Full)
-    }
-
-    /// Lets the peer reach a command's buffer, unless it can already, and returns its key and its
-    /// address. The command cannot end until the key is invalid.
-    pub fn expose(&mut self, ticket: Ticket) -> Result<(u32, u64), Refused> {
-        let Queues { ring, keys, .. } = self.with_room()?;
-        let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
-        let slot = slot.ok_or(Refused::Invalid)?;
-        if let Some(exposure) = slot.exposure() {
-            return Ok(exposure);
-        }
-        let mut entry = Entry::default();
-        let exposure = slot.register(&mut entry.request, ring.queued.wrapping_add(1));
-        let exposure = exposure.ok_or(Refused::Invalid)?;
-        ring.push(entry);
-        self.has_registered = true;
-        Ok(exposure)
-    }
-
-    /// Says that a message with a tag's key has been queued. Before that, an invalidation by the peer
-    /// does not count, because the message's next attempt would expose the buffer anew.
-    #[inline]
-    pub fn note_announced(&mut self, tag: u16) {
-        let keys = self
-            .queues
-            .as_deref_mut()
-            .and_then(|queues| queues.keys.as_mut());
-        if let Some(slot) = keys.and_then(|keys| keys.slot(tag)) {
-            slot.is_announced = true;
-        }
-    }
-
-    /// Queues a message, whose head is copied. If it `is_answered`, the listener need not hear of its
-    /// completion until a message arrives.
-    pub fn send(
-        &mut self,
-        head: [&[u8]; 2],
-        data: Data<'_>,
-        mark: u64,
-        is_answered: bool,
-    ) -> Result<(), Refused> {
-        let follows_keys = core::mem::take(&mut self.has_registered);
-        let Queues {
-            ring,
-            keys,
-            device,
-            max_inline,
-            ..
-        } = self.with_room()?;
-        let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
-        // Its completion confirms the registrations before an answer can invalidate their keys.
-        if follows_keys {
-            entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
-        }
-        let [first, rest @ ..] = &mut entry.pieces;
-        let count = match data {
-            _ if head
-                .iter()
-                .map(|part| part.len())
-                .fold(0, usize::saturating_add)
-                > HEAD =>
-            {
-                None
-            }
-            Data::None => Some(0),
-            Data::Copied(_) if ring.copied_until > ring.retired => return Err(Refused::Full),
-            Data::Copied(parts) => ring.copied.write(0, parts).map(|piece| {
-                (rest[0], ring.copied_until) = (piece, end);
-                1
-            }),
-            Data::Command(ticket, range) => {
-                entry.tag = Some(ticket.tag);
-                // Soft iWARP would leave the pages of an unsignalled message with TCP.
-                if device.is_iwarp {
-                    entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
-                }
-                let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
-                slot.and_then(|slot| slot.keep_until(end)?.describe(range, rest))
-            }
-        }
-        .ok_or(Refused::Invalid)?;
-        let place = ring.index(ring.queued).wrapping_mul(HEAD);
-        *first = ring.heads.write(place, head).ok_or(Refused::Invalid)?;
-        if count == 0 && first.length <= *max_inline {
-            first.addr = ring.heads.own_address(place);
-            entry.request.wr.send_flags |= bindings::IB_SEND_INLINE as c_int;
-        }
-        entry.request.wr.opcode = bindings::IB_WR_SEND;
-        entry.request.wr.num_sge = count.wrapping_add(1) as c_int;
-        entry.mark = Some(mark);
-        ring.push(entry);
-        // The next copied message would wait for this one.
-        if !is_answered || ring.copied_until == end {
-            ring.await_all();
-        }
-        Ok(())
-    }
-
-    /// Queues the invalidation of a tag's key.
-    pub fn invalidate(&mut self, tag: u16, mark: u64) -> Result<(), Refused> {
-        let Queues { ring, keys, .. } = self.with_room()?;
-        let slot = keys
-            .as_mut()
-            .and_then(|keys| keys.slot(tag))
-            .ok_or(Refused::Invalid)?;
-        let (key, _) = slot.exposure().ok_or(Refused::Invalid)?;
-        slot.keep_until(ring.queued.wrapping_add(1));
-        let mut entry = Entry {
-            mark: Some(mark),
-            tag: Some(tag),
-            invalidates: Some(key),
-            ..Entry::default()
-        };
-        entry.request.wr.opcode = bindings::IB_WR_LOCAL_INV;
-        entry.request.wr.ex.invalidate_rkey = key;
-        ring.push(entry);
-        ring.await_all();
-        Ok(())
-    }
-}
-
-impl Drop for Posting<'_> {
-    fn drop(&mut self) {
-        let Some(queues) = self.queues.as_deref_mut() else {
-            return;
-        };
-        let chain = queues.ring.link(self.first);
-        if chain.is_null() {
-            return;
-        }
-        // What is sent may be answered at once.
-        queues.post_receives();
-        let armed = match queues.ring.awaited > self.first {
-            true => queues.sent.arm(),
-            false => Ok(()),
-        };
-        // SAFETY: The queue pair is live. What the requests refer to stays until they are retired,
-        // or the queue pair has been destroyed.
-        let posted = to_result(unsafe { bindings::rs_ib_post_send(queues.pair(), chain) });
-        if let Err(error) = posted.and(armed) {
-            // A later completion would be taken to cover the requests that were not posted.
-            queues.may_send = false;
-            self.inner.fail(Fault::Other(error));
-        }
     }
 }

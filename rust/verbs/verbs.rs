@@ -11,17 +11,20 @@
 
 mod bindings;
 mod buffer;
+mod cm;
 mod completions;
 mod connection;
 mod device;
 mod keys;
+mod posting;
 mod queues;
 mod receive;
 mod send;
 
-pub use connection::{Connection, Listener, Manager};
+pub use cm::Listener;
+pub use connection::{Connection, Manager};
+pub use posting::{Data, Posting, Refused};
 pub use queues::{Completion, Invalidated};
-pub use send::{Data, Posting, Refused};
 
 use kernel::error::Error;
 

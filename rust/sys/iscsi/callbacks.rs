@@ -8,7 +8,7 @@
 
 use super::{
     endpoints,
-    registration::{self, Entry},
+    lifetime::{self, Entry},
     Attribute, Binding, Session as _, SessionRequest, Transport,
 };
 use crate::{bindings, net::TcpSocket, reclaim::without_io, scsi::driver_of};
@@ -123,10 +123,10 @@ unsafe extern "C" fn create_session<T: Transport>(
         // SAFETY: The class calls only a registered transport. No other netlink callback runs, so
         // the new session and its entry stay, and it has no connection if we destroy it.
         unsafe {
-            let session = registration::create_session::<T>(&limits, make)?;
+            let session = lifetime::create_session::<T>(&limits, make)?;
             let entry = &*(*session).dd_data.cast::<Entry<T>>();
             if let Err(error) = entry.driver.clone().registered() {
-                registration::destroy_session::<T>(session);
+                lifetime::destroy_session::<T>(session);
                 return Err(error);
             }
             entry.is_complete.store(true, Release);
@@ -148,7 +148,7 @@ unsafe extern "C" fn destroy_session<T: Transport>(session: Session) {
     // for a connection may date from before the session was complete.
     unsafe {
         if of_session::<T>(session).is_ok_and(|entry| entry.class.connection.lock().is_none()) {
-            registration::destroy_session::<T>(session);
+            lifetime::destroy_session::<T>(session);
         }
     }
 }
@@ -165,7 +165,7 @@ unsafe extern "C" fn create_connection<T: Transport>(session: Session, id: u32) 
         return ptr::null_mut();
     }
     // SAFETY: By the above.
-    unsafe { registration::add_connection(session, entry) }.unwrap_or(ptr::null_mut())
+    unsafe { lifetime::add_connection(session, entry) }.unwrap_or(ptr::null_mut())
 }
 
 /// # Safety

@@ -133,7 +133,7 @@ impl TcpSocket {
     pub fn is_connected(&self) -> Result<bool> {
         let sk = self.sk();
         // SAFETY: The socket is live. The lock orders its state and its error.
-        let (state, error) = super::stream::with_lock(self, || unsafe {
+        let (state, error) = super::socket::with_lock(self, || unsafe {
             (
                 (*sk).__sk_common.skc_state,
                 (&raw const (*sk).sk_err).read_volatile(),

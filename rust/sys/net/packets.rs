@@ -6,7 +6,7 @@
 //! a device, and reach the peer later. The stack's way to report on those is that of `MSG_ZEROCOPY`:
 //! each packet holds a reference to a `struct ubuf_info`.
 
-use super::{stream::with_lock, TcpSocket};
+use super::{socket::with_lock, TcpSocket};
 use crate::bindings;
 use core::ptr::NonNull;
 use kernel::prelude::*;

@@ -113,6 +113,22 @@ pub struct TcpInfo {
     pub congestion_window: u32,
 }
 
+/// Runs `action` as the socket's owner. May sleep.
+///
+/// An owner also takes the packets that have arrived meanwhile, and their memory is charged to the
+/// socket's cgroup. If that led to reclaim, the owner could wait for I/O that needs this socket.
+#[inline]
+pub(super) fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R {
+    without_reclaim(|| {
+        // SAFETY: The socket is live.
+        unsafe { bindings::rs_lock_sock(socket.sk()) };
+        let result = action();
+        // SAFETY: It was locked above.
+        unsafe { bindings::release_sock(socket.sk()) };
+        result
+    })
+}
+
 /// Lets a socket send in softirq context, and on behalf of memory reclaim.
 ///
 /// # Safety

@@ -4,70 +4,31 @@
 //!
 //! The midlayer can take a command back: after a timeout it finishes or reuses the command whatever
 //! the driver says. So a driver never owns one. It holds a [`Ticket`], which gives no access to
-//! memory, and trades it for a [`Lease`] for the length of one copy. A slot is
-//!
-//! - *free*: not open, and without leases;
-//! - *open*: dispatched, and leases can be taken;
-//! - *closing*: completed or revoked. The last lease to go calls `scsi_done`.
+//! memory, and trades it for a [`Lease`] for the length of one copy.
 //!
 //! The error handler waits until a slot is free before it lets the midlayer have the command, so a
 //! lease that is leaked causes a hang, and not a use after free.
 
 use super::{
-    internal::Buffers,
-    lease::{Cursor, Lease, Reach},
+    buffers::Buffers,
+    lease::{Lease, Reach},
+    slot::{
+        with_lease, Cursor, Dispatch, Slot, DOOMED, FINISHERS, LEASE, LEASES, LOANED, OPEN, WALKED,
+        WRITES,
+    },
+    Direction, Outcome, Ticket,
 };
 use crate::{atomic::Peek, bindings, time::sleep_ms};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
+        atomic::{Acquire, Atomic, Release},
         Arc,
     },
 };
 
-// The fields of a slot's state.
-pub(super) const GENERATION: u64 = 0xffff;
-pub(super) const OPEN: u64 = 1 << 16;
-/// A reset that is under way will revoke the command.
-const DOOMED: u64 = 1 << 17;
-/// One of the leases is a [`Loan`](super::Loan).
-const LOANED: u64 = 1 << 18;
-/// A lease has been given out that can walk the scatterlist, which a loan's mapping would edit.
-const WALKED: u64 = 1 << 19;
-/// The command sends data.
-pub(super) const WRITES: u64 = 1 << 20;
-/// One of the leases is that of [`Commands::hold_writes`].
-pub(super) const HELD: u64 = 1 << 21;
-pub(super) const LEASE: u64 = 1 << 22;
-pub(super) const LEASES: u64 = 0x3_ffff * LEASE;
-/// Counts completions whose `scsi_done` has not returned. The tag can be dispatched again
-/// before it does, so this count is kept across dispatches.
-const FINISHER: u64 = 1 << 40;
-pub(super) const FINISHERS: u64 = 0xff_ffff * FINISHER;
-
 const START_STOP_UNIT: u8 = 0x1b;
-
-/// Names one dispatch of a command. It may be stale or made up: that only makes calls fail.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ticket {
-    /// The block tag.
-    pub tag: u16,
-    /// Changes with each dispatch of the tag.
-    pub generation: u16,
-}
-
-/// Which way a command's data goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    /// There is no data.
-    None,
-    /// From the device.
-    Read,
-    /// To the device.
-    Write,
-}
 
 /// What a command asks for.
 pub struct Request {
@@ -101,123 +62,6 @@ pub struct Attempts {
     pub age_ms: u32,
     /// How many of its attempts have failed.
     pub retries: u32,
-}
-
-/// How a command ends.
-#[derive(Clone, Copy)]
-pub enum Outcome {
-    /// The device answered.
-    Status {
-        /// The SCSI status byte.
-        status: u8,
-        /// How many bytes at the end of the buffer were not transferred.
-        residual: u32,
-    },
-    /// `DID_ERROR`.
-    Error,
-    /// `DID_PARITY`.
-    Parity,
-    /// `DID_ABORT`.
-    Aborted,
-    /// `DID_RESET`.
-    Reset,
-    /// `DID_REQUEUE`.
-    Requeue {
-        /// The time that it has taken so far is not held against it.
-        is_spared: bool,
-    },
-    /// `DID_TRANSPORT_DISRUPTED`.
-    Disrupted {
-        /// This attempt does not use up a retry, if the command may be repeated at all.
-        is_spared: bool,
-    },
-    /// `DID_TRANSPORT_FAILFAST`.
-    FailFast,
-}
-
-/// What is noted of a command at dispatch. The error handler edits the command itself.
-#[derive(Clone, Copy)]
-pub(super) struct Dispatch {
-    /// Null for an internal command.
-    pub(super) command: *mut bindings::scsi_cmnd,
-    pub(super) list: *mut bindings::scatterlist,
-    pub(super) entries: u16,
-    pub(super) length: u32,
-    pub(super) direction: Direction,
-}
-
-/// # Invariants
-///
-/// While the slot is open or has leases, `dispatch` does not change, and describes a command that
-/// the midlayer has not taken back, or an internal one. `cursor` belongs to the lease that took the count from zero to
-/// one, and points into that command's list.
-pub(super) struct Slot {
-    pub(super) state: Atomic<u64>,
-    pub(super) dispatch: UnsafeCell<Dispatch>,
-    pub(super) cursor: UnsafeCell<Cursor>,
-}
-
-impl Slot {
-    /// Changes the state of an open slot, unless `change` declines, and returns the old state.
-    #[inline]
-    pub(super) fn change_if_open(
-        &self,
-        generation: u16,
-        change: impl Fn(u64) -> Option<u64>,
-    ) -> Option<u64> {
-        let mut state = self.state.peek();
-        while state & (OPEN | GENERATION) == OPEN | u64::from(generation) {
-            match self.state.cmpxchg(state, change(state)?, Full) {
-                Ok(old) => return Some(old),
-                Err(current) => state = current,
-            }
-        }
-        None
-    }
-
-    /// # Safety
-    ///
-    /// The caller must own one count of [`LEASES`], which this gives up.
-    #[inline]
-    pub(super) unsafe fn release(&self) {
-        // SAFETY: The slot still has our lease.
-        let command = unsafe { (*self.dispatch.get()).command };
-        if self.state.fetch_sub(LEASE, Full) & (OPEN | LEASES) == LEASE {
-            if !command.is_null() {
-                // SAFETY: The slot was closed, which happens once for each dispatch, and this was its
-                // last lease. The error handler waits for `FINISHERS`, so the command is live.
-                unsafe { bindings::scsi_done(command) };
-            }
-            self.state.fetch_sub(FINISHER, Release);
-        }
-    }
-
-    /// Closes the slot and records the outcome, unless the command has ended. Says whether it has
-    /// done so. The caller then owns one count of [`LEASES`].
-    #[inline(always)]
-    fn close(&self, generation: u16, outcome: Outcome) -> bool {
-        let close = |state: u64| Some((state & !OPEN).wrapping_add(LEASE | FINISHER));
-        let is_ours = self.change_if_open(generation, close).is_some();
-        if is_ours {
-            // SAFETY: We hold a count of `LEASES`, so the command is live. Only one caller closes
-            // the slot, so nobody else writes the result.
-            unsafe { record(&*self.dispatch.get(), outcome) };
-        }
-        is_ours
-    }
-
-    /// Waits for every completion that has begun.
-    fn wait_until_returned(&self) {
-        while self.state.load(Acquire) & FINISHERS != 0 {
-            sleep_ms(1);
-        }
-    }
-}
-
-/// `state` with one more lease, if there is room. One count is always left for `complete`.
-#[inline]
-pub(super) fn with_lease(state: u64) -> Option<u64> {
-    (state & LEASES < LEASES - LEASE).then(|| state.wrapping_add(LEASE))
 }
 
 /// The table of a host's commands. Its methods can be called in task or softirq context.
@@ -500,45 +344,6 @@ impl Commands {
             let old = slot.change_if_open(ticket.generation, |state| Some(state & !DOOMED));
             if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
                 self.revoke(ticket, Outcome::Reset);
-            }
-        }
-    }
-}
-
-/// # Safety
-///
-/// The command of `dispatch`, if it has one, must be live, and nobody else may be writing its result.
-#[inline]
-unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
-    let (host, status, residual) = match outcome {
-        Outcome::Status { status, residual } => {
-            (bindings::DID_OK, status, residual.min(dispatch.length))
-        }
-        Outcome::Error => (bindings::DID_ERROR, 0, dispatch.length),
-        Outcome::Parity => (bindings::DID_PARITY, 0, dispatch.length),
-        Outcome::Aborted => (bindings::DID_ABORT, 0, dispatch.length),
-        Outcome::Reset => (bindings::DID_RESET, 0, dispatch.length),
-        Outcome::Requeue { .. } => (bindings::DID_REQUEUE, 0, dispatch.length),
-        Outcome::Disrupted { .. } => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
-        Outcome::FailFast => (bindings::DID_TRANSPORT_FAILFAST, 0, dispatch.length),
-    };
-    let command = dispatch.command;
-    if command.is_null() {
-        return;
-    }
-    // SAFETY: By the caller's guarantee. The sense buffer has `SCSI_SENSE_BUFFERSIZE` bytes.
-    unsafe {
-        (*command).result = ((host << 16) | u32::from(status)) as c_int;
-        (*command).resid_len = residual;
-        if host != bindings::DID_OK {
-            // The midlayer would believe sense data of a response that did not count.
-            (*command)
-                .sense_buffer
-                .write_bytes(0, bindings::SCSI_SENSE_BUFFERSIZE as usize);
-            if let Outcome::Requeue { is_spared: true } | Outcome::Disrupted { is_spared: true } =
-                outcome
-            {
-                bindings::rs_scsi_cmd_spare_retry(command);
             }
         }
     }

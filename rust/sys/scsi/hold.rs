@@ -3,7 +3,7 @@
 //! Keeps writes from ending while something outside the driver may still send their data.
 
 use super::{
-    commands::{with_lease, HELD, WRITES},
+    slot::{with_lease, HELD, WRITES},
     Commands, Ticket,
 };
 use kernel::sync::atomic::{Acquire, Full};

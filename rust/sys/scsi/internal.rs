@@ -4,53 +4,13 @@
 //! midlayer's commands have taken all of those, and the midlayer never hears of them.
 
 use super::{
-    commands::{Dispatch, Slot, FINISHERS, GENERATION, LEASE, LEASES, OPEN},
-    lease::Cursor,
+    buffers::BUFFER_LENGTH,
+    slot::{Cursor, Dispatch, Slot, FINISHERS, GENERATION, LEASE, LEASES, OPEN},
     Commands, Direction, Ticket,
 };
 use crate::{bindings, memory::Shared};
 use core::ptr;
-use kernel::{
-    prelude::*,
-    sync::atomic::{Acquire, Full, Release},
-    types::Opaque,
-};
-
-/// The longest buffer of an internal command.
-const BUFFER_LENGTH: usize = 256;
-
-/// It shares no cache line with anything else, because a device may write to it.
-#[repr(align(256))]
-struct Buffer(Opaque<[u8; BUFFER_LENGTH]>);
-
-/// A buffer and a scatterlist of one entry for each internal slot. They come from `kmalloc`, so they
-/// are physically contiguous, and they never move. Whoever has claimed the slot may use them.
-pub(super) struct Buffers {
-    bytes: KVec<Buffer>,
-    lists: KVec<Opaque<bindings::scatterlist>>,
-}
-
-impl Buffers {
-    pub(super) fn new(count: u16) -> Result<Self> {
-        let mut this = Self {
-            bytes: KVec::with_capacity(count.into(), GFP_KERNEL)?,
-            lists: KVec::with_capacity(count.into(), GFP_KERNEL)?,
-        };
-        for _ in 0..count {
-            this.bytes.push_within_capacity(Buffer(Opaque::zeroed()))?;
-            this.lists.push_within_capacity(Opaque::zeroed())?;
-        }
-        Ok(this)
-    }
-
-    fn get(&self, index: u16) -> Option<(*mut u8, *mut bindings::scatterlist)> {
-        let index = usize::from(index);
-        Some((
-            self.bytes.get(index)?.0.get().cast(),
-            self.lists.get(index)?.get(),
-        ))
-    }
-}
+use kernel::sync::atomic::{Acquire, Full, Release};
 
 /// Takes a slot that is free, and returns its generation. With a lease and not open, its state is
 /// one that nobody else can change, so the caller may simply store the next.

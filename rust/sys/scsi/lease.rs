@@ -2,29 +2,12 @@
 
 //! Access to a command's memory.
 
-use super::commands::{Direction, Dispatch, Slot};
+use super::slot::{Cursor, Direction, Dispatch, Slot};
 use crate::{
     bindings,
     memory::{Pages, Shared},
 };
 use core::{marker::PhantomData, ptr::NonNull};
-
-/// An entry of a scatterlist, or null, and the offset in the buffer at which it starts.
-#[derive(Clone, Copy)]
-pub(super) struct Cursor {
-    entry: *mut bindings::scatterlist,
-    start: u32,
-}
-
-impl Cursor {
-    #[inline]
-    pub(super) fn at_start(dispatch: &Dispatch) -> Self {
-        Self {
-            entry: dispatch.list,
-            start: 0,
-        }
-    }
-}
 
 /// What is left of the entry that was last filled.
 #[derive(Clone, Copy)]

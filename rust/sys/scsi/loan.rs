@@ -2,7 +2,7 @@
 
 //! A command's memory, for as long as a device works on it.
 
-use super::{commands::Dispatch, Commands, Direction, Ticket};
+use super::{slot::Dispatch, Commands, Direction, Ticket};
 use kernel::{prelude::*, sync::Arc};
 
 /// Keeps a command from ending, and is the only one that may map its scatterlist. Unlike a
