@@ -22,21 +22,21 @@ use sys::{atomic::Peek, scsi};
 const COMPLETIONS_PER_HOLD: usize = 16;
 
 #[inline]
-fn for_midlayer(outcome: Outcome, is_spared: bool) -> scsi::Outcome {
+fn for_midlayer(outcome: Outcome, is_spared: bool) -> scsi::ScsiResult {
     match outcome {
-        Outcome::Status { status, residual } => scsi::Outcome::Status { status, residual },
-        Outcome::Relayed { status, .. } => scsi::Outcome::Status {
+        Outcome::Status { status, residual } => scsi::ScsiResult::Status { status, residual },
+        Outcome::Relayed { status, .. } => scsi::ScsiResult::Status {
             status,
             residual: u32::MAX,
         },
-        Outcome::TargetFailure | Outcome::Unverified => scsi::Outcome::Error,
-        Outcome::DataLost => scsi::Outcome::Parity,
-        Outcome::Disrupted => scsi::Outcome::Disrupted { is_spared },
-        Outcome::Unsent => scsi::Outcome::Requeue { is_spared },
-        Outcome::Aborted => scsi::Outcome::Aborted,
-        Outcome::Reset => scsi::Outcome::Reset,
+        Outcome::TargetFailure | Outcome::Unverified => scsi::ScsiResult::Error,
+        Outcome::DataLost => scsi::ScsiResult::Parity,
+        Outcome::Disrupted => scsi::ScsiResult::Disrupted { is_spared },
+        Outcome::Unsent => scsi::ScsiResult::Requeue { is_spared },
+        Outcome::Aborted => scsi::ScsiResult::Aborted,
+        Outcome::Reset => scsi::ScsiResult::Reset,
         // It is not retried, and dm-multipath takes it for a fault of the path.
-        Outcome::WrongVolume => scsi::Outcome::FailFast,
+        Outcome::WrongVolume => scsi::ScsiResult::FailFast,
     }
 }
 

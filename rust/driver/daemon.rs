@@ -30,7 +30,7 @@ use sys::{
     net::Origin,
 };
 
-impl iscsi::Session for Session {
+impl iscsi::ClassSession for Session {
     type Endpoint = Endpoint;
 
     fn registered(self: kernel::sync::Arc<Self>) -> Result {

@@ -20,7 +20,7 @@ use proto::{
     session::Admission,
     time::Millis,
 };
-use sys::scsi::{self, Busy, DeviceLimits, Request, Reset, Ticket};
+use sys::scsi::{self, DeviceLimits, Reset, ScsiCommand as Request, TargetBusy as Busy, Ticket};
 
 #[inline]
 fn command_of(request: &Request) -> Command {
@@ -29,9 +29,9 @@ fn command_of(request: &Request) -> Command {
         lun: Lun::from_linux(request.lun),
         cdb: Cdb::new(request.cdb, request.cdb_len),
         direction: match request.direction {
-            scsi::Direction::None => Direction::None,
-            scsi::Direction::Read => Direction::Read,
-            scsi::Direction::Write => Direction::Write,
+            scsi::DataDirection::None => Direction::None,
+            scsi::DataDirection::Read => Direction::Read,
+            scsi::DataDirection::Write => Direction::Write,
         },
         length: request.length,
         min_length: request.min_length,
@@ -44,7 +44,7 @@ fn command_of(request: &Request) -> Command {
     }
 }
 
-impl scsi::Driver for Session {
+impl scsi::ScsiDriver for Session {
     type Device = Device;
 
     #[inline(always)]
@@ -212,7 +212,7 @@ impl Session {
         if is_flush {
             self.note_lost_flush();
         }
-        self.commands.complete(ticket, scsi::Outcome::FailFast);
+        self.commands.complete(ticket, scsi::ScsiResult::FailFast);
         // The midlayer commits a batch only if a command was refused.
         self.flush(self.dispatch.take_unflushed(queue));
         Ok(())

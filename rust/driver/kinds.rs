@@ -21,7 +21,9 @@ use proto::{
 };
 use sys::{
     heap::boxed,
-    iscsi::{self, Class, Connect, SessionRequest, Storage, StorageRef, Transport},
+    iscsi::{
+        self, Class, Connect, IscsiTransport as Transport, SessionRequest, Storage, StorageRef,
+    },
     net::Origin,
     scsi::{Commands, DmaLimits, HostLimits},
 };
@@ -173,7 +175,7 @@ impl Endpoint {
     }
 }
 
-impl iscsi::Endpoint for Endpoint {
+impl iscsi::IscsiEndpoint for Endpoint {
     fn poll(&self) -> Result<bool> {
         self.channel
             .is_connected()

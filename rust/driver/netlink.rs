@@ -19,7 +19,10 @@ use kernel::{prelude::*, sync::Arc};
 use sys::{
     iscsi::Registration,
     net::Namespace,
-    netlink::{Command, Description, Family, Handler, Message, Policy, Refusal, Request, Rule},
+    netlink::{
+        Description, Family, GenlCommand as Command, GenlError as Refusal, GenlHandler as Handler,
+        GenlMessage as Message, GenlRequest as Request, NlaPolicy as Policy, NlaRule as Rule,
+    },
 };
 
 const GET: u8 = abi::SESSION_GET.command;

@@ -32,7 +32,7 @@ pub trait Mover: Send + Sync {
 /// Hears that [`Channel::poll`] has something. It is called in any context, even a hard interrupt.
 pub trait Listener: Send + Sync {
     /// There is something.
-    fn stir(&self);
+    fn wake(&self);
 }
 
 /// What has happened on a channel.

@@ -12,7 +12,7 @@ use proto::{
     usize_from,
 };
 use sys::{net::Origin, scsi::Commands};
-use verbs::{Completion, Connection, Data, Manager, Posting, Refused, Shape};
+use verbs::{Data, Manager, Posting, RdmaConnection, Refused, Shape, WorkCompletion};
 
 const SHAPE: Shape = Shape {
     receives: (iser::MAX_COMMANDS + PROBE_SLOTS) as u32 + SPARE_BUFFERS,
@@ -22,16 +22,16 @@ const SHAPE: Shape = Shape {
     private_data: iser::PRIVATE_DATA,
 };
 
-fn explain(fault: verbs::Fault) -> Fault {
+fn explain(fault: verbs::RdmaError) -> Fault {
     match fault {
-        verbs::Fault::NoDevice => Fault::NoDevice,
-        verbs::Fault::Unsuitable(limit) => Fault::Unsuitable(limit),
-        verbs::Fault::Rejected(reason) => Fault::Rejected(reason),
-        verbs::Fault::Unreachable => Fault::Unreachable,
-        verbs::Fault::Closed => Fault::Errno(ECONNRESET.to_errno()),
-        verbs::Fault::DeviceRemoved => Fault::DeviceRemoved,
-        verbs::Fault::Completion(status) => Fault::Completion(status),
-        verbs::Fault::Other(error) => Fault::Errno(error.to_errno()),
+        verbs::RdmaError::NoDevice => Fault::NoDevice,
+        verbs::RdmaError::Unsuitable(limit) => Fault::Unsuitable(limit),
+        verbs::RdmaError::Rejected(reason) => Fault::Rejected(reason),
+        verbs::RdmaError::Unreachable => Fault::Unreachable,
+        verbs::RdmaError::Closed => Fault::Errno(ECONNRESET.to_errno()),
+        verbs::RdmaError::DeviceRemoved => Fault::DeviceRemoved,
+        verbs::RdmaError::Completion(status) => Fault::Completion(status),
+        verbs::RdmaError::Other(error) => Fault::Errno(error.to_errno()),
     }
 }
 
@@ -55,9 +55,9 @@ impl Mover for RdmaMover {
 
 struct Forward(Arc<dyn Listener>);
 
-impl verbs::Listener for Forward {
-    fn stir(&self) {
-        self.0.stir();
+impl verbs::Waker for Forward {
+    fn wake(&self) {
+        self.0.wake();
     }
 }
 
@@ -99,7 +99,7 @@ fn queue(
     Ok(())
 }
 
-struct RdmaChannel(Connection);
+struct RdmaChannel(RdmaConnection);
 
 impl Channel for RdmaChannel {
     fn is_connected(&self) -> Result<bool, Fault> {
@@ -116,10 +116,10 @@ impl Channel for RdmaChannel {
             .0
             .add_receives(SPARE_BUFFERS, HEADERS_LEN.saturating_add(SEND_SEGMENT));
         posted.map_err(|fault| match fault {
-            verbs::Fault::Other(error) => error,
+            verbs::RdmaError::Other(error) => error,
             _ => ENOTCONN,
         })?;
-        self.0.listen(KBox::new(Forward(listener), GFP_KERNEL)?)
+        self.0.set_waker(KBox::new(Forward(listener), GFP_KERNEL)?)
     }
 
     fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<(), Fault> {
@@ -154,16 +154,16 @@ impl Channel for RdmaChannel {
 
     fn poll(&self, message: &mut [u8]) -> Option<Event> {
         Some(match self.0.poll(message).transpose()? {
-            Ok(Completion::Sent) => Event::Sent,
-            Ok(Completion::Message(length, key)) => Event::Message(
+            Ok(WorkCompletion::Sent) => Event::Sent,
+            Ok(WorkCompletion::Message(length, key)) => Event::Message(
                 length,
                 key.map(|key| match key {
-                    verbs::Invalidated::Tag(slot) => Invalidated::Slot(slot),
-                    verbs::Invalidated::Unconfirmed(slot) => Invalidated::Unconfirmed(slot),
-                    verbs::Invalidated::Unknown => Invalidated::Unknown,
+                    verbs::InvalidatedKey::Tag(slot) => Invalidated::Slot(slot),
+                    verbs::InvalidatedKey::Unconfirmed(slot) => Invalidated::Unconfirmed(slot),
+                    verbs::InvalidatedKey::Unknown => Invalidated::Unknown,
                 }),
             ),
-            Err(verbs::Fault::Closed) => Event::Closed,
+            Err(verbs::RdmaError::Closed) => Event::Closed,
             Err(fault) => Event::Failed(explain(fault)),
         })
     }

@@ -22,18 +22,18 @@ use driver::rdma::{offer, Offer};
 use kernel::{prelude::*, sync::Arc};
 
 module! {
-    type: Iser,
+    type: IserModule,
     name: "ib_iser_rs",
     authors: ["The iscsi-rs contributors"],
     description: "iSCSI initiator over RDMA (iSER)",
     license: "GPL",
 }
 
-struct Iser {
+struct IserModule {
     _transport: Offer,
 }
 
-impl kernel::Module for Iser {
+impl kernel::Module for IserModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
         if sys::module::is_present(module, c"ib_iser") {
             pr_err!("the stock ib_iser driver is loaded: log its sessions out, run `modprobe -r ib_iser`, and try again\n");

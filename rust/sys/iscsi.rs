@@ -54,7 +54,7 @@ pub struct Statistics {
 
 /// A connection that the kernel makes for iscsid. Its methods may sleep, but must not wait for the
 /// network.
-pub trait Endpoint: Clone + Send + Sync {
+pub trait IscsiEndpoint: Clone + Send + Sync {
     /// Whether it has come about by now, or why it has failed.
     fn poll(&self) -> Result<bool>;
 
@@ -66,18 +66,18 @@ pub trait Endpoint: Clone + Send + Sync {
 pub enum Binding<E> {
     /// One that it has made itself.
     Socket(TcpSocket),
-    /// One from [`Transport::CONNECT`].
+    /// One from [`IscsiTransport::CONNECT`].
     Endpoint(E),
 }
 
 /// The endpoints of a transport's sessions.
-pub type EndpointOf<T> = <<T as Transport>::Session as Session>::Endpoint;
+pub type EndpointOf<T> = <<T as IscsiTransport>::Session as ClassSession>::Endpoint;
 
 /// Begins to make an endpoint. May sleep.
-pub type Connect<T> = fn(&<T as Transport>::Shared, SocketAddr) -> Result<EndpointOf<T>>;
+pub type Connect<T> = fn(&<T as IscsiTransport>::Shared, SocketAddr) -> Result<EndpointOf<T>>;
 
 /// A kind of session, as iscsid names it.
-pub trait Transport: Sized + 'static {
+pub trait IscsiTransport: Sized + 'static {
     /// The name under `/sys/class/iscsi_transport`.
     const NAME: &'static CStr;
     /// The hosts' `proc_name`, by which iscsid finds a session's transport.
@@ -91,14 +91,14 @@ pub trait Transport: Sized + 'static {
     const CONNECT: Option<Connect<Self>>;
 
     /// Its sessions.
-    type Session: Session;
+    type Session: ClassSession;
     /// What they all share.
     type Shared: Clone + Send + Sync;
 
     /// The size of a new session's host.
     fn host_limits(shared: &Self::Shared, request: &SessionRequest) -> Result<HostLimits>;
 
-    /// Makes a session for iscsid. [`Session::destroy`] is called for each one that is returned.
+    /// Makes a session for iscsid. [`ClassSession::destroy`] is called for each one that is returned.
     fn create(
         shared: &Self::Shared,
         request: &SessionRequest,
@@ -112,9 +112,9 @@ pub trait Transport: Sized + 'static {
 ///
 /// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
 /// all sessions of all transports share, so they must not wait for the network.
-pub trait Session: scsi::Driver {
+pub trait ClassSession: scsi::ScsiDriver {
     /// What it takes in place of a socket.
-    type Endpoint: Endpoint;
+    type Endpoint: IscsiEndpoint;
 
     /// The class has given the session its number, so [`Class::id`] is no longer zero. This is
     /// called once, in task context, before the creation returns and before iscsid can use the

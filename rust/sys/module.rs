@@ -41,28 +41,28 @@ mod sealed {
 }
 
 /// A type that a [`Parameter`] can have.
-pub trait Value: sealed::Sealed + Copy {
+pub trait ParameterValue: sealed::Sealed + Copy {
     #[doc(hidden)]
     const OPS: *const kernel::bindings::kernel_param_ops;
 }
 
-impl Value for u32 {
+impl ParameterValue for u32 {
     const OPS: *const kernel::bindings::kernel_param_ops =
         (&raw const bindings::param_ops_uint).cast();
 }
 
-impl Value for bool {
+impl ParameterValue for bool {
     const OPS: *const kernel::bindings::kernel_param_ops =
         (&raw const bindings::param_ops_bool).cast();
 }
 
 /// The value of a parameter that [`parameter!`](crate::parameter) declares.
-pub struct Parameter<T: Value>(UnsafeCell<T>);
+pub struct Parameter<T: ParameterValue>(UnsafeCell<T>);
 
 // SAFETY: Rust only reads the value, with `read_volatile`. The kernel writes valid values, whole.
-unsafe impl<T: Value> Sync for Parameter<T> {}
+unsafe impl<T: ParameterValue> Sync for Parameter<T> {}
 
-impl<T: Value> Parameter<T> {
+impl<T: ParameterValue> Parameter<T> {
     #[doc(hidden)]
     pub const fn new(default: T) -> Self {
         Self(UnsafeCell::new(default))

@@ -15,7 +15,7 @@ mod stream;
 pub use address::RawAddress;
 pub use batch::{Batch, NoRoom};
 pub use connect::{Interface, Origin};
-pub use hooks::Handler;
+pub use hooks::SocketHandler;
 pub use namespace::Namespace;
 pub use packets::Packets;
 pub use reader::{Consumer, Reader};

@@ -9,7 +9,7 @@ mod family;
 mod message;
 mod policy;
 
-pub use attributes::{Attributes, Value};
-pub use family::{Command, Description, Family, Handler, Notifier, Refusal, Request};
-pub use message::Message;
-pub use policy::{Policy, Rule};
+pub use attributes::{NlAttributes, NlaValue};
+pub use family::{Description, Family, GenlCommand, GenlError, GenlHandler, GenlRequest, Notifier};
+pub use message::GenlMessage;
+pub use policy::{NlaPolicy, NlaRule};

@@ -14,11 +14,11 @@ mod lease;
 mod loan;
 mod slot;
 
-pub use commands::{Attempts, Commands, Request};
+pub use commands::{Attempts, Commands, ScsiCommand};
 pub use disk::Disk;
-pub use host::{Busy, DeviceLimits, DmaLimits, Driver, HostLimits, Reset};
+pub use host::{DeviceLimits, DmaLimits, HostLimits, Reset, ScsiDriver, TargetBusy};
 pub use lease::Lease;
 pub use loan::Loan;
-pub use slot::{Direction, Outcome, Ticket};
+pub use slot::{DataDirection, ScsiResult, Ticket};
 
-pub(crate) use host::{driver_of, template, Host};
+pub(crate) use host::{driver_of, template, ScsiHost};

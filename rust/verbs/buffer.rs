@@ -2,7 +2,7 @@
 
 //! Memory of our own that a device reads or writes.
 
-use crate::{bindings, device::Device};
+use crate::{bindings, device::IbDevice};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
@@ -11,8 +11,8 @@ use kernel::{prelude::*, sync::Arc};
 /// # Invariants
 ///
 /// The `length` bytes at `start` are those of `_memory`, and are mapped at `address`.
-pub(crate) struct Buffer {
-    device: Arc<Device>,
+pub(crate) struct DmaBuffer {
+    device: Arc<IbDevice>,
     start: *mut u8,
     length: usize,
     address: u64,
@@ -21,12 +21,12 @@ pub(crate) struct Buffer {
 }
 
 // SAFETY: The memory is not tied to a thread.
-unsafe impl Send for Buffer {}
+unsafe impl Send for DmaBuffer {}
 
-impl Buffer {
+impl DmaBuffer {
     /// May sleep.
     pub(crate) fn new(
-        device: &Arc<Device>,
+        device: &Arc<IbDevice>,
         length: usize,
         direction: bindings::dma_data_direction,
     ) -> Result<Self> {
@@ -111,7 +111,7 @@ impl Buffer {
     }
 }
 
-impl Drop for Buffer {
+impl Drop for DmaBuffer {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe {

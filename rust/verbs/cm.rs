@@ -3,7 +3,7 @@
 //! This module follows the RDMA connection manager's events for one outgoing connection, from the
 //! resolution of its address to the destruction of its identifier and its queues.
 
-use crate::{bindings, completions::QueueContext, queues::Queues, Fault, Shape};
+use crate::{bindings, completions::QueueContext, queues::Queues, RdmaError, Shape};
 use core::{
     net::SocketAddr,
     ptr::{self, NonNull},
@@ -28,45 +28,45 @@ const RESOLVE_MS: usize = 2000;
 /// The most that InfiniBand allows. For a receiver that is not ready, it means no limit.
 const RETRIES: u8 = 7;
 
-/// Hears that [`Connection::poll`](crate::Connection::poll) has something. It is called in any context.
-pub trait Listener: Send + Sync {
+/// Hears that [`RdmaConnection::poll`](crate::RdmaConnection::poll) has something. It is called in any context.
+pub trait Waker: Send + Sync {
     /// There is something.
-    fn stir(&self);
+    fn wake(&self);
 }
 
-struct Identifier(NonNull<bindings::rdma_cm_id>);
+struct CmId(NonNull<bindings::rdma_cm_id>);
 
 // SAFETY: An identifier can be used and destroyed on any thread.
-unsafe impl Send for Identifier {}
+unsafe impl Send for CmId {}
 
 /// # Invariants
 ///
 /// It lives in an `Arc`. While it has an identifier or queues, whose callbacks point to it, either
-/// a `Connection` or the pending `closer` holds a reference.
+/// a `RdmaConnection` or the pending `closer` holds a reference.
 #[pin_data]
-pub(crate) struct Inner {
+pub(crate) struct CmConnection {
     pub(crate) shape: Shape,
     /// Held while the connection is closed. The identifier's handler never takes it.
     #[pin]
-    identifier: Mutex<Option<Identifier>>,
+    identifier: Mutex<Option<CmId>>,
     /// Taken in task and softirq context.
     #[pin]
     pub(crate) queues: SpinLockBh<Option<KBox<Queues>>>,
     /// Set when the connection has come about: the local and the remote end.
     pub(crate) addresses: SetOnce<(SocketAddr, SocketAddr)>,
-    pub(crate) fault: SetOnce<Fault>,
-    pub(crate) listener: SetOnce<KBox<dyn Listener>>,
+    pub(crate) fault: SetOnce<RdmaError>,
+    pub(crate) waker: SetOnce<KBox<dyn Waker>>,
     pub(crate) completed: Atomic<u64>,
     closing: Arc<WorkQueue>,
     #[pin]
-    closer: Work<Inner>,
+    closer: Work<CmConnection>,
 }
 
 impl_has_work! {
-    impl HasWork<Self> for Inner { self.closer }
+    impl HasWork<Self> for CmConnection { self.closer }
 }
 
-impl workqueue::WorkItem for Inner {
+impl workqueue::WorkItem for CmConnection {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -74,36 +74,36 @@ impl workqueue::WorkItem for Inner {
     }
 }
 
-impl QueueContext for Inner {
-    fn stir(&self) {
-        if let Some(listener) = self.listener.as_ref() {
-            listener.stir();
+impl QueueContext for CmConnection {
+    fn wake(&self) {
+        if let Some(waker) = self.waker.as_ref() {
+            waker.wake();
         }
     }
 
-    fn fail(&self, fault: Fault) {
+    fn fail(&self, fault: RdmaError) {
         self.fault.populate(fault);
-        match self.listener.as_ref() {
-            Some(listener) => listener.stir(),
+        match self.waker.as_ref() {
+            Some(waker) => waker.wake(),
             // Nobody may come to close it.
             None => self.close_later(),
         }
     }
 }
 
-impl Inner {
+impl CmConnection {
     /// `closing` is the queue on which a connection that nobody waits for is closed.
     pub(crate) fn new(shape: Shape, closing: &Arc<WorkQueue>) -> Result<Arc<Self>> {
-        let inner = pin_init!(Inner {
+        let inner = pin_init!(CmConnection {
             shape,
             identifier <- new_mutex!(None),
             queues <- new_spinlock_bh!(None),
             addresses: SetOnce::new(),
             fault: SetOnce::new(),
-            listener: SetOnce::new(),
+            waker: SetOnce::new(),
             completed: Atomic::new(0),
             closing: closing.clone(),
-            closer <- new_work!("Inner::closer"),
+            closer <- new_work!("CmConnection::closer"),
         });
         Arc::pin_init(inner, GFP_KERNEL)
     }
@@ -118,7 +118,7 @@ impl Inner {
         self: &Arc<Self>,
         origin: &Origin,
         peer: SocketAddr,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), RdmaError> {
         let context = Arc::as_ptr(self).cast_mut().cast();
         let mut identifier = self.identifier.lock();
         // SAFETY: The namespace is live, and the handler expects this context.
@@ -129,7 +129,7 @@ impl Inner {
                 context,
             )
         })?;
-        *identifier = NonNull::new(id).map(Identifier);
+        *identifier = NonNull::new(id).map(CmId);
         let mut source = origin
             .source
             .map(|source| RawAddress::from(SocketAddr::new(source, 0)));
@@ -145,7 +145,7 @@ impl Inner {
         });
         drop(identifier);
         match result {
-            Err(error) if error == ENODEV => Err(Fault::NoDevice),
+            Err(error) if error == ENODEV => Err(RdmaError::NoDevice),
             result => Ok(result?),
         }
     }
@@ -169,7 +169,7 @@ impl Inner {
 
     fn destroy(&self) {
         let mut identifier = self.identifier.lock();
-        if let Some(Identifier(id)) = identifier.take() {
+        if let Some(CmId(id)) = identifier.take() {
             // SAFETY: The identifier is ours. Destroying it waits for its handler.
             unsafe {
                 if self.addresses.as_ref().is_some() {
@@ -190,7 +190,7 @@ impl Inner {
 
     /// # Safety
     ///
-    /// For the connection manager only, with an identifier whose context is an `Inner`.
+    /// For the connection manager only, with an identifier whose context is an `CmConnection`.
     unsafe extern "C" fn handler(
         id: *mut bindings::rdma_cm_id,
         event: *mut bindings::rdma_cm_event,
@@ -209,7 +209,7 @@ impl Inner {
             bindings::RDMA_CM_EVENT_ADDR_RESOLVED => {
                 // SAFETY: The identifier is live.
                 to_result(unsafe { bindings::rdma_resolve_route(id, RESOLVE_MS) })
-                    .map_err(Fault::from)
+                    .map_err(RdmaError::from)
             }
             // SAFETY: This is its handler, and the event comes once.
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => without_io(|| unsafe { this.connect(id) }),
@@ -220,30 +220,30 @@ impl Inner {
                 };
                 let ends = address(true).and_then(|local| Ok((local, address(false)?)));
                 ends.map(|ends| _ = this.addresses.populate(ends))
-                    .map_err(Fault::from)
+                    .map_err(RdmaError::from)
             }
             bindings::RDMA_CM_EVENT_ADDR_ERROR if no_device.contains(&status) => {
-                Err(Fault::NoDevice)
+                Err(RdmaError::NoDevice)
             }
-            bindings::RDMA_CM_EVENT_REJECTED => Err(Fault::Rejected(status)),
+            bindings::RDMA_CM_EVENT_REJECTED => Err(RdmaError::Rejected(status)),
             bindings::RDMA_CM_EVENT_CONNECT_ERROR if status < 0 => {
                 Err(Error::from_errno(status).into())
             }
             bindings::RDMA_CM_EVENT_ADDR_ERROR
             | bindings::RDMA_CM_EVENT_ROUTE_ERROR
             | bindings::RDMA_CM_EVENT_CONNECT_ERROR
-            | bindings::RDMA_CM_EVENT_UNREACHABLE => Err(Fault::Unreachable),
-            bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Err(Fault::DeviceRemoved),
+            | bindings::RDMA_CM_EVENT_UNREACHABLE => Err(RdmaError::Unreachable),
+            bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Err(RdmaError::DeviceRemoved),
             bindings::RDMA_CM_EVENT_DISCONNECTED
             | bindings::RDMA_CM_EVENT_ADDR_CHANGE
-            | bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => Err(Fault::Closed),
+            | bindings::RDMA_CM_EVENT_TIMEWAIT_EXIT => Err(RdmaError::Closed),
             _ => Ok(()),
         };
         if let Err(fault) = result {
             this.fail(fault);
         }
         if kind == bindings::RDMA_CM_EVENT_DEVICE_REMOVAL {
-            // The removal waits for the identifier, and the listener may not be polling.
+            // The removal waits for the identifier, and the waker may not be polling.
             this.close_later();
         }
         0
@@ -252,7 +252,7 @@ impl Inner {
     /// # Safety
     ///
     /// For the handler of `id` only, once, when its route is known.
-    unsafe fn connect(&self, id: *mut bindings::rdma_cm_id) -> Result<(), Fault> {
+    unsafe fn connect(&self, id: *mut bindings::rdma_cm_id) -> Result<(), RdmaError> {
         // SAFETY: By the caller's guarantee. `close` destroys the identifier and then the queues.
         let queues = unsafe { Queues::new(id, self, &self.shape) }?;
         let mut wanted = bindings::rdma_conn_param {
@@ -270,7 +270,7 @@ impl Inner {
         // SAFETY: This is the handler, and the identifier has its queue pair.
         match to_result(unsafe { bindings::rdma_connect_locked(id, &mut wanted) }) {
             // Soft iWARP makes its TCP connection during the call.
-            Err(error) if error == ECONNREFUSED => Err(Fault::Rejected(error.to_errno())),
+            Err(error) if error == ECONNREFUSED => Err(RdmaError::Rejected(error.to_errno())),
             result => Ok(result?),
         }
     }

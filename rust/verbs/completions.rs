@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion queue, and the callbacks by which a device stirs a connection.
+//! A completion queue, and the callbacks by which a device wakes a connection.
 
-use crate::{bindings, device::Device, Fault};
+use crate::{bindings, device::IbDevice, RdmaError};
 use core::ptr;
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -12,10 +12,10 @@ use kernel::{
 /// What a device reports to about a connection's queues. It calls these in any context.
 pub(crate) trait QueueContext: Sync {
     /// There is something to poll.
-    fn stir(&self);
+    fn wake(&self);
 
     /// The connection has failed. Only its first failure is kept.
-    fn fail(&self, fault: Fault);
+    fn fail(&self, fault: RdmaError);
 }
 
 /// # Safety
@@ -23,7 +23,7 @@ pub(crate) trait QueueContext: Sync {
 /// For the device only, with a `T` as the context.
 unsafe extern "C" fn completed<T: QueueContext>(_: *mut bindings::ib_cq, context: *mut c_void) {
     // SAFETY: The `T` outlives its queues.
-    unsafe { &*context.cast::<T>() }.stir();
+    unsafe { &*context.cast::<T>() }.wake();
 }
 
 /// # Safety
@@ -36,9 +36,11 @@ pub(crate) unsafe extern "C" fn event<T: QueueContext>(
     // SAFETY: The event is valid during the call, and the `T` outlives its queues.
     let (kind, owner) = unsafe { ((*event).event, &*context.cast::<T>()) };
     match kind {
-        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => owner.fail(Fault::Other(EIO)),
-        bindings::IB_EVENT_QP_REQ_ERR => owner.fail(Fault::Other(EPROTO)),
-        bindings::IB_EVENT_QP_ACCESS_ERR => owner.fail(Fault::Other(EACCES)),
+        bindings::IB_EVENT_CQ_ERR | bindings::IB_EVENT_QP_FATAL => {
+            owner.fail(RdmaError::Other(EIO))
+        }
+        bindings::IB_EVENT_QP_REQ_ERR => owner.fail(RdmaError::Other(EPROTO)),
+        bindings::IB_EVENT_QP_ACCESS_ERR => owner.fail(RdmaError::Other(EACCES)),
         _ => {}
     }
 }
@@ -46,16 +48,16 @@ pub(crate) unsafe extern "C" fn event<T: QueueContext>(
 /// # Invariants
 ///
 /// It owns the completion queue.
-pub(crate) struct Completions(*mut bindings::ib_cq);
+pub(crate) struct CompletionQueue(*mut bindings::ib_cq);
 
-impl Completions {
+impl CompletionQueue {
     /// May sleep.
     ///
     /// # Safety
     ///
     /// `device` and `owner` must outlive the result, and a queue pair that uses it must not.
     pub(crate) unsafe fn new<T: QueueContext>(
-        device: &Device,
+        device: &IbDevice,
         owner: &T,
         length: u32,
     ) -> Result<Self> {
@@ -104,17 +106,17 @@ impl Completions {
 
     /// The ID of a completion's request, unless that has failed.
     #[inline(always)]
-    pub(crate) fn successful_id(completion: &bindings::ib_wc) -> Result<u64, Fault> {
+    pub(crate) fn successful_id(completion: &bindings::ib_wc) -> Result<u64, RdmaError> {
         match completion.status {
             // SAFETY: All of our requests have a number for an ID.
             bindings::IB_WC_SUCCESS => Ok(unsafe { completion.__bindgen_anon_1.wr_id }),
-            bindings::IB_WC_WR_FLUSH_ERR => Err(Fault::Closed),
-            status => Err(Fault::Completion(status)),
+            bindings::IB_WC_WR_FLUSH_ERR => Err(RdmaError::Closed),
+            status => Err(RdmaError::Completion(status)),
         }
     }
 }
 
-impl Drop for Completions {
+impl Drop for CompletionQueue {
     fn drop(&mut self) {
         // SAFETY: It is ours, and no queue pair uses it any more.
         unsafe { bindings::rs_ib_destroy_cq(self.0) }

@@ -5,13 +5,13 @@
 
 use crate::{
     bindings,
-    buffer::Buffer,
-    cm::{Inner, Listener},
+    buffer::DmaBuffer,
+    cm::{CmConnection, Waker},
     completions::QueueContext,
-    device::Device,
+    device::IbDevice,
     keys::Keys,
-    queues::{Completion, Queues, Step},
-    Fault, Posting, Shape,
+    queues::{PollStep, Queues, WorkCompletion},
+    Posting, RdmaError, Shape,
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -38,9 +38,9 @@ impl Manager {
         origin: &Origin,
         peer: SocketAddr,
         shape: Shape,
-    ) -> Result<Connection, Fault> {
+    ) -> Result<RdmaConnection, RdmaError> {
         // If the start fails, dropping the connection closes it.
-        let connection = Connection(Inner::new(shape, &self.0)?);
+        let connection = RdmaConnection(CmConnection::new(shape, &self.0)?);
         // SAFETY: It is new, and `connection` closes it before it drops its reference.
         unsafe { connection.0.resolve(origin, peer) }?;
         Ok(connection)
@@ -54,41 +54,43 @@ impl Drop for Manager {
 }
 
 /// A connection. Dropping it closes it, and may sleep.
-pub struct Connection(Arc<Inner>);
+pub struct RdmaConnection(Arc<CmConnection>);
 
-impl Connection {
+impl RdmaConnection {
     /// The local and the remote end, once the connection has come about.
-    pub fn addresses(&self) -> Result<Option<(SocketAddr, SocketAddr)>, Fault> {
+    pub fn addresses(&self) -> Result<Option<(SocketAddr, SocketAddr)>, RdmaError> {
         self.0.fault.copy().map_or(Ok(self.0.addresses.copy()), Err)
     }
 
     /// Sets who hears of completions and faults. From then on it is the caller who must close the
     /// connection soon after a fault.
-    pub fn listen(&self, listener: KBox<dyn Listener>) -> Result {
-        self.0
-            .listener
-            .populate(listener)
-            .then_some(())
-            .ok_or(EBUSY)
+    pub fn set_waker(&self, waker: KBox<dyn Waker>) -> Result {
+        self.0.waker.populate(waker).then_some(()).ok_or(EBUSY)
     }
 
     fn with_queues<R>(
         &self,
-        action: impl FnOnce(&mut Queues) -> Result<R, Fault>,
-    ) -> Result<R, Fault> {
+        action: impl FnOnce(&mut Queues) -> Result<R, RdmaError>,
+    ) -> Result<R, RdmaError> {
         self.addresses()?.ok_or(ENOTCONN)?;
-        action(self.0.queues.lock().as_deref_mut().ok_or(Fault::Closed)?)
+        action(
+            self.0
+                .queues
+                .lock()
+                .as_deref_mut()
+                .ok_or(RdmaError::Closed)?,
+        )
     }
 
-    fn device(&self) -> Result<Arc<Device>, Fault> {
+    fn device(&self) -> Result<Arc<IbDevice>, RdmaError> {
         self.with_queues(|queues| Ok(queues.device.clone()))
     }
 
     /// Posts more receive buffers. They are posted again as they are used. May sleep.
-    pub fn add_receives(&self, count: u32, length: u32) -> Result<(), Fault> {
+    pub fn add_receives(&self, count: u32, length: u32) -> Result<(), RdmaError> {
         let device = self.device()?;
         (0..count).try_for_each(|_| {
-            let mut buffer = Some(Buffer::new(
+            let mut buffer = Some(DmaBuffer::new(
                 &device,
                 length as usize,
                 bindings::DMA_FROM_DEVICE,
@@ -98,7 +100,7 @@ impl Connection {
     }
 
     /// Gives each of the first `count` tags of `commands` a memory region. Once only. May sleep.
-    pub fn add_keys(&self, commands: Arc<Commands>, count: u16) -> Result<(), Fault> {
+    pub fn add_keys(&self, commands: Arc<Commands>, count: u16) -> Result<(), RdmaError> {
         let mut keys = Some(Keys::new(
             &self.device()?,
             commands,
@@ -124,23 +126,23 @@ impl Connection {
         self.0.completed.load(Acquire)
     }
 
-    /// The next completion, or after the last the fault. After `None`, the listener hears of the
+    /// The next completion, or after the last the fault. After `None`, the waker hears of the
     /// next. Task or softirq context. It can complete commands, so no lock should be held.
-    pub fn poll(&self, message: &mut [u8]) -> Result<Option<Completion>, Fault> {
+    pub fn poll(&self, message: &mut [u8]) -> Result<Option<WorkCompletion>, RdmaError> {
         loop {
             let earlier = self.0.fault.copy();
             // It outlasts the step's mapping, which `close` waits for in this way.
             let _reader = kernel::sync::rcu::read_lock();
             let mut queues = self.0.queues.lock();
-            let step = queues.as_deref_mut().map_or(Ok(Step::Idle), |queues| {
+            let step = queues.as_deref_mut().map_or(Ok(PollStep::Idle), |queues| {
                 let step = queues.step(message);
                 self.0.completed.store(queues.ring.mark, Release);
                 step
             });
             drop(queues);
             match step {
-                Ok(Step::Idle) => return earlier.map_or(Ok(None), Err),
-                Ok(Step::Done(completion, mapping)) => {
+                Ok(PollStep::Idle) => return earlier.map_or(Ok(None), Err),
+                Ok(PollStep::Done(completion, mapping)) => {
                     drop(mapping);
                     if completion.is_some() {
                         return Ok(completion);
@@ -157,17 +159,17 @@ impl Connection {
     /// Ends the connection. Afterwards the device has let go of every command. Sleeps, but not for
     /// the peer.
     pub fn close(&self) {
-        self.0.fault.populate(Fault::Closed);
+        self.0.fault.populate(RdmaError::Closed);
         match self.0.addresses.as_ref() {
             Some(_) => self.0.close(),
             // It has no commands, and destroying an identifier that is connecting can take minutes.
             None => self.0.close_later(),
         }
-        self.0.stir();
+        self.0.wake();
     }
 }
 
-impl Drop for Connection {
+impl Drop for RdmaConnection {
     fn drop(&mut self) {
         self.close();
     }

@@ -2,7 +2,7 @@
 
 //! A device, with a protection domain that serves one connection.
 
-use crate::{bindings, Fault, Shape};
+use crate::{bindings, RdmaError, Shape};
 use core::ptr::NonNull;
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
@@ -15,9 +15,9 @@ const MIN_QUEUE: u32 = 16;
 /// # Invariants
 ///
 /// It owns a reference to the device's registration, so the device's removal waits for it.
-struct Registered(NonNull<bindings::ib_device>);
+struct DeviceRef(NonNull<bindings::ib_device>);
 
-impl Drop for Registered {
+impl Drop for DeviceRef {
     fn drop(&mut self) {
         // SAFETY: The reference is ours.
         unsafe { bindings::ib_device_put(self.0.as_ptr()) }
@@ -29,18 +29,18 @@ impl Drop for Registered {
 /// # Invariants
 ///
 /// It owns `domain`, which belongs to `device`. Whatever is made in it holds a reference to this.
-pub(crate) struct Device {
+pub(crate) struct IbDevice {
     domain: *mut bindings::ib_pd,
-    device: Registered,
+    device: DeviceRef,
     /// The key for any address that is mapped for the device.
     pub(crate) local_key: u32,
     pub(crate) is_iwarp: bool,
 }
 
 // SAFETY: The verbs can be called from any thread.
-unsafe impl Send for Device {}
+unsafe impl Send for IbDevice {}
 // SAFETY: They do their own locking.
-unsafe impl Sync for Device {}
+unsafe impl Sync for IbDevice {}
 
 impl Shape {
     pub(crate) fn pages(&self) -> u32 {
@@ -50,15 +50,15 @@ impl Shape {
     }
 }
 
-impl Device {
+impl IbDevice {
     /// # Safety
     ///
     /// For the handler of `id` only, once that is bound to a device.
-    pub(crate) unsafe fn of(id: *mut bindings::rdma_cm_id) -> Result<Arc<Self>, Fault> {
+    pub(crate) unsafe fn of(id: *mut bindings::rdma_cm_id) -> Result<Arc<Self>, RdmaError> {
         // SAFETY: The identifier holds its device during the call.
         let device = NonNull::new(unsafe { bindings::rs_rdma_get_device(id) });
         // INVARIANT: The helper has taken the reference.
-        let device = Registered(device.ok_or(Fault::DeviceRemoved)?);
+        let device = DeviceRef(device.ok_or(RdmaError::DeviceRemoved)?);
         // SAFETY: The device is registered.
         let domain = from_err_ptr(unsafe { bindings::rs_ib_alloc_pd(device.0.as_ptr()) })?;
         let this = Self {
@@ -90,7 +90,7 @@ impl Device {
         self.limits().max_qp_wr.min(self.limits().max_cqe)
     }
 
-    pub(crate) fn check(&self, shape: &Shape) -> Result<(), Fault> {
+    pub(crate) fn check(&self, shape: &Shape) -> Result<(), RdmaError> {
         let limits = self.limits();
         let registers =
             limits.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
@@ -108,13 +108,13 @@ impl Device {
             ("queue length", self.longest_queue() >= MIN_QUEUE),
         ];
         match needs.into_iter().find(|&(_, is_met)| !is_met) {
-            Some((limit, _)) => Err(Fault::Unsuitable(limit)),
+            Some((limit, _)) => Err(RdmaError::Unsuitable(limit)),
             None => Ok(()),
         }
     }
 }
 
-impl Drop for Device {
+impl Drop for IbDevice {
     fn drop(&mut self) {
         // SAFETY: By the invariant, the domain is ours and empty.
         unsafe { bindings::rs_ib_dealloc_pd(self.domain) }

@@ -2,10 +2,10 @@
 
 //! Commands' buffers: mapping them for a device, and the memory keys by which a peer reaches them.
 
-use crate::{bindings, device::Device};
+use crate::{bindings, device::IbDevice};
 use core::ops::Range;
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
-use sys::scsi::{Commands, Direction, Loan, Ticket};
+use sys::scsi::{Commands, DataDirection, Loan, Ticket};
 
 /// A command whose buffer is mapped. Dropping it can complete the command, and may be done in
 /// softirq context only while something else holds the device.
@@ -14,7 +14,7 @@ use sys::scsi::{Commands, Direction, Loan, Ticket};
 ///
 /// `list` is that of `loan`, with `entries` entries, and is mapped in `pieces` pieces.
 pub(crate) struct Mapping {
-    device: Arc<Device>,
+    device: Arc<IbDevice>,
     list: *mut bindings::scatterlist,
     entries: c_int,
     pieces: c_int,
@@ -23,7 +23,7 @@ pub(crate) struct Mapping {
 
 fn dma_direction(loan: &Loan) -> bindings::dma_data_direction {
     match loan.direction() {
-        Direction::Write => bindings::DMA_TO_DEVICE,
+        DataDirection::Write => bindings::DMA_TO_DEVICE,
         _ => bindings::DMA_FROM_DEVICE,
     }
 }
@@ -35,7 +35,7 @@ impl Mapping {
         range: Range<u32>,
         pieces: &mut [bindings::ib_sge],
     ) -> Option<usize> {
-        if self.loan.direction() != Direction::Write {
+        if self.loan.direction() != DataDirection::Write {
             return None;
         }
         let (mut entry, mut count, mut skip) = (self.list, 0usize, range.start);
@@ -89,7 +89,7 @@ impl Drop for Mapping {
 ///
 /// It owns `region`. `mapping` is set while `key` is, and while any of the first `busy_until` entries
 /// of the send queue has yet to complete.
-pub(crate) struct Slot {
+pub(crate) struct KeySlot {
     region: *mut bindings::ib_mr,
     /// The part of the region's keys that never changes.
     index: u32,
@@ -105,11 +105,11 @@ pub(crate) struct Slot {
     busy_until: u64,
     /// A loan that could not be mapped. It is not to be dropped under the connection's lock.
     unmapped: Option<Loan>,
-    device: Arc<Device>,
+    device: Arc<IbDevice>,
 }
 
-impl Slot {
-    fn new(device: &Arc<Device>, pages: u32) -> Result<Self> {
+impl KeySlot {
+    fn new(device: &Arc<IbDevice>, pages: u32) -> Result<Self> {
         // SAFETY: The domain is live.
         let region = from_err_ptr(unsafe {
             bindings::ib_alloc_mr(device.domain(), bindings::IB_MR_TYPE_MEM_REG, pages)
@@ -171,7 +171,7 @@ impl Slot {
             return None;
         }
         let access = match mapping.loan.direction() {
-            Direction::Write => bindings::IB_ACCESS_REMOTE_READ,
+            DataDirection::Write => bindings::IB_ACCESS_REMOTE_READ,
             // The verbs allow no remote write without the local one.
             _ => bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE,
         };
@@ -207,7 +207,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for KeySlot {
     fn drop(&mut self) {
         // SAFETY: The region is ours, and `Queues` has destroyed the queue pair that knew of it.
         // The mapping is dropped afterwards.
@@ -217,7 +217,7 @@ impl Drop for Slot {
 
 /// A slot for each tag, in the order of their regions' indexes.
 pub(crate) struct Keys {
-    slots: KVVec<Slot>,
+    slots: KVVec<KeySlot>,
     commands: Arc<Commands>,
 }
 
@@ -227,21 +227,21 @@ unsafe impl Send for Keys {}
 impl Keys {
     /// May sleep.
     pub(crate) fn new(
-        device: &Arc<Device>,
+        device: &Arc<IbDevice>,
         commands: Arc<Commands>,
         count: u16,
         pages: u32,
     ) -> Result<Self> {
-        let mut slots = KVVec::<Slot>::with_capacity(count.into(), GFP_KERNEL)?;
+        let mut slots = KVVec::<KeySlot>::with_capacity(count.into(), GFP_KERNEL)?;
         for _ in 0..count {
-            let slot = Slot::new(device, pages)?;
+            let slot = KeySlot::new(device, pages)?;
             let place = slots.partition_point(|other| other.index < slot.index);
             slots.insert_within_capacity(place, slot)?;
         }
         Ok(Self { slots, commands })
     }
 
-    pub(crate) fn slot(&mut self, tag: u16) -> Option<&mut Slot> {
+    pub(crate) fn slot(&mut self, tag: u16) -> Option<&mut KeySlot> {
         self.slots.get_mut(usize::from(tag))
     }
 
@@ -258,7 +258,7 @@ impl Keys {
     }
 
     /// A command's slot, with its buffer mapped.
-    pub(crate) fn mapped(&mut self, ticket: Ticket) -> Option<&mut Slot> {
+    pub(crate) fn mapped(&mut self, ticket: Ticket) -> Option<&mut KeySlot> {
         let slot = self.slots.get_mut(usize::from(ticket.tag))?;
         if let Some(mapping) = &slot.mapping {
             return (mapping.loan.ticket() == ticket).then_some(slot);

@@ -4,11 +4,11 @@
 
 use crate::{
     bindings,
-    cm::Inner,
+    cm::CmConnection,
     completions::QueueContext,
     queues::Queues,
-    send::{Entry, HEAD},
-    Fault,
+    send::{SendRequest, HEAD},
+    RdmaError,
 };
 use core::ops::Range;
 use kernel::{error::to_result, prelude::*};
@@ -34,9 +34,9 @@ pub enum Refused {
 
 /// Queues work, and posts it when it is dropped. It holds a spinlock.
 ///
-/// A mark is a number of the caller's, for [`Connection::completed`](crate::Connection::completed).
+/// A mark is a number of the caller's, for [`RdmaConnection::completed`](crate::RdmaConnection::completed).
 pub struct Posting<'a> {
-    inner: &'a Inner,
+    inner: &'a CmConnection,
     queues: SpinLockBhGuard<'a, Option<KBox<Queues>>>,
     first: u64,
     /// No message has followed the last registration.
@@ -44,7 +44,7 @@ pub struct Posting<'a> {
 }
 
 impl<'a> Posting<'a> {
-    pub(crate) fn new(inner: &'a Inner) -> Option<Self> {
+    pub(crate) fn new(inner: &'a CmConnection) -> Option<Self> {
         let queues = inner.queues.lock();
         let first = queues
             .as_ref()
@@ -67,7 +67,7 @@ impl<'a> Posting<'a> {
         }
         // Their completions may have been added already, without an interrupt.
         if queues.ring.await_all() {
-            self.inner.stir();
+            self.inner.wake();
         }
         Err(Refused::Full)
     }
@@ -81,7 +81,7 @@ impl<'a> Posting<'a> {
         if let Some(exposure) = slot.exposure() {
             return Ok(exposure);
         }
-        let mut entry = Entry::default();
+        let mut entry = SendRequest::default();
         let exposure = slot.register(&mut entry.request, ring.queued.wrapping_add(1));
         let exposure = exposure.ok_or(Refused::Invalid)?;
         ring.push(entry);
@@ -102,7 +102,7 @@ impl<'a> Posting<'a> {
         }
     }
 
-    /// Queues a message, whose head is copied. If it `is_answered`, the listener need not hear of its
+    /// Queues a message, whose head is copied. If it `is_answered`, the waker need not hear of its
     /// completion until a message arrives.
     pub fn send(
         &mut self,
@@ -119,7 +119,7 @@ impl<'a> Posting<'a> {
             max_inline,
             ..
         } = self.with_room()?;
-        let (mut entry, end) = (Entry::default(), ring.queued.wrapping_add(1));
+        let (mut entry, end) = (SendRequest::default(), ring.queued.wrapping_add(1));
         // Its completion confirms the registrations before an answer can invalidate their keys.
         if follows_keys {
             entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
@@ -177,11 +177,11 @@ impl<'a> Posting<'a> {
             .ok_or(Refused::Invalid)?;
         let (key, _) = slot.exposure().ok_or(Refused::Invalid)?;
         slot.keep_until(ring.queued.wrapping_add(1));
-        let mut entry = Entry {
+        let mut entry = SendRequest {
             mark: Some(mark),
             tag: Some(tag),
             invalidates: Some(key),
-            ..Entry::default()
+            ..SendRequest::default()
         };
         entry.request.wr.opcode = bindings::IB_WR_LOCAL_INV;
         entry.request.wr.ex.invalidate_rkey = key;
@@ -212,7 +212,7 @@ impl Drop for Posting<'_> {
         if let Err(error) = posted.and(armed) {
             // A later completion would be taken to cover the requests that were not posted.
             queues.may_send = false;
-            self.inner.fail(Fault::Other(error));
+            self.inner.fail(RdmaError::Other(error));
         }
     }
 }

@@ -4,13 +4,13 @@
 
 use crate::{
     bindings,
-    buffer::Buffer,
-    completions::{self, Completions, QueueContext},
-    device::{Device, MAX_PIECES},
+    buffer::DmaBuffer,
+    completions::{self, CompletionQueue, QueueContext},
+    device::{IbDevice, MAX_PIECES},
     keys::{Keys, Mapping},
     receive::Receives,
     send::{Outstanding, Ring},
-    Fault, Shape,
+    RdmaError, Shape,
 };
 use core::ptr::{self, NonNull};
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -20,7 +20,7 @@ const SEND_QUEUE: u32 = 256;
 
 /// The key that the peer has invalidated with a message.
 #[derive(Clone, Copy)]
-pub enum Invalidated {
+pub enum InvalidatedKey {
     /// The current key of this tag.
     Tag(u16),
     /// The same, but it counts as valid until [`Posting::invalidate`](crate::Posting::invalidate).
@@ -30,29 +30,29 @@ pub enum Invalidated {
 }
 
 /// What the device has done.
-pub enum Completion {
+pub enum WorkCompletion {
     /// A message of this length has been copied out. Its buffer is posted again before anything is
     /// sent.
-    Message(usize, Option<Invalidated>),
+    Message(usize, Option<InvalidatedKey>),
     /// Entries of the send queue have completed.
     Sent,
 }
 
 /// One step of polling.
-pub(crate) enum Step {
+pub(crate) enum PollStep {
     Idle,
     /// The mapping is to be dropped with no lock held, before anybody hears of the completion.
-    Done(Option<Completion>, Option<Mapping>),
+    Done(Option<WorkCompletion>, Option<Mapping>),
 }
 
 /// # Invariants
 ///
 /// It owns the queue pair.
-struct Pair(NonNull<bindings::ib_qp>);
+struct QueuePair(NonNull<bindings::ib_qp>);
 
-impl Drop for Pair {
+impl Drop for QueuePair {
     fn drop(&mut self) {
-        // SAFETY: It is ours. `Inner` has destroyed the identifier that it was made for.
+        // SAFETY: It is ours. `CmConnection` has destroyed the identifier that it was made for.
         unsafe { bindings::rs_ib_destroy_qp(self.0.as_ptr()) }
     }
 }
@@ -60,10 +60,10 @@ impl Drop for Pair {
 /// Dropping it may sleep. The queue pair comes first, so the device lets go of the rest before
 /// that is dropped.
 pub(crate) struct Queues {
-    pair: Option<Pair>,
+    pair: Option<QueuePair>,
     /// Armed only while an entry is awaited, so that a command costs one interrupt and not two.
-    pub(crate) sent: Completions,
-    received: Completions,
+    pub(crate) sent: CompletionQueue,
+    received: CompletionQueue,
     pub(crate) keys: Option<Keys>,
     pub(crate) ring: Ring,
     receives: Receives,
@@ -71,8 +71,8 @@ pub(crate) struct Queues {
     pub(crate) max_inline: u32,
     pub(crate) may_send: bool,
     /// To be reported when no message is left.
-    late_fault: Option<Fault>,
-    pub(crate) device: Arc<Device>,
+    late_fault: Option<RdmaError>,
+    pub(crate) device: Arc<IbDevice>,
 }
 
 // SAFETY: The verbs can be called from any thread.
@@ -87,17 +87,17 @@ impl Queues {
         id: *mut bindings::rdma_cm_id,
         owner: &T,
         shape: &Shape,
-    ) -> Result<KBox<Self>, Fault> {
+    ) -> Result<KBox<Self>, RdmaError> {
         // SAFETY: By the caller's guarantee.
-        let device = unsafe { Device::of(id) }?;
+        let device = unsafe { IbDevice::of(id) }?;
         device.check(shape)?;
         let [sends, receives] =
             [SEND_QUEUE, shape.receives].map(|length| length.min(device.longest_queue()));
         // SAFETY: They are dropped before `device` and after the queue pair, here and in `Self`.
         let (sent, received) = unsafe {
             (
-                Completions::new(&device, owner, sends)?,
-                Completions::new(&device, owner, receives)?,
+                CompletionQueue::new(&device, owner, sends)?,
+                CompletionQueue::new(&device, owner, receives)?,
             )
         };
         let wanted = bindings::ib_qp_init_attr {
@@ -139,7 +139,7 @@ impl Queues {
         // No attribute says how much a device can take inline.
         this.max_inline = create(shape.inline).or_else(|_| create(0))?;
         // SAFETY: The identifier is live. Nothing can fail now that it has a queue pair.
-        this.pair = NonNull::new(unsafe { bindings::rs_rdma_qp(id) }).map(Pair);
+        this.pair = NonNull::new(unsafe { bindings::rs_rdma_qp(id) }).map(QueuePair);
         Ok(this)
     }
 
@@ -150,7 +150,7 @@ impl Queues {
     }
 
     /// Takes the buffer and posts it, unless the receive queue is full.
-    pub(crate) fn add_receive(&mut self, buffer: &mut Option<Buffer>) -> Result<(), Fault> {
+    pub(crate) fn add_receive(&mut self, buffer: &mut Option<DmaBuffer>) -> Result<(), RdmaError> {
         self.post_receives();
         self.receives.add(buffer)?;
         // SAFETY: As in `post_receives`.
@@ -168,14 +168,14 @@ impl Queues {
     }
 
     /// Sends come first, so that a response finds its command's entries complete.
-    pub(crate) fn step(&mut self, message: &mut [u8]) -> Result<Step, Fault> {
+    pub(crate) fn step(&mut self, message: &mut [u8]) -> Result<PollStep, RdmaError> {
         if !self.ring.has_completed() && !self.receives.has_arrivals() {
             self.poll_sends();
         }
         if self.ring.has_completed() {
             let mapping = self.ring.retire(self.keys.as_mut());
-            return Ok(Step::Done(
-                (!self.ring.has_completed()).then_some(Completion::Sent),
+            return Ok(PollStep::Done(
+                (!self.ring.has_completed()).then_some(WorkCompletion::Sent),
                 mapping,
             ));
         }
@@ -189,9 +189,9 @@ impl Queues {
                 self.ring.await_all();
                 Ok(self.report_message(length, key))
             }
-            (Ok(None), late) => late.map_or(Ok(Step::Idle), Err),
+            (Ok(None), late) => late.map_or(Ok(PollStep::Idle), Err),
             // A send that fails has the receives flushed.
-            (Err(Fault::Closed), Some(cause @ Fault::Completion(_))) | (Err(cause), _) => {
+            (Err(RdmaError::Closed), Some(cause @ RdmaError::Completion(_))) | (Err(cause), _) => {
                 Err(cause)
             }
         }
@@ -210,7 +210,7 @@ impl Queues {
         let [completion] = &room;
         let id = match count {
             Ok(0) => return,
-            Ok(_) => Completions::successful_id(completion),
+            Ok(_) => CompletionQueue::successful_id(completion),
             Err(error) => Err(error.into()),
         };
         match id {
@@ -222,25 +222,25 @@ impl Queues {
 
     /// `key` is what the device says that the message has invalidated.
     #[inline(always)]
-    fn report_message(&mut self, length: usize, key: Option<u32>) -> Step {
+    fn report_message(&mut self, length: usize, key: Option<u32>) -> PollStep {
         let Some(key) = key else {
-            return Step::Done(Some(Completion::Message(length, None)), None);
+            return PollStep::Done(Some(WorkCompletion::Message(length, None)), None);
         };
         let tag = self.keys.as_ref().and_then(|keys| keys.owner_of(key));
         let retired = self.ring.retired();
         let (invalidated, mapping) =
             match tag.and_then(|tag| Some((tag, self.keys.as_mut()?.slot(tag)?))) {
-                None => (Invalidated::Unknown, None),
+                None => (InvalidatedKey::Unknown, None),
                 Some((tag, slot)) if !slot.trusts_peer(retired) => {
-                    (Invalidated::Unconfirmed(tag), None)
+                    (InvalidatedKey::Unconfirmed(tag), None)
                 }
                 // SAFETY: The device has just reported the key, and earlier the entries.
-                Some((tag, slot)) => (Invalidated::Tag(tag), unsafe {
+                Some((tag, slot)) => (InvalidatedKey::Tag(tag), unsafe {
                     slot.release(retired, Some(key))
                 }),
             };
-        Step::Done(
-            Some(Completion::Message(length, Some(invalidated))),
+        PollStep::Done(
+            Some(WorkCompletion::Message(length, Some(invalidated))),
             mapping,
         )
     }

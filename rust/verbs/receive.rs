@@ -2,7 +2,7 @@
 
 //! The receive queue: its buffers, which are polled and posted again in batches.
 
-use crate::{bindings, buffer::Buffer, completions::Completions, Fault};
+use crate::{bindings, buffer::DmaBuffer, completions::CompletionQueue, RdmaError};
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
 
@@ -10,21 +10,21 @@ use kernel::{error::to_result, prelude::*};
 const BATCH: usize = 16;
 
 #[derive(Clone, Copy, Default)]
-struct Request {
+struct ReceiveRequest {
     request: bindings::ib_recv_wr,
     piece: bindings::ib_sge,
 }
 
 pub(crate) struct Receives {
     /// It never grows past `capacity`, which is that of the receive queue.
-    buffers: KVVec<Buffer>,
+    buffers: KVVec<DmaBuffer>,
     capacity: usize,
     /// The first `polled` are the current batch, of which the first `taken` have been read.
     arrivals: KVec<bindings::ib_wc>,
     polled: usize,
     taken: usize,
     /// The first `spent` are for buffers that have yet to be posted.
-    requests: KVec<Request>,
+    requests: KVec<ReceiveRequest>,
     spent: usize,
 }
 
@@ -37,16 +37,16 @@ impl Receives {
             arrivals: KVec::from_elem(bindings::ib_wc::default(), BATCH, GFP_KERNEL)?,
             polled: 0,
             taken: 0,
-            requests: KVec::from_elem(Request::default(), BATCH, GFP_KERNEL)?,
+            requests: KVec::from_elem(ReceiveRequest::default(), BATCH, GFP_KERNEL)?,
             spent: 0,
         })
     }
 
     /// Takes the buffer, unless the receive queue is full. It has yet to be posted.
-    pub(crate) fn add(&mut self, buffer: &mut Option<Buffer>) -> Result<(), Fault> {
+    pub(crate) fn add(&mut self, buffer: &mut Option<DmaBuffer>) -> Result<(), RdmaError> {
         let index = self.buffers.len();
         let buffer = buffer.take_if(|_| index < self.capacity);
-        let buffer = buffer.ok_or(Fault::Unsuitable("queue length"))?;
+        let buffer = buffer.ok_or(RdmaError::Unsuitable("queue length"))?;
         self.buffers
             .push_within_capacity(buffer)
             .map_err(Error::from)?;
@@ -55,7 +55,7 @@ impl Receives {
 
     #[inline(always)]
     fn spend(&mut self, index: usize) -> Option<()> {
-        let Request { request, piece } = self.requests.get_mut(self.spent)?;
+        let ReceiveRequest { request, piece } = self.requests.get_mut(self.spent)?;
         *piece = self.buffers.get(index)?.piece();
         request.__bindgen_anon_1.wr_id = index as u64;
         self.spent = self.spent.wrapping_add(1);
@@ -75,9 +75,9 @@ impl Receives {
     #[inline(always)]
     pub(crate) fn take(
         &mut self,
-        queue: &Completions,
+        queue: &CompletionQueue,
         message: &mut [u8],
-    ) -> Result<Option<&bindings::ib_wc>, Fault> {
+    ) -> Result<Option<&bindings::ib_wc>, RdmaError> {
         if !self.has_arrivals() {
             (self.polled, self.taken) = (queue.poll_or_arm(&mut self.arrivals)?, 0);
         }
@@ -86,7 +86,7 @@ impl Receives {
             return Ok(None);
         };
         self.taken = place.wrapping_add(1);
-        let index = Completions::successful_id(arrival)? as usize;
+        let index = CompletionQueue::successful_id(arrival)? as usize;
         let room = message.get_mut(..arrival.byte_len as usize);
         let (buffer, room) = self.buffers.get_mut(index).zip(room).ok_or(EMSGSIZE)?;
         buffer.read(room).ok_or(EMSGSIZE)?;

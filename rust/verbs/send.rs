@@ -4,8 +4,8 @@
 
 use crate::{
     bindings,
-    buffer::Buffer,
-    device::{Device, MAX_PIECES},
+    buffer::DmaBuffer,
+    device::{IbDevice, MAX_PIECES},
     keys::{Keys, Mapping},
 };
 use core::ptr;
@@ -22,7 +22,7 @@ pub(crate) enum Outstanding {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Entry {
+pub(crate) struct SendRequest {
     /// Only a registration uses more than its first field.
     pub(crate) request: bindings::ib_reg_wr,
     pub(crate) pieces: [bindings::ib_sge; MAX_PIECES],
@@ -39,9 +39,9 @@ pub(crate) struct Entry {
 /// `retired <= completed <= queued <= retired + entries.len()`. The entries below `completed` have
 /// been executed, and the head of each entry from `retired` to `queued` is the device's.
 pub(crate) struct Ring {
-    entries: KVVec<Entry>,
-    pub(crate) heads: Buffer,
-    pub(crate) copied: Buffer,
+    entries: KVVec<SendRequest>,
+    pub(crate) heads: DmaBuffer,
+    pub(crate) copied: DmaBuffer,
     pub(crate) copied_until: u64,
     pub(crate) queued: u64,
     completed: u64,
@@ -57,12 +57,12 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     /// May sleep.
-    pub(crate) fn new(device: &Arc<Device>, length: u32, max_data: u32) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<IbDevice>, length: u32, max_data: u32) -> Result<Self> {
         let length = length as usize;
         Ok(Self {
-            entries: KVVec::from_elem(Entry::default(), length, GFP_KERNEL)?,
-            heads: Buffer::new(device, length.saturating_mul(HEAD), bindings::DMA_TO_DEVICE)?,
-            copied: Buffer::new(device, max_data as usize, bindings::DMA_TO_DEVICE)?,
+            entries: KVVec::from_elem(SendRequest::default(), length, GFP_KERNEL)?,
+            heads: DmaBuffer::new(device, length.saturating_mul(HEAD), bindings::DMA_TO_DEVICE)?,
+            copied: DmaBuffer::new(device, max_data as usize, bindings::DMA_TO_DEVICE)?,
             copied_until: 0,
             queued: 0,
             completed: 0,
@@ -131,7 +131,7 @@ impl Ring {
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, entry: Entry) {
+    pub(crate) fn push(&mut self, entry: SendRequest) {
         let index = self.index(self.queued);
         self.queued = self.queued.wrapping_add(1);
         if let Some(place) = self.entries.get_mut(index) {

@@ -3,7 +3,7 @@
 //! Safe wrappers for the RDMA connection manager and the verbs.
 //!
 //! All of `ib_iser_rs`'s `unsafe` code is here, and it is meant to be sound for any safe caller. It
-//! knows nothing of iSER. A [`Connection`] owns whatever its device can reach, so nothing is freed
+//! knows nothing of iSER. A [`RdmaConnection`] owns whatever its device can reach, so nothing is freed
 //! or given back before the device has let go of it.
 //!
 //! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h),
@@ -21,10 +21,10 @@ mod queues;
 mod receive;
 mod send;
 
-pub use cm::Listener;
-pub use connection::{Connection, Manager};
+pub use cm::Waker;
+pub use connection::{Manager, RdmaConnection};
 pub use posting::{Data, Posting, Refused};
-pub use queues::{Completion, Invalidated};
+pub use queues::{InvalidatedKey, WorkCompletion};
 
 use kernel::error::Error;
 
@@ -47,7 +47,7 @@ pub struct Shape {
 
 /// Why a connection has ended, or did not come about.
 #[derive(Clone, Copy)]
-pub enum Fault {
+pub enum RdmaError {
     /// The route has no RDMA device.
     NoDevice,
     /// The device falls short of this limit.
@@ -66,7 +66,7 @@ pub enum Fault {
     Other(Error),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for RdmaError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }

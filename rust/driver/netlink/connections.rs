@@ -21,7 +21,9 @@ use proto::{
     pdu::opcode,
     placement::Placement,
 };
-use sys::netlink::{Attributes, Message, Refusal, Value};
+use sys::netlink::{
+    GenlError as Refusal, GenlMessage as Message, NlAttributes as Attributes, NlaValue as Value,
+};
 
 const PLACEMENTS: [(Placement, abi::Placement); 4] = [
     (Placement::Cpu, abi::Placement::Cpu),

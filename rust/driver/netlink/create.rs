@@ -18,7 +18,7 @@ use proto::{
 };
 use sys::{
     iscsi::{Attribute, Registration},
-    netlink::{Refusal, Request, Value},
+    netlink::{GenlError as Refusal, GenlRequest as Request, NlaValue as Value},
 };
 
 /// Each session has three kernel threads.

@@ -10,7 +10,7 @@ use crate::{
 use core::fmt::Display;
 use kernel::prelude::*;
 use proto::{departure::Departure, text::Writer};
-use sys::netlink::Message;
+use sys::netlink::GenlMessage as Message;
 
 /// A reply has to fit one message.
 const MAX_REPLACED_LUNS: usize = 64;

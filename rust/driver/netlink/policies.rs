@@ -14,7 +14,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use sys::{
-    netlink::{Attributes, Message, Refusal},
+    netlink::{GenlError as Refusal, GenlMessage as Message, NlAttributes as Attributes},
     reclaim::without_io,
 };
 

@@ -23,7 +23,7 @@ use proto::{
     session::Admission,
     text::Writer,
 };
-use sys::{iscsi::Attribute, net::TcpInfo, netlink::Message};
+use sys::{iscsi::Attribute, net::TcpInfo, netlink::GenlMessage as Message};
 
 pub(super) fn put_address(out: &Message, attribute: abi::Attribute, address: IpAddr) -> Result {
     match address {

@@ -29,7 +29,9 @@ use sys::{
     heap::boxed,
     iscsi::Attribute,
     net::{Interface, Origin},
-    netlink::{Attributes, Refusal, Request, Value},
+    netlink::{
+        GenlError as Refusal, GenlRequest as Request, NlAttributes as Attributes, NlaValue as Value,
+    },
     scsi::HostLimits,
 };
 

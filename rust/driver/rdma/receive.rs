@@ -37,7 +37,7 @@ impl Inbox {
 impl Listener for Lane {
     /// A soft device reports from a task. A softirq would then run for each message, and wake its
     /// thread as well, while a worker finds all that a busy device has had to do.
-    fn stir(&self) {
+    fn wake(&self) {
         match self.expects_many_packets() && sys::work::is_in_task() {
             true => self.batch_receive.schedule_in(0),
             false => self.softirq_receive.schedule_in(0),
@@ -57,7 +57,7 @@ impl SessionLane {
         let mut is_clock_stale = true;
         while core.connection(session).digests().is_some() {
             if budget.next().is_none() {
-                lane.stir();
+                lane.wake();
                 break;
             }
             drop(core);
@@ -82,7 +82,7 @@ impl SessionLane {
         core.connection(session).handle_sent(clock);
         core.inbox = Some(inbox);
         if core::mem::take(&mut core.is_inbox_wanted) {
-            lane.stir();
+            lane.wake();
         }
         if core.connection(session).wants_transmit() {
             return session.transmit(lane, core, Path::Softirq);

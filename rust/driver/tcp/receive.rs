@@ -17,7 +17,7 @@ use proto::{
 };
 use sys::{
     memory::{crc32c, Shared},
-    net::{Consumer, Handler, Reader},
+    net::{Consumer, Reader, SocketHandler as Handler},
     scsi::Lease,
 };
 

@@ -8,8 +8,8 @@
 
 use super::{
     endpoints,
-    lifetime::{self, Entry},
-    Attribute, Binding, Session as _, SessionRequest, Transport,
+    lifetime::{self, SessionData},
+    Attribute, Binding, ClassSession, IscsiTransport, SessionRequest,
 };
 use crate::{bindings, net::TcpSocket, reclaim::without_io, scsi::driver_of};
 use core::{ptr, slice};
@@ -20,11 +20,13 @@ use kernel::{
     sync::atomic::{Acquire, Release},
 };
 
-type Session = *mut bindings::iscsi_cls_session;
-type Connection = *mut bindings::iscsi_cls_conn;
-type Host = *mut bindings::Scsi_Host;
+type RawSession = *mut bindings::iscsi_cls_session;
+type RawConnection = *mut bindings::iscsi_cls_conn;
+type RawHost = *mut bindings::Scsi_Host;
 
-pub(super) fn transport<T: Transport>(module: &'static ThisModule) -> bindings::iscsi_transport {
+pub(super) fn transport<T: IscsiTransport>(
+    module: &'static ThisModule,
+) -> bindings::iscsi_transport {
     let mut transport = bindings::iscsi_transport {
         owner: module.as_ptr().cast(),
         name: T::NAME.as_char_ptr().cast_mut(),
@@ -63,13 +65,13 @@ pub(super) fn transport<T: Transport>(module: &'static ThisModule) -> bindings::
 /// # Safety
 ///
 /// `session` must be registered, or being removed, for all of `'a`.
-unsafe fn of_session<'a, T: Transport>(session: Session) -> Result<&'a Entry<T>> {
+unsafe fn of_session<'a, T: IscsiTransport>(session: RawSession) -> Result<&'a SessionData<T>> {
     // SAFETY: A session of our transport has an entry until it has been removed.
     unsafe {
         if (*session).transport != T::STORAGE.transport() {
             return Err(EINVAL);
         }
-        let entry = &*(*session).dd_data.cast::<Entry<T>>();
+        let entry = &*(*session).dd_data.cast::<SessionData<T>>();
         entry
             .is_complete
             .load(Acquire)
@@ -81,7 +83,9 @@ unsafe fn of_session<'a, T: Transport>(session: Session) -> Result<&'a Entry<T>>
 /// # Safety
 ///
 /// `connection` must be registered, or being removed, for all of `'a`.
-unsafe fn of_connection<'a, T: Transport>(connection: Connection) -> Result<&'a Entry<T>> {
+unsafe fn of_connection<'a, T: IscsiTransport>(
+    connection: RawConnection,
+) -> Result<&'a SessionData<T>> {
     // SAFETY: A session is not removed before its connection.
     unsafe { of_session(bindings::rs_iscsi_conn_to_session(connection)) }
 }
@@ -89,11 +93,11 @@ unsafe fn of_connection<'a, T: Transport>(connection: Connection) -> Result<&'a 
 /// # Safety
 ///
 /// `host` must be live.
-unsafe fn on_host<T: Transport>(
-    host: Host,
+unsafe fn on_host<T: IscsiTransport>(
+    host: RawHost,
     action: impl FnOnce(&T::Session) -> Result<c_int>,
 ) -> c_int {
-    // SAFETY: A host with our template was made by `Host::<T::Session>::new`.
+    // SAFETY: A host with our template was made by `RawHost::<T::Session>::new`.
     let bound = unsafe {
         ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T::Session>(host))
     };
@@ -103,12 +107,12 @@ unsafe fn on_host<T: Transport>(
 /// # Safety
 ///
 /// For the class only, as are all callbacks below.
-unsafe extern "C" fn create_session<T: Transport>(
+unsafe extern "C" fn create_session<T: IscsiTransport>(
     endpoint: *mut bindings::iscsi_endpoint,
     cmds_max: u16,
     queue_depth: u16,
     initial_cmd_sn: u32,
-) -> Session {
+) -> RawSession {
     if !endpoint.is_null() && T::CONNECT.is_none() {
         return ptr::null_mut();
     }
@@ -124,7 +128,7 @@ unsafe extern "C" fn create_session<T: Transport>(
         // the new session and its entry stay, and it has no connection if we destroy it.
         unsafe {
             let session = lifetime::create_session::<T>(&limits, make)?;
-            let entry = &*(*session).dd_data.cast::<Entry<T>>();
+            let entry = &*(*session).dd_data.cast::<SessionData<T>>();
             if let Err(error) = entry.driver.clone().registered() {
                 lifetime::destroy_session::<T>(session);
                 return Err(error);
@@ -143,7 +147,7 @@ unsafe extern "C" fn create_session<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn destroy_session<T: Transport>(session: Session) {
+unsafe extern "C" fn destroy_session<T: IscsiTransport>(session: RawSession) {
     // SAFETY: The class passes a registered session, which nobody else is destroying. Its own check
     // for a connection may date from before the session was complete.
     unsafe {
@@ -156,7 +160,10 @@ unsafe extern "C" fn destroy_session<T: Transport>(session: Session) {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn create_connection<T: Transport>(session: Session, id: u32) -> Connection {
+unsafe extern "C" fn create_connection<T: IscsiTransport>(
+    session: RawSession,
+    id: u32,
+) -> RawConnection {
     // SAFETY: The session is registered, and no other netlink callback runs.
     let Ok(entry) = (unsafe { of_session::<T>(session) }) else {
         return ptr::null_mut();
@@ -171,7 +178,7 @@ unsafe extern "C" fn create_connection<T: Transport>(session: Session, id: u32) 
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn destroy_connection<T: Transport>(connection: Connection) {
+unsafe extern "C" fn destroy_connection<T: IscsiTransport>(connection: RawConnection) {
     // SAFETY: The connection is registered, and its session stays so during this call.
     let Ok(entry) = (unsafe { of_connection::<T>(connection) }) else {
         return;
@@ -193,9 +200,9 @@ unsafe extern "C" fn destroy_connection<T: Transport>(connection: Connection) {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn bind<T: Transport>(
-    _: Session,
-    connection: Connection,
+unsafe extern "C" fn bind<T: IscsiTransport>(
+    _: RawSession,
+    connection: RawConnection,
     handle: u64,
     _is_leading: c_int,
 ) -> c_int {
@@ -214,7 +221,7 @@ unsafe extern "C" fn bind<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn unbind<T: Transport>(connection: Connection, _is_active: bool) {
+unsafe extern "C" fn unbind<T: IscsiTransport>(connection: RawConnection, _is_active: bool) {
     // SAFETY: The connection is registered, or `destroy_connection` is waiting for this call.
     if let Ok(entry) = unsafe { of_connection::<T>(connection) } {
         entry.driver.unbind();
@@ -224,7 +231,7 @@ unsafe extern "C" fn unbind<T: Transport>(connection: Connection, _is_active: bo
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn show_endpoint<T: Transport>(
+unsafe extern "C" fn show_endpoint<T: IscsiTransport>(
     endpoint: *mut bindings::iscsi_endpoint,
     number: bindings::iscsi_param,
     page: *mut c_char,
@@ -236,7 +243,7 @@ unsafe extern "C" fn show_endpoint<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn start<T: Transport>(connection: Connection) -> c_int {
+unsafe extern "C" fn start<T: IscsiTransport>(connection: RawConnection) -> c_int {
     // SAFETY: The connection is registered.
     let entry = unsafe { of_connection::<T>(connection) };
     from_result(|| without_io(|| entry?.driver.start()).map(|()| 0))
@@ -245,7 +252,7 @@ unsafe extern "C" fn start<T: Transport>(connection: Connection) -> c_int {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn stop<T: Transport>(connection: Connection, flag: c_int) {
+unsafe extern "C" fn stop<T: IscsiTransport>(connection: RawConnection, flag: c_int) {
     // SAFETY: The connection is registered, or `destroy_connection` is waiting for this call.
     if let Ok(entry) = unsafe { of_connection::<T>(connection) } {
         entry
@@ -257,7 +264,7 @@ unsafe extern "C" fn stop<T: Transport>(connection: Connection, flag: c_int) {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn recovery_timed_out<T: Transport>(session: Session) {
+unsafe extern "C" fn recovery_timed_out<T: IscsiTransport>(session: RawSession) {
     // SAFETY: Removing the session waits for the work item that calls this.
     if let Ok(entry) = unsafe { of_session::<T>(session) } {
         entry.driver.recovery_timed_out();
@@ -267,8 +274,8 @@ unsafe extern "C" fn recovery_timed_out<T: Transport>(session: Session) {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn send_pdu<T: Transport>(
-    connection: Connection,
+unsafe extern "C" fn send_pdu<T: IscsiTransport>(
+    connection: RawConnection,
     header: *mut bindings::iscsi_hdr,
     data: *mut c_char,
     length: u32,
@@ -291,7 +298,7 @@ unsafe extern "C" fn send_pdu<T: Transport>(
 /// # Safety
 ///
 /// `text` must be valid for reads of `length` bytes.
-unsafe fn set<T: Transport>(
+unsafe fn set<T: IscsiTransport>(
     driver: &T::Session,
     attribute: Option<Attribute>,
     text: *mut c_char,
@@ -306,8 +313,8 @@ unsafe fn set<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn set_on_connection<T: Transport>(
-    connection: Connection,
+unsafe extern "C" fn set_on_connection<T: IscsiTransport>(
+    connection: RawConnection,
     number: bindings::iscsi_param,
     text: *mut c_char,
     length: c_int,
@@ -326,8 +333,8 @@ unsafe extern "C" fn set_on_connection<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn set_on_host<T: Transport>(
-    host: Host,
+unsafe extern "C" fn set_on_host<T: IscsiTransport>(
+    host: RawHost,
     number: bindings::iscsi_host_param,
     text: *mut c_char,
     length: c_int,
@@ -343,7 +350,7 @@ unsafe extern "C" fn set_on_host<T: Transport>(
 /// # Safety
 ///
 /// `page` must be the buffer of a sysfs `show` callback.
-unsafe fn show<T: Transport>(
+unsafe fn show<T: IscsiTransport>(
     driver: &T::Session,
     attribute: Option<Attribute>,
     page: *mut c_char,
@@ -356,8 +363,8 @@ unsafe fn show<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn show_session<T: Transport>(
-    session: Session,
+unsafe extern "C" fn show_session<T: IscsiTransport>(
+    session: RawSession,
     number: bindings::iscsi_param,
     page: *mut c_char,
 ) -> c_int {
@@ -374,8 +381,8 @@ unsafe extern "C" fn show_session<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn show_connection<T: Transport>(
-    connection: Connection,
+unsafe extern "C" fn show_connection<T: IscsiTransport>(
+    connection: RawConnection,
     number: bindings::iscsi_param,
     page: *mut c_char,
 ) -> c_int {
@@ -392,8 +399,8 @@ unsafe extern "C" fn show_connection<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn show_host<T: Transport>(
-    host: Host,
+unsafe extern "C" fn show_host<T: IscsiTransport>(
+    host: RawHost,
     number: bindings::iscsi_host_param,
     page: *mut c_char,
 ) -> c_int {
@@ -422,8 +429,8 @@ extern "C" fn is_visible(kind: c_int, number: c_int) -> bindings::umode_t {
 /// # Safety
 ///
 /// For the class only.
-unsafe extern "C" fn statistics<T: Transport>(
-    connection: Connection,
+unsafe extern "C" fn statistics<T: IscsiTransport>(
+    connection: RawConnection,
     out: *mut bindings::iscsi_stats,
 ) {
     // SAFETY: The connection is registered.

@@ -36,10 +36,10 @@ pub enum ConnectionError {
     Removed = bindings::ISCSI_ERR_INVALID_HOST,
 }
 
-pub(super) struct Registered<T>(pub(super) NonNull<T>);
+pub(super) struct ClassObject<T>(pub(super) NonNull<T>);
 
 // SAFETY: The class's objects can be used from any thread.
-unsafe impl<T> Send for Registered<T> {}
+unsafe impl<T> Send for ClassObject<T> {}
 
 /// A session's side of its class objects. A call does nothing if its object is not there.
 ///
@@ -50,10 +50,10 @@ unsafe impl<T> Send for Registered<T> {}
 pub struct Class {
     /// Taken in task context.
     #[pin]
-    pub(super) session: Mutex<Option<Registered<bindings::iscsi_cls_session>>>,
+    pub(super) session: Mutex<Option<ClassObject<bindings::iscsi_cls_session>>>,
     /// Taken in task and softirq context.
     #[pin]
-    pub(super) connection: SpinLockBh<Option<Registered<bindings::iscsi_cls_conn>>>,
+    pub(super) connection: SpinLockBh<Option<ClassObject<bindings::iscsi_cls_conn>>>,
     pub(super) id: Atomic<u32>,
 }
 
@@ -228,7 +228,7 @@ impl Class {
     }
 
     /// Has the class destroy the session, as iscsid would. Whether that worked shows in the call
-    /// of [`Session::destroy`](super::Session::destroy), which this waits for.
+    /// of [`ClassSession::destroy`](super::ClassSession::destroy), which this waits for.
     ///
     /// It sleeps, must not be called from a callback of the class, and needs `CAP_SYS_ADMIN`.
     pub fn destroy(&self) -> Result {

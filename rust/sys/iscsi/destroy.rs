@@ -10,7 +10,7 @@ use core::ptr;
 use kernel::{error::to_result, prelude::*};
 
 #[repr(C)]
-struct Request {
+struct UeventMessage {
     header: bindings::nlmsghdr,
     event: bindings::iscsi_uevent,
 }
@@ -23,7 +23,7 @@ pub(super) fn ask_class(transport: u64, session: u32) -> Result {
     ]
     .map(|kind| {
         let header = bindings::nlmsghdr {
-            nlmsg_len: size_of::<Request>() as u32,
+            nlmsg_len: size_of::<UeventMessage>() as u32,
             nlmsg_type: kind as u16,
             ..Default::default()
         };
@@ -34,7 +34,7 @@ pub(super) fn ask_class(transport: u64, session: u32) -> Result {
         };
         // Both requests begin with the session's number, and the connection's is zero.
         event.u.d_conn.sid = session;
-        Request { header, event }
+        UeventMessage { header, event }
     });
     let length = size_of_val(&requests);
     let mut part = bindings::kvec {

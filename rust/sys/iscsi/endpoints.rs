@@ -4,9 +4,9 @@
 //! connection. The class calls such a connection an endpoint.
 
 use super::{
-    endpoint_table::{Raw, Table},
-    lifetime::Entry,
-    Binding, Endpoint, EndpointOf, Session, Transport,
+    endpoint_table::{EndpointTable, RawEndpoint},
+    lifetime::SessionData,
+    Binding, ClassSession, EndpointOf, IscsiEndpoint, IscsiTransport,
 };
 use crate::{bindings, net::RawAddress, reclaim::without_io};
 use core::ptr::{self, NonNull};
@@ -15,7 +15,7 @@ use kernel::{error::from_result, prelude::*, sync::atomic::Relaxed};
 /// # Safety
 ///
 /// The transport must be registered for all of `'a`.
-unsafe fn table<'a, T: Transport>() -> &'a Table<EndpointOf<T>> {
+unsafe fn table<'a, T: IscsiTransport>() -> &'a EndpointTable<EndpointOf<T>> {
     // SAFETY: By the caller's guarantee.
     unsafe { &T::STORAGE.get().common().endpoints }
 }
@@ -23,11 +23,11 @@ unsafe fn table<'a, T: Transport>() -> &'a Table<EndpointOf<T>> {
 /// # Safety
 ///
 /// For the class only, as are the two callbacks below.
-pub(super) unsafe extern "C" fn connect<T: Transport>(
+pub(super) unsafe extern "C" fn connect<T: IscsiTransport>(
     _: *mut bindings::Scsi_Host,
     peer: *mut bindings::sockaddr,
     _is_non_blocking: c_int,
-) -> Raw {
+) -> RawEndpoint {
     // SAFETY: The transport is registered. The address ends a netlink message, of whose length the
     // class has checked 16 bytes. If an administrator cuts an IPv6 address short, which the class
     // gives no way to tell, the other 12 lie within the buffer, before or in its shared info.
@@ -42,7 +42,10 @@ pub(super) unsafe extern "C" fn connect<T: Transport>(
 /// # Safety
 ///
 /// For the class only.
-pub(super) unsafe extern "C" fn poll<T: Transport>(raw: Raw, _timeout_ms: c_int) -> c_int {
+pub(super) unsafe extern "C" fn poll<T: IscsiTransport>(
+    raw: RawEndpoint,
+    _timeout_ms: c_int,
+) -> c_int {
     // SAFETY: The transport is registered.
     from_result(|| Ok(unsafe { table::<T>() }.get(raw)?.poll()?.into()))
 }
@@ -50,7 +53,7 @@ pub(super) unsafe extern "C" fn poll<T: Transport>(raw: Raw, _timeout_ms: c_int)
 /// # Safety
 ///
 /// For the class only.
-pub(super) unsafe extern "C" fn disconnect<T: Transport>(raw: Raw) {
+pub(super) unsafe extern "C" fn disconnect<T: IscsiTransport>(raw: RawEndpoint) {
     // SAFETY: The transport is registered.
     without_io(|| unsafe { table::<T>() }.remove(raw))
 }
@@ -58,8 +61,8 @@ pub(super) unsafe extern "C" fn disconnect<T: Transport>(raw: Raw) {
 /// # Safety
 ///
 /// For the class's bind only, whose connection belongs to `entry`.
-pub(super) unsafe fn bind<T: Transport>(
-    entry: &Entry<T>,
+pub(super) unsafe fn bind<T: IscsiTransport>(
+    entry: &SessionData<T>,
     connection: *mut bindings::iscsi_cls_conn,
     handle: u64,
 ) -> Result {
@@ -110,8 +113,8 @@ unsafe fn forget(handle: u64, connection: *mut bindings::iscsi_cls_conn) {
 /// # Safety
 ///
 /// For the class's call to destroy the connection of `entry`, once nothing else uses that.
-pub(super) unsafe fn part_from<T: Transport>(
-    entry: &Entry<T>,
+pub(super) unsafe fn part_from<T: IscsiTransport>(
+    entry: &SessionData<T>,
     connection: *mut bindings::iscsi_cls_conn,
 ) {
     // SAFETY: By the caller's guarantee.

@@ -2,10 +2,10 @@
 
 //! This module creates and destroys a class session, together with its SCSI host and its connection.
 
-use super::{class::Registered, Class, Session, Transport};
+use super::{class::ClassObject, Class, ClassSession, IscsiTransport};
 use crate::{
     bindings,
-    scsi::{Commands, Host, HostLimits},
+    scsi::{Commands, HostLimits, ScsiHost},
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
@@ -19,9 +19,9 @@ use kernel::{
 };
 
 /// Counts a session in its transport's storage, and pins the module.
-struct ModulePin<T: Transport>(PhantomData<T>);
+struct ModulePin<T: IscsiTransport>(PhantomData<T>);
 
-impl<T: Transport> ModulePin<T> {
+impl<T: IscsiTransport> ModulePin<T> {
     /// # Safety
     ///
     /// The transport must be registered during the call.
@@ -35,7 +35,7 @@ impl<T: Transport> ModulePin<T> {
     }
 }
 
-impl<T: Transport> Drop for ModulePin<T> {
+impl<T: IscsiTransport> Drop for ModulePin<T> {
     fn drop(&mut self) {
         // SAFETY: Our count keeps the storage as it is.
         let module = unsafe { (*T::STORAGE.transport()).owner };
@@ -46,8 +46,8 @@ impl<T: Transport> Drop for ModulePin<T> {
 }
 
 /// What a class session's driver data points to. The fields are dropped in this order.
-pub(super) struct Entry<T: Transport> {
-    host: Host<T::Session>,
+pub(super) struct SessionData<T: IscsiTransport> {
+    host: ScsiHost<T::Session>,
     pub(super) driver: Arc<T::Session>,
     pub(super) class: Arc<Class>,
     /// Until this is set, whoever makes the session is still using it outside the class's mutex.
@@ -57,13 +57,13 @@ pub(super) struct Entry<T: Transport> {
     pin: ModulePin<T>,
 }
 
-/// Makes a session with its host. The caller calls [`Session::registered`], and then marks the
+/// Makes a session with its host. The caller calls [`ClassSession::registered`], and then marks the
 /// session as complete.
 ///
 /// # Safety
 ///
 /// The transport must be registered during the call.
-pub(super) unsafe fn create_session<T: Transport>(
+pub(super) unsafe fn create_session<T: IscsiTransport>(
     limits: &HostLimits,
     make: impl FnOnce(&T::Shared, Arc<Commands>, Arc<Class>) -> Result<Arc<T::Session>>,
 ) -> Result<*mut bindings::iscsi_cls_session> {
@@ -78,7 +78,7 @@ pub(super) unsafe fn create_session<T: Transport>(
         Commands::new(limits.can_queue, limits.internal)?,
         Class::new()?,
     );
-    let room = KBox::<Entry<T>>::new_uninit(GFP_KERNEL)?;
+    let room = KBox::<SessionData<T>>::new_uninit(GFP_KERNEL)?;
     let driver = make(shared, commands.clone(), class.clone())?;
     let undo = ScopeGuard::new_with_data(driver.clone(), |driver| {
         driver.destroy();
@@ -86,7 +86,7 @@ pub(super) unsafe fn create_session<T: Transport>(
     });
     // SAFETY: The templates are those of `T`, and `pin` outlives the host. `commands` is new.
     let host = unsafe {
-        Host::new(
+        ScsiHost::new(
             storage.host_template(),
             class_template.as_ptr().cast(),
             limits,
@@ -101,7 +101,7 @@ pub(super) unsafe fn create_session<T: Transport>(
     .ok_or(ENOMEM)?;
     let (raw, entry) = (
         session.as_ptr(),
-        KBox::into_raw(room.write(Entry {
+        KBox::into_raw(room.write(SessionData {
             host,
             driver,
             class: class.clone(),
@@ -124,7 +124,7 @@ pub(super) unsafe fn create_session<T: Transport>(
         class.id.store((*raw).sid as u32, Release);
     }
     // INVARIANT: The session is registered now.
-    *class.session.lock() = Some(Registered(session));
+    *class.session.lock() = Some(ClassObject(session));
     undo.dismiss();
     Ok(raw)
 }
@@ -135,9 +135,9 @@ pub(super) unsafe fn create_session<T: Transport>(
 ///
 /// `session` must be registered, have no connection and belong to `entry`, and nothing else may
 /// add a connection to it or destroy it during the call.
-pub(super) unsafe fn add_connection<T: Transport>(
+pub(super) unsafe fn add_connection<T: IscsiTransport>(
     session: *mut bindings::iscsi_cls_session,
-    entry: &Entry<T>,
+    entry: &SessionData<T>,
 ) -> Result<*mut bindings::iscsi_cls_conn> {
     // SAFETY: The session is registered.
     let connection = unsafe { bindings::iscsi_alloc_conn(session, 0, 0) };
@@ -148,7 +148,7 @@ pub(super) unsafe fn add_connection<T: Transport>(
             .inspect_err(|_| bindings::iscsi_put_conn(connection.as_ptr()))?;
     }
     // INVARIANT: The connection is registered now.
-    *entry.class.connection.lock() = Some(Registered(connection));
+    *entry.class.connection.lock() = Some(ClassObject(connection));
     Ok(connection.as_ptr())
 }
 
@@ -157,12 +157,12 @@ pub(super) unsafe fn add_connection<T: Transport>(
 /// # Safety
 ///
 /// `session` must come from [`create_session::<T>`], have no connection, and not be used again.
-pub(super) unsafe fn destroy_session<T: Transport>(session: *mut bindings::iscsi_cls_session) {
+pub(super) unsafe fn destroy_session<T: IscsiTransport>(session: *mut bindings::iscsi_cls_session) {
     // SAFETY: The entry lives until it is freed below.
-    let entry = unsafe { (*session).dd_data }.cast::<Entry<T>>();
+    let entry = unsafe { (*session).dd_data }.cast::<SessionData<T>>();
     // SAFETY: As above. Removing the session waits for its sysfs files and its work items, which
     // are the only other users of the entry.
-    let Entry {
+    let SessionData {
         host,
         driver,
         class,

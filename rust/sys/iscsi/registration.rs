@@ -4,10 +4,10 @@
 
 use super::{
     callbacks,
-    endpoint_table::Table,
-    lifetime::{add_connection, create_session, Entry},
+    endpoint_table::EndpointTable,
+    lifetime::{add_connection, create_session, SessionData},
     storage::Common,
-    Class, Session, Transport,
+    Class, ClassSession, IscsiTransport,
 };
 use crate::{
     bindings,
@@ -24,15 +24,15 @@ use kernel::{
 
 /// A registered transport. Each session pins the module, so this is meant to be dropped at module
 /// exit. Dropped earlier, it waits until the last session is gone.
-pub struct Registration<T: Transport>(PhantomData<T>);
+pub struct Registration<T: IscsiTransport>(PhantomData<T>);
 
 /// The count in `Storage::users` that stands for the registration. Each session adds one.
 const REGISTERED: u32 = 1;
 
-impl<T: Transport> Registration<T> {
+impl<T: IscsiTransport> Registration<T> {
     /// Registers the transport. Fails with `EEXIST` if the class refuses the name. May sleep.
     pub fn new(module: &'static ThisModule, shared: T::Shared) -> Result<Self> {
-        let (storage, endpoints) = (T::STORAGE, Table::new()?);
+        let (storage, endpoints) = (T::STORAGE, EndpointTable::new()?);
         storage
             .users
             .cmpxchg(0, REGISTERED, Full)
@@ -83,8 +83,8 @@ impl<T: Transport> Registration<T> {
 
     /// Makes a session with its connection, which iscsid leaves alone. May sleep.
     ///
-    /// `make` stands in for [`Transport::create`]. The session ends through [`Class::destroy`],
-    /// also if the inner result says that [`Session::registered`] has failed or that the session
+    /// `make` stands in for [`IscsiTransport::create`]. The session ends through [`Class::destroy`],
+    /// also if the inner result says that [`ClassSession::registered`] has failed or that the session
     /// has not got its connection. The class may have found it by then, so it cannot be freed here.
     pub fn create_session(
         &self,
@@ -95,7 +95,7 @@ impl<T: Transport> Registration<T> {
         // but our callbacks leave it alone until it is marked as complete, so it stays registered.
         unsafe {
             let session = create_session::<T>(limits, |_, commands, class| make(commands, class))?;
-            let entry = &*(*session).dd_data.cast::<Entry<T>>();
+            let entry = &*(*session).dd_data.cast::<SessionData<T>>();
             let driver = entry.driver.clone();
             let registered = driver.clone().registered();
             let connection = registered.and_then(|()| add_connection(session, entry));
@@ -108,13 +108,13 @@ impl<T: Transport> Registration<T> {
 /// # Safety
 ///
 /// The storage must be claimed and filled, and nothing may use it any more.
-unsafe fn release<T: Transport>() {
+unsafe fn release<T: IscsiTransport>() {
     // SAFETY: By the caller's guarantee.
     unsafe { (*T::STORAGE.common.get()).assume_init_drop() };
     T::STORAGE.users.fetch_sub(REGISTERED, Release);
 }
 
-impl<T: Transport> Drop for Registration<T> {
+impl<T: IscsiTransport> Drop for Registration<T> {
     fn drop(&mut self) {
         let storage = T::STORAGE;
         // A session is counted before it looks at the template, so none can start after this.

@@ -2,7 +2,7 @@
 
 //! This module holds the static memory of a transport, through which the class's callbacks find it.
 
-use super::{endpoint_table::Table, EndpointOf, Transport};
+use super::{endpoint_table::EndpointTable, EndpointOf, IscsiTransport};
 use crate::bindings;
 use core::{cell::UnsafeCell, mem::MaybeUninit, ops::Deref, ptr};
 use kernel::{prelude::*, sync::atomic::Atomic, types::Opaque};
@@ -15,7 +15,7 @@ use kernel::{prelude::*, sync::atomic::Atomic, types::Opaque};
 /// Whoever takes `users` from zero may write the cells, and does so before registering. They are then
 /// initialised, and unchanged, for as long as the class can call us. `class_template` is null
 /// until the registration is complete.
-pub struct Storage<T: Transport> {
+pub struct Storage<T: IscsiTransport> {
     pub(super) users: Atomic<u32>,
     pub(super) transport: Opaque<bindings::iscsi_transport>,
     pub(super) host_template: Opaque<bindings::scsi_host_template>,
@@ -24,15 +24,15 @@ pub struct Storage<T: Transport> {
 }
 
 /// The endpoints come first, because closing them may need what is shared.
-pub(super) struct Common<T: Transport> {
-    pub(super) endpoints: Table<EndpointOf<T>>,
+pub(super) struct Common<T: IscsiTransport> {
+    pub(super) endpoints: EndpointTable<EndpointOf<T>>,
     pub(super) shared: T::Shared,
 }
 
 // SAFETY: By the invariants, the cells have one writer or only readers. `Common` is `Sync`.
-unsafe impl<T: Transport> Sync for Storage<T> {}
+unsafe impl<T: IscsiTransport> Sync for Storage<T> {}
 
-impl<T: Transport> Storage<T> {
+impl<T: IscsiTransport> Storage<T> {
     /// Unclaimed room.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
@@ -69,16 +69,16 @@ impl<T: Transport> Storage<T> {
 
 /// A `&'static Storage<T>`. A constant may not hold a reference to mutable memory, and a function
 /// could return another each time.
-pub struct StorageRef<T: Transport>(*const Storage<T>);
+pub struct StorageRef<T: IscsiTransport>(*const Storage<T>);
 
-impl<T: Transport> StorageRef<T> {
+impl<T: IscsiTransport> StorageRef<T> {
     pub(super) fn get(&self) -> &'static Storage<T> {
         // SAFETY: The pointer was made from a `'static` reference.
         unsafe { &*self.0 }
     }
 }
 
-impl<T: Transport> Deref for StorageRef<T> {
+impl<T: IscsiTransport> Deref for StorageRef<T> {
     type Target = Storage<T>;
 
     fn deref(&self) -> &Storage<T> {

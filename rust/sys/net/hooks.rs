@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! This module replaces a socket's callbacks with ones that call a [`Handler`].
+//! This module replaces a socket's callbacks with ones that call a [`SocketHandler`].
 //!
 //! The callbacks are generic in the handler, so TCP reaches it without a further indirect call.
 
@@ -15,7 +15,7 @@ use kernel::{prelude::*, sync::Arc};
 
 /// Receives a socket's events. Every method runs with the socket locked, often in softirq context,
 /// and possibly in the middle of a send on the same thread. None may sleep or send.
-pub trait Handler: Send + Sync + Sized + 'static {
+pub trait SocketHandler: Send + Sync + Sized + 'static {
     /// What the handler keeps for reading one socket. The socket's lock guards it.
     type Reading: Send;
 
@@ -39,7 +39,7 @@ type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
 /// # Invariants
 ///
 /// The socket's lock guards the cells. It is taken in task and softirq context.
-pub(super) struct Hooks<H: Handler> {
+pub(super) struct Hooks<H: SocketHandler> {
     handler: Arc<H>,
     reading: UnsafeCell<H::Reading>,
     /// Whether `reading` may be lent out: the hooks are installed, and it is not lent out already.
@@ -51,11 +51,11 @@ pub(super) struct Hooks<H: Handler> {
 }
 
 // SAFETY: The cells are only accessed under the socket's lock, and their contents are `Send`.
-unsafe impl<H: Handler> Sync for Hooks<H> {}
+unsafe impl<H: SocketHandler> Sync for Hooks<H> {}
 
 /// The uses of [`Hooks`] that do not need the handler's type.
 pub(super) trait AnyHooks: Send + Sync {
-    /// Calls [`Handler::readable`], unless the hooks have been removed.
+    /// Calls [`SocketHandler::readable`], unless the hooks have been removed.
     ///
     /// # Safety
     ///
@@ -70,7 +70,7 @@ pub(super) trait AnyHooks: Send + Sync {
     unsafe fn remove(&self, sk: *mut bindings::sock);
 }
 
-impl<H: Handler> AnyHooks for Hooks<H> {
+impl<H: SocketHandler> AnyHooks for Hooks<H> {
     unsafe fn poll(&self, sk: *mut bindings::sock) {
         // SAFETY: By the caller's guarantee.
         unsafe { self.read(sk, true) }
@@ -83,7 +83,7 @@ impl<H: Handler> AnyHooks for Hooks<H> {
     }
 }
 
-impl<H: Handler> Hooks<H> {
+impl<H: SocketHandler> Hooks<H> {
     pub(super) fn new(handler: Arc<H>, reading: H::Reading) -> Self {
         Self {
             handler,

@@ -5,7 +5,7 @@
 use super::{
     hooks::{acked_since, AnyHooks, Hooks},
     socket::with_lock,
-    Batch, Handler, Packets, TcpSocket,
+    Batch, Packets, SocketHandler, TcpSocket,
 };
 use crate::{bindings, reclaim::without_reclaim};
 use kernel::{
@@ -18,7 +18,7 @@ use kernel::{
 pub enum Sent {
     /// The batch is empty.
     All,
-    /// The socket is full. [`Handler::writable`] will be called.
+    /// The socket is full. [`SocketHandler::writable`] will be called.
     UntilFull,
     /// Memory is short. Nothing may tell when it is worth trying again.
     UntilNoMemory,
@@ -57,7 +57,7 @@ impl Stream {
         &self.packets
     }
 
-    /// Calls [`Handler::readable`], unless the stream has been detached. May sleep.
+    /// Calls [`SocketHandler::readable`], unless the stream has been detached. May sleep.
     pub fn poll(&self) {
         // SAFETY: The socket is that of the hooks, and is locked.
         with_lock(&self.socket, || unsafe {
@@ -140,7 +140,7 @@ impl Attached {
     /// Takes a connected socket over, unless something else has. May sleep.
     ///
     /// Data that is already queued raises no call: use [`Stream::poll`].
-    pub fn new<H: Handler>(
+    pub fn new<H: SocketHandler>(
         socket: TcpSocket,
         handler: Arc<H>,
         reading: H::Reading,

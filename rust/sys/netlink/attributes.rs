@@ -7,28 +7,28 @@ const TYPE_MASK: u16 = 0x3fff;
 
 /// A run of attributes. Reading one that a policy has not checked is safe, and may find nothing.
 #[derive(Clone, Copy, Default)]
-pub struct Attributes<'a>(pub(super) &'a [u8]);
+pub struct NlAttributes<'a>(pub(super) &'a [u8]);
 
 /// The payload of one attribute.
 #[derive(Clone, Copy)]
-pub struct Value<'a>(&'a [u8]);
+pub struct NlaValue<'a>(&'a [u8]);
 
-impl<'a> Attributes<'a> {
+impl<'a> NlAttributes<'a> {
     /// Each attribute of this type, in order.
-    pub fn all(self, id: impl Into<u16>) -> impl Iterator<Item = Value<'a>> {
+    pub fn all(self, id: impl Into<u16>) -> impl Iterator<Item = NlaValue<'a>> {
         let (id, mut rest) = (id.into(), self.0);
         let next = move || {
             let [a, b, c, d] = *rest.first_chunk()?;
             let length = usize::from(u16::from_ne_bytes([a, b]));
             let payload = rest.get(HEADER..length)?;
             rest = rest.get(length.wrapping_add(3) & !3..).unwrap_or_default();
-            Some((u16::from_ne_bytes([c, d]) & TYPE_MASK, Value(payload)))
+            Some((u16::from_ne_bytes([c, d]) & TYPE_MASK, NlaValue(payload)))
         };
         core::iter::from_fn(next).filter_map(move |(found, value)| (found == id).then_some(value))
     }
 
     /// The attribute of this type. As everywhere in netlink, the last one counts.
-    pub fn get(self, id: impl Into<u16>) -> Option<Value<'a>> {
+    pub fn get(self, id: impl Into<u16>) -> Option<NlaValue<'a>> {
         self.all(id).last()
     }
 
@@ -38,7 +38,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-impl<'a> Value<'a> {
+impl<'a> NlaValue<'a> {
     /// As bytes.
     pub fn bytes(self) -> &'a [u8] {
         self.0
@@ -60,7 +60,7 @@ impl<'a> Value<'a> {
     }
 
     /// As a nest.
-    pub fn nest(self) -> Attributes<'a> {
-        Attributes(self.0)
+    pub fn nest(self) -> NlAttributes<'a> {
+        NlAttributes(self.0)
     }
 }

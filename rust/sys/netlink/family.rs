@@ -2,7 +2,7 @@
 
 //! The registration of a family, its callbacks and its events.
 
-use super::{message::Envelope, Attributes, Message, Policy};
+use super::{message::Envelope, GenlMessage, NlAttributes, NlaPolicy};
 use crate::{bindings, net::Namespace};
 use core::{
     fmt::{self, Arguments, Write},
@@ -23,14 +23,14 @@ const EVENT_LENGTH: usize = 2 << 10;
 const HEADERS: usize = 20;
 
 /// Why a request fails.
-pub struct Refusal {
+pub struct GenlError {
     error: Error,
     /// It stays zero-terminated.
     text: [u8; bindings::NETLINK_MAX_FMTMSG_LEN as usize],
     length: usize,
 }
 
-impl Refusal {
+impl GenlError {
     /// An error with a message for the caller, which is cut to 79 bytes.
     pub fn new(error: Error, message: Arguments<'_>) -> Self {
         let mut this = Self::from(error);
@@ -39,7 +39,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for GenlError {
     fn from(error: Error) -> Self {
         Self {
             error,
@@ -49,7 +49,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl Write for Refusal {
+impl Write for GenlError {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let [room @ .., _terminator] = &mut self.text;
         room.iter_mut()
@@ -62,19 +62,19 @@ impl Write for Refusal {
 }
 
 /// A request that has passed its command's policy and its check of privilege.
-pub struct Request<'a> {
+pub struct GenlRequest<'a> {
     /// The command.
     pub command: u8,
     /// Its attributes. They are wiped afterwards, as they may hold secrets.
-    pub attributes: Attributes<'a>,
+    pub attributes: NlAttributes<'a>,
     /// The namespace of the caller's socket.
     pub namespace: Namespace,
 }
 
 /// Serves a family. Its methods may sleep, and any may run beside any other.
-pub trait Handler: Send + Sync + 'static {
+pub trait GenlHandler: Send + Sync + 'static {
     /// Carries a request out. `reply` is sent if this returns true.
-    fn handle(&self, request: &Request<'_>, reply: &Message) -> Result<bool, Refusal>;
+    fn handle(&self, request: &GenlRequest<'_>, reply: &GenlMessage) -> Result<bool, GenlError>;
 
     /// Describes the first item whose key is above `after`, and returns that key.
     fn dump(
@@ -82,7 +82,7 @@ pub trait Handler: Send + Sync + 'static {
         command: u8,
         namespace: &Namespace,
         after: u32,
-        reply: &Message,
+        reply: &GenlMessage,
     ) -> Result<Option<u32>>;
 
     /// The room for a reply. Each batch of a dump has one, so that a reader needs no more room than
@@ -91,7 +91,7 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 /// A command of a family.
-pub struct Command {
+pub struct GenlCommand {
     /// Its number.
     pub number: u8,
     /// Whether it needs `CAP_NET_ADMIN` in the initial user namespace.
@@ -99,7 +99,7 @@ pub struct Command {
     /// Whether it can be dumped. A dump takes no attributes.
     pub has_dump: bool,
     /// What its requests may contain.
-    pub policy: Policy,
+    pub policy: NlaPolicy,
 }
 
 /// What a family is made of.
@@ -111,13 +111,13 @@ pub struct Description {
     /// The name of its multicast group.
     pub group: &'static str,
     /// Its commands, in ascending order.
-    pub commands: KVec<Command>,
+    pub commands: KVec<GenlCommand>,
 }
 
-struct Registered(*const bindings::genl_family);
+struct RawFamily(*const bindings::genl_family);
 
 // SAFETY: A registered family can be used from any thread.
-unsafe impl Send for Registered {}
+unsafe impl Send for RawFamily {}
 
 /// Sends a family's events, and drops them while it is not registered.
 ///
@@ -128,7 +128,7 @@ unsafe impl Send for Registered {}
 pub struct Notifier {
     /// Taken in task context.
     #[pin]
-    family: Mutex<Option<Registered>>,
+    family: Mutex<Option<RawFamily>>,
 }
 
 impl Notifier {
@@ -143,10 +143,10 @@ impl Notifier {
         &self,
         namespace: &Namespace,
         command: u8,
-        write: impl FnOnce(&Message) -> Result,
+        write: impl FnOnce(&GenlMessage) -> Result,
     ) {
         let guard = self.family.lock();
-        let Some(&Registered(family)) = guard.as_ref() else {
+        let Some(&RawFamily(family)) = guard.as_ref() else {
             return;
         };
         let envelope = Envelope {
@@ -175,11 +175,11 @@ impl Notifier {
 
 /// What the kernel points to. `raw` comes first, so that a callback can find the rest.
 #[repr(C)]
-struct Inner<H> {
+struct FamilyData<H> {
     raw: Opaque<bindings::genl_family>,
     group: bindings::genl_multicast_group,
     operations: KVec<bindings::genl_split_ops>,
-    _commands: KVec<Command>,
+    _commands: KVec<GenlCommand>,
     handler: H,
 }
 
@@ -191,16 +191,16 @@ struct Inner<H> {
 /// # Invariants
 ///
 /// `inner` came from a `KBox`, and is registered. Only the kernel changes it, and only in `raw`.
-pub struct Family<H: Handler> {
-    inner: NonNull<Inner<H>>,
+pub struct Family<H: GenlHandler> {
+    inner: NonNull<FamilyData<H>>,
     notifier: Arc<Notifier>,
     module: &'static ThisModule,
 }
 
 // SAFETY: The family can be unregistered on any thread, and `H` is `Send`.
-unsafe impl<H: Handler> Send for Family<H> {}
+unsafe impl<H: GenlHandler> Send for Family<H> {}
 // SAFETY: It has no methods that take `&self`.
-unsafe impl<H: Handler> Sync for Family<H> {}
+unsafe impl<H: GenlHandler> Sync for Family<H> {}
 
 fn name_of(text: &str) -> [c_char; bindings::GENL_NAMSIZ as usize] {
     let mut name = [0; bindings::GENL_NAMSIZ as usize];
@@ -211,7 +211,7 @@ fn name_of(text: &str) -> [c_char; bindings::GENL_NAMSIZ as usize] {
     name
 }
 
-impl<H: Handler> Family<H> {
+impl<H: GenlHandler> Family<H> {
     /// Registers a family in all namespaces. May sleep.
     pub fn new(
         module: &'static ThisModule,
@@ -260,7 +260,7 @@ impl<H: Handler> Family<H> {
             name: name_of(description.group),
             flags: 0,
         };
-        let inner = Inner {
+        let inner = FamilyData {
             raw: Opaque::new(family),
             group,
             operations,
@@ -279,7 +279,7 @@ impl<H: Handler> Family<H> {
             }
         }
         // INVARIANT: The family is registered until `drop` has cleared this.
-        *notifier.family.lock() = Some(Registered(raw));
+        *notifier.family.lock() = Some(RawFamily(raw));
         Ok(Self {
             inner,
             notifier,
@@ -294,7 +294,7 @@ impl<H: Handler> Family<H> {
         info: *const bindings::genl_info,
         flags: c_int,
     ) -> (&'a H, Namespace, Envelope) {
-        // SAFETY: By the caller's guarantee. The family is the first field of its `Inner`, and the
+        // SAFETY: By the caller's guarantee. The family is the first field of its `FamilyData`, and the
         // caller's socket holds its namespace.
         unsafe {
             let family = (*info).family;
@@ -306,7 +306,7 @@ impl<H: Handler> Family<H> {
                 command: (*(*info).genlhdr).cmd,
             };
             (
-                &(*family.cast::<Inner<H>>()).handler,
+                &(*family.cast::<FamilyData<H>>()).handler,
                 Namespace::new(bindings::rs_genl_info_net(info)),
                 envelope,
             )
@@ -332,8 +332,8 @@ impl<H: Handler> Family<H> {
         };
         let serve = || {
             // SAFETY: The payload does not change before `serve` has returned.
-            let attributes = Attributes(unsafe { slice::from_raw_parts(payload, length) });
-            let request = Request {
+            let attributes = NlAttributes(unsafe { slice::from_raw_parts(payload, length) });
+            let request = GenlRequest {
                 command: envelope.command,
                 attributes,
                 namespace,
@@ -351,7 +351,7 @@ impl<H: Handler> Family<H> {
                 }
             }
         };
-        let result: Result<c_int, Refusal> = serve();
+        let result: Result<c_int, GenlError> = serve();
         // SAFETY: No reference to the payload is left, and the kernel does not parse it again.
         unsafe { payload.write_bytes(0, length) };
         result.unwrap_or_else(|refusal| {
@@ -395,11 +395,15 @@ impl<H: Handler> Family<H> {
         };
         let command = envelope.command;
         from_result(|| {
-            let describe =
-                |reply: &Message| match handler.dump(command, &namespace, *cursor as u32, reply) {
-                    Ok(key) => key.ok_or(None),
-                    Err(error) => Err(Some(error)),
-                };
+            let describe = |reply: &GenlMessage| match handler.dump(
+                command,
+                &namespace,
+                *cursor as u32,
+                reply,
+            ) {
+                Ok(key) => key.ok_or(None),
+                Err(error) => Err(Some(error)),
+            };
             // SAFETY: The buffer is linear and ours during the call, and the family is registered.
             match unsafe { envelope.append(NonNull::new(skb).ok_or(EINVAL)?, describe) } {
                 Ok(key) => *cursor = key as c_long,
@@ -411,7 +415,7 @@ impl<H: Handler> Family<H> {
     }
 }
 
-impl<H: Handler> Drop for Family<H> {
+impl<H: GenlHandler> Drop for Family<H> {
     fn drop(&mut self) {
         *self.notifier.family.lock() = None;
         // SAFETY: The family is registered, and unregistering it waits for running requests. A

@@ -13,7 +13,7 @@ const NESTED: c_int = 0x8000;
 /// # Invariants
 ///
 /// `skb` is linear, and nobody else uses it while this exists.
-pub struct Message {
+pub struct GenlMessage {
     skb: NonNull<bindings::sk_buff>,
 }
 
@@ -35,7 +35,7 @@ impl Envelope {
     pub(super) unsafe fn append<R, E: From<Error>>(
         &self,
         skb: NonNull<bindings::sk_buff>,
-        write: impl FnOnce(&Message) -> Result<R, E>,
+        write: impl FnOnce(&GenlMessage) -> Result<R, E>,
     ) -> Result<R, E> {
         let raw = skb.as_ptr();
         // SAFETY: By the caller's guarantee.
@@ -53,14 +53,14 @@ impl Envelope {
             return Err(EMSGSIZE.into());
         }
         // INVARIANT: By the caller's guarantee. `write` cannot keep the message.
-        let result = write(&Message { skb });
+        let result = write(&GenlMessage { skb });
         // SAFETY: `header` is that of the last message in `skb`.
         unsafe { bindings::rs_genlmsg_finish(raw, header, result.is_ok()) };
         result
     }
 }
 
-impl Message {
+impl GenlMessage {
     /// Appends bytes.
     pub fn bytes(&self, id: impl Into<u16>, bytes: &[u8]) -> Result {
         self.padded(id.into(), bytes, 0)

@@ -6,7 +6,7 @@ use crate::bindings;
 use kernel::prelude::*;
 
 /// What one attribute may be. Bounds are inclusive.
-pub enum Rule {
+pub enum NlaRule {
     /// No payload.
     Flag,
     /// A number in this range.
@@ -18,7 +18,7 @@ pub enum Rule {
     /// Bytes of a length in this range.
     Binary(u16, u16),
     /// Attributes.
-    Nest(Policy),
+    Nest(NlaPolicy),
 }
 
 /// What the entries point to. Each is on the heap, so that it stays where it is.
@@ -26,7 +26,7 @@ pub enum Rule {
 enum Kept {
     Unsigned(KBox<bindings::netlink_range_validation>),
     Signed(KBox<bindings::netlink_range_validation_signed>),
-    Nested(Policy),
+    Nested(NlaPolicy),
 }
 
 /// The rules for a run of attributes. One without a rule is refused.
@@ -35,14 +35,14 @@ enum Kept {
 ///
 /// `entries` has at most `u16::MAX + 1` elements, whose pointers lead into `kept`.
 #[derive(Default)]
-pub struct Policy {
+pub struct NlaPolicy {
     entries: KVec<bindings::nla_policy>,
     kept: KVec<Kept>,
 }
 
-impl Policy {
+impl NlaPolicy {
     /// Allows an attribute. May sleep.
-    pub fn allow(&mut self, id: u16, rule: Rule) -> Result {
+    pub fn allow(&mut self, id: u16, rule: NlaRule) -> Result {
         self.kept.reserve(1, GFP_KERNEL)?;
         while self.entries.len() <= id.into() {
             self.entries.push(Default::default(), GFP_KERNEL)?;
@@ -56,10 +56,10 @@ impl Policy {
             KBox::new(range, GFP_KERNEL).map(|range| Some(Kept::Unsigned(range)))
         };
         let (kind, kept) = match rule {
-            Rule::Flag => (bindings::NLA_FLAG, None),
-            Rule::U32(min, max) => (bindings::NLA_U32, unsigned(min, max)?),
-            Rule::Binary(min, max) => (bindings::NLA_BINARY, unsigned(min.into(), max.into())?),
-            Rule::S32(min, max) => {
+            NlaRule::Flag => (bindings::NLA_FLAG, None),
+            NlaRule::U32(min, max) => (bindings::NLA_U32, unsigned(min, max)?),
+            NlaRule::Binary(min, max) => (bindings::NLA_BINARY, unsigned(min.into(), max.into())?),
+            NlaRule::S32(min, max) => {
                 let range = bindings::netlink_range_validation_signed {
                     min: min.into(),
                     max: max.into(),
@@ -69,11 +69,11 @@ impl Policy {
                     Some(Kept::Signed(KBox::new(range, GFP_KERNEL)?)),
                 )
             }
-            Rule::Text(length) => {
+            NlaRule::Text(length) => {
                 entry.len = length;
                 (bindings::NLA_NUL_STRING, None)
             }
-            Rule::Nest(policy) => {
+            NlaRule::Nest(policy) => {
                 (entry.__bindgen_anon_1.nested_policy, entry.len) = policy.raw().ok_or(EINVAL)?;
                 (bindings::NLA_NESTED, Some(Kept::Nested(policy)))
             }

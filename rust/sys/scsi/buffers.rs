@@ -10,23 +10,24 @@ pub(super) const BUFFER_LENGTH: usize = 256;
 
 /// It shares no cache line with anything else, because a device may write to it.
 #[repr(align(256))]
-struct Buffer(Opaque<[u8; BUFFER_LENGTH]>);
+struct InternalBuffer(Opaque<[u8; BUFFER_LENGTH]>);
 
 /// A buffer and a scatterlist of one entry for each internal slot. They come from `kmalloc`, so they
 /// are physically contiguous, and they never move. Whoever has claimed the slot may use them.
-pub(super) struct Buffers {
-    bytes: KVec<Buffer>,
+pub(super) struct InternalBuffers {
+    bytes: KVec<InternalBuffer>,
     lists: KVec<Opaque<bindings::scatterlist>>,
 }
 
-impl Buffers {
+impl InternalBuffers {
     pub(super) fn new(count: u16) -> Result<Self> {
         let mut this = Self {
             bytes: KVec::with_capacity(count.into(), GFP_KERNEL)?,
             lists: KVec::with_capacity(count.into(), GFP_KERNEL)?,
         };
         for _ in 0..count {
-            this.bytes.push_within_capacity(Buffer(Opaque::zeroed()))?;
+            this.bytes
+                .push_within_capacity(InternalBuffer(Opaque::zeroed()))?;
             this.lists.push_within_capacity(Opaque::zeroed())?;
         }
         Ok(this)

@@ -10,13 +10,13 @@
 //! lease that is leaked causes a hang, and not a use after free.
 
 use super::{
-    buffers::Buffers,
+    buffers::InternalBuffers,
     lease::{Lease, Reach},
     slot::{
-        with_lease, Cursor, Dispatch, Slot, DOOMED, FINISHERS, LEASE, LEASES, LOANED, OPEN, WALKED,
-        WRITES,
+        with_lease, CommandInfo, CommandSlot, Cursor, DOOMED, FINISHERS, LEASE, LEASES, LOANED,
+        OPEN, WALKED, WRITES,
     },
-    Direction, Outcome, Ticket,
+    DataDirection, ScsiResult, Ticket,
 };
 use crate::{atomic::Peek, bindings, time::sleep_ms};
 use core::{cell::UnsafeCell, ptr};
@@ -31,7 +31,7 @@ use kernel::{
 const START_STOP_UNIT: u8 = 0x1b;
 
 /// What a command asks for.
-pub struct Request {
+pub struct ScsiCommand {
     /// The command's name from here on.
     pub ticket: Ticket,
     /// The hardware queue that it comes from.
@@ -43,7 +43,7 @@ pub struct Request {
     /// The length of the command descriptor block.
     pub cdb_len: u16,
     /// Which way the data goes.
-    pub direction: Direction,
+    pub direction: DataDirection,
     /// The size of the buffer.
     pub length: u32,
     /// A transfer of fewer bytes is an error.
@@ -67,40 +67,40 @@ pub struct Attempts {
 /// The table of a host's commands. Its methods can be called in task or softirq context.
 pub struct Commands {
     /// One for each tag, and then one for each of `buffers`.
-    pub(super) slots: KVVec<Slot>,
+    pub(super) slots: KVVec<CommandSlot>,
     pub(super) tags: u16,
-    pub(super) buffers: Buffers,
+    pub(super) buffers: InternalBuffers,
 }
 
-// SAFETY: Commands are not tied to a thread, and `Slot::state` orders all access to them.
+// SAFETY: Commands are not tied to a thread, and `CommandSlot::state` orders all access to them.
 unsafe impl Send for Commands {}
 // SAFETY: As above.
 unsafe impl Sync for Commands {}
 
 impl Commands {
     /// How many bytes each tag costs here.
-    pub const SLOT_SIZE: usize = size_of::<Slot>();
+    pub const SLOT_SIZE: usize = size_of::<CommandSlot>();
 
     pub(crate) fn new(tags: u16, internal: u16) -> Result<Arc<Self>> {
         let count = tags.checked_add(internal).ok_or(EINVAL)?;
         let mut slots = KVVec::with_capacity(count.into(), GFP_KERNEL)?;
         for _ in 0..count {
-            let dispatch = Dispatch {
+            let dispatch = CommandInfo {
                 command: ptr::null_mut(),
                 list: ptr::null_mut(),
                 entries: 0,
                 length: 0,
-                direction: Direction::None,
+                direction: DataDirection::None,
             };
             let cursor = UnsafeCell::new(Cursor::at_start(&dispatch));
             // INVARIANT: The slot is free.
-            slots.push_within_capacity(Slot {
+            slots.push_within_capacity(CommandSlot {
                 state: Atomic::new(0),
                 dispatch: UnsafeCell::new(dispatch),
                 cursor,
             })?;
         }
-        let buffers = Buffers::new(internal)?;
+        let buffers = InternalBuffers::new(internal)?;
         Ok(Arc::new(
             Self {
                 slots,
@@ -162,7 +162,7 @@ impl Commands {
 
     /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended, has one, or
     /// has had a [`Self::lease`].
-    pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<Dispatch> {
+    pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<CommandInfo> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
         slot.change_if_open(ticket.generation, |state| {
             with_lease(state | LOANED).filter(|_| state & (LOANED | WALKED) == 0)
@@ -184,7 +184,7 @@ impl Commands {
 
     /// Ends a command, unless that has happened already. No lock should be held.
     #[inline]
-    pub fn complete(&self, ticket: Ticket, outcome: Outcome) {
+    pub fn complete(&self, ticket: Ticket, outcome: ScsiResult) {
         let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
             return;
         };
@@ -201,7 +201,7 @@ impl Commands {
     /// `command` must have been passed to the `queuecommand` of this table's host, in this call.
     /// It must stay valid until it is completed, or [`Self::revoke`] has returned for it.
     #[inline(always)]
-    pub(super) unsafe fn begin(&self, command: *mut bindings::scsi_cmnd) -> Option<Request> {
+    pub(super) unsafe fn begin(&self, command: *mut bindings::scsi_cmnd) -> Option<ScsiCommand> {
         // SAFETY: `command` is valid, and ours to read during `queuecommand`.
         let (tag, raw) = unsafe { (bindings::rs_scsi_cmd_tag(command), &*command) };
         let tag = u16::try_from(tag).ok().filter(|&tag| tag < self.tags)?;
@@ -223,12 +223,12 @@ impl Commands {
             unsafe { bindings::rs_scsi_forget_eh_completion(command) };
         }
         let (direction, length) = match (raw.sc_data_direction, raw.sdb.length) {
-            (bindings::DMA_FROM_DEVICE, length @ 1..) => (Direction::Read, length),
-            (bindings::DMA_TO_DEVICE, length @ 1..) => (Direction::Write, length),
-            _ => (Direction::None, 0),
+            (bindings::DMA_FROM_DEVICE, length @ 1..) => (DataDirection::Read, length),
+            (bindings::DMA_TO_DEVICE, length @ 1..) => (DataDirection::Write, length),
+            _ => (DataDirection::None, 0),
         };
         let generation = (state as u16).wrapping_add(1);
-        let request = Request {
+        let request = ScsiCommand {
             ticket: Ticket { tag, generation },
             // SAFETY: `command` is valid, and has a hardware queue while it has a tag.
             queue: unsafe { bindings::rs_scsi_cmd_queue(command) },
@@ -244,7 +244,7 @@ impl Commands {
             is_last: raw.flags & bindings::SCMD_LAST as c_int != 0
                 || raw.submitter != bindings::SUBMITTED_BY_BLOCK_LAYER,
         };
-        let dispatch = Dispatch {
+        let dispatch = CommandInfo {
             command,
             list: raw.sdb.table.sgl,
             entries: raw.sdb.table.nents as u16,
@@ -258,7 +258,7 @@ impl Commands {
         }
         // INVARIANT: The slot opens after it is filled. In a free slot only `FINISHERS` changes,
         // so adding the difference of the other fields sets them.
-        let writes = if direction == Direction::Write {
+        let writes = if direction == DataDirection::Write {
             WRITES
         } else {
             0
@@ -279,7 +279,7 @@ impl Commands {
             .and_then(|slot| slot.change_if_open(ticket.generation, close_if_unused))
             .is_some();
         if !is_withdrawn {
-            self.complete(ticket, Outcome::Requeue { is_spared: false });
+            self.complete(ticket, ScsiResult::Requeue { is_spared: false });
         }
         is_withdrawn
     }
@@ -294,7 +294,7 @@ impl Commands {
     }
 
     /// Those of the midlayer's commands.
-    pub(super) fn tickets(&self) -> impl Iterator<Item = (Ticket, &Slot)> {
+    pub(super) fn tickets(&self) -> impl Iterator<Item = (Ticket, &CommandSlot)> {
         (0..self.tags)
             .map_while(|tag| self.ticket(tag))
             .zip(self.slots.iter())
@@ -309,7 +309,7 @@ impl Commands {
     }
 
     /// Completes a command if the driver has not, and waits until nothing refers to it. Sleeps.
-    pub(super) fn revoke(&self, ticket: Ticket, outcome: Outcome) {
+    pub(super) fn revoke(&self, ticket: Ticket, outcome: ScsiResult) {
         let Some(slot) = self.slots.get(usize::from(ticket.tag)) else {
             return;
         };
@@ -343,7 +343,7 @@ impl Commands {
         for (ticket, slot) in self.tickets() {
             let old = slot.change_if_open(ticket.generation, |state| Some(state & !DOOMED));
             if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
-                self.revoke(ticket, Outcome::Reset);
+                self.revoke(ticket, ScsiResult::Reset);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 //! A SCSI host, and the callbacks of its template.
 
-use super::{Commands, Outcome, Request, Ticket};
+use super::{Commands, ScsiCommand, ScsiResult, Ticket};
 use crate::bindings;
 use core::{
     marker::PhantomData,
@@ -19,7 +19,7 @@ use kernel::{
 };
 
 /// The driver cannot take a command now. The midlayer will offer it again.
-pub struct Busy;
+pub struct TargetBusy;
 
 /// The result of a reset.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,12 +70,12 @@ pub struct DmaLimits {
 /// sleep, and the other methods may.
 ///
 /// The wrapper revokes what an abort or a reset leaves of the commands in its scope.
-pub trait Driver: Send + Sync + Sized + 'static {
+pub trait ScsiDriver: Send + Sync + Sized + 'static {
     /// What the driver keeps with each device.
     type Device: Default + Send + Sync;
 
     /// Takes a command for `device`, to end it later with [`Commands::complete`].
-    fn queue(&self, request: &Request, device: &Self::Device) -> Result<(), Busy>;
+    fn queue(&self, request: &ScsiCommand, device: &Self::Device) -> Result<(), TargetBusy>;
 
     /// A hardware queue's batch has ended without a command that was marked as its last.
     fn commit(&self, queue: u32);
@@ -117,7 +117,7 @@ pub(crate) struct Bound<T> {
 
 /// # Safety
 ///
-/// `host` must be live for `'a`, and have been made by [`Host::new`].
+/// `host` must be live for `'a`, and have been made by [`ScsiHost::new`].
 #[inline]
 unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void> {
     // SAFETY: The private data is one aligned pointer, which is only written atomically.
@@ -129,7 +129,7 @@ unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void>
 ///
 /// # Safety
 ///
-/// `host` must come from [`Host::<T>::new`], and `scsi_remove_host` must not return during `'a`.
+/// `host` must come from [`ScsiHost::<T>::new`], and `scsi_remove_host` must not return during `'a`.
 #[inline]
 unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
     // SAFETY: The pointer is set before the host is added, and cleared after it is removed. So
@@ -141,7 +141,7 @@ unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
 ///
 /// # Safety
 ///
-/// `host` must be live, and come from [`Host::<T>::new`].
+/// `host` must be live, and come from [`ScsiHost::<T>::new`].
 pub(crate) unsafe fn driver_of<T>(host: *mut bindings::Scsi_Host) -> Option<Arc<Bound<T>>> {
     let _guard = rcu::read_lock();
     // SAFETY: The pointer is null or came from `Arc::into_raw`, and that reference is dropped
@@ -157,13 +157,13 @@ pub(crate) unsafe fn driver_of<T>(host: *mut bindings::Scsi_Host) -> Option<Arc<
 /// # Invariants
 ///
 /// It owns a reference to the host, whose private data holds an `Arc<Bound<T>>`.
-pub(crate) struct Host<T> {
+pub(crate) struct ScsiHost<T> {
     raw: NonNull<bindings::Scsi_Host>,
     is_added: bool,
     _driver: PhantomData<T>,
 }
 
-impl<T: Driver> Host<T> {
+impl<T: ScsiDriver> ScsiHost<T> {
     /// # Safety
     ///
     /// `template` must come from [`template::<T>`], and it and `transport` must outlive the host.
@@ -234,7 +234,7 @@ impl<T: Driver> Host<T> {
     }
 }
 
-impl<T> Drop for Host<T> {
+impl<T> Drop for ScsiHost<T> {
     fn drop(&mut self) {
         let host = self.raw.as_ptr();
         // SAFETY: By the invariant, the host and the `Arc` are ours. No request outlives
@@ -252,7 +252,7 @@ impl<T> Drop for Host<T> {
 }
 
 /// The template for hosts of driver `T`.
-pub(crate) fn template<T: Driver>(
+pub(crate) fn template<T: ScsiDriver>(
     module: &'static ThisModule,
     name: &'static CStr,
     proc_name: &'static CStr,
@@ -288,7 +288,7 @@ pub(crate) fn template<T: Driver>(
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn queue<T: Driver>(
+unsafe extern "C" fn queue<T: ScsiDriver>(
     host: *mut bindings::Scsi_Host,
     command: *mut bindings::scsi_cmnd,
 ) -> bindings::scsi_qc_status {
@@ -313,7 +313,7 @@ unsafe extern "C" fn queue<T: Driver>(
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, queue: u16) {
+unsafe extern "C" fn commit<T: ScsiDriver>(host: *mut bindings::Scsi_Host, queue: u16) {
     // SAFETY: The caller is dispatching on one of the host's queues, which removal waits for.
     unsafe { running::<T>(host) }.driver.commit(queue.into());
 }
@@ -322,7 +322,7 @@ unsafe extern "C" fn commit<T: Driver>(host: *mut bindings::Scsi_Host, queue: u1
 ///
 /// [`init_device::<T>`] must have succeeded for `device`, which must not be destroyed during `'a`.
 #[inline]
-unsafe fn data_of<'a, T: Driver>(device: *mut bindings::scsi_device) -> &'a T::Device {
+unsafe fn data_of<'a, T: ScsiDriver>(device: *mut bindings::scsi_device) -> &'a T::Device {
     // SAFETY: By the caller's guarantee, the pointer is that of a live box.
     unsafe { &*(*device).hostdata.cast() }
 }
@@ -330,7 +330,7 @@ unsafe fn data_of<'a, T: Driver>(device: *mut bindings::scsi_device) -> &'a T::D
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn init_device<T: Driver>(device: *mut bindings::scsi_device) -> c_int {
+unsafe extern "C" fn init_device<T: ScsiDriver>(device: *mut bindings::scsi_device) -> c_int {
     kernel::error::from_result(|| {
         let data = KBox::new(T::Device::default(), GFP_KERNEL)?;
         // SAFETY: The device is new, and has had no command. The field is the driver's.
@@ -342,7 +342,7 @@ unsafe extern "C" fn init_device<T: Driver>(device: *mut bindings::scsi_device) 
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`. It has drained the device's queue.
-unsafe extern "C" fn destroy_device<T: Driver>(device: *mut bindings::scsi_device) {
+unsafe extern "C" fn destroy_device<T: ScsiDriver>(device: *mut bindings::scsi_device) {
     // SAFETY: The device is live, and holds its host. Its data is null or the box of `init_device`,
     // and no command is left to use that.
     unsafe {
@@ -359,7 +359,7 @@ unsafe extern "C" fn destroy_device<T: Driver>(device: *mut bindings::scsi_devic
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn configure<T: Driver>(
+unsafe extern "C" fn configure<T: ScsiDriver>(
     device: *mut bindings::scsi_device,
     limits: *mut bindings::queue_limits,
 ) -> c_int {
@@ -407,7 +407,7 @@ unsafe fn in_flight<'a, T>(command: *mut bindings::scsi_cmnd) -> (&'a Bound<T>, 
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn timed_out<T: Driver>(
+unsafe extern "C" fn timed_out<T: ScsiDriver>(
     command: *mut bindings::scsi_cmnd,
 ) -> bindings::scsi_timeout_action {
     // SAFETY: The block layer's timeout handler holds the request's queue.
@@ -425,14 +425,14 @@ unsafe extern "C" fn timed_out<T: Driver>(
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn abort<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+unsafe extern "C" fn abort<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
     // SAFETY: The error handler owns the request until this returns.
     let (bound, ticket) = unsafe { in_flight::<T>(command) };
     if let Some(ticket) = ticket {
         if !bound.driver.abort(ticket) {
             return bindings::FAILED as c_int;
         }
-        bound.commands.revoke(ticket, Outcome::Aborted);
+        bound.commands.revoke(ticket, ScsiResult::Aborted);
     }
     bindings::SUCCESS as c_int
 }
@@ -447,7 +447,7 @@ enum Scope {
 /// # Safety
 ///
 /// The device of `command` must be live and on a host of `T`. The rest of it may be a fake.
-unsafe fn reset<T: Driver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c_int {
+unsafe fn reset<T: ScsiDriver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c_int {
     // SAFETY: By the caller's guarantee. A device keeps its host alive.
     let (device, lun, bound) = unsafe {
         let device = (*command).device;
@@ -481,7 +481,7 @@ unsafe fn reset<T: Driver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_device<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+unsafe extern "C" fn reset_device<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
     // SAFETY: The midlayer holds the device during the call.
     unsafe { reset::<T>(command, Scope::Device) }
 }
@@ -489,7 +489,7 @@ unsafe extern "C" fn reset_device<T: Driver>(command: *mut bindings::scsi_cmnd) 
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_target<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+unsafe extern "C" fn reset_target<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
     // SAFETY: The midlayer holds the device during the call.
     unsafe { reset::<T>(command, Scope::Target) }
 }
@@ -497,7 +497,7 @@ unsafe extern "C" fn reset_target<T: Driver>(command: *mut bindings::scsi_cmnd) 
 /// # Safety
 ///
 /// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_host<T: Driver>(command: *mut bindings::scsi_cmnd) -> c_int {
+unsafe extern "C" fn reset_host<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
     // SAFETY: The midlayer holds the device during the call.
     unsafe { reset::<T>(command, Scope::Host) }
 }

@@ -5,8 +5,8 @@
 
 use super::{
     buffers::BUFFER_LENGTH,
-    slot::{Cursor, Dispatch, Slot, FINISHERS, GENERATION, LEASE, LEASES, OPEN},
-    Commands, Direction, Ticket,
+    slot::{CommandInfo, CommandSlot, Cursor, FINISHERS, GENERATION, LEASE, LEASES, OPEN},
+    Commands, DataDirection, Ticket,
 };
 use crate::{bindings, memory::Shared};
 use core::ptr;
@@ -14,7 +14,7 @@ use kernel::sync::atomic::{Acquire, Full, Release};
 
 /// Takes a slot that is free, and returns its generation. With a lease and not open, its state is
 /// one that nobody else can change, so the caller may simply store the next.
-fn claim(slot: &Slot) -> Option<u16> {
+fn claim(slot: &CommandSlot) -> Option<u16> {
     let state = slot.state.load(Acquire);
     let is_claimed = state & (OPEN | LEASES | FINISHERS) == 0
         && slot.state.cmpxchg(state, state | LEASE, Full).is_ok();
@@ -28,15 +28,15 @@ impl Commands {
         let tag = self.tags.checked_add(index)?;
         let (slot, (bytes, list)) = (self.slots.get(usize::from(tag))?, self.buffers.get(index)?);
         let generation = claim(slot)?.wrapping_add(1);
-        let dispatch = Dispatch {
+        let dispatch = CommandInfo {
             command: ptr::null_mut(),
             list,
             entries: 1,
             length: length.into(),
             direction: if length > 0 {
-                Direction::Read
+                DataDirection::Read
             } else {
-                Direction::None
+                DataDirection::None
             },
         };
         // SAFETY: The claim makes all of these ours, and no length exceeds the buffer's.

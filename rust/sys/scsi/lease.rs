@@ -2,7 +2,7 @@
 
 //! Access to a command's memory.
 
-use super::slot::{Cursor, Direction, Dispatch, Slot};
+use super::slot::{CommandInfo, CommandSlot, Cursor, DataDirection};
 use crate::{
     bindings,
     memory::{Pages, Shared},
@@ -33,7 +33,7 @@ pub(super) enum Reach {
 /// It owns one count of the slot's leases, and `cursor` points into the list of its command. `room`
 /// is empty, or is the part of a read's buffer at its offset.
 pub struct Lease<'a> {
-    slot: &'a Slot,
+    slot: &'a CommandSlot,
     cursor: Cursor,
     room: Room,
     /// Whether it may use the slot's cursor, which saves the next lease a walk from the start.
@@ -46,7 +46,7 @@ impl<'a> Lease<'a> {
     /// The caller must hand over one count of the slot's leases. `reach` must be true, and let it
     /// at the buffer only if there will be no loan while it lives.
     #[inline]
-    pub(super) unsafe fn new(slot: &'a Slot, reach: Reach) -> Self {
+    pub(super) unsafe fn new(slot: &'a CommandSlot, reach: Reach) -> Self {
         // SAFETY: By the slot's invariant, `dispatch` is stable, and `cursor` is the first lease's.
         let cursor = unsafe {
             match reach {
@@ -72,7 +72,7 @@ impl<'a> Lease<'a> {
     }
 
     #[inline]
-    fn dispatch(&self) -> &Dispatch {
+    fn dispatch(&self) -> &CommandInfo {
         // SAFETY: It does not change while the slot has a lease.
         unsafe { &*self.slot.dispatch.get() }
     }
@@ -84,7 +84,7 @@ impl<'a> Lease<'a> {
 
     /// Up to `limit` contiguous bytes at `offset`, if the buffer is for this direction.
     #[inline]
-    fn seek(&mut self, direction: Direction, offset: u32, limit: u32) -> Option<Pages<'_>> {
+    fn seek(&mut self, direction: DataDirection, offset: u32, limit: u32) -> Option<Pages<'_>> {
         if self.dispatch().direction != direction || offset >= self.dispatch().length {
             return None;
         }
@@ -120,7 +120,7 @@ impl<'a> Lease<'a> {
     /// Up to `limit` contiguous bytes at `offset` of a write's buffer.
     #[inline]
     pub fn source(&mut self, offset: u32, limit: u32) -> Option<Pages<'_>> {
-        self.seek(Direction::Write, offset, limit)
+        self.seek(DataDirection::Write, offset, limit)
     }
 
     /// Copies `bytes` to `offset` of a read's buffer, and says whether all of them fitted.
@@ -129,7 +129,7 @@ impl<'a> Lease<'a> {
     pub fn fill(&mut self, mut offset: u32, mut bytes: Shared<'_>) -> bool {
         while !bytes.is_empty() {
             if self.room.length == 0 || self.room.offset != offset {
-                let Some(pages) = self.seek(Direction::Read, offset, u32::MAX) else {
+                let Some(pages) = self.seek(DataDirection::Read, offset, u32::MAX) else {
                     return false;
                 };
                 let (length, start) = (pages.len, pages.address());

@@ -2,7 +2,7 @@
 
 //! A command's memory, for as long as a device works on it.
 
-use super::{slot::Dispatch, Commands, Direction, Ticket};
+use super::{slot::CommandInfo, Commands, DataDirection, Ticket};
 use kernel::{prelude::*, sync::Arc};
 
 /// Keeps a command from ending, and is the only one that may map its scatterlist. Unlike a
@@ -16,7 +16,7 @@ use kernel::{prelude::*, sync::Arc};
 pub struct Loan {
     commands: Arc<Commands>,
     ticket: Ticket,
-    dispatch: Dispatch,
+    dispatch: CommandInfo,
 }
 
 // SAFETY: Commands are not tied to a thread.
@@ -42,7 +42,7 @@ impl Loan {
 
     /// Which way its data goes.
     #[inline]
-    pub fn direction(&self) -> Direction {
+    pub fn direction(&self) -> DataDirection {
         self.dispatch.direction
     }
 
@@ -55,7 +55,7 @@ impl Loan {
     /// Its `struct scatterlist` and how many entries that has, unless it has no data.
     #[inline]
     pub fn scatterlist(&self) -> Option<(*mut c_void, u16)> {
-        (self.direction() != Direction::None)
+        (self.direction() != DataDirection::None)
             .then_some((self.dispatch.list.cast(), self.dispatch.entries))
     }
 }

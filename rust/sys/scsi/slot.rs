@@ -44,7 +44,7 @@ pub struct Ticket {
 
 /// Which way a command's data goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
+pub enum DataDirection {
     /// There is no data.
     None,
     /// From the device.
@@ -55,7 +55,7 @@ pub enum Direction {
 
 /// How a command ends.
 #[derive(Clone, Copy)]
-pub enum Outcome {
+pub enum ScsiResult {
     /// The device answered.
     Status {
         /// The SCSI status byte.
@@ -87,13 +87,13 @@ pub enum Outcome {
 
 /// What is noted of a command at dispatch. The error handler edits the command itself.
 #[derive(Clone, Copy)]
-pub(super) struct Dispatch {
+pub(super) struct CommandInfo {
     /// Null for an internal command.
     pub(super) command: *mut bindings::scsi_cmnd,
     pub(super) list: *mut bindings::scatterlist,
     pub(super) entries: u16,
     pub(super) length: u32,
-    pub(super) direction: Direction,
+    pub(super) direction: DataDirection,
 }
 
 /// An entry of a scatterlist, or null, and the offset in the buffer at which it starts.
@@ -105,7 +105,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     #[inline]
-    pub(super) fn at_start(dispatch: &Dispatch) -> Self {
+    pub(super) fn at_start(dispatch: &CommandInfo) -> Self {
         Self {
             entry: dispatch.list,
             start: 0,
@@ -120,13 +120,13 @@ impl Cursor {
 /// While the slot is open or has leases, `dispatch` does not change, and describes a command that
 /// the midlayer has not taken back, or an internal one. `cursor` belongs to the lease that took the count from zero to
 /// one, and points into that command's list.
-pub(super) struct Slot {
+pub(super) struct CommandSlot {
     pub(super) state: Atomic<u64>,
-    pub(super) dispatch: UnsafeCell<Dispatch>,
+    pub(super) dispatch: UnsafeCell<CommandInfo>,
     pub(super) cursor: UnsafeCell<Cursor>,
 }
 
-impl Slot {
+impl CommandSlot {
     /// Changes the state of an open slot, unless `change` declines, and returns the old state.
     #[inline]
     pub(super) fn change_if_open(
@@ -164,7 +164,7 @@ impl Slot {
     /// Closes the slot and records the outcome, unless the command has ended. Says whether it has
     /// done so. The caller then owns one count of [`LEASES`].
     #[inline(always)]
-    pub(super) fn close(&self, generation: u16, outcome: Outcome) -> bool {
+    pub(super) fn close(&self, generation: u16, outcome: ScsiResult) -> bool {
         let close = |state: u64| Some((state & !OPEN).wrapping_add(LEASE | FINISHER));
         let is_ours = self.change_if_open(generation, close).is_some();
         if is_ours {
@@ -193,18 +193,18 @@ pub(super) fn with_lease(state: u64) -> Option<u64> {
 ///
 /// The command of `dispatch`, if it has one, must be live, and nobody else may be writing its result.
 #[inline]
-unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
+unsafe fn record(dispatch: &CommandInfo, outcome: ScsiResult) {
     let (host, status, residual) = match outcome {
-        Outcome::Status { status, residual } => {
+        ScsiResult::Status { status, residual } => {
             (bindings::DID_OK, status, residual.min(dispatch.length))
         }
-        Outcome::Error => (bindings::DID_ERROR, 0, dispatch.length),
-        Outcome::Parity => (bindings::DID_PARITY, 0, dispatch.length),
-        Outcome::Aborted => (bindings::DID_ABORT, 0, dispatch.length),
-        Outcome::Reset => (bindings::DID_RESET, 0, dispatch.length),
-        Outcome::Requeue { .. } => (bindings::DID_REQUEUE, 0, dispatch.length),
-        Outcome::Disrupted { .. } => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
-        Outcome::FailFast => (bindings::DID_TRANSPORT_FAILFAST, 0, dispatch.length),
+        ScsiResult::Error => (bindings::DID_ERROR, 0, dispatch.length),
+        ScsiResult::Parity => (bindings::DID_PARITY, 0, dispatch.length),
+        ScsiResult::Aborted => (bindings::DID_ABORT, 0, dispatch.length),
+        ScsiResult::Reset => (bindings::DID_RESET, 0, dispatch.length),
+        ScsiResult::Requeue { .. } => (bindings::DID_REQUEUE, 0, dispatch.length),
+        ScsiResult::Disrupted { .. } => (bindings::DID_TRANSPORT_DISRUPTED, 0, dispatch.length),
+        ScsiResult::FailFast => (bindings::DID_TRANSPORT_FAILFAST, 0, dispatch.length),
     };
     let command = dispatch.command;
     if command.is_null() {
@@ -219,8 +219,8 @@ unsafe fn record(dispatch: &Dispatch, outcome: Outcome) {
             (*command)
                 .sense_buffer
                 .write_bytes(0, bindings::SCSI_SENSE_BUFFERSIZE as usize);
-            if let Outcome::Requeue { is_spared: true } | Outcome::Disrupted { is_spared: true } =
-                outcome
+            if let ScsiResult::Requeue { is_spared: true }
+            | ScsiResult::Disrupted { is_spared: true } = outcome
             {
                 bindings::rs_scsi_cmd_spare_retry(command);
             }
