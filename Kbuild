@@ -22,9 +22,12 @@ clean-files += $(foreach crate,proto sys driver verbs,rust/$(crate)/lib$(crate).
 library = --emit=metadata=$(out)/$(1)/lib$(1).rmeta
 uses = $(foreach crate,$(1),-L $(out)/$(crate) --extern $(crate))
 
+# The kernel crate's static branches include this file, which a package of headers may lack.
+static_branch := $(wildcard $(objtree)/rust/kernel/generated_arch_static_branch_asm.rs)
+
 rustflags-y := -Copt-level=3
 RUSTFLAGS_rust/proto/proto.o := --cfg kbuild $(call library,proto)
-RUSTFLAGS_rust/sys/sys.o := $(call library,sys)
+RUSTFLAGS_rust/sys/sys.o := $(call library,sys) $(if $(static_branch),--cfg has_static_branch)
 RUSTFLAGS_rust/driver/driver.o := $(call library,driver) $(call uses,proto sys)
 RUSTFLAGS_rust/verbs/verbs.o := $(call library,verbs) $(call uses,sys)
 RUSTFLAGS_rust/iser/iser.o := $(call uses,proto sys driver verbs)

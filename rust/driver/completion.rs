@@ -91,11 +91,11 @@ impl Session {
         for lane in self.lanes() {
             self.settle(lane, lane.core.lock());
             while lane.core.lock().connection(self).has_completion() {
-                sys::time::sleep_ms(1);
+                kernel::time::delay::fsleep(kernel::time::Delta::from_millis(1));
             }
         }
         while self.unheard.load(Acquire) != 0 {
-            sys::time::sleep_ms(1);
+            kernel::time::delay::fsleep(kernel::time::Delta::from_millis(1));
         }
     }
 

@@ -16,7 +16,11 @@ impl History {
     /// Says whether this is news, and not the same failure in the same outage.
     pub(crate) fn record(&mut self, trouble: Trouble, was_online: bool) -> bool {
         self.failed_logins.add((!was_online).into());
-        let last = self.last_error.replace((trouble, sys::time::wall_clock()));
+        let last = self.last_error.replace((
+            trouble,
+            (<kernel::time::RealTime as kernel::time::ClockSource>::ktime_get()
+                / kernel::time::NSEC_PER_SEC) as u64,
+        ));
         core::mem::take(&mut self.has_logged_in_since)
             || last.is_none_or(|(last, _)| last != trouble)
     }

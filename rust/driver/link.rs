@@ -228,7 +228,7 @@ impl Link {
                 for _ in
                     (0..LINGER_MS / 10).take_while(|_| is_over && channel.is_connected().is_ok())
                 {
-                    sys::time::sleep_ms(10);
+                    kernel::time::delay::fsleep(kernel::time::Delta::from_millis(10));
                 }
                 channel.close();
                 drop(wait_for(|| lane.core.lock().inbox.take()));
@@ -250,7 +250,7 @@ fn wait_for<T>(take: impl Fn() -> Option<T>) -> T {
     loop {
         match take() {
             Some(value) => return value,
-            None => sys::time::sleep_ms(1),
+            None => kernel::time::delay::fsleep(kernel::time::Delta::from_millis(1)),
         }
     }
 }
@@ -283,7 +283,7 @@ impl Session {
         self.apply(disks);
         self.disconnect(&mut control, false);
         while self.poll_stray_writes(&mut control) {
-            sys::time::sleep_ms(strays::TICK.0 as u32);
+            kernel::time::delay::fsleep(kernel::time::Delta::from_millis(strays::TICK.0 as i64));
         }
         self.give_notices(&mut control.notices);
         let references = core::mem::take(&mut *control);

@@ -261,7 +261,9 @@ impl Session {
             return Ok(Progress::Continue);
         }
         if is_rdma {
-            sys::time::sleep_ms(rdma::REQUEST_PAUSE_MS);
+            kernel::time::delay::fsleep(kernel::time::Delta::from_millis(
+                rdma::REQUEST_PAUSE_MS.into(),
+            ));
         }
         let settings = self.settings.lock();
         let terms = terms(&settings, &self.hub.lock(), &self.registry.hashes)?;

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocation that neither can panic nor needs much stack.
+//! This module allocates without a path to a panic, and without much stack.
+//!
+//! The `kernel` crate's `Vec::reserve` has checked arithmetic, and `push` and `extend_from_slice`
+//! call it. They are generic, so each would bring a panic path into the crate that uses it, which
+//! the build refuses. `KBox::new` takes its value in the caller's frame, which a large one overflows.
 
 use kernel::prelude::*;
 

@@ -159,11 +159,6 @@ struct page *rs_sg_page(struct scatterlist *entry)
 	return sg_page(entry);
 }
 
-struct scatterlist *rs_sg_next(struct scatterlist *entry)
-{
-	return sg_next(entry);
-}
-
 bool rs_scsi_host_has_transport(struct Scsi_Host *host)
 {
 	return attribute_container_find_class_device(&host->transportt->host_attrs.ac,
@@ -395,11 +390,6 @@ void rs_free_shash(struct crypto_shash *hash)
 bool rs_module_is_live(struct module *module)
 {
 	return !module || module_is_live(module);
-}
-
-void rs_mutex_lock(struct mutex *lock)
-{
-	mutex_lock(lock);
 }
 
 struct Scsi_Host *rs_iscsi_session_to_shost(struct iscsi_cls_session *session)

@@ -4,7 +4,6 @@
 #include <crypto/hash.h>
 #include <linux/blkdev.h>
 #include <linux/crc32.h>
-#include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/in6.h>
 #include <linux/module.h>
@@ -50,7 +49,6 @@ bool rs_page_is_pfmemalloc(const struct page *page);
 void *rs_page_address(const struct page *page);
 bool rs_sendpage_ok(struct page *page);
 struct page *rs_sg_page(struct scatterlist *entry);
-struct scatterlist *rs_sg_next(struct scatterlist *entry);
 
 bool rs_scsi_host_has_transport(struct Scsi_Host *host);
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd);
@@ -95,7 +93,6 @@ int rs_shash_digest(struct crypto_shash *hash, const struct kvec *parts, size_t 
 void rs_free_shash(struct crypto_shash *hash);
 
 bool rs_module_is_live(struct module *module);
-void rs_mutex_lock(struct mutex *lock);
 struct Scsi_Host *rs_iscsi_session_to_shost(struct iscsi_cls_session *session);
 
 void rs_trace_pdu(u32 sid, bool outbound, const u8 *header);

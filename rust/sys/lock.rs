@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A spinlock for data that softirqs share with tasks.
+//! This module provides a spinlock for data that softirqs share with tasks.
+//!
+//! The `kernel` crate has no such lock: its `SpinLock` leaves bottom halves enabled, and its
+//! `SpinLockIrq` disables hard interrupts. Only the backend is ours.
 
 use crate::bindings;
 use kernel::{

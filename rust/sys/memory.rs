@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory that others may change at any time: packet data, and the pages of an I/O.
+//! This module handles memory that others may change at any time: packet data, and the pages of an
+//! I/O. No Rust reference to it is ever formed. It is only copied and checksummed.
 //!
-//! No Rust reference to it is ever formed. It is only copied and checksummed.
+//! The `kernel` crate has no CRC32C and no way to wipe a secret. Its `Page` copies within one page
+//! and maps that for each copy, which would cost calls on the path of every command.
 
 use crate::bindings;
 use core::{marker::PhantomData, ptr};

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Clocks.
+//! This module reads the clocks that the path of a command needs.
+//!
+//! The `kernel` crate cannot read the jiffies. Its `Monotonic::ktime_get` and `msecs_to_jiffies`
+//! are not inlined, so each would cost a further call on the path of every command. To sleep or to
+//! read the time of day, use `kernel::time`.
 
 use crate::bindings;
 
@@ -22,20 +26,6 @@ pub fn now_ms() -> u64 {
 pub fn now_us() -> u32 {
     // SAFETY: Reading the clock has no requirements.
     (unsafe { bindings::ktime_get() } as u64 / 1000) as u32
-}
-
-/// Seconds since 1970.
-pub fn wall_clock() -> u64 {
-    // SAFETY: Reading the clock has no requirements.
-    unsafe { bindings::ktime_get_real_seconds() }
-        .try_into()
-        .unwrap_or(0)
-}
-
-/// Sleeps for at least `milliseconds`.
-pub fn sleep_ms(milliseconds: u32) {
-    // SAFETY: `msleep` takes any value.
-    unsafe { bindings::msleep(milliseconds) }
 }
 
 #[inline]

@@ -124,7 +124,7 @@ impl CmConnection {
         // SAFETY: The namespace is live, and the handler expects this context.
         let id = from_err_ptr(unsafe {
             bindings::rs_rdma_create_id(
-                origin.namespace.as_raw().cast(),
+                origin.namespace.as_ptr().cast(),
                 Some(Self::handler),
                 context,
             )

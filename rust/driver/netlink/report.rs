@@ -340,7 +340,13 @@ impl Session {
             put_trouble(
                 out,
                 session::ERROR,
-                cause.map(|cause| (cause, sys::time::wall_clock())),
+                cause.map(|cause| {
+                    (
+                        cause,
+                        (<kernel::time::RealTime as kernel::time::ClockSource>::ktime_get()
+                            / kernel::time::NSEC_PER_SEC) as u64,
+                    )
+                }),
             )
         });
     }

@@ -68,7 +68,7 @@ pub(super) fn transport<T: IscsiTransport>(
 unsafe fn of_session<'a, T: IscsiTransport>(session: RawSession) -> Result<&'a SessionData<T>> {
     // SAFETY: A session of our transport has an entry until it has been removed.
     unsafe {
-        if (*session).transport != T::STORAGE.transport() {
+        if (*session).transport != T::STORAGE.get().transport() {
             return Err(EINVAL);
         }
         let entry = &*(*session).dd_data.cast::<SessionData<T>>();
@@ -99,7 +99,7 @@ unsafe fn on_host<T: IscsiTransport>(
 ) -> c_int {
     // SAFETY: A host with our template was made by `RawHost::<T::Session>::new`.
     let bound = unsafe {
-        ((*host).hostt == T::STORAGE.host_template()).then(|| driver_of::<T::Session>(host))
+        ((*host).hostt == T::STORAGE.get().host_template()).then(|| driver_of::<T::Session>(host))
     };
     from_result(|| action(&bound.ok_or(EINVAL)?.ok_or(ENOTCONN)?.driver))
 }
@@ -137,7 +137,7 @@ unsafe extern "C" fn create_session<T: IscsiTransport>(
             Ok(session)
         }
     };
-    let storage = T::STORAGE;
+    let storage = T::STORAGE.get();
     // SAFETY: The class calls only a registered transport, and unregistering waits for this call.
     T::host_limits(unsafe { &storage.common().shared }, &request)
         .and_then(create)

@@ -171,11 +171,12 @@ impl Class {
                 if device.is_null() {
                     break;
                 }
-                bindings::rs_mutex_lock(&raw mut (*device).state_mutex);
+                let mutex = (&raw mut (*device).state_mutex).cast();
+                kernel::bindings::mutex_lock(mutex);
                 if (*device).sdev_state == bindings::SDEV_OFFLINE {
                     bindings::scsi_device_set_state(device, bindings::SDEV_RUNNING);
                 }
-                bindings::mutex_unlock(&raw mut (*device).state_mutex);
+                kernel::bindings::mutex_unlock(mutex);
             }
         });
     }

@@ -27,10 +27,10 @@ impl<T: IscsiTransport> ModulePin<T> {
     /// The transport must be registered during the call.
     unsafe fn new() -> Result<Self> {
         // SAFETY: By the caller's guarantee. A null module is allowed.
-        if !unsafe { bindings::try_module_get((*T::STORAGE.transport()).owner) } {
+        if !unsafe { bindings::try_module_get((*T::STORAGE.get().transport()).owner) } {
             return Err(ENODEV);
         }
-        T::STORAGE.users.fetch_add(1, Full);
+        T::STORAGE.get().users.fetch_add(1, Full);
         Ok(Self(PhantomData))
     }
 }
@@ -38,8 +38,8 @@ impl<T: IscsiTransport> ModulePin<T> {
 impl<T: IscsiTransport> Drop for ModulePin<T> {
     fn drop(&mut self) {
         // SAFETY: Our count keeps the storage as it is.
-        let module = unsafe { (*T::STORAGE.transport()).owner };
-        T::STORAGE.users.fetch_sub(1, Release);
+        let module = unsafe { (*T::STORAGE.get().transport()).owner };
+        T::STORAGE.get().users.fetch_sub(1, Release);
         // SAFETY: `new` took this reference.
         unsafe { bindings::module_put(module) };
     }
@@ -67,7 +67,7 @@ pub(super) unsafe fn create_session<T: IscsiTransport>(
     limits: &HostLimits,
     make: impl FnOnce(&T::Shared, Arc<Commands>, Arc<Class>) -> Result<Arc<T::Session>>,
 ) -> Result<*mut bindings::iscsi_cls_session> {
-    let storage = T::STORAGE;
+    let storage = T::STORAGE.get();
     // SAFETY: By the caller's guarantee.
     let pin = unsafe { ModulePin::<T>::new() }?;
     let class_template = NonNull::new(storage.class_template.load(Acquire)).ok_or(ENODEV)?;

@@ -20,6 +20,7 @@ use kernel::{
         atomic::{Acquire, Full, Release},
         Arc,
     },
+    time::{delay::fsleep, Delta},
 };
 
 /// A registered transport. Each session pins the module, so this is meant to be dropped at module
@@ -32,7 +33,7 @@ const REGISTERED: u32 = 1;
 impl<T: IscsiTransport> Registration<T> {
     /// Registers the transport. Fails with `EEXIST` if the class refuses the name. May sleep.
     pub fn new(module: &'static ThisModule, shared: T::Shared) -> Result<Self> {
-        let (storage, endpoints) = (T::STORAGE, EndpointTable::new()?);
+        let (storage, endpoints) = (T::STORAGE.get(), EndpointTable::new()?);
         storage
             .users
             .cmpxchg(0, REGISTERED, Full)
@@ -65,7 +66,7 @@ impl<T: IscsiTransport> Registration<T> {
 
     /// What the transport's sessions share, if it is registered.
     pub fn shared() -> Option<T::Shared> {
-        let storage = T::STORAGE;
+        let storage = T::STORAGE.get();
         let mut users = storage.users.load(Acquire);
         while let Err(current) =
             storage
@@ -110,17 +111,17 @@ impl<T: IscsiTransport> Registration<T> {
 /// The storage must be claimed and filled, and nothing may use it any more.
 unsafe fn release<T: IscsiTransport>() {
     // SAFETY: By the caller's guarantee.
-    unsafe { (*T::STORAGE.common.get()).assume_init_drop() };
-    T::STORAGE.users.fetch_sub(REGISTERED, Release);
+    unsafe { (*T::STORAGE.get().common.get()).assume_init_drop() };
+    T::STORAGE.get().users.fetch_sub(REGISTERED, Release);
 }
 
 impl<T: IscsiTransport> Drop for Registration<T> {
     fn drop(&mut self) {
-        let storage = T::STORAGE;
+        let storage = T::STORAGE.get();
         // A session is counted before it looks at the template, so none can start after this.
         storage.class_template.xchg(ptr::null_mut(), Full);
         while storage.users.load(Acquire) != REGISTERED {
-            crate::time::sleep_ms(100);
+            fsleep(Delta::from_millis(100));
         }
         // SAFETY: The transport is registered and has no sessions. Unregistering waits for running
         // callbacks. The grace period is for a worker that has just dropped the last session's

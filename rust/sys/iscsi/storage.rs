@@ -4,7 +4,7 @@
 
 use super::{endpoint_table::EndpointTable, EndpointOf, IscsiTransport};
 use crate::bindings;
-use core::{cell::UnsafeCell, mem::MaybeUninit, ops::Deref, ptr};
+use core::{cell::UnsafeCell, mem::MaybeUninit, ptr};
 use kernel::{prelude::*, sync::atomic::Atomic, types::Opaque};
 
 /// Static room for a registration. The class's callbacks carry no context, and userspace knows a
@@ -75,13 +75,5 @@ impl<T: IscsiTransport> StorageRef<T> {
     pub(super) fn get(&self) -> &'static Storage<T> {
         // SAFETY: The pointer was made from a `'static` reference.
         unsafe { &*self.0 }
-    }
-}
-
-impl<T: IscsiTransport> Deref for StorageRef<T> {
-    type Target = Storage<T>;
-
-    fn deref(&self) -> &Storage<T> {
-        self.get()
     }
 }

@@ -40,13 +40,9 @@ impl Namespace {
         !unsafe { bindings::rs_net_is_active(self.0) }
     }
 
-    pub(crate) fn as_ptr(&self) -> *mut bindings::net {
+    /// The `struct net`, for a call into C.
+    pub fn as_ptr(&self) -> *mut bindings::net {
         self.0
-    }
-
-    /// The `struct net`, for other wrappers.
-    pub fn as_raw(&self) -> *mut kernel::ffi::c_void {
-        self.0.cast()
     }
 }
 

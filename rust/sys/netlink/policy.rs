@@ -43,52 +43,47 @@ pub struct NlaPolicy {
 impl NlaPolicy {
     /// Allows an attribute. May sleep.
     pub fn allow(&mut self, id: u16, rule: NlaRule) -> Result {
-        self.kept.reserve(1, GFP_KERNEL)?;
         while self.entries.len() <= id.into() {
             self.entries.push(Default::default(), GFP_KERNEL)?;
         }
         let mut entry = bindings::nla_policy::default();
-        let unsigned = |min: u32, max: u32| {
-            let range = bindings::netlink_range_validation {
-                min: min.into(),
-                max: max.into(),
-            };
-            KBox::new(range, GFP_KERNEL).map(|range| Some(Kept::Unsigned(range)))
+        let mut unsigned = |min, max| {
+            let range = KBox::new(bindings::netlink_range_validation { min, max }, GFP_KERNEL)?;
+            entry.__bindgen_anon_1.range = &raw const *range;
+            self.kept.push(Kept::Unsigned(range), GFP_KERNEL)
         };
-        let (kind, kept) = match rule {
-            NlaRule::Flag => (bindings::NLA_FLAG, None),
-            NlaRule::U32(min, max) => (bindings::NLA_U32, unsigned(min, max)?),
-            NlaRule::Binary(min, max) => (bindings::NLA_BINARY, unsigned(min.into(), max.into())?),
+        let kind = match rule {
+            NlaRule::Flag => bindings::NLA_FLAG,
+            NlaRule::U32(min, max) => {
+                unsigned(min.into(), max.into()).map(|()| bindings::NLA_U32)?
+            }
+            NlaRule::Binary(min, max) => {
+                unsigned(min.into(), max.into()).map(|()| bindings::NLA_BINARY)?
+            }
             NlaRule::S32(min, max) => {
-                let range = bindings::netlink_range_validation_signed {
-                    min: min.into(),
-                    max: max.into(),
-                };
-                (
-                    bindings::NLA_S32,
-                    Some(Kept::Signed(KBox::new(range, GFP_KERNEL)?)),
-                )
+                let (min, max) = (min.into(), max.into());
+                let range = bindings::netlink_range_validation_signed { min, max };
+                let range = KBox::new(range, GFP_KERNEL)?;
+                entry.__bindgen_anon_1.range_signed = &raw const *range;
+                self.kept.push(Kept::Signed(range), GFP_KERNEL)?;
+                bindings::NLA_S32
             }
             NlaRule::Text(length) => {
                 entry.len = length;
-                (bindings::NLA_NUL_STRING, None)
+                bindings::NLA_NUL_STRING
             }
             NlaRule::Nest(policy) => {
                 (entry.__bindgen_anon_1.nested_policy, entry.len) = policy.raw().ok_or(EINVAL)?;
-                (bindings::NLA_NESTED, Some(Kept::Nested(policy)))
+                self.kept.push(Kept::Nested(policy), GFP_KERNEL)?;
+                bindings::NLA_NESTED
             }
         };
         entry.type_ = kind as u8;
-        if let Some(kept) = kept {
-            match &kept {
-                Kept::Unsigned(range) => entry.__bindgen_anon_1.range = &raw const **range,
-                Kept::Signed(range) => entry.__bindgen_anon_1.range_signed = &raw const **range,
-                Kept::Nested(_) => {}
-            }
-            if kind != bindings::NLA_NESTED {
-                entry.validation_type = bindings::NLA_VALIDATE_RANGE_PTR as u8;
-            }
-            self.kept.push(kept, GFP_KERNEL)?;
+        if matches!(
+            kind,
+            bindings::NLA_U32 | bindings::NLA_S32 | bindings::NLA_BINARY
+        ) {
+            entry.validation_type = bindings::NLA_VALIDATE_RANGE_PTR as u8;
         }
         // Entry 0 has another meaning to the kernel.
         *self

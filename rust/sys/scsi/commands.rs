@@ -18,7 +18,7 @@ use super::{
     },
     DataDirection, ScsiResult, Ticket,
 };
-use crate::{atomic::Peek, bindings, time::sleep_ms};
+use crate::{atomic::Peek, bindings};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
     prelude::*,
@@ -26,6 +26,7 @@ use kernel::{
         atomic::{Acquire, Atomic, Release},
         Arc,
     },
+    time::{delay::fsleep, Delta},
 };
 
 const START_STOP_UNIT: u8 = 0x1b;
@@ -316,7 +317,7 @@ impl Commands {
         if slot.close(ticket.generation, outcome) {
             // Ours is to be the last lease, because the others can be held under a socket's lock.
             while slot.state.load(Acquire) & LEASES != LEASE {
-                sleep_ms(1);
+                fsleep(Delta::from_millis(1));
             }
             // SAFETY: Closing has given us a count.
             unsafe { slot.release() };

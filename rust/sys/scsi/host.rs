@@ -269,9 +269,9 @@ pub(crate) fn template<T: ScsiDriver>(
         change_queue_depth: Some(bindings::scsi_change_queue_depth),
         eh_timed_out: Some(timed_out::<T>),
         eh_abort_handler: Some(abort::<T>),
-        eh_device_reset_handler: Some(reset_device::<T>),
-        eh_target_reset_handler: Some(reset_target::<T>),
-        eh_host_reset_handler: Some(reset_host::<T>),
+        eh_device_reset_handler: Some(reset::<T, DEVICE>),
+        eh_target_reset_handler: Some(reset::<T, TARGET>),
+        eh_host_reset_handler: Some(reset::<T, HOST>),
         this_id: -1,
         sg_tablesize: 4096,
         max_sectors: 0xffff,
@@ -437,18 +437,19 @@ unsafe extern "C" fn abort<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> 
     bindings::SUCCESS as c_int
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
-    Device,
-    Target,
-    Host,
-}
+// The scopes of a reset.
+const DEVICE: u8 = 0;
+const TARGET: u8 = 1;
+const HOST: u8 = 2;
 
 /// # Safety
 ///
-/// The device of `command` must be live and on a host of `T`. The rest of it may be a fake.
-unsafe fn reset<T: ScsiDriver>(command: *mut bindings::scsi_cmnd, scope: Scope) -> c_int {
-    // SAFETY: By the caller's guarantee. A device keeps its host alive.
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn reset<T: ScsiDriver, const SCOPE: u8>(
+    command: *mut bindings::scsi_cmnd,
+) -> c_int {
+    // SAFETY: The midlayer holds the device during the call, and that keeps its host alive. The
+    // rest of the command may be a fake, and is not read.
     let (device, lun, bound) = unsafe {
         let device = (*command).device;
         (device, (*device).lun, driver_of::<T>((*device).host))
@@ -457,18 +458,18 @@ unsafe fn reset<T: ScsiDriver>(command: *mut bindings::scsi_cmnd, scope: Scope) 
     if let Some(bound) = bound {
         let _turn = bound.resetting.lock();
         // A host has one target.
-        let device = if scope == Scope::Device {
+        let device = if SCOPE == DEVICE {
             device
         } else {
             ptr::null_mut()
         };
         bound.commands.revoke_after(device, || {
-            result = match scope {
-                Scope::Device => bound.driver.reset_device(lun),
-                Scope::Target => bound.driver.reset_target(),
-                Scope::Host => bound.driver.reset_host(),
+            result = match SCOPE {
+                DEVICE => bound.driver.reset_device(lun),
+                TARGET => bound.driver.reset_target(),
+                _ => bound.driver.reset_host(),
             };
-            result != Reset::Failed || scope == Scope::Host
+            result != Reset::Failed || SCOPE == HOST
         });
     }
     (match result {
@@ -476,28 +477,4 @@ unsafe fn reset<T: ScsiDriver>(command: *mut bindings::scsi_cmnd, scope: Scope) 
         Reset::Unreachable => bindings::FAST_IO_FAIL,
         Reset::Failed => bindings::FAILED,
     }) as c_int
-}
-
-/// # Safety
-///
-/// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_device<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
-    // SAFETY: The midlayer holds the device during the call.
-    unsafe { reset::<T>(command, Scope::Device) }
-}
-
-/// # Safety
-///
-/// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_target<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
-    // SAFETY: The midlayer holds the device during the call.
-    unsafe { reset::<T>(command, Scope::Target) }
-}
-
-/// # Safety
-///
-/// For the midlayer only, through the template of `T`.
-unsafe extern "C" fn reset_host<T: ScsiDriver>(command: *mut bindings::scsi_cmnd) -> c_int {
-    // SAFETY: The midlayer holds the device during the call.
-    unsafe { reset::<T>(command, Scope::Host) }
 }

@@ -108,7 +108,7 @@ impl<'a> Lease<'a> {
                 });
             }
             // SAFETY: As above. The result is the next entry, or null after the last.
-            let entry = unsafe { bindings::rs_sg_next(entry) };
+            let entry = unsafe { kernel::bindings::sg_next(entry.cast()) }.cast();
             self.cursor = Cursor {
                 entry,
                 start: start.wrapping_add(length),

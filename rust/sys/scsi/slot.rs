@@ -6,11 +6,12 @@
 //! - *open*: dispatched, and leases can be taken;
 //! - *closing*: completed or revoked. The last lease to go calls `scsi_done`.
 
-use crate::{atomic::Peek, bindings, time::sleep_ms};
+use crate::{atomic::Peek, bindings};
 use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
     sync::atomic::{Acquire, Atomic, Full, Release},
+    time::{delay::fsleep, Delta},
 };
 
 // The fields of a slot's state.
@@ -178,7 +179,7 @@ impl CommandSlot {
     /// Waits for every completion that has begun.
     pub(super) fn wait_until_returned(&self) {
         while self.state.load(Acquire) & FINISHERS != 0 {
-            sleep_ms(1);
+            fsleep(Delta::from_millis(1));
         }
     }
 }
