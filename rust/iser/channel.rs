@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The protocol's work as RDMA messages, and completions as the driver's events.
+//! This module turns the protocol's work into RDMA messages, and completions into the driver's
+//! events.
 
 use core::net::SocketAddr;
 use driver::rdma::{ticket, Channel, Event, Listener, Mover, PostError};

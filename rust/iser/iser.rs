@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `ib_iser_rs`: the data mover for RDMA, under the sessions of `iscsi_tcp_rs`.
+//! This crate is the module `ib_iser_rs`, which carries the sessions of `iscsi_tcp_rs` over RDMA.
 //!
 //! This crate joins [`driver::rdma`] to [`verbs`]. It holds no rule of the protocol and no `unsafe`
 //! code.

@@ -2,8 +2,8 @@
 
 //! This module loads atomic words without a call.
 //!
-//! The `kernel` crate's `Atomic::load` calls a C helper, such as `rust_helper_atomic64_read`, unless
-//! the kernel is built with helpers inlined. Every command needs about a dozen loads.
+//! The `kernel` crate's `Atomic::load` calls a C helper, such as `rust_helper_atomic64_read`,
+//! unless the kernel is built with helpers inlined. Every command needs about a dozen loads.
 
 use core::sync::atomic::{compiler_fence, Ordering};
 use kernel::sync::atomic::{Acquire, Atomic, Relaxed};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Hashes and random bytes.
+//! This module computes hashes through the kernel's crypto API, and draws random bytes.
 
 use crate::bindings;
 use core::ptr::NonNull;

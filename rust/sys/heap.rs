@@ -4,7 +4,8 @@
 //!
 //! The `kernel` crate's `Vec::reserve` has checked arithmetic, and `push` and `extend_from_slice`
 //! call it. They are generic, so each would bring a panic path into the crate that uses it, which
-//! the build refuses. `KBox::new` takes its value in the caller's frame, which a large one overflows.
+//! the build refuses. `KBox::new` takes its value in the caller's frame, which a large one
+//! overflows.
 
 use kernel::prelude::*;
 

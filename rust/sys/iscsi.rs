@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The iSCSI transport class, through which iscsid and sysfs reach a driver.
+//! This module wraps the iSCSI transport class, through which iscsid and sysfs reach a driver.
 //!
 //! Each session is a SCSI host with one target, and has the one class connection `N:0`.
 //!
@@ -55,7 +55,7 @@ pub struct Statistics {
 /// A connection that the kernel makes for iscsid. Its methods may sleep, but must not wait for the
 /// network.
 pub trait IscsiEndpoint: Clone + Send + Sync {
-    /// Whether it has come about by now, or why it has failed.
+    /// Whether it is connected by now, or why it has failed.
     fn poll(&self) -> Result<bool>;
 
     /// Ends it.
@@ -92,13 +92,14 @@ pub trait IscsiTransport: Sized + 'static {
 
     /// Its sessions.
     type Session: ClassSession;
-    /// What they all share.
+    /// What all of the transport's sessions share.
     type Shared: Clone + Send + Sync;
 
     /// The size of a new session's host.
     fn host_limits(shared: &Self::Shared, request: &SessionRequest) -> Result<HostLimits>;
 
-    /// Makes a session for iscsid. [`ClassSession::destroy`] is called for each one that is returned.
+    /// Makes a session for iscsid. [`ClassSession::destroy`] is called for each one that is
+    /// returned.
     fn create(
         shared: &Self::Shared,
         request: &SessionRequest,
@@ -113,7 +114,7 @@ pub trait IscsiTransport: Sized + 'static {
 /// All methods may sleep, and any may run beside any other. Most are called with a mutex held that
 /// all sessions of all transports share, so they must not wait for the network.
 pub trait ClassSession: scsi::ScsiDriver {
-    /// What it takes in place of a socket.
+    /// The connection that it takes if its transport does not use sockets from iscsid.
     type Endpoint: IscsiEndpoint;
 
     /// The class has given the session its number, so [`Class::id`] is no longer zero. This is

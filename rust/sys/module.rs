@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters that show in sysfs, and facts about other modules and the system.
+//! This module declares module parameters, and tells whether another module is loaded or the system
+//! is going down.
+//!
+//! The parameters of the `kernel` crate's `module!` have no file in sysfs, and cannot be changed
+//! once the module is loaded.
 
 use crate::bindings;
 use core::cell::UnsafeCell;

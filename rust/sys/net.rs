@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! TCP sockets that are read in softirq context and written without blocking.
+//! This module provides TCP sockets that are read in softirq context and written without blocking.
 
 mod address;
 mod batch;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Generic netlink families with strict policies and one multicast group.
+//! This module provides generic netlink families with strict policies and one multicast group.
 //!
 //! C header: [`include/net/genetlink.h`](srctree/include/net/genetlink.h)
 

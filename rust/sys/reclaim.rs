@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Scopes that keep memory reclaim from waiting for the device that is being served.
+//! This module limits what memory reclaim may do for the current task. Reclaim can write dirty
+//! pages to our own disks, so code that those disks depend on must not wait for it.
 
 use crate::bindings;
 

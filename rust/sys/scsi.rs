@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! SCSI hosts and their commands.
+//! This module wraps SCSI hosts, and gives a driver safe access to the midlayer's commands.
 //!
 //! C header: [`include/scsi/scsi_host.h`](srctree/include/scsi/scsi_host.h)
 

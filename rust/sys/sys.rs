@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers for what the `kernel` crate lacks.
+//! This crate provides safe wrappers for the parts of the kernel that the `kernel` crate lacks:
+//! SCSI hosts, the iSCSI transport class, TCP sockets, generic netlink, hashes and work queues.
 //!
 //! All of the module's `unsafe` code is here, and it is meant to be sound for any safe caller. It
 //! knows nothing of the iSCSI protocol. As everywhere in kernel Rust, the types do not stop a

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work queues of our own, and work items that can be stopped for good.
+//! This module provides work queues of our own, and work items that can be stopped for good.
+//!
+//! The `kernel` crate can neither create a queue, which we need for `WQ_MEM_RECLAIM` and `WQ_BH`,
+//! nor disable an item and wait for it.
 
 use crate::{bindings, time::jiffies_from_ms};
 use core::{cell::UnsafeCell, ptr::NonNull};
@@ -46,7 +49,8 @@ impl WorkQueue {
         )
     }
 
-    /// The same, but an item does not preempt the task that has scheduled it.
+    /// Like [`Self::for_reclaim`], but at normal priority, so that an item does not preempt the
+    /// task that has scheduled it.
     pub fn for_batches(name: &CStr) -> Result<Arc<Self>> {
         Self::new(name, bindings::WQ_MEM_RECLAIM | bindings::WQ_PERCPU)
     }
@@ -91,8 +95,8 @@ impl WorkQueue {
 
 impl Drop for WorkQueue {
     fn drop(&mut self) {
-        // SAFETY: The queue is ours. No `WorkItem` is on it, because each holds a reference to it, and the
-        // call waits for any other item.
+        // SAFETY: The queue is ours. No `WorkItem` is on it, because each holds a reference to it,
+        // and the call waits for any other item.
         unsafe { bindings::destroy_workqueue(self.raw.as_ptr()) }
     }
 }
@@ -149,8 +153,8 @@ impl WorkItem {
         if self.is_claimed.xchg(true, Full) {
             return Err(EBUSY);
         }
-        // SAFETY: The item was unclaimed, so it is disabled and idle, and the cell is ours to write.
-        // Enabling the item orders that write before any run.
+        // SAFETY: The item was unclaimed, so it is disabled and idle, and the cell is ours to
+        // write. Enabling the item orders that write before any run.
         unsafe {
             *self.closure.get() = Some(closure);
             bindings::enable_delayed_work(self.work.get());

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What bindgen makes of `helpers.h`.
+//! This module holds the declarations that bindgen generates from `helpers.h`. They are private to
+//! the crate.
 
 #![allow(
     clippy::all,

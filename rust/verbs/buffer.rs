@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory of our own that a device reads or writes.
+//! This module allocates memory of our own, and maps it for a device to read or write.
 
 use crate::{bindings, device::IbDevice};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
-/// No reference to its bytes is ever formed. Its owner keeps it while a queue pair can use it.
+/// Memory that is mapped for a device. No Rust reference to its bytes is ever formed. Its owner
+/// keeps it while a queue pair can use it.
 ///
 /// # Invariants
 ///

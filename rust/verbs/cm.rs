@@ -25,12 +25,13 @@ use sys::{
 
 const RESOLVE_MS: usize = 2000;
 
-/// The most that InfiniBand allows. For a receiver that is not ready, it means no limit.
+/// How often a packet is retried, which is the most that InfiniBand allows. For a receiver that is
+/// not ready, this value means no limit.
 const RETRIES: u8 = 7;
 
-/// Hears that [`RdmaConnection::poll`](crate::RdmaConnection::poll) has something. It is called in any context.
+/// Is told when [`RdmaConnection::poll`](crate::RdmaConnection::poll) has something to return.
 pub trait Waker: Send + Sync {
-    /// There is something.
+    /// Asks for a poll. It is called in any context, so it must not sleep.
     fn wake(&self);
 }
 
@@ -39,20 +40,24 @@ struct CmId(NonNull<bindings::rdma_cm_id>);
 // SAFETY: An identifier can be used and destroyed on any thread.
 unsafe impl Send for CmId {}
 
+/// The state of a connection, which its owner shares with the callbacks of the device and of the
+/// connection manager.
+///
 /// # Invariants
 ///
 /// It lives in an `Arc`. While it has an identifier or queues, whose callbacks point to it, either
-/// a `RdmaConnection` or the pending `closer` holds a reference.
+/// an `RdmaConnection` or the pending `closer` holds a reference.
 #[pin_data]
 pub(crate) struct CmConnection {
     pub(crate) shape: Shape,
-    /// Held while the connection is closed. The identifier's handler never takes it.
+    /// Guards the identifier, and is held for all of its creation and of the closing. Taken in task
+    /// context, before `queues`, and never by the handler of the identifier.
     #[pin]
     identifier: Mutex<Option<CmId>>,
-    /// Taken in task and softirq context.
+    /// Guards the queue pair, its rings and its keys. Taken in task and softirq context.
     #[pin]
     pub(crate) queues: SpinLockBh<Option<KBox<Queues>>>,
-    /// Set when the connection has come about: the local and the remote end.
+    /// The local and the remote end. They are set when the connection is established.
     pub(crate) addresses: SetOnce<(SocketAddr, SocketAddr)>,
     pub(crate) fault: SetOnce<RdmaError>,
     pub(crate) waker: SetOnce<KBox<dyn Waker>>,
@@ -85,7 +90,7 @@ impl QueueContext for CmConnection {
         self.fault.populate(fault);
         match self.waker.as_ref() {
             Some(waker) => waker.wake(),
-            // Nobody may come to close it.
+            // Without a waker, the owner might never learn that it has to close the connection.
             None => self.close_later(),
         }
     }
@@ -162,7 +167,8 @@ impl CmConnection {
         let _ = self.closing.enqueue(this);
     }
 
-    /// Some devices allocate memory for this, while the disks are blocked.
+    /// Destroys the identifier and the queues. Some devices allocate memory for that, which must
+    /// start no I/O, because the disks are blocked.
     pub(crate) fn close(&self) {
         without_io(|| self.destroy());
     }
@@ -190,7 +196,7 @@ impl CmConnection {
 
     /// # Safety
     ///
-    /// For the connection manager only, with an identifier whose context is an `CmConnection`.
+    /// For the connection manager only, with an identifier whose context is a `CmConnection`.
     unsafe extern "C" fn handler(
         id: *mut bindings::rdma_cm_id,
         event: *mut bindings::rdma_cm_event,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion queue, and the callbacks by which a device wakes a connection.
+//! This module wraps a completion queue, and the callbacks by which a device wakes a connection.
 
 use crate::{bindings, device::IbDevice, RdmaError};
 use core::ptr;
@@ -94,7 +94,7 @@ impl CompletionQueue {
         to_result(count).map(|()| count as usize)
     }
 
-    /// With nothing to return, this has asked for an interrupt.
+    /// Like [`Self::poll`], but asks for an interrupt if there is nothing to return.
     #[inline(always)]
     pub(crate) fn poll_or_arm(&self, room: &mut [bindings::ib_wc]) -> Result<usize> {
         match self.poll(room)? {

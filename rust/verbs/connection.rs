@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! This module is the crate's public face: it makes reliable connections, gives them buffers and
-//! keys, polls them and closes them.
+//! This module makes reliable connections, gives them buffers and keys, polls them and closes them.
 
 use crate::{
     bindings,
@@ -62,8 +61,8 @@ impl RdmaConnection {
         self.0.fault.copy().map_or(Ok(self.0.addresses.copy()), Err)
     }
 
-    /// Sets who hears of completions and faults. From then on it is the caller who must close the
-    /// connection soon after a fault.
+    /// Sets who is told of completions and errors. From then on it is the caller who must close the
+    /// connection soon after an error.
     pub fn set_waker(&self, waker: KBox<dyn Waker>) -> Result {
         self.0.waker.populate(waker).then_some(()).ok_or(EBUSY)
     }
@@ -126,12 +125,14 @@ impl RdmaConnection {
         self.0.completed.load(Acquire)
     }
 
-    /// The next completion, or after the last the fault. After `None`, the waker hears of the
-    /// next. Task or softirq context. It can complete commands, so no lock should be held.
+    /// Returns the next completion, or the error once none is left. After `None`, the waker is
+    /// called for the next. Task or softirq context. It can complete commands, so no lock should be
+    /// held.
     pub fn poll(&self, message: &mut [u8]) -> Result<Option<WorkCompletion>, RdmaError> {
         loop {
             let earlier = self.0.fault.copy();
-            // It outlasts the step's mapping, which `close` waits for in this way.
+            // A step can return a mapping, which is dropped below, outside the lock. This read-side
+            // section covers that, and closing the connection waits for it.
             let _reader = kernel::sync::rcu::read_lock();
             let mut queues = self.0.queues.lock();
             let step = queues.as_deref_mut().map_or(Ok(PollStep::Idle), |queues| {

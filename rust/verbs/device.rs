@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A device, with a protection domain that serves one connection.
+//! This module holds an RDMA device with a protection domain that serves one connection, and checks
+//! that the device can do what the connection needs.
 
 use crate::{bindings, RdmaError, Shape};
 use core::ptr::NonNull;
@@ -9,7 +10,8 @@ use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 /// How many pieces a message can have: its head, and data that starts in the middle of a page.
 pub(crate) const MAX_PIECES: usize = 4;
 
-/// Fewer would leave no room for a command and its registration beside others.
+/// The shortest usable queue. A shorter one has no room for a command and its registration beside
+/// others.
 const MIN_QUEUE: u32 = 16;
 
 /// # Invariants
@@ -24,7 +26,7 @@ impl Drop for DeviceRef {
     }
 }
 
-/// Dropping it may sleep.
+/// An RDMA device and a protection domain on it. Dropping it may sleep.
 ///
 /// # Invariants
 ///

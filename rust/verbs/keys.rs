@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands' buffers: mapping them for a device, and the memory keys by which a peer reaches them.
+//! This module maps commands' buffers for a device, and manages the memory keys by which the peer
+//! reaches them.
 
 use crate::{bindings, device::IbDevice};
 use core::ops::Range;
@@ -83,12 +84,12 @@ impl Drop for Mapping {
     }
 }
 
-/// What one tag has.
+/// The memory region of one block tag, with the key and the mapping of its current command.
 ///
 /// # Invariants
 ///
-/// It owns `region`. `mapping` is set while `key` is, and while any of the first `busy_until` entries
-/// of the send queue has yet to complete.
+/// It owns `region`. `mapping` is set while `key` is, and while any of the first `busy_until`
+/// entries of the send queue has yet to complete.
 pub(crate) struct KeySlot {
     region: *mut bindings::ib_mr,
     /// The part of the region's keys that never changes.
@@ -184,8 +185,9 @@ impl KeySlot {
 
     /// Whether an invalidation by the peer is the end of its access.
     ///
-    /// Soft iWARP takes one for a key whose registration is still queued, though that may complete
-    /// before we look, and goes on with an RDMA Read that has begun. One of our own comes after both.
+    /// Soft iWARP accepts an invalidation of a key whose registration is still queued, and that
+    /// registration may complete before we look. It also goes on with an RDMA Read that has begun.
+    /// An invalidation of our own is ordered after both.
     pub(crate) fn trusts_peer(&self, completed: u64) -> bool {
         self.is_announced && self.registered_by <= completed && !self.device.is_iwarp
     }

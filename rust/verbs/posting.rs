@@ -34,7 +34,8 @@ pub enum Refused {
 
 /// Queues work, and posts it when it is dropped. It holds a spinlock.
 ///
-/// A mark is a number of the caller's, for [`RdmaConnection::completed`](crate::RdmaConnection::completed).
+/// A mark is a number of the caller's, for
+/// [`RdmaConnection::completed`](crate::RdmaConnection::completed).
 pub struct Posting<'a> {
     inner: &'a CmConnection,
     queues: SpinLockBhGuard<'a, Option<KBox<Queues>>>,
@@ -89,8 +90,8 @@ impl<'a> Posting<'a> {
         Ok(exposure)
     }
 
-    /// Says that a message with a tag's key has been queued. Before that, an invalidation by the peer
-    /// does not count, because the message's next attempt would expose the buffer anew.
+    /// Says that a message with a tag's key has been queued. Before that, an invalidation by the
+    /// peer does not count, because the message's next attempt would expose the buffer anew.
     #[inline]
     pub fn note_announced(&mut self, tag: u16) {
         let keys = self

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair with its completion queues, and all that its device can reach.
+//! This module owns a queue pair, its completion queues and all memory that the device can reach
+//! through it, and polls them one step at a time.
 
 use crate::{
     bindings,
@@ -15,7 +16,8 @@ use crate::{
 use core::ptr::{self, NonNull};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-/// A full send queue only makes senders wait, so it need not hold every command.
+/// The length of the send queue. A full one only makes senders wait, so it need not hold every
+/// command.
 const SEND_QUEUE: u32 = 256;
 
 /// The key that the peer has invalidated with a message.
@@ -57,8 +59,8 @@ impl Drop for QueuePair {
     }
 }
 
-/// Dropping it may sleep. The queue pair comes first, so the device lets go of the rest before
-/// that is dropped.
+/// The queue pair of a connection, and all that it uses. Dropping it may sleep. The queue pair is
+/// dropped first, so the device has let go of the rest before that is freed.
 pub(crate) struct Queues {
     pair: Option<QueuePair>,
     /// Armed only while an entry is awaited, so that a command costs one interrupt and not two.

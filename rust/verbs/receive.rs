@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receive queue: its buffers, which are polled and posted again in batches.
+//! This module manages the receive queue's buffers, which are polled and posted again in batches.
 
 use crate::{bindings, buffer::DmaBuffer, completions::CompletionQueue, RdmaError};
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
 
-/// As many as one poll takes, and one doorbell gives back.
+/// How many messages one poll takes, and how many buffers one post gives back.
 const BATCH: usize = 16;
 
 #[derive(Clone, Copy, Default)]
@@ -15,6 +15,7 @@ struct ReceiveRequest {
     piece: bindings::ib_sge,
 }
 
+/// The buffers of a receive queue, and the batch of messages that is being read.
 pub(crate) struct Receives {
     /// It never grows past `capacity`, which is that of the receive queue.
     buffers: KVVec<DmaBuffer>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The send queue: a ring of work requests, which are posted in chains.
+//! This module keeps the send queue as a ring of work requests, and tracks which have completed.
 
 use crate::{
     bindings,
@@ -32,7 +32,8 @@ pub(crate) struct SendRequest {
     pub(crate) invalidates: Option<u32>,
 }
 
-/// Entries are numbered from the start of the connection.
+/// The work requests of a send queue. They are numbered from the start of the connection, and each
+/// is queued, then completed by the device, and then retired, which frees its place.
 ///
 /// # Invariants
 ///
@@ -48,7 +49,7 @@ pub(crate) struct Ring {
     retired: u64,
     /// Somebody may be waiting for the entries below this.
     pub(crate) awaited: u64,
-    /// That of the last retired entry that had one.
+    /// The caller's mark of the last retired entry that had one.
     pub(crate) mark: u64,
 }
 
@@ -104,7 +105,7 @@ impl Ring {
         }
     }
 
-    /// Returns whether that includes an entry which was not awaited yet.
+    /// Makes every queued entry awaited, and returns whether any was not awaited before.
     pub(crate) fn await_all(&mut self) -> bool {
         core::mem::replace(&mut self.awaited, self.queued) < self.queued
     }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers for the RDMA connection manager and the verbs.
+//! This crate provides safe wrappers for the RDMA connection manager and the verbs.
 //!
 //! All of `ib_iser_rs`'s `unsafe` code is here, and it is meant to be sound for any safe caller. It
-//! knows nothing of iSER. A [`RdmaConnection`] owns whatever its device can reach, so nothing is freed
-//! or given back before the device has let go of it.
+//! knows nothing of iSER. An [`RdmaConnection`] owns whatever its device can reach, so nothing is
+//! freed or given back before the device has let go of it.
 //!
 //! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h),
 //! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)

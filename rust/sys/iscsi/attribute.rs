@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The class's parameters, by name.
+//! This module names the class's parameters, which iscsid sets and sysfs shows.
 
 use crate::bindings;
 

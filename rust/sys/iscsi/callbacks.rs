@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The callbacks of `struct iscsi_transport`.
+//! This module implements the callbacks of `struct iscsi_transport`, and passes each to its
+//! session.
 //!
 //! The class does not check that an object belongs to the transport that it calls, so each
 //! callback does. It serialises those that come from netlink, and none of those can find a session
@@ -97,7 +98,7 @@ unsafe fn on_host<T: IscsiTransport>(
     host: RawHost,
     action: impl FnOnce(&T::Session) -> Result<c_int>,
 ) -> c_int {
-    // SAFETY: A host with our template was made by `RawHost::<T::Session>::new`.
+    // SAFETY: A host with our template was made by `ScsiHost::<T::Session>::new`.
     let bound = unsafe {
         ((*host).hostt == T::STORAGE.get().host_template()).then(|| driver_of::<T::Session>(host))
     };

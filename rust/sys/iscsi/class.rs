@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a session can tell the class.
+//! This module holds the calls that a session makes into the class: blocking and scanning its
+//! disks, and reporting errors and PDUs to iscsid.
 
 use crate::{bindings, lock::SpinLockBh, new_spinlock_bh, scsi::Disk, work::ANY_CPU};
 use core::ptr::{self, NonNull};
@@ -36,22 +37,26 @@ pub enum ConnectionError {
     Removed = bindings::ISCSI_ERR_INVALID_HOST,
 }
 
+/// A pointer to a session or a connection that is registered with the class.
 pub(super) struct ClassObject<T>(pub(super) NonNull<T>);
 
 // SAFETY: The class's objects can be used from any thread.
 unsafe impl<T> Send for ClassObject<T> {}
 
-/// A session's side of its class objects. A call does nothing if its object is not there.
+/// The handle through which a driver's session uses its session and its connection in the class. A
+/// call does nothing while the object that it needs is not registered.
 ///
 /// # Invariants
 ///
 /// A pointer is set only while its object is registered, and is cleared before removal begins.
 #[pin_data]
 pub struct Class {
-    /// Taken in task context.
+    /// Guards the pointer, and keeps the session from being removed during a call on it. Taken in
+    /// task context.
     #[pin]
     pub(super) session: Mutex<Option<ClassObject<bindings::iscsi_cls_session>>>,
-    /// Taken in task and softirq context.
+    /// Guards the pointer, and keeps the connection from being removed during a call on it. Taken
+    /// in task and softirq context.
     #[pin]
     pub(super) connection: SpinLockBh<Option<ClassObject<bindings::iscsi_cls_conn>>>,
     pub(super) id: Atomic<u32>,

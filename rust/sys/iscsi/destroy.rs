@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Destroys a session from inside the kernel.
+//! This module destroys a session from inside the kernel, by sending the class the netlink messages
+//! that iscsid would send.
 //!
 //! The class finds sessions and connections without taking a reference, and relies on a private
 //! mutex around its netlink handler to keep them alive. A message is the only way to take that.
@@ -9,6 +10,7 @@ use crate::bindings;
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
 
+/// One netlink message to the class.
 #[repr(C)]
 struct UeventMessage {
     header: bindings::nlmsghdr,

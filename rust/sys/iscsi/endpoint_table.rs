@@ -12,7 +12,7 @@ use kernel::{new_mutex, prelude::*, sync::Mutex};
 
 pub(super) type RawEndpoint = *mut bindings::iscsi_endpoint;
 
-/// A daemon that is killed leaves its endpoints behind.
+/// Bounds the table, because an iscsid that is killed leaves its endpoints behind.
 const MAX_ENDPOINTS: usize = 8192;
 
 /// # Invariants
@@ -34,7 +34,8 @@ impl<E: IscsiEndpoint> Drop for Row<E> {
     }
 }
 
-/// A transport's endpoints. Dropping it destroys those that are left.
+/// A transport's endpoints. Dropping it destroys those that are left. The mutex guards the list,
+/// and is taken in task context, from the class's callbacks.
 pub(super) struct EndpointTable<E: IscsiEndpoint>(Pin<KBox<Mutex<KVVec<Row<E>>>>>);
 
 impl<E: IscsiEndpoint> EndpointTable<E> {

@@ -89,8 +89,9 @@ pub(super) unsafe fn bind<T: IscsiTransport>(
     result
 }
 
-/// After an error, the class keeps an endpoint for iscsid, still pointing to its connection. It
-/// follows that when iscsid disconnects the endpoint, however late.
+/// Clears the link from the endpoint with this handle to `connection`. After an error the class
+/// keeps the endpoint for iscsid, and would follow that link when iscsid disconnects the endpoint,
+/// even after the connection has been freed.
 ///
 /// # Safety
 ///

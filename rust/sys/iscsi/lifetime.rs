@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! This module creates and destroys a class session, together with its SCSI host and its connection.
+//! This module creates and destroys a class session, together with its SCSI host and its
+//! connection.
 
 use super::{class::ClassObject, Class, ClassSession, IscsiTransport};
 use crate::{

@@ -84,9 +84,10 @@ impl<T: IscsiTransport> Registration<T> {
 
     /// Makes a session with its connection, which iscsid leaves alone. May sleep.
     ///
-    /// `make` stands in for [`IscsiTransport::create`]. The session ends through [`Class::destroy`],
-    /// also if the inner result says that [`ClassSession::registered`] has failed or that the session
-    /// has not got its connection. The class may have found it by then, so it cannot be freed here.
+    /// `make` stands in for [`IscsiTransport::create`]. The session ends through
+    /// [`Class::destroy`], also if the inner result says that [`ClassSession::registered`] has
+    /// failed or that the session has not got its connection. The class may have found it by then,
+    /// so it cannot be freed here.
     pub fn create_session(
         &self,
         limits: &HostLimits,

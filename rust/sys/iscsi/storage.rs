@@ -7,13 +7,13 @@ use crate::bindings;
 use core::{cell::UnsafeCell, mem::MaybeUninit, ptr};
 use kernel::{prelude::*, sync::atomic::Atomic, types::Opaque};
 
-/// Static room for a registration. The class's callbacks carry no context, and userspace knows a
-/// transport by its address.
+/// The static memory of a registration. It has to be static because the class passes no context to
+/// its callbacks, and userspace knows a transport by its address.
 ///
 /// # Invariants
 ///
-/// Whoever takes `users` from zero may write the cells, and does so before registering. They are then
-/// initialised, and unchanged, for as long as the class can call us. `class_template` is null
+/// Whoever takes `users` from zero may write the cells, and does so before registering. They are
+/// then initialised, and unchanged, for as long as the class can call us. `class_template` is null
 /// until the registration is complete.
 pub struct Storage<T: IscsiTransport> {
     pub(super) users: Atomic<u32>,
@@ -23,7 +23,8 @@ pub struct Storage<T: IscsiTransport> {
     pub(super) common: UnsafeCell<MaybeUninit<Common<T>>>,
 }
 
-/// The endpoints come first, because closing them may need what is shared.
+/// What a transport's callbacks share. The endpoints are dropped first, because closing them may
+/// need `shared`.
 pub(super) struct Common<T: IscsiTransport> {
     pub(super) endpoints: EndpointTable<EndpointOf<T>>,
     pub(super) shared: T::Shared,
@@ -33,7 +34,7 @@ pub(super) struct Common<T: IscsiTransport> {
 unsafe impl<T: IscsiTransport> Sync for Storage<T> {}
 
 impl<T: IscsiTransport> Storage<T> {
-    /// Unclaimed room.
+    /// Makes storage that no registration uses yet.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
         Self {
@@ -45,7 +46,7 @@ impl<T: IscsiTransport> Storage<T> {
         }
     }
 
-    /// This room, in the form that a constant can hold.
+    /// A reference to this storage, in the form that a constant can hold.
     pub const fn by_ref(&'static self) -> StorageRef<T> {
         StorageRef(self)
     }

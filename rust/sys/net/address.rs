@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Socket addresses in the kernel's layout.
+//! This module converts socket addresses between Rust's types and the kernel's layout.
 
 use crate::bindings;
 use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};

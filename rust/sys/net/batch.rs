@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Bytes for one call of `sendmsg`.
+//! This module collects the bytes for one call of `sendmsg`.
 //!
 //! A batch is a list of page ranges, which TCP takes by reference. Large data stays in its own
 //! pages. Anything else is copied once, into a page that is not written again while anybody refers
@@ -21,7 +21,7 @@ const MAX_RANGES: usize = 128;
 /// Bounds the work for one batch, which a softirq may be doing.
 const MAX_BYTES: u32 = 512 * 1024;
 
-/// A batch takes no more until it has been sent. If it is empty, memory is short.
+/// The batch takes no more bytes until it has been sent. If it is empty, memory is short.
 pub struct NoRoom;
 
 /// A growing list of bytes to send.
@@ -29,8 +29,8 @@ pub struct NoRoom;
 /// # Invariants
 ///
 /// Each of `ranges` is not empty, has an offset below the page size, and owns a reference to each
-/// page that it touches, all of which are fit for splicing. `length` is the sum of their lengths and
-/// of what has not been taken from `scratch`, and `sent` is no greater. While there is any such
+/// page that it touches, all of which are fit for splicing. `length` is the sum of their lengths
+/// and of what has not been taken from `scratch`, and `sent` is no greater. While there is any such
 /// rest, `ranges` has room for one more.
 pub struct Batch {
     ranges: KVec<bindings::bio_vec>,
@@ -62,8 +62,8 @@ impl Batch {
         self.length == 0
     }
 
-    /// Has the packets that will carry this batch count among its stream's
-    /// [`Packets`](super::Packets).
+    /// Makes the packets that will carry this batch count among the [`Packets`](super::Packets) of
+    /// its stream, so that the caller can tell when the stack has let go of their pages.
     #[inline]
     pub fn watch(&mut self) {
         self.is_watched = true;
@@ -161,7 +161,7 @@ impl Batch {
             .ok_or(NoRoom)
     }
 
-    /// Makes one range of the copies that have none yet.
+    /// Adds a range for the bytes that have been copied since the last range was added.
     fn list_copies(&mut self) {
         let Some(copies) = self.scratch.take() else {
             return;
@@ -242,7 +242,8 @@ impl Batch {
     fn clear(&mut self) {
         self.scratch.take();
         for range in self.ranges.iter() {
-            // SAFETY: The range owns a reference to each page that it touches, and is dropped below.
+            // SAFETY: The range owns a reference to each page that it touches, and is dropped
+            // below.
             for_each_page(range, |page| unsafe { bindings::rs_put_page(page) });
         }
         self.ranges.clear();

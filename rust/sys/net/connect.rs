@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Outgoing TCP connections of the kernel's own.
+//! This module makes outgoing TCP connections from inside the kernel.
 
 use super::{address::RawAddress, Namespace, TcpSocket};
 use crate::{bindings, reclaim::without_reclaim};
@@ -54,7 +54,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Any way out of the machine's first namespace.
+    /// The machine's initial namespace, with any interface and any local address.
     pub fn initial() -> Self {
         Self {
             namespace: Namespace::initial(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network namespaces.
+//! This module holds counted references to network namespaces.
 
 use crate::bindings;
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells when the network stack has let go of what was sent.
+//! This module tells when the network stack no longer refers to the pages that were sent.
 //!
-//! A reset empties a socket's own queues, but a packet can still wait in a queueing discipline or in
-//! a device, and reach the peer later. The stack's way to report on those is that of `MSG_ZEROCOPY`:
-//! each packet holds a reference to a `struct ubuf_info`.
+//! A reset empties a socket's own queues, but a packet can still wait in a queueing discipline or
+//! in a device, and reach the peer later. The stack's way to report on those is that of
+//! `MSG_ZEROCOPY`: each packet holds a reference to a `struct ubuf_info`.
 
 use super::{socket::with_lock, TcpSocket};
 use crate::bindings;
@@ -42,10 +42,11 @@ impl Packets {
         self.info.as_ptr()
     }
 
-    /// Whether the stack has any of them. Once the socket has been reset, a no is final.
+    /// Whether the stack still has any of the packets. Once the socket has been reset, `false` is
+    /// final.
     ///
-    /// An MTU probe shares their pages without such a reference, so any packet that is still charged
-    /// to the socket counts too.
+    /// An MTU probe shares their pages without such a reference, so any packet that is still
+    /// charged to the socket counts too.
     pub fn are_under_way(&self) -> bool {
         // SAFETY: Both are live by the invariant.
         unsafe {
@@ -56,8 +57,9 @@ impl Packets {
 
 impl Drop for Packets {
     fn drop(&mut self) {
-        // SAFETY: The reference is ours. This form of dropping it also cancels the notice that would
-        // go to the socket's error queue. What frees it later is the kernel's code, and not ours.
+        // SAFETY: The reference is ours. This form of dropping it also cancels the notice that
+        // would go to the socket's error queue. What frees it later is the kernel's code, and not
+        // ours.
         unsafe { bindings::msg_zerocopy_put_abort(self.as_ptr(), true) }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads a socket's receive queue in place.
+//! This module reads a socket's receive queue in place, without copying it first.
 
 use crate::{bindings, memory::Shared};
 use core::{marker::PhantomData, mem::MaybeUninit};
@@ -17,7 +17,7 @@ pub struct Reader<'a> {
     pub(super) _lock: PhantomData<&'a mut ()>,
 }
 
-/// As many as a packet has, unless it is a list of packets.
+/// The most contiguous pieces that one packet has, unless it is a list of packets.
 const PIECES: usize = 18;
 
 /// Takes the bytes of a receive queue.
@@ -29,6 +29,7 @@ pub trait Consumer {
     fn yield_to_tcp(&mut self);
 }
 
+/// What `tcp_read_sock` passes on to [`actor`].
 struct Call<'a, C> {
     consumer: &'a mut C,
     is_stopped: bool,
@@ -41,7 +42,8 @@ impl Reader<'_> {
         self.acked
     }
 
-    /// Nothing while more data can come. Otherwise the socket's errno, or zero if it has none.
+    /// Returns `None` while more data can come. Otherwise returns the errno of the socket, or zero
+    /// if it has none.
     #[inline]
     pub fn end(&self) -> Option<i32> {
         // SAFETY: The socket is live. `sk_err` can be cleared without the lock, hence `READ_ONCE`.
@@ -67,7 +69,8 @@ impl Reader<'_> {
             ..Default::default()
         };
         descriptor.arg.data = (&raw mut call).cast();
-        // SAFETY: The socket is locked, and the descriptor points to the `Call` that `actor` expects.
+        // SAFETY: The socket is locked, and the descriptor points to the `Call` that `actor`
+        // expects.
         unsafe { bindings::tcp_read_sock(self.sk, &mut descriptor, Some(actor::<C>)) };
         !call.is_stopped
     }

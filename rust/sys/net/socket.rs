@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A TCP socket.
+//! This module holds a reference to a TCP socket, locks it, and reads its addresses and statistics.
 
 use super::address::RawAddress;
 use crate::{bindings, reclaim::without_reclaim};

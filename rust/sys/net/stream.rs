@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A socket whose callbacks go to a handler.
+//! This module attaches a handler to a connected socket, and sends batches on that socket.
 
 use super::{
     hooks::{acked_since, AnyHooks, Hooks},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads the attributes of a request.
+//! This module reads the attributes of a netlink request.
 
 const HEADER: usize = 4;
 const TYPE_MASK: u16 = 0x3fff;

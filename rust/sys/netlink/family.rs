@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The registration of a family, its callbacks and its events.
+//! This module registers a generic netlink family, passes its requests to a handler, and sends its
+//! events.
 
 use super::{message::Envelope, GenlMessage, NlAttributes, NlaPolicy};
 use crate::{bindings, net::Namespace};
@@ -126,7 +127,8 @@ unsafe impl Send for RawFamily {}
 /// The pointer is set only while its family is registered, and that has a multicast group.
 #[pin_data]
 pub struct Notifier {
-    /// Taken in task context.
+    /// Guards the pointer, and keeps the family registered while an event is sent. Taken in task
+    /// context.
     #[pin]
     family: Mutex<Option<RawFamily>>,
 }
@@ -294,8 +296,8 @@ impl<H: GenlHandler> Family<H> {
         info: *const bindings::genl_info,
         flags: c_int,
     ) -> (&'a H, Namespace, Envelope) {
-        // SAFETY: By the caller's guarantee. The family is the first field of its `FamilyData`, and the
-        // caller's socket holds its namespace.
+        // SAFETY: By the caller's guarantee. The family is the first field of its `FamilyData`, and
+        // the caller's socket holds its namespace.
         unsafe {
             let family = (*info).family;
             let envelope = Envelope {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes the attributes of a reply or an event.
+//! This module writes the attributes of a netlink reply or event.
 
 use crate::bindings;
 use core::ptr::{self, NonNull};
@@ -17,7 +17,7 @@ pub struct GenlMessage {
     skb: NonNull<bindings::sk_buff>,
 }
 
-/// Whom a message goes to, and as what.
+/// The headers of a message: its family, its recipient and its command.
 pub(super) struct Envelope {
     pub(super) family: *const bindings::genl_family,
     pub(super) port: u32,

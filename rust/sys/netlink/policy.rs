@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a request may contain.
+//! This module builds the policies against which the kernel checks the attributes of a request.
 
 use crate::bindings;
 use kernel::prelude::*;

@@ -8,12 +8,13 @@ use kernel::{prelude::*, types::Opaque};
 /// The longest buffer of an internal command.
 pub(super) const BUFFER_LENGTH: usize = 256;
 
-/// It shares no cache line with anything else, because a device may write to it.
+/// The data of one internal command. It shares no cache line with anything else, because a device
+/// may write to it.
 #[repr(align(256))]
 struct InternalBuffer(Opaque<[u8; BUFFER_LENGTH]>);
 
-/// A buffer and a scatterlist of one entry for each internal slot. They come from `kmalloc`, so they
-/// are physically contiguous, and they never move. Whoever has claimed the slot may use them.
+/// A buffer and a scatterlist of one entry for each internal slot. They come from `kmalloc`, so
+/// they are physically contiguous, and they never move. Whoever has claimed the slot may use them.
 pub(super) struct InternalBuffers {
     bytes: KVec<InternalBuffer>,
     lists: KVec<Opaque<bindings::scatterlist>>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that a host has been given, by block tag.
+//! This module keeps the commands that a host has been given, in a table indexed by block tag.
 //!
 //! The midlayer can take a command back: after a timeout it finishes or reuses the command whatever
 //! the driver says. So a driver never owns one. It holds a [`Ticket`], which gives no access to
@@ -33,7 +33,7 @@ const START_STOP_UNIT: u8 = 0x1b;
 
 /// What a command asks for.
 pub struct ScsiCommand {
-    /// The command's name from here on.
+    /// The ticket by which the driver refers to the command from here on.
     pub ticket: Ticket,
     /// The hardware queue that it comes from.
     pub queue: u32,
@@ -294,7 +294,7 @@ impl Commands {
         })
     }
 
-    /// Those of the midlayer's commands.
+    /// The latest ticket and the slot of each block tag. Internal commands are left out.
     pub(super) fn tickets(&self) -> impl Iterator<Item = (Ticket, &CommandSlot)> {
         (0..self.tags)
             .map_while(|tag| self.ticket(tag))
@@ -315,7 +315,8 @@ impl Commands {
             return;
         };
         if slot.close(ticket.generation, outcome) {
-            // Ours is to be the last lease, because the others can be held under a socket's lock.
+            // Wait until ours is the last lease, so that `scsi_done` runs here. The others can be
+            // held under a socket's lock.
             while slot.state.load(Acquire) & LEASES != LEASE {
                 fsleep(Delta::from_millis(1));
             }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reference to one of a host's devices, through which the driver can use it as a user would.
+//! This module holds a reference to one of a host's devices, through which the driver can send it
+//! commands and rescan it.
 
 use crate::bindings;
 use core::ptr::NonNull;
@@ -31,8 +32,8 @@ impl Disk {
         unsafe { bindings::scsi_test_unit_ready(self.0.as_ptr(), TIMEOUT, 1, &mut sense) };
     }
 
-    /// Has its size and its other properties read again, and waits for that I/O. Fails with `EAGAIN`
-    /// while it is blocked or offline.
+    /// Has its size and its other properties read again, and waits for that I/O. Fails with
+    /// `EAGAIN` while it is blocked or offline.
     pub fn rescan(&self) -> Result {
         // SAFETY: The device is live.
         kernel::error::to_result(unsafe { bindings::scsi_rescan_device(self.0.as_ptr()) })

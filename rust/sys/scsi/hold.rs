@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps writes from ending while something outside the driver may still send their data.
+//! This module keeps writes from ending while packets of a lost connection may still carry their
+//! data.
 
 use super::{
     slot::{with_lease, HELD, WRITES},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A SCSI host, and the callbacks of its template.
+//! This module adds and removes a SCSI host, and passes the callbacks of its template to a driver.
 
 use super::{Commands, ScsiCommand, ScsiResult, Ticket};
 use crate::bindings;
@@ -47,9 +47,9 @@ pub struct HostLimits {
     pub can_queue: u16,
     /// How many commands of its own the driver can have beside those.
     pub internal: u16,
-    /// How many of the midlayer's one device may have.
+    /// How many of the midlayer's commands one device may have at once.
     pub per_device: u16,
-    /// How many hardware queues share those. It gets no more than there are CPUs.
+    /// How many hardware queues share the commands. The host gets no more than there are CPUs.
     pub queues: u32,
     /// The highest LUN to scan.
     pub max_lun: u64,
@@ -57,7 +57,7 @@ pub struct HostLimits {
     pub dma: Option<DmaLimits>,
 }
 
-/// What a host takes if each buffer has to fit one list of whole pages.
+/// The limits of a host whose buffers must each fit one list of whole pages, as for an RDMA key.
 #[derive(Clone, Copy)]
 pub struct DmaLimits {
     /// The longest buffer, in bytes.
@@ -110,7 +110,8 @@ pub trait ScsiDriver: Send + Sync + Sized + 'static {
 pub(crate) struct Bound<T> {
     pub(crate) driver: Arc<T>,
     commands: Arc<Commands>,
-    /// Held for a reset, which marks commands. The midlayer lets ioctls run resets side by side.
+    /// Guards the `DOOMED` flags of the commands, by letting one reset run at a time: the midlayer
+    /// lets ioctls run resets side by side. Taken in task context.
     #[pin]
     resetting: Mutex<()>,
 }
@@ -129,7 +130,8 @@ unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void>
 ///
 /// # Safety
 ///
-/// `host` must come from [`ScsiHost::<T>::new`], and `scsi_remove_host` must not return during `'a`.
+/// `host` must come from [`ScsiHost::<T>::new`], and `scsi_remove_host` must not return during
+/// `'a`.
 #[inline]
 unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
     // SAFETY: The pointer is set before the host is added, and cleared after it is removed. So

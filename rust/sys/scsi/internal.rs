@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands that the driver makes itself. They need no tag, so they get through even when the
-//! midlayer's commands have taken all of those, and the midlayer never hears of them.
+//! This module opens commands that the driver makes itself. They need no block tag, so they get
+//! through even when the midlayer's commands have taken all tags, and the midlayer never hears of
+//! them.
 
 use super::{
     buffers::BUFFER_LENGTH,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Access to a command's memory.
+//! This module gives access to a command's buffer and sense data for the length of one copy.
 
 use super::slot::{CommandInfo, CommandSlot, Cursor, DataDirection};
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
 };
 use core::{marker::PhantomData, ptr::NonNull};
 
-/// What is left of the entry that was last filled.
+/// The part of a scatterlist entry that follows the last copy, where the next copy usually goes.
 #[derive(Clone, Copy)]
 struct Room {
     offset: u32,
@@ -22,7 +22,9 @@ struct Room {
 pub(super) enum Reach {
     /// There was no other lease when it was taken, so the slot's cursor is its own.
     First,
+    /// There was another lease, so it walks the list from the start.
     Further,
+    /// It may not touch the buffer, only the command and its sense data.
     NoBuffer,
 }
 
@@ -43,8 +45,8 @@ pub struct Lease<'a> {
 impl<'a> Lease<'a> {
     /// # Safety
     ///
-    /// The caller must hand over one count of the slot's leases. `reach` must be true, and let it
-    /// at the buffer only if there will be no loan while it lives.
+    /// The caller must hand over one count of the slot's leases. `reach` must be accurate, and
+    /// may give access to the buffer only if there will be no loan while it lives.
     #[inline]
     pub(super) unsafe fn new(slot: &'a CommandSlot, reach: Reach) -> Self {
         // SAFETY: By the slot's invariant, `dispatch` is stable, and `cursor` is the first lease's.

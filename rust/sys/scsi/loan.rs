@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A command's memory, for as long as a device works on it.
+//! This module keeps a command's memory from going back to the midlayer while an RDMA device works
+//! on it.
 
 use super::{slot::CommandInfo, Commands, DataDirection, Ticket};
 use kernel::{prelude::*, sync::Arc};

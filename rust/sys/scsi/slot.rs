@@ -74,7 +74,8 @@ pub enum ScsiResult {
     Reset,
     /// `DID_REQUEUE`.
     Requeue {
-        /// The time that it has taken so far is not held against it.
+        /// The time that it has taken so far does not count towards the age at which the midlayer
+        /// gives a command up.
         is_spared: bool,
     },
     /// `DID_TRANSPORT_DISRUPTED`.
@@ -86,7 +87,8 @@ pub enum ScsiResult {
     FailFast,
 }
 
-/// What is noted of a command at dispatch. The error handler edits the command itself.
+/// A copy of what we need of a command, taken at dispatch, because the error handler edits the
+/// command itself.
 #[derive(Clone, Copy)]
 pub(super) struct CommandInfo {
     /// Null for an internal command.
@@ -119,8 +121,8 @@ impl Cursor {
 /// # Invariants
 ///
 /// While the slot is open or has leases, `dispatch` does not change, and describes a command that
-/// the midlayer has not taken back, or an internal one. `cursor` belongs to the lease that took the count from zero to
-/// one, and points into that command's list.
+/// the midlayer has not taken back, or an internal one. `cursor` belongs to the lease that took the
+/// count from zero to one, and points into that command's list.
 pub(super) struct CommandSlot {
     pub(super) state: Atomic<u64>,
     pub(super) dispatch: UnsafeCell<CommandInfo>,
@@ -154,8 +156,8 @@ impl CommandSlot {
         let command = unsafe { (*self.dispatch.get()).command };
         if self.state.fetch_sub(LEASE, Full) & (OPEN | LEASES) == LEASE {
             if !command.is_null() {
-                // SAFETY: The slot was closed, which happens once for each dispatch, and this was its
-                // last lease. The error handler waits for `FINISHERS`, so the command is live.
+                // SAFETY: The slot was closed, which happens once for each dispatch, and this was
+                // its last lease. The error handler waits for `FINISHERS`, so the command is live.
                 unsafe { bindings::scsi_done(command) };
             }
             self.state.fetch_sub(FINISHER, Release);
@@ -192,7 +194,8 @@ pub(super) fn with_lease(state: u64) -> Option<u64> {
 
 /// # Safety
 ///
-/// The command of `dispatch`, if it has one, must be live, and nobody else may be writing its result.
+/// The command of `dispatch`, if it has one, must be live, and nobody else may be writing its
+/// result.
 #[inline]
 unsafe fn record(dispatch: &CommandInfo, outcome: ScsiResult) {
     let (host, status, residual) = match outcome {

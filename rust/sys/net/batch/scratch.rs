@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The pages that a batch copies into. TCP refers to them until the peer has acknowledged.
+//! This module manages the pages into which a batch copies headers and short data. TCP refers to
+//! them until the peer has acknowledged their bytes, so they cannot be reused at once.
 
 use crate::{
     bindings::{self, page_frag},
@@ -99,7 +100,8 @@ impl Scratch {
         is_renewed
     }
 
-    /// A page that is not worth keeping stays, and the allocator's refill then drops it.
+    /// Swaps the current page for an idle spare, or else keeps it as a spare. A page that is not
+    /// worth keeping is released, here or by the refill that follows.
     fn trade_for_spare(&mut self) {
         let is_kept = is_worth_keeping(&self.current);
         if let Some(spare) = self.spares.iter_mut().find(|spare| is_idle(spare)) {
@@ -123,7 +125,8 @@ fn is_idle(fragment: &page_frag) -> bool {
     !fragment.page.is_null() && unsafe { bindings::rs_page_ref_count(fragment.page) } == 1
 }
 
-/// A single page, or one from the reserves for reclaim, was all that the allocator had.
+/// Whether the page may become a spare. A single page, or one from the reserves, was only taken
+/// because memory was short, and should be given back.
 fn is_worth_keeping(fragment: &page_frag) -> bool {
     !fragment.page.is_null()
         && fragment.size as usize > PAGE_SIZE
