@@ -26,12 +26,14 @@ ROOTS = {
     "sim": "sim/src/lib.rs",
 }
 STRICT = {"driver"}
+# The netlink family's tables are a crate of their own in all but name. Their names are the spec's.
+GENERATED = "abi"
 # The simulator's model of a target names things as the target sees them.
 ONE_VOCABULARY = [("proto", "sys", "driver", "verbs", "iser"), ("proto", "ctl")]
 
 USE = re.compile(r"^\s*(pub(?:\([^)]*\))? )?use ([^;]+);", re.MULTILINE)
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
-DEFINITION = re.compile(r"^(?:pub(?:\([^)]*\))? )?(?:struct|enum|trait|type) (\w+)", re.MULTILINE)
+DEFINITION = re.compile(r"^(?:pub(?:\([^)]*\))? )?(?:struct|enum|trait|type) ([A-Z]\w*)", re.MULTILINE)
 
 
 def code_of(path: Path) -> str:
@@ -74,6 +76,8 @@ class Crate:
         if path[0] not in ("crate", "super", "self") and (*module, path[0]) not in self.files:
             return None
         for name in path:
+            if name == GENERATED:
+                return None
             if name == "crate":
                 module = ()
             elif name == "super":

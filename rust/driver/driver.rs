@@ -1,9 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsi_tcp_rs`: an iSCSI initiator, with the data mover for TCP.
+//! `iscsi_tcp_rs` is an iSCSI initiator, and this crate is its top: it joins [`proto`], which decides,
+//! to [`sys`], which acts. It holds no rule of the protocol and no `unsafe` code.
 //!
-//! This crate joins [`proto`], which decides, to [`sys`], which acts. It holds no rule of the
-//! protocol and no `unsafe` code. `Documentation/design.rst` describes its contexts and locks.
+//! Imports run downwards in this list. `Documentation/design.rst` describes the contexts and locks.
+//!
+//! - `control`: the two doors, iscsid's and netlink's. They turn requests into events.
+//! - `scsi`: the SCSI midlayer's side.
+//! - `session`: the loop that feeds the session machine and carries out its actions.
+//! - `report`: a session's state as netlink replies and events.
+//! - `datapath`: sending, receiving and completing.
+//! - `registry` and `state`: the list of sessions, and what the contexts of one session share.
+//! - `transport`: TCP and RDMA behind one seam.
 
 #![forbid(unsafe_code)]
 // A panic is a BUG(), and much of this runs in softirq context.
@@ -17,37 +25,36 @@
 
 #[path = "../abi/abi.rs"]
 mod abi;
-mod completion;
-mod daemon;
-mod delivery;
-mod dispatch;
-mod gate;
-mod history;
-mod host;
-mod kinds;
-mod lane;
-mod link;
+mod attributes;
+mod clock;
+mod control;
+mod datapath;
 mod log;
-mod login;
-mod netlink;
-mod notices;
+mod module;
 mod parameters;
-mod policy;
-pub mod rdma;
+mod policies;
 mod registry;
+mod report;
+mod scsi;
+mod services;
 mod session;
-mod settings;
-mod strays;
-mod supervisor;
-mod tcp;
-mod totals;
-mod transmit;
-mod watcher;
+mod state;
+mod transport;
 
+/// What `ib_iser_rs` needs in order to offer RDMA. It is another module, so that TCP needs no RDMA stack.
+pub mod rdma {
+    pub use crate::control::transports::{offer, IserOffer};
+    pub use crate::transport::{
+        channel::{Channel, ChannelEvent, Listener, PostError, RdmaProvider},
+        ticket::ticket,
+    };
+}
+
+use control::{netlink::NetlinkDoor, transports::Transports};
 use kernel::prelude::*;
-use netlink::Door;
+use module::Driver;
 use registry::Registry;
-use sys::{iscsi::Registration, netlink::Family, work::Enabled};
+use sys::iscsi::Registration;
 
 module! {
     type: Driver,
@@ -55,12 +62,6 @@ module! {
     authors: ["The iscsi-rs contributors"],
     description: "iSCSI initiator over TCP",
     license: "GPL",
-}
-
-struct Driver {
-    /// It holds the registration of the transport too.
-    _family: Family<Door>,
-    _works: [Enabled; 2],
 }
 
 impl kernel::Module for Driver {
@@ -71,21 +72,21 @@ impl kernel::Module for Driver {
             return Err(EBUSY);
         }
         let registry = Registry::new()?;
+        let (services, [for_reaper, for_watcher]) =
+            (&registry.services, [(); 2].map(|()| registry.clone()));
         let works = [
-            registry.reaper.enable({
-                let this = registry.clone();
-                move || this.reap()
-            })?,
-            registry.watcher.enable({
-                let this = registry.clone();
-                move || this.watch()
-            })?,
+            services.reaper.enable(move || for_reaper.reap())?,
+            services
+                .watcher
+                .enable(move || scsi::watcher::watch(&for_watcher))?,
         ];
-        let transport = Registration::new(module, registry.clone())
+        let transports = Transports::new(registry)?;
+        let tcp = Registration::new(module, transports.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
+        // The family holds the registration of the transport, and is dropped first.
+        let parts = (NetlinkDoor::open(module, tcp, transports)?, works);
         Ok(Self {
-            _family: Door::open(module, transport, registry)?,
-            _works: works,
+            _parts: KBox::new(parts, GFP_KERNEL)?,
         })
     }
 }

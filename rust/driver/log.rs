@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A session's lines in the kernel log, of which a target can cause only so many.
+//! Writes a session's lines to the kernel log. A target can cause only so many of them.
 
-use crate::{parameters, session::now};
+use crate::{clock::now, parameters};
 use core::fmt::Arguments;
 use kernel::{
     prelude::*,
@@ -37,11 +37,12 @@ impl Log {
             pr_warn!("session{}: {}\n", session, message);
         }
     }
+}
 
-    pub(crate) fn state(&self, session: u32, state: &str) {
-        sys::trace::state(session, state);
-        if parameters::DEBUG.get() != 0 {
-            pr_info!("session{}: {}\n", session, state);
-        }
+/// Traces a change of state, and logs it if the user has asked for that.
+pub(crate) fn state(session: u32, state: &str) {
+    sys::trace::state(session, state);
+    if parameters::DEBUG.get() != 0 {
+        pr_info!("session{}: {}\n", session, state);
     }
 }

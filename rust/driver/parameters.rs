@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters. The first three are those of `iscsi_tcp`.
+//! Declares the module's parameters, and checks them. The first three are those of `iscsi_tcp`.
 
-use crate::Driver;
+use crate::module::Driver;
 use kernel::prelude::*;
-use proto::{cid::MAX_CONNECTIONS, command::MAX_SLOTS, usize_from};
+use proto::{cid::MAX_CONNECTIONS, command::MAX_SLOTS, session::Defaults, usize_from};
 use sys::parameter;
 
 parameter!(Driver, pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
@@ -54,6 +54,11 @@ pub(crate) fn can_queue() -> Result<Option<u16>> {
     }
 }
 
-pub(crate) fn max_recovery_level() -> u8 {
-    u8::try_from(MAX_ERL.get()).unwrap_or(u8::MAX)
+/// What a policy leaves open, for a session that gets this many connections without one.
+pub(crate) fn defaults(connections: u8) -> Defaults {
+    Defaults {
+        connections,
+        max_level: u8::try_from(MAX_ERL.get()).unwrap_or(u8::MAX),
+        is_target_mended: MENDED_TARGETS.get(),
+    }
 }

@@ -1,122 +1,141 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The list of sessions, and what they all share.
+//! Keeps the list of all sessions, and destroys those that have ended.
 
-use crate::{
-    kinds::Iser,
-    login::Hashes,
-    policy::Policies,
-    session::{now, Session},
-};
+use crate::{services::Services, state::SessionState};
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{atomic::Relaxed, Arc, Mutex},
 };
-use sys::{
-    heap::push,
-    iscsi::Registration,
-    net::Namespace,
-    netlink::Notifier,
-    work::{WorkItem, WorkQueue},
-};
+use proto::session::Owner;
+use sys::{memory::crc32c, net::Namespace};
 
-const RETRY_MS: u32 = 500;
+/// The group in which a session is listed, and its number. Each session is in the group `None`. One of
+/// the kernel's is also in that of its target's hash, where a login looks for a twin.
+type ListKey = (Option<u32>, u32);
+
+/// The memory that a session needs in the list. It is allocated first, so that listing cannot fail.
+pub(crate) struct ListRoom([RBTreeNodeReservation<ListKey, Arc<SessionState>>; 2]);
+
+impl ListRoom {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self([
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+            RBTreeNodeReservation::new(GFP_KERNEL)?,
+        ]))
+    }
+}
+
+#[derive(Default)]
+struct SessionList {
+    tree: RBTree<ListKey, Arc<SessionState>>,
+    count: usize,
+}
 
 #[pin_data]
 pub(crate) struct Registry {
-    pub(crate) worker: Arc<WorkQueue>,
-    pub(crate) softirq: Arc<WorkQueue>,
-    pub(crate) batches: Arc<WorkQueue>,
-    pub(crate) hashes: Hashes,
-    pub(crate) notifier: Arc<Notifier>,
-    /// Destroys sessions, which their own work items cannot do.
-    pub(crate) reaper: Arc<WorkItem>,
-    /// Looks after disks whose volume has been replaced. No session ever waits for it.
-    pub(crate) watcher: Arc<WorkItem>,
-    /// Held from the search for a session of the kernel's to its creation, which needs the
-    /// transport "iser" to stay as it is. Task context.
+    pub(crate) services: Arc<Services>,
+    /// Taken in task context, before any lock of a session.
     #[pin]
-    pub(crate) creation: Mutex<Option<Registration<Iser>>>,
-    /// Task context. It comes before a session's locks.
-    #[pin]
-    sessions: Mutex<KVVec<Arc<Session>>>,
-    /// Task context, also in a reconnect, so nothing under it may wait for I/O. It comes after a
-    /// session's `settings`.
-    #[pin]
-    pub(crate) policies: Mutex<Policies>,
+    sessions: Mutex<SessionList>,
+}
+
+fn group_of(target: &[u8]) -> Option<u32> {
+    Some(crc32c(0, target))
+}
+
+/// The target of a session of the kernel's never changes, so these stay the same.
+fn keys_of(session: &SessionState) -> impl Iterator<Item = ListKey> {
+    let id = session.class.id();
+    let group = group_of(session.slow_path.lock().attributes.names().target);
+    let by_target = (session.owner == Owner::Kernel).then_some((group, id));
+    by_target.into_iter().chain([(None, id)])
 }
 
 impl Registry {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let registry = try_pin_init!(Self {
-            worker: WorkQueue::for_reclaim(c"iscsi_rs")?,
-            softirq: WorkQueue::in_softirq(c"iscsi_rs_bh")?,
-            batches: WorkQueue::for_batches(c"iscsi_rs_batch")?,
-            hashes: Hashes::new(),
-            notifier: Notifier::new()?,
-            reaper: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_remove")?)?,
-            watcher: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_watch")?)?,
-            creation <- new_mutex!(None),
-            sessions <- new_mutex!(KVVec::new()),
-            policies <- new_mutex!(Policies::default()),
-        });
+        let registry = try_pin_init!(Self { services: Services::new()?, sessions <- new_mutex!(SessionList::default()) });
         Arc::pin_init(registry, GFP_KERNEL)
     }
 
-    pub(crate) fn add(&self, session: Arc<Session>) -> Result {
-        push(&mut self.sessions.lock(), session)
+    /// Lists a session that the class has given its number.
+    pub(crate) fn add(&self, session: &Arc<SessionState>, room: ListRoom) {
+        let mut list = self.sessions.lock();
+        list.count = list.count.wrapping_add(1);
+        for (key, node) in keys_of(session).zip(room.0) {
+            list.tree.insert(node.into_node(key, session.clone()));
+        }
     }
 
-    pub(crate) fn remove(&self, session: &Session) {
-        let mut sessions = self.sessions.lock();
-        let index = sessions
-            .iter()
-            .position(|other| core::ptr::eq(&**other, session));
-        let removed = index.and_then(|index| sessions.remove(index).ok());
-        drop(sessions);
-        drop(removed);
+    /// Says whether the session was listed.
+    pub(crate) fn remove(&self, session: &SessionState) -> bool {
+        let mut list = self.sessions.lock();
+        let removed = keys_of(session).filter_map(|key| list.tree.remove(&key));
+        let was_listed = removed.count() > 0;
+        list.count = list.count.wrapping_sub(was_listed.into());
+        was_listed
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.sessions.lock().len()
+        self.sessions.lock().count
+    }
+
+    pub(crate) fn get(&self, namespace: &Namespace, id: u32) -> Option<Arc<SessionState>> {
+        let list = self.sessions.lock();
+        list.tree
+            .get(&(None, id))
+            .filter(|session| session.namespace == *namespace)
+            .cloned()
     }
 
     /// The session with the lowest number above `after` that `is_wanted`.
-    pub(crate) fn find(
+    pub(crate) fn next(
         &self,
         after: u32,
-        is_wanted: impl Fn(&Session) -> bool,
-    ) -> Option<Arc<Session>> {
-        let sessions = self.sessions.lock();
-        let candidates = sessions
-            .iter()
-            .filter(|session| session.class.id() > after && is_wanted(session));
-        candidates.min_by_key(|session| session.class.id()).cloned()
+        is_wanted: impl Fn(&SessionState) -> bool,
+    ) -> Option<Arc<SessionState>> {
+        self.next_in(None, after, is_wanted)
     }
 
-    pub(crate) fn get(&self, namespace: &Namespace, id: u32) -> Option<Arc<Session>> {
-        self.find(0, |session| {
-            session.class.id() == id && session.namespace == *namespace
-        })
+    /// The first session that `is_wanted`, among the kernel's sessions that may have this target.
+    pub(crate) fn find_by_target(
+        &self,
+        target: &[u8],
+        is_wanted: impl Fn(&SessionState) -> bool,
+    ) -> Option<Arc<SessionState>> {
+        self.next_in(group_of(target), 0, is_wanted)
     }
 
-    /// Their disks are gone by now, so no session can hold up the next.
-    pub(crate) fn reap(&self) {
-        let destroy_at = |session: &Session| session.hub.lock().destroy_at;
-        let mut after = 0;
-        while let Some(session) = self.find(after, |session| destroy_at(session).is_some()) {
-            after = session.class.id();
-            if destroy_at(&session).is_some_and(|time| time <= now()) {
-                // It can only fail for want of memory, and is then tried again.
-                let _ = session.class.destroy();
+    fn next_in(
+        &self,
+        group: Option<u32>,
+        after: u32,
+        is_wanted: impl Fn(&SessionState) -> bool,
+    ) -> Option<Arc<SessionState>> {
+        let mut list = self.sessions.lock();
+        let mut cursor = list
+            .tree
+            .cursor_lower_bound_mut(&(group, after.checked_add(1)?))?;
+        loop {
+            match cursor.current() {
+                (&(other, _), _) if other != group => return None,
+                (_, session) if is_wanted(session) => return Some(session.clone()),
+                _ => cursor = cursor.move_next()?,
             }
         }
-        if self
-            .find(0, |session| destroy_at(session).is_some())
-            .is_some()
+    }
+
+    /// The reaper's work. The disks of these sessions are gone, so none can hold up the next.
+    pub(crate) fn reap(&self) {
+        let mut after = 0;
+        while let Some(session) =
+            self.next(after, |session| session.is_finished.xchg(false, Relaxed))
         {
-            self.reaper.schedule_in(RETRY_MS);
+            after = session.class.id();
+            // If this fails, the session's machine asks again.
+            let _ = session.class.destroy();
         }
     }
 }

@@ -1,265 +1,349 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A session, and the state that its contexts share.
+//! The one loop of a session: it gives the machine an event, and carries out the actions that follow.
+//!
+//! The loop runs under the session's mutex. The supervisor, a work item, runs it whenever time has
+//! passed or the machine has asked for attention. The class's callbacks run it for iscsid's requests.
 
 use crate::{
-    dispatch::Dispatch, lane::Lane, link::Control, log::Log, rdma::Mover, registry::Registry,
-    settings::Settings,
-};
-use core::{fmt::Arguments, net::SocketAddr};
-use kernel::{
-    new_condvar, new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc, CondVar, Mutex, SetOnce,
+    clock::{now, sleep_ms},
+    datapath::{
+        completion::await_completions,
+        handlers::LiveLink,
+        transmit::{transmit, Path},
+    },
+    parameters,
+    registry::{ListRoom, Registry},
+    report::notices,
+    state::{SessionState, SlowPath},
+    transport::{
+        channel::RdmaProvider,
+        link::{cannot_connect, Link, Unattached},
     },
 };
+use core::net::{IpAddr, SocketAddr};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{atomic::Relaxed, Arc, Mutex},
+};
 use proto::{
-    bundle::{Bundle, Connections},
-    cid::{Cid, MAX_CONNECTIONS},
-    command::{Lun, TaskId},
-    connection::Connection,
-    gate::{Gate, Unit},
-    keeper::{Keeper, Owner},
-    login::{Upgrade, Witness},
+    cid::{Cid, PerConnection},
+    iser::Fault,
     serial::CmdSn,
-    stats::Times,
-    time::{Instant, Millis},
+    session::{Action, Event, Observed, Owner, Refusal},
+    time::Millis,
+    trouble::Trouble,
 };
 use sys::{
-    heap::boxed,
     iscsi::{Class, ConnectionError},
-    lock::SpinLockBh,
-    net::Namespace,
-    new_spinlock_bh,
-    scsi::{Commands, Ticket},
-    work::WorkItem,
+    net::TcpSocket,
+    reclaim::{without_io, without_reclaim},
+    scsi::Commands,
+    work::Enabled,
 };
 
-/// How many lines of each kind a session may log in five seconds. A notice stands for a lasting fact,
-/// such as one LUN's, and must not be lost in a storm of warnings.
-const WARNINGS: u32 = 10;
-const NOTICES: u32 = 1024;
+/// How many steps one run of the supervisor takes before it lets other work items have their turn.
+const MAX_STEPS: usize = 64;
 
-#[inline]
-pub(crate) fn now() -> Instant {
-    Instant(sys::time::now_ms())
+/// What the session's mutex guards. Its references to the session go in [`Supervisor::shut_down`].
+#[derive(Default)]
+pub(crate) struct Links {
+    links: PerConnection<Option<KBox<LiveLink>>>,
+    work: Option<Enabled>,
+    /// Whether the supervisor may feed the machine.
+    is_running: bool,
+    /// In a session of the transport "iser". It pins the provider's module.
+    provider: Option<Arc<dyn RdmaProvider>>,
+    /// Until the session has been listed.
+    room: Option<ListRoom>,
 }
 
-/// The SCSI wrapper's name for a command.
-#[inline]
-pub fn ticket(id: TaskId) -> Ticket {
-    Ticket {
-        tag: id.slot,
-        generation: id.generation,
+impl Links {
+    fn all(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.links.0.iter_mut().flatten().map(|live| &mut live.link)
+    }
+
+    fn has_stray_packets(&mut self) -> bool {
+        self.all().any(Link::has_stray_packets)
     }
 }
 
-#[inline]
-pub(crate) fn task_id(ticket: Ticket) -> TaskId {
-    TaskId {
-        slot: ticket.tag,
-        generation: ticket.generation,
-    }
-}
-
-/// What differs between a session of iscsid's and one of our own.
-pub(crate) struct Blueprint {
-    pub(crate) first_cmd_sn: CmdSn,
-    pub(crate) keeper: KBox<Keeper>,
-    pub(crate) bundle: KBox<Bundle>,
-    pub(crate) settings: KBox<Settings>,
-    pub(crate) mover: Option<Arc<dyn Mover>>,
-}
-
-/// The session's slow path.
-pub(crate) struct Hub {
-    pub(crate) life: proto::session::Session,
-    pub(crate) keeper: KBox<Keeper>,
-    pub(crate) bundle: KBox<Bundle>,
-    pub(crate) gate: KBox<Gate>,
-    /// The disks, in the order of their LUNs.
-    pub(crate) units: KVVec<Unit>,
-    /// The lowest and the highest LUN whose volume has returned since the watcher's last visit.
-    pub(crate) returned: Option<(Lun, Lun)>,
-    /// The recovery timeout as it was at the last loss, because softirqs cannot ask the class.
-    pub(crate) patience: Option<Millis>,
-    /// What iscsid is to hear once the keeper has run its errands.
-    pub(crate) unreported: Option<ConnectionError>,
-    pub(crate) is_scanning: bool,
-    /// The lanes' times, up to their last reading.
-    pub(crate) times: Times,
-    /// When the reaper is to destroy the session.
-    pub(crate) destroy_at: Option<Instant>,
-    /// These two follow a login of iscsid's. The first is made for its first request.
-    pub(crate) upgrade: Option<Upgrade>,
-    pub(crate) witness: Witness,
-}
-
-/// The lock order is `management`, `control`, `settings`, a socket's lock, `hub`, a lane's `core`.
+/// A session, as the class and the SCSI layer know it.
 #[pin_data]
-pub(crate) struct Session {
-    /// Taken in task and softirq context, for decisions only, and not for a command that goes well.
+pub(crate) struct Supervisor {
+    pub(crate) state: Arc<SessionState>,
+    /// Taken in task context, by whoever runs the loop. It comes before the session's other locks.
     #[pin]
-    pub(crate) hub: SpinLockBh<Hub>,
-    /// Signalled, with `hub`, by each run of the supervisor.
-    #[pin]
-    pub(crate) supervised: CondVar,
-    /// Serialises binding, starting and tearing down. Task context.
-    #[pin]
-    pub(crate) control: Mutex<Control>,
-    /// What has been set, and what sysfs shows. Task context.
-    #[pin]
-    pub(crate) settings: Mutex<KBox<Settings>>,
-    /// Held by the error handler for the length of a task management function.
+    pub(crate) links: Mutex<Links>,
+    /// Held by the error handler for the length of a task management function. It guards no data.
     #[pin]
     pub(crate) management: Mutex<()>,
-    /// Set with `control` held.
-    lanes: [SetOnce<Arc<Lane>>; MAX_CONNECTIONS],
-    pub(crate) dispatch: KBox<Dispatch>,
-    pub(crate) commands: Arc<Commands>,
-    /// How many commands have left their lanes that the gate has yet to hear of.
-    pub(crate) unheard: Atomic<u32>,
-    /// When each tag's command was taken, in microseconds.
-    pub(crate) taken_at: KVVec<Atomic<u32>>,
-    pub(crate) class: Arc<Class>,
-    /// Runs the timers, tears failed connections down, and logs in.
-    pub(crate) supervisor: Arc<WorkItem>,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) owner: Owner,
-    /// Where the netlink family shows the session.
-    pub(crate) namespace: Namespace,
-    log: Log,
-    notices: Log,
-    has_abandoned_flush: AtomicFlag,
 }
 
-impl Session {
+impl Supervisor {
     /// The session does nothing until it is launched, and must be shut down.
     pub(crate) fn new(
         registry: &Arc<Registry>,
-        blueprint: Blueprint,
-        slots: u16,
+        slow_path: SlowPath,
+        first_cmd_sn: CmdSn,
+        provider: Option<Arc<dyn RdmaProvider>>,
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self>> {
-        let Blueprint {
-            first_cmd_sn,
-            keeper,
-            bundle,
-            settings,
-            mover,
-        } = blueprint;
-        let dispatch = boxed(Dispatch::default)?;
-        dispatch.window().close_at(first_cmd_sn);
-        let mut taken_at = KVVec::with_capacity(slots.into(), GFP_KERNEL)?;
-        (0..slots).try_for_each(|_| taken_at.push_within_capacity(Atomic::new(0)))?;
-        let (owner, namespace) = (keeper.owner(), settings.origin.namespace.clone());
-        let hub = Hub {
-            life: Default::default(),
-            keeper,
-            bundle,
-            gate: boxed(Gate::default)?,
-            units: KVVec::new(),
-            returned: None,
-            patience: None,
-            unreported: None,
-            is_scanning: false,
-            times: Times::default(),
-            destroy_at: None,
-            upgrade: None,
-            witness: Witness::default(),
+        let state =
+            SessionState::new(&registry.services, slow_path, first_cmd_sn, commands, class)?;
+        let mut links = Links {
+            provider,
+            room: Some(ListRoom::new()?),
+            ..Links::default()
         };
-        let session = try_pin_init!(Self {
-            hub <- new_spinlock_bh!(hub),
-            supervised <- new_condvar!(),
-            control <- new_mutex!(Control::default()),
-            settings <- new_mutex!(settings),
-            management <- new_mutex!(()),
-            lanes: Default::default(),
-            dispatch,
-            commands,
-            unheard: Atomic::new(0),
-            taken_at,
-            class,
-            supervisor: WorkItem::new(&registry.worker)?,
-            registry: registry.clone(),
-            owner,
-            namespace,
-            log: Log::new(WARNINGS),
-            notices: Log::new(NOTICES),
-            has_abandoned_flush: AtomicFlag::new(false),
-        });
-        let session = Arc::pin_init(session, GFP_KERNEL)?;
-        session.dispatch.publish(&session.hub.lock().bundle);
-        session.power_up(mover)?;
-        Ok(session)
+        links.links[Cid::LEADING] = Some(LiveLink::new(&state, Cid::LEADING)?);
+        let this = pin_init!(Self { state, links <- new_mutex!(links), management <- new_mutex!(()), registry: registry.clone() });
+        let this = Arc::pin_init(this, GFP_KERNEL)?;
+        let for_work = this.clone();
+        let work = this.state.supervisor.enable(move || for_work.supervise())?;
+        this.links.lock().work = Some(work);
+        Ok(this)
     }
 
-    #[inline]
-    pub(crate) fn lane(&self, cid: Cid) -> Option<&Lane> {
-        Some(self.lanes.get(cid.index())?.as_ref()?)
+    /// The class has given the session its number.
+    pub(crate) fn enlist(&self) {
+        let room = self.links.lock().room.take();
+        if let Some(room) = room { self.registry.add(&self.state, room); }
     }
 
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = &Lane> {
-        Cid::all().filter_map(|cid| self.lane(cid))
+    /// Sets the supervisor to work, unless the session has been destroyed already.
+    pub(crate) fn launch(&self) {
+        let mut links = self.links.lock();
+        links.is_running = links.work.is_some();
+        self.state.supervisor.hasten();
     }
 
-    /// Its work items must be enabled by now, because it can be reached at once.
-    pub(crate) fn add_lane(&self, lane: Arc<Lane>) {
-        if let Some(place) = self.lanes.get(lane.cid.index()) {
-            place.populate(lane);
+    pub(crate) fn shut_down(&self) {
+        let mut links = self.links.lock();
+        let _ = self.run(&mut links, Event::Destroy);
+        while self.step(&mut links) {}
+        while self.state.slow_path.lock().machine.holds_writes() {
+            sleep_ms(20);
+            while self.step(&mut links) {}
         }
+        let references = core::mem::take(&mut *links);
+        // The supervisor takes the mutex, and is waited for below.
+        drop(links);
+        drop(references);
+        self.state.note_state("destroyed");
     }
 
-    /// Runs an input to the bundle. What that leaves to send or complete waits for the supervisor,
-    /// unless the caller sees to it.
-    pub(crate) fn with_hub<R>(&self, action: impl FnOnce(&mut Hub, &mut &Self) -> R) -> R {
-        let mut hub = self.hub.lock();
-        let result = action(&mut hub, &mut &*self);
-        self.dispatch.publish(&hub.bundle);
+    fn supervise(&self) {
+        let session = &*self.state;
+        let is_idle = without_io(|| {
+            let mut links = self.links.lock();
+            if !links.is_running {
+                return true;
+            }
+            for cid in Cid::all() {
+                self.check_connect(&mut links, cid);
+                self.carry_out_all(&mut links);
+            }
+            (0..MAX_STEPS).any(|_| !self.step(&mut links))
+        });
+        // Only a worker tries a socket again that has not reported room.
+        for datamover in session.all_datamovers() {
+            transmit(session, datamover, datamover.lock(), Path::Worker);
+        }
+        let next = session.with_machine(|machine, cx| machine.poll_timeout(cx));
+        let wait = u32::try_from(next.since(now()).0).unwrap_or(u32::MAX);
+        session.supervisor.schedule_in(if is_idle { wait } else { 0 });
+    }
+
+    /// Lets the machine take its next step, and says whether there was one.
+    fn step(&self, links: &mut Links) -> bool {
+        let class = &self.state.class;
+        self.state.handle(Event::Timeout(Observed {
+            is_iscsid_silent: class.is_report_unanswered(),
+            is_scanning: class.is_scanning(),
+            are_disks_going: class.is_unbinding(),
+            are_disks_gone: class.is_unbound(),
+            is_shutdown: sys::module::is_system_going_down(),
+            is_namespace_abandoned: self.state.namespace.is_abandoned(),
+            has_stray_packets: links.has_stray_packets(),
+            recovery_timeout: class.recovery_timeout().map(Millis::from_secs),
+        }));
+        self.carry_out_all(links)
+    }
+
+    /// Gives the machine an event, and carries out what follows from it.
+    pub(crate) fn run(&self, links: &mut Links, event: Event<'_>) -> Result<(), Refusal> {
+        let result = self.state.try_handle(event);
+        self.carry_out_all(links);
         result
     }
 
-    /// The local and the remote end of the connection that stands for the session.
-    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
-        self.lanes().find_map(|lane| lane.core.lock().addresses)
+    fn carry_out_all(&self, links: &mut Links) -> bool {
+        let poll = || self.state.slow_path.lock().machine.poll();
+        let mut has_acted = false;
+        while let Some(action) = poll() {
+            self.carry_out(links, action);
+            has_acted = true;
+        }
+        self.state.changed.notify_all();
+        has_acted
     }
 
-    /// A cache flush has failed for want of a connection.
-    #[cold]
-    pub(crate) fn note_lost_flush(&self) {
-        if self.hub.lock().life.is_closing() {
-            self.warn_of_abandoned_flush();
+    fn carry_out(&self, links: &mut Links, action: Action) {
+        let (session, class) = (&*self.state, &self.state.class);
+        match action {
+            Action::FindPolicy => self.give_policy(),
+            Action::Connect {
+                cid,
+                peer,
+                source,
+                uses_rdma,
+            } => match self.connect(links, cid, peer, source, uses_rdma) {
+                Ok(()) => self.check_connect(links, cid),
+                Err(trouble) => session.handle(Event::ConnectFailed(cid, trouble)),
+            },
+            Action::EnableDatamover(segment) => self.enable_datamover(links, segment),
+            Action::ResumeReading(cid) => {
+                if let Some(datamover) = session.datamover(cid) { datamover.receive.schedule_in(0); }
+            }
+            Action::Close(cid) => {
+                if let Some(live) = &mut links.links[cid] { live.link.detach(); }
+                session.handle(Event::Closed(cid));
+            }
+            Action::CloseSession => {
+                links.all().for_each(Link::detach);
+                let holds_writes = links.has_stray_packets() && session.commands.hold_writes();
+                if holds_writes { session.note_state("holding writes"); }
+                session.handle(Event::SessionClosed { holds_writes });
+                await_completions(session);
+            }
+            Action::ReleaseWrites => session.commands.release_writes(),
+            Action::BlockDisks => class.block(),
+            Action::UnblockDisks(by) => {
+                class.unblock();
+                // iscsid and the class see to these after a login of iscsid's.
+                if by == Owner::Kernel {
+                    class.show_connection(true);
+                    class.revive_disks();
+                }
+            }
+            Action::FailDisks => {
+                // The disk driver passes over the flush of a disk that is offline, and says nothing.
+                session.warn_of_abandoned_flush();
+                class.fail_disks();
+            }
+            Action::Scan => class.scan(),
+            Action::RemoveDisks => class.unbind(),
+            // The mutex is held, so that the report cannot be taken for the next connection's.
+            Action::ReportLoss(trouble) => class.report(notices::error_for_iscsid(trouble)),
+            Action::ShowLoss => class.show_connection(false),
+            Action::ReportRemoval => class.report(ConnectionError::Removed),
+            Action::Destroy => {
+                session.is_finished.store(true, Relaxed);
+                session.services.reaper.hasten();
+            }
+            Action::Notify(notice) => notices::give(session, notice),
         }
     }
 
-    /// Once, because the disk driver tries each flush many times.
-    pub(crate) fn warn_of_abandoned_flush(&self) {
-        if !self.has_abandoned_flush.xchg(true, Relaxed) {
-            self.warn(format_args!(
-                "abandoned a cache flush: the target may not have stored all writes"
-            ));
+    /// The caller holds the mutex, and carries out the actions that follow.
+    pub(crate) fn give_policy(&self) {
+        let connections = match self.state.owner {
+            Owner::Iscsid => parameters::connections().unwrap_or(1),
+            Owner::Kernel => 1,
+        };
+        let policies = self.state.services.policies.lock();
+        let _ = self.state.with_machine(|machine, cx| {
+            let found = policies
+                .get(cx.names.target)
+                .map(|entry| (entry.serial, &entry.policy));
+            machine.handle(cx, Event::Policy(found, parameters::defaults(connections)))
+        });
+    }
+
+    fn connect(
+        &self,
+        links: &mut Links,
+        cid: Cid,
+        peer: SocketAddr,
+        source: Option<IpAddr>,
+        uses_rdma: bool,
+    ) -> Result<(), Trouble> {
+        self.state.note_state("connecting");
+        let mut origin = self.state.slow_path.lock().attributes.origin.clone();
+        let usual = origin.source.filter(|one| one.is_ipv4() == peer.is_ipv4());
+        origin.source = source.or(usual);
+        let live = match &mut links.links[cid] {
+            Some(live) => live,
+            place => place.insert(LiveLink::new(&self.state, cid).map_err(cannot_connect)?),
+        };
+        live.link.connecting = Some(match (uses_rdma, &links.provider) {
+            (false, _) => {
+                Unattached::Tcp(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?)
+            }
+            (true, Some(provider)) => {
+                Unattached::Rdma(provider.connect(&origin, peer).map_err(Trouble::Rdma)?)
+            }
+            (true, None) => return Err(Trouble::Rdma(Fault::NoModule)),
+        });
+        Ok(())
+    }
+
+    /// Tells the machine if a connect has ended.
+    fn check_connect(&self, links: &mut Links, cid: Cid) {
+        let connecting = links.links[cid]
+            .as_mut()
+            .map(|live| &mut live.link.connecting);
+        let result = match connecting.and_then(Unattached::take_if_connected) {
+            None => Ok(()),
+            Some(Ok(new)) => {
+                without_reclaim(|| self.attach(links, cid, new, Event::Connected(cid)))
+                    .map_err(cannot_connect)
+            }
+            Some(Err(trouble)) => Err(trouble),
+        };
+        if let Err(trouble) = result {
+            self.state.handle(Event::ConnectFailed(cid, trouble));
         }
     }
 
-    pub(crate) fn warn(&self, message: Arguments<'_>) {
-        self.log.warn(self.class.id(), message);
+    /// Gives a connection its socket, and then gives the machine `event`, which begins a login on it.
+    pub(crate) fn attach(
+        &self,
+        links: &mut Links,
+        cid: Cid,
+        new: Unattached,
+        event: Event<'_>,
+    ) -> Result {
+        let live = links.links[cid].as_mut().ok_or(ENODEV)?;
+        live.attach(new)?;
+        self.state.note_state("logging in");
+        self.state.handle(event);
+        // What has arrived before raises no callback, and neither does an early close.
+        live.link.datamover.receive.schedule_in(0);
+        Ok(())
     }
 
-    pub(crate) fn notice(&self, message: Arguments<'_>) {
-        self.notices.warn(self.class.id(), message);
-    }
-
-    pub(crate) fn note_state(&self, state: &str) {
-        self.log.state(self.class.id(), state);
-    }
-}
-
-impl Connections for &Session {
-    fn with<R>(&mut self, cid: Cid, action: impl FnOnce(&mut Connection<'_>) -> R) -> Option<R> {
-        let mut core = self.lane(cid)?.core.lock();
-        Some(action(&mut core.connection(self)))
+    fn enable_datamover(&self, links: &mut Links, segment: u32) {
+        let session = &*self.state;
+        let result = links
+            .all()
+            .next()
+            .map_or(Ok(()), |leading| leading.enable(&session.commands, segment));
+        let slow_path = &mut *session.slow_path.lock();
+        let _ = session.call(slow_path, |machine, cx| {
+            machine.handle(cx, Event::DatamoverEnabled(result))
+        });
+        // iscsid sets the tag itself.
+        let machine = &slow_path.machine;
+        let tag = machine
+            .agreement()
+            .and_then(|agreement| agreement.portal_group);
+        if let (Some(tag), Some(Owner::Kernel)) = (tag, machine.logged_in_by()) {
+            slow_path.attributes.portal_group = tag.into();
+        }
     }
 }

@@ -4,12 +4,15 @@
 //! events.
 
 use core::net::SocketAddr;
-use driver::rdma::{ticket, Channel, Event, Listener, Mover, PostError};
+use driver::rdma::{ticket, Channel, ChannelEvent, Listener, PostError, RdmaProvider};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    gate::PROBE_SLOTS,
-    iser::{self, Fault, Invalidated, Work, HEADERS_LEN, SEND_SEGMENT, SPARE_BUFFERS},
-    pdu::{opcode, padding, Payload},
+    command::PROBE_SLOTS,
+    iser::{self, Fault, Invalidated, Work, SEND_SEGMENT, SPARE_BUFFERS},
+    pdu::{
+        iser::{HEADERS_LEN, PLAIN_HEADER},
+        opcode, padding, Payload,
+    },
     usize_from,
 };
 use sys::{net::Origin, scsi::Commands};
@@ -36,15 +39,15 @@ fn explain(fault: verbs::RdmaError) -> Fault {
     }
 }
 
-pub(crate) struct RdmaMover(Manager);
+pub(crate) struct VerbsProvider(Manager);
 
-impl RdmaMover {
+impl VerbsProvider {
     pub(crate) fn new() -> Result<Self> {
         Manager::new(c"iser_rs_close").map(Self)
     }
 }
 
-impl Mover for RdmaMover {
+impl RdmaProvider for VerbsProvider {
     fn connect(&self, origin: &Origin, peer: SocketAddr) -> Result<Arc<dyn Channel>, Fault> {
         let connection = self.0.connect(origin, peer, SHAPE).map_err(explain)?;
         match Arc::new(RdmaChannel(connection), GFP_KERNEL) {
@@ -77,7 +80,7 @@ fn queue(
             let (key, address) = posting.expose(ticket(region.id))?;
             region.header(key, address)
         }
-        None => iser::PLAIN_HEADER,
+        None => PLAIN_HEADER,
     };
     let length = pdu.bhs.data_length();
     let data = match pdu.payload {
@@ -153,10 +156,10 @@ impl Channel for RdmaChannel {
         self.0.completed()
     }
 
-    fn poll(&self, message: &mut [u8]) -> Option<Event> {
+    fn poll(&self, message: &mut [u8]) -> Option<ChannelEvent> {
         Some(match self.0.poll(message).transpose()? {
-            Ok(WorkCompletion::Sent) => Event::Sent,
-            Ok(WorkCompletion::Message(length, key)) => Event::Message(
+            Ok(WorkCompletion::Sent) => ChannelEvent::Sent,
+            Ok(WorkCompletion::Message(length, key)) => ChannelEvent::Message(
                 length,
                 key.map(|key| match key {
                     verbs::InvalidatedKey::Tag(slot) => Invalidated::Slot(slot),
@@ -164,8 +167,8 @@ impl Channel for RdmaChannel {
                     verbs::InvalidatedKey::Unknown => Invalidated::Unknown,
                 }),
             ),
-            Err(verbs::RdmaError::Closed) => Event::Closed,
-            Err(fault) => Event::Failed(explain(fault)),
+            Err(verbs::RdmaError::Closed) => ChannelEvent::Closed,
+            Err(fault) => ChannelEvent::Failed(explain(fault)),
         })
     }
 

@@ -17,8 +17,8 @@
 
 mod channel;
 
-use channel::RdmaMover;
-use driver::rdma::{offer, Offer};
+use channel::VerbsProvider;
+use driver::rdma::{offer, IserOffer};
 use kernel::{prelude::*, sync::Arc};
 
 module! {
@@ -30,7 +30,7 @@ module! {
 }
 
 struct IserModule {
-    _transport: Offer,
+    _transport: IserOffer,
 }
 
 impl kernel::Module for IserModule {
@@ -39,7 +39,7 @@ impl kernel::Module for IserModule {
             pr_err!("the stock ib_iser driver is loaded: log its sessions out, run `modprobe -r ib_iser`, and try again\n");
             return Err(EBUSY);
         }
-        let transport = offer(module, Arc::new(RdmaMover::new()?, GFP_KERNEL)?)
+        let transport = offer(module, Arc::new(VerbsProvider::new()?, GFP_KERNEL)?)
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"iser\"\n"))?;
         Ok(Self {
             _transport: transport,

@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The value of TargetAddress (RFC 7143, section 13.8).
+//! Reads the value of TargetAddress (RFC 7143, section 13.8), which names a portal.
 
 use crate::text;
-use core::net::{IpAddr, SocketAddr};
+use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 /// The port that is assigned to iSCSI.
 pub const DEFAULT_PORT: u16 = 3260;
+
+/// How many addresses of one portal a session takes.
+pub const MAX_ADDRESSES: usize = 8;
+
+/// How many redirects in a row one login follows.
+pub const MAX_REDIRECTS: u8 = 8;
 
 /// `host[:port][,portal-group-tag]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,24 +31,37 @@ fn split(value: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
 }
 
 impl<'a> TargetAddress<'a> {
-    /// Reads a value.
+    /// Reads a value. Like open-iscsi, it bears a portal group tag that is no number, and an IPv6
+    /// address without brackets, whose last part is then the port if it can be.
     pub fn parse(value: &'a [u8]) -> Option<Self> {
-        let short = |digits| u16::try_from(text::number(digits)?).ok();
+        let short = |digits: &[u8]| u16::try_from(text::number(digits.trim_ascii())?).ok();
+        let is_ipv6 =
+            |host| core::str::from_utf8(host).is_ok_and(|host| host.parse::<Ipv6Addr>().is_ok());
         let (portal, tag) = split(value, b',');
-        let (host, port) = match portal {
-            [b'[', rest @ ..] => match split(rest, b']') {
+        let portal = portal.trim_ascii();
+        let mut front = portal;
+        while let [rest @ .., b'0'..=b'9'] = front {
+            front = rest;
+        }
+        let last_number = portal
+            .get(front.len()..)
+            .filter(|&digits| short(digits) > Some(0));
+        let (host, port) = match (portal, front) {
+            ([b'[', rest @ ..], _) => match split(rest, b']') {
                 (host, Some([])) => (host, None),
                 (host, Some([b':', port @ ..])) => (host, Some(port)),
                 _ => return None,
             },
+            (_, [host @ .., b':']) if last_number.is_some() && is_ipv6(host) => (host, last_number),
+            _ if is_ipv6(portal) => (portal, None),
             _ => split(portal, b':'),
         };
-        let address = Self {
+        let port = port.map_or(Some(DEFAULT_PORT), short)?;
+        (!host.is_empty() && port != 0).then(|| Self {
             host,
-            port: port.map_or(Some(DEFAULT_PORT), short)?,
-            portal_group: tag.map_or(Some(None), |tag| short(tag).map(Some))?,
-        };
-        (!host.is_empty() && address.port != 0).then_some(address)
+            port,
+            portal_group: tag.and_then(short),
+        })
     }
 
     /// Where to connect to, unless the host is a name. A zone is the target's, and is left out.
@@ -79,8 +98,27 @@ mod tests {
             read("computingcenter.example.com,23"),
             Some((None, Some(23)))
         );
-        for bad in ["", ":1", "a:0", "a:65536", "a,x", "[::1", "[::1]1", "::1"] {
+        for bad in ["", ":1", "a:0", "a:65536", ",1", "a:b:c", "[::1", "[::1]1"] {
             assert_eq!(read(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_address_is_read_in_spite_of_a_bad_tag_or_missing_brackets() {
+        for (value, host, port, tag) in [
+            ("[::1]:5,2", "::1", 5, Some(2)),
+            ("san", "san", 3260, None),
+            ("10.0.0.1:5,", "10.0.0.1", 5, None),
+            ("10.0.0.1:5,-1", "10.0.0.1", 5, None),
+            ("10.0.0.1:5, 3", "10.0.0.1", 5, Some(3)),
+            ("2001:db8::1:3261,1", "2001:db8::1", 3261, Some(1)),
+            ("2001:db8::1,1", "2001:db8::1", 3260, Some(1)),
+        ] {
+            let read = TargetAddress::parse(value.as_bytes()).unwrap();
+            assert_eq!(
+                (read.host, read.port, read.portal_group),
+                (host.as_bytes(), port, tag)
+            );
         }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names of a session's connections.
+//! Names a session's connections by their CIDs, one at a time and in sets.
+
+use core::ops::{Index, IndexMut};
 
 /// The most connections that a session can have.
 pub const MAX_CONNECTIONS: usize = 16;
@@ -105,5 +107,43 @@ impl Iterator for CidSet {
 impl FromIterator<Cid> for CidSet {
     fn from_iter<I: IntoIterator<Item = Cid>>(cids: I) -> Self {
         Self(cids.into_iter().fold(0, |bits, cid| bits | cid.bit()))
+    }
+}
+
+/// A value for each connection that a session can have.
+#[derive(Clone, Copy, Debug)]
+pub struct PerConnection<T>(pub [T; MAX_CONNECTIONS]);
+
+impl<T: Default> Default for PerConnection<T> {
+    #[inline]
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T> PerConnection<T> {
+    /// The connections whose values pass `test`.
+    pub fn those(&self, test: impl Fn(&T) -> bool) -> CidSet {
+        let values = self.0.iter().rev();
+        CidSet(values.fold(0, |bits, value| (bits << 1) | u16::from(test(value))))
+    }
+}
+
+// The remainder changes no index. It shows the compiler that none is out of range.
+#[allow(clippy::indexing_slicing)]
+impl<T> Index<Cid> for PerConnection<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, cid: Cid) -> &T {
+        &self.0[cid.index() % MAX_CONNECTIONS]
+    }
+}
+
+#[allow(clippy::indexing_slicing)]
+impl<T> IndexMut<Cid> for PerConnection<T> {
+    #[inline]
+    fn index_mut(&mut self, cid: Cid) -> &mut T {
+        &mut self.0[cid.index() % MAX_CONNECTIONS]
     }
 }

@@ -7,6 +7,9 @@ use crate::sense::Sense;
 /// The most commands that the SCSI layer can give a session at once.
 pub const MAX_SLOTS: u16 = 10240;
 
+/// How many commands of its own the gate can have at once. Each connection needs this many more slots.
+pub const PROBE_SLOTS: u16 = 32;
+
 /// Names one dispatch of a command. The caller changes `generation` each time it reuses a slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TaskId {

@@ -7,6 +7,7 @@
 //! it should look at [`Connection::poll_completion`], [`Connection::wants_transmit`] and
 //! [`Connection::poll_attention`].
 
+mod deferred_ack;
 mod hold;
 mod liveness;
 mod manage;
@@ -17,7 +18,6 @@ mod rdma;
 mod receive;
 mod replies;
 mod status;
-mod surplus;
 mod table;
 mod timers;
 mod transmit;
@@ -41,7 +41,7 @@ use crate::{
     sense::status::GOOD,
     serial::{CmdSn, StatSn},
     stats::Stats,
-    task::{Context, Stage, Task},
+    task::{Stage, Task, TaskContext},
     time::Instant,
     window::Window,
 };
@@ -100,13 +100,13 @@ struct Wire {
     first_snack_at: Option<Instant>,
     reassignments: migrate::Reassignments,
     statuses: status::Statuses,
-    surplus: surplus::Surplus,
+    deferred_ack: deferred_ack::DeferredAck,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
     /// In place of that, the task that a predicted PDU is expected to end.
     predicted: Option<u16>,
     outbox: transmit::Outbox,
-    timers: timers::Timers,
+    timers: timers::Deadlines,
     unexpected: rdma::Unexpected,
 }
 
@@ -118,14 +118,14 @@ pub(crate) struct Orders {
     /// A logout is coming, so no more commands start.
     pub(crate) is_draining: bool,
     /// The session's Logout Request is on another connection, so no request of any kind starts.
-    pub(crate) is_hushed: bool,
+    pub(crate) is_logging_out_elsewhere: bool,
     /// The target must never see a bad digest, so a buffer is copied before its digest is taken.
     pub(crate) copies_writes: bool,
 }
 
 /// What outlasts a TCP connection.
 #[derive(Debug, Default)]
-struct Books {
+struct Lasting {
     cid: Cid,
     orders: Orders,
     /// Set from a login until the session is lost, which the loss of a socket need not be.
@@ -148,12 +148,12 @@ struct Books {
     /// Tasks that have been sent and are not finished.
     outstanding: u16,
     writes_awaiting_r2ts: u32,
-    management: manage::Management,
+    management: manage::Tmf,
     needs_attention: bool,
     stats: Stats,
 }
 
-impl Books {
+impl Lasting {
     /// Counts a task that has been sent.
     #[inline]
     fn charge_sent(&mut self, awaits_r2ts: bool) {
@@ -178,7 +178,7 @@ impl Books {
 #[derive(Debug, Default)]
 pub struct State {
     wire: Wire,
-    books: Books,
+    lasting: Lasting,
     ends: Ends,
     free: FreeRuns,
 }
@@ -187,26 +187,26 @@ impl State {
     /// For the connection with this ID.
     pub fn new(cid: Cid) -> Self {
         let mut state = Self::default();
-        state.books.cid = cid;
+        state.lasting.cid = cid;
         state
     }
 
     /// Roughly how many bytes its commands move.
     #[inline]
     pub fn load(&self) -> u64 {
-        self.books.load
+        self.lasting.load
     }
 
     /// Whether other connections are logged in too. It should then take little at a time to send,
     /// because they all wait for the numbers that it has taken.
     #[inline]
     pub fn is_shared(&self) -> bool {
-        self.books.orders.is_shared
+        self.lasting.orders.is_shared
     }
 
     /// The counters.
     pub fn stats(&mut self) -> &mut Stats {
-        &mut self.books.stats
+        &mut self.lasting.stats
     }
 
     /// The ExpStatSN that the next PDU would carry.
@@ -217,7 +217,7 @@ impl State {
     /// How many commands are at the target.
     #[inline]
     pub fn outstanding(&self) -> u16 {
-        self.books.outstanding
+        self.lasting.outstanding
     }
 
     /// Whether it has been logged out or refused, so that the target is expected to close.
@@ -239,7 +239,7 @@ pub struct Busy;
 /// The state machine of one connection.
 pub struct Connection<'a> {
     wire: &'a mut Wire,
-    books: &'a mut Books,
+    lasting: &'a mut Lasting,
     window: Window<'a>,
     table: Table<'a>,
     pool: Pool<'a>,
@@ -256,7 +256,7 @@ impl<'a> Connection<'a> {
     ) -> Self {
         Self {
             wire: &mut state.wire,
-            books: &mut state.books,
+            lasting: &mut state.lasting,
             window,
             table: Table {
                 slots,
@@ -275,9 +275,9 @@ impl<'pool> Connection<'pool> {
     /// connections must have been quiesced.
     pub fn handle_bind(&mut self, now: Instant) {
         self.window.close_at(self.window.current());
-        self.books.lost_exp_stat_sn = StatSn(0);
+        self.lasting.lost_exp_stat_sn = StatSn(0);
         self.handle_join(now);
-        self.books.is_leading = true;
+        self.lasting.is_leading = true;
     }
 
     /// A new TCP connection is ready for a login to a session that exists.
@@ -285,10 +285,10 @@ impl<'pool> Connection<'pool> {
         *self.wire = Wire {
             phase: Phase::Login,
             // Section 11.12.9: a login that reinstates a connection acknowledges the old one.
-            statuses: status::Statuses::starting_at(self.books.lost_exp_stat_sn),
+            statuses: status::Statuses::starting_at(self.lasting.lost_exp_stat_sn),
             ..Wire::default()
         };
-        (self.books.now, self.books.is_leading) = (now, false);
+        (self.lasting.now, self.lasting.is_leading) = (now, false);
     }
 
     /// Enters the full feature phase. Returns false unless a login has just succeeded.
@@ -299,7 +299,7 @@ impl<'pool> Connection<'pool> {
             return false;
         }
         self.wire.phase = Phase::FullFeature;
-        self.books.takes_commands = true;
+        self.lasting.takes_commands = true;
         self.wire.params = params;
         self.wire.max_segment = params.max_recv_segment;
         self.wire.liveness.handle_traffic(now);
@@ -310,7 +310,7 @@ impl<'pool> Connection<'pool> {
     pub fn note_departures(&mut self, departures: Departures) {
         departures
             .iter()
-            .for_each(|kind| self.books.stats.note(kind));
+            .for_each(|kind| self.lasting.stats.note(kind));
     }
 
     /// A Text Request has declared a new MaxRecvDataSegmentLength, which must be in range.
@@ -321,11 +321,11 @@ impl<'pool> Connection<'pool> {
 
     /// Sets when to ping.
     pub fn set_keepalive(&mut self, keepalive: Keepalive) {
-        self.books.keepalive = keepalive;
+        self.lasting.keepalive = keepalive;
     }
 
     pub(crate) fn handle_orders(&mut self, orders: Orders) {
-        self.books.orders = orders;
+        self.lasting.orders = orders;
     }
 
     pub(crate) fn window(&self) -> Window<'pool> {
@@ -342,7 +342,7 @@ impl<'pool> Connection<'pool> {
     }
 
     pub(crate) fn stats(&mut self) -> &mut Stats {
-        &mut self.books.stats
+        &mut self.lasting.stats
     }
 
     /// The same connection, for a call that leaves the path of a command. Lending `self` to one would
@@ -351,7 +351,7 @@ impl<'pool> Connection<'pool> {
     fn aside(&mut self) -> Connection<'_> {
         Connection {
             wire: self.wire,
-            books: self.books,
+            lasting: self.lasting,
             window: self.window,
             table: self.table.aside(),
             pool: self.pool.aside(),
@@ -361,19 +361,19 @@ impl<'pool> Connection<'pool> {
     /// Takes a command. It is sent when the window allows.
     #[inline]
     pub fn handle_command(&mut self, now: Instant, command: &Command) -> Result<(), Busy> {
-        if !self.books.takes_commands {
+        if !self.lasting.takes_commands {
             return Err(Busy);
         }
         // Another connection may be able to send it.
-        self.books.needs_attention |= !matches!(self.wire.phase, Phase::FullFeature);
+        self.lasting.needs_attention |= !matches!(self.wire.phase, Phase::FullFeature);
         self.advance(now);
         let task = self.table.claim(command.id.slot).ok_or(Busy)?;
-        self.books.submissions = self.books.submissions.wrapping_add(1);
-        *task = Task::new(command, self.books.submissions, now);
+        self.lasting.submissions = self.lasting.submissions.wrapping_add(1);
+        *task = Task::new(command, self.lasting.submissions, now);
         if command.direction == Direction::None {
             task.command.length = 0;
         }
-        self.books.load = self.books.load.wrapping_add(task.weight());
+        self.lasting.load = self.lasting.load.wrapping_add(task.weight());
         self.table.push(Queue::Parked, command.id.slot);
         Ok(())
     }
@@ -388,12 +388,12 @@ impl<'pool> Connection<'pool> {
             return;
         }
         match failure {
-            Failure::HeaderDigest => self.books.stats.header_digest_errors.bump(),
-            Failure::PingTimeout | Failure::ManagementTimeout => self.books.stats.timeouts.bump(),
+            Failure::HeaderDigest => self.lasting.stats.header_digest_errors.bump(),
+            Failure::PingTimeout | Failure::ManagementTimeout => self.lasting.stats.timeouts.bump(),
             _ => {}
         }
         self.wire.phase = Phase::Failed(failure);
-        self.books.needs_attention = true;
+        self.lasting.needs_attention = true;
     }
 
     /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
@@ -408,7 +408,7 @@ impl<'pool> Connection<'pool> {
         }
         self.disrupt_draining();
         *self.wire = Wire::default();
-        (self.books.takes_commands, self.books.orders) = (false, Orders::default());
+        (self.lasting.takes_commands, self.lasting.orders) = (false, Orders::default());
         for slot in 0..self.table.capacity() {
             if let Some(task) = self.table.get_mut(slot) {
                 (task.sent_to, task.is_exposed) = (0, false);
@@ -456,7 +456,7 @@ impl<'pool> Connection<'pool> {
         let is_plain = matches!(outcome, Outcome::Status { status: GOOD, .. })
             && command.issuer != Issuer::Gate;
         if is_plain && command.is_guarded() {
-            self.books.last_success = (command.lun, self.books.now);
+            self.lasting.last_success = (command.lun, self.lasting.now);
         }
         let completion = Completion {
             id: command.id,
@@ -476,7 +476,7 @@ impl<'pool> Connection<'pool> {
     /// closer or task management has advanced.
     #[inline]
     pub fn poll_attention(&mut self) -> bool {
-        core::mem::take(&mut self.books.needs_attention)
+        core::mem::take(&mut self.lasting.needs_attention)
     }
 
     /// The digests of what arrives, or nothing while reading must pause.
@@ -498,14 +498,14 @@ impl<'pool> Connection<'pool> {
     }
 
     #[inline]
-    fn task(&mut self, slot: u16) -> Option<(&mut Task, Context<'_, 'pool>)> {
+    fn task(&mut self, slot: u16) -> Option<(&mut Task, TaskContext<'_, 'pool>)> {
         let task = self.table.get_mut(slot)?;
-        let cx = Context {
+        let cx = TaskContext {
             pool: &mut self.pool,
             params: &self.wire.params,
-            stats: &mut self.books.stats,
+            stats: &mut self.lasting.stats,
             itt: Itt::of_task(task.command.id),
-            now: self.books.now,
+            now: self.lasting.now,
         };
         Some((task, cx))
     }
@@ -542,7 +542,7 @@ impl<'pool> Connection<'pool> {
             },
             Stage::Sent(_) | Stage::Stranded(_) => outcome,
         };
-        self.books.discharge(task);
+        self.lasting.discharge(task);
         task.finish(&mut self.pool, outcome);
         // A target can answer early, and TCP would then send whatever the pages hold later.
         let (is_exposed, held) = (task.is_exposed, task.held.take());
@@ -563,10 +563,10 @@ impl<'pool> Connection<'pool> {
             slot,
         );
         // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
-        self.books.needs_attention |= must_drain && self.wire.params.rdma.is_none();
+        self.lasting.needs_attention |= must_drain && self.wire.params.rdma.is_none();
         if let Some(number) = repaired {
-            self.books.proofs.has_repaired |= matches!(outcome, Outcome::Status { .. });
-            self.aside().await_surplus(number);
+            self.lasting.proofs.has_repaired |= matches!(outcome, Outcome::Status { .. });
+            self.aside().defer_ack(number);
         } else if held.is_some() && held == self.wire.statuses.held {
             self.aside().recount_holds();
         }
@@ -580,7 +580,7 @@ impl<'pool> Connection<'pool> {
             table.after(Queue::Repairing, slot)
         })
         .filter_map(|slot| table.get(slot)?.held)
-        .chain(self.wire.surplus.holds())
+        .chain(self.wire.deferred_ack.holds())
         .for_each(|held| self.wire.statuses.hold(held));
     }
 

@@ -8,7 +8,8 @@ use core::fmt;
 /// The Reject of a request that has crossed the target's request for a logout (section 11.9.1).
 const WAITING_FOR_LOGOUT: u8 = 0x0c;
 
-const DATA_DIGEST_ERROR: u8 = 0x02;
+/// The Reject of a PDU whose data digest did not match (section 11.17.1).
+pub(crate) const DATA_DIGEST_ERROR: u8 = 0x02;
 
 /// The reason for giving up a connection. What follows is connection or session recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

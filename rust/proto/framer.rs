@@ -189,7 +189,7 @@ impl Framer {
         if self.digests.header {
             self.crc = (self.crc32c)(CRC_START, &self.bhs.0);
         }
-        self.continue_header(self.bhs.byte::<4>())
+        self.continue_header(self.bhs.ahs_words())
     }
 
     #[cold]

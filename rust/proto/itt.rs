@@ -9,8 +9,7 @@
 
 use crate::{
     cid::Cid,
-    command::{TaskId, MAX_SLOTS},
-    gate::PROBE_SLOTS,
+    command::{TaskId, MAX_SLOTS, PROBE_SLOTS},
 };
 
 const COMMANDS: u8 = 0;

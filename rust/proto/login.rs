@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The login phase: a login of our own, and what is done to one that iscsid drives.
+//! Runs one login exchange (RFC 7143, section 6): our own, or iscsid's as we follow and edit it.
 
 mod chap;
+mod config;
 mod conversion;
 mod error;
 mod exchange;
@@ -10,12 +11,15 @@ mod keys;
 mod offer;
 #[cfg(test)]
 mod tests;
+mod transcript;
 mod upgrade;
-mod witness;
 
-pub use chap::{Algorithm, Algorithms, Chap, Credentials, Crypto, MAX_HASH};
-pub use error::{LoginError, Status};
-pub use exchange::{Login, Membership, Progress, Terms, SCRATCH_LENGTH};
-pub use offer::{Agreement, Aims, DigestChoice, Isid, Offer};
+pub use config::{
+    check_secrets, Algorithm, Algorithms, Chap, Credentials, Crypto, LoginConfig, SameSecrets,
+    MAX_HASH,
+};
+pub use error::LoginError;
+pub use exchange::{Login, Membership, Progress, SCRATCH_LENGTH};
+pub use offer::{Agreement, DigestChoice, Isid, Offer, Preferences};
+pub use transcript::{LoginTemplate, Transcript};
 pub use upgrade::Upgrade;
-pub use witness::{Precedent, Witness};

@@ -2,7 +2,7 @@
 
 //! The settings of a connection in the full feature phase.
 
-use crate::{iser, time::Millis};
+use crate::time::Millis;
 use core::{fmt, ops::RangeInclusive};
 
 /// The longest data segment during login, and the default afterwards (section 13.12).
@@ -53,6 +53,15 @@ impl Reporting {
     }
 }
 
+/// What a login with RDMAExtensions=Yes has settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct IserParams {
+    /// Whether the target has understood our MaxOutstandingUnexpectedPDUs.
+    pub knows_allowance: bool,
+    /// The target's own, or zero for no limit.
+    pub allowance: u32,
+}
+
 /// The outcome of negotiation (RFC 7143, section 13).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Params {
@@ -85,7 +94,7 @@ pub struct Params {
     /// TaskReporting.
     pub reporting: Reporting,
     /// Set if RDMAExtensions is Yes.
-    pub rdma: Option<iser::Terms>,
+    pub rdma: Option<IserParams>,
 }
 
 impl Default for Params {

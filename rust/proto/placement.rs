@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which connection gets a new command.
+//! Chooses the connection that gets a new command.
 
 use crate::cid::{Cid, CidSet};
 
@@ -54,7 +54,7 @@ impl Placement {
     /// Picks one of `usable` for a command from hardware queue `queue`. `next_turn` counts up with
     /// each call.
     #[inline]
-    pub fn choose(
+    fn choose(
         self,
         usable: CidSet,
         queue: u32,
@@ -74,6 +74,70 @@ impl Placement {
             Self::Failover => usable.first(),
         };
         chosen.unwrap_or(Cid::LEADING)
+    }
+}
+
+/// All that is needed to choose a connection, in one word that a command can read without a lock.
+///
+/// The two low bytes are the usable connections, and the third is the [`Placement`]. The fourth is
+/// zero, or one more than the CID of the connection that must take all writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Choice(pub u32);
+
+impl Choice {
+    const PLACEMENT: u32 = 0xff << 16;
+
+    pub(crate) fn new(usable: CidSet, placement: Placement, writer: Option<Cid>) -> Self {
+        let [low, high] = usable.0.to_le_bytes();
+        let writer = writer.map_or(0, |cid| cid.number().wrapping_add(1));
+        Self(u32::from_le_bytes([low, high, placement as u8, writer]))
+    }
+
+    /// The connections that new commands may go to.
+    #[inline]
+    pub fn usable(self) -> CidSet {
+        CidSet(self.0 as u16)
+    }
+
+    /// The rule for choosing among them.
+    #[inline]
+    pub fn placement(self) -> Placement {
+        let index = crate::usize_from((self.0 & Self::PLACEMENT) >> 16);
+        Placement::ALL.get(index).copied().unwrap_or_default()
+    }
+
+    /// The connection for every command that may change the medium, unless any will do.
+    #[inline]
+    pub fn writer(self) -> Option<Cid> {
+        Cid::new((self.0 >> 24).checked_sub(1)?)
+    }
+
+    /// Whether `cid` must not take a command, because the writes have been handed to another connection
+    /// since it was chosen.
+    #[inline]
+    pub fn forbids(self, cid: Cid, is_write: impl FnOnce() -> bool) -> bool {
+        self.writer().is_some_and(|writer| writer != cid) && is_write()
+    }
+
+    /// The connection for a new command from hardware queue `queue`. If that has just become
+    /// unusable, the session passes the command on. `next_turn` counts up with each call.
+    #[inline]
+    pub fn choose(
+        self,
+        queue: u32,
+        is_write: impl FnOnce() -> bool,
+        next_turn: impl FnOnce() -> u32,
+        load: impl Fn(Cid) -> Load,
+    ) -> Cid {
+        if self.0 & !Self::PLACEMENT == Cid::LEADING.bit().into() {
+            return Cid::LEADING;
+        }
+        match self.writer().filter(|_| is_write()) {
+            Some(writer) => writer,
+            None => self
+                .placement()
+                .choose(self.usable(), queue, next_turn, load),
+        }
     }
 }
 

@@ -22,7 +22,6 @@
 )]
 
 pub mod address;
-pub mod bundle;
 pub mod cid;
 pub mod command;
 pub mod connection;
@@ -32,12 +31,13 @@ pub mod failure;
 pub mod feature;
 pub mod framer;
 pub mod gate;
+pub mod host;
 pub mod iser;
 mod itt;
-pub mod keeper;
 pub mod latency;
 pub mod login;
-mod pacing;
+pub mod losses;
+mod management;
 pub mod params;
 pub mod pdu;
 pub mod placement;
@@ -51,6 +51,7 @@ pub mod stats;
 mod task;
 pub mod text;
 pub mod time;
+pub mod trouble;
 pub mod window;
 
 /// Widens a length. Lossless on every architecture that Linux supports.

@@ -13,13 +13,13 @@ const MAX_RUNS_IN_SET: u32 = 1024;
 
 /// An index into the pool. Any value past its end stands for none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Link(u16);
+struct RunIndex(u16);
 
-impl Link {
+impl RunIndex {
     const NONE: Self = Self(u16::MAX);
 }
 
-impl Default for Link {
+impl Default for RunIndex {
     fn default() -> Self {
         Self::NONE
     }
@@ -31,13 +31,13 @@ pub struct Run {
     pub(crate) start: u32,
     pub(crate) end: u32,
     pub(crate) tag: u32,
-    next: Link,
+    next: RunIndex,
 }
 
 /// Which nodes of a pool are free: those on a list, and all from `untouched` on.
 #[derive(Debug, Default)]
 pub(crate) struct FreeRuns {
-    list: Link,
+    list: RunIndex,
     untouched: u16,
 }
 
@@ -57,20 +57,25 @@ impl Pool<'_> {
     }
 
     #[inline]
-    fn get(&self, link: Link) -> Option<Run> {
+    fn get(&self, link: RunIndex) -> Option<Run> {
         self.nodes.get(usize::from(link.0)).copied()
     }
 
     #[inline]
-    fn edit(&mut self, link: Link, change: impl FnOnce(&mut Run)) {
+    fn edit(&mut self, link: RunIndex, change: impl FnOnce(&mut Run)) {
         self.nodes.get_mut(usize::from(link.0)).map(change);
     }
 
-    fn allocate(&mut self, range: Range<u32>, tag: u32, next: Link) -> Result<Link, Failure> {
+    fn allocate(
+        &mut self,
+        range: Range<u32>,
+        tag: u32,
+        next: RunIndex,
+    ) -> Result<RunIndex, Failure> {
         let link = match self.get(self.free.list) {
             Some(node) => core::mem::replace(&mut self.free.list, node.next),
             None if usize::from(self.free.untouched) < self.nodes.len() => {
-                let link = Link(self.free.untouched);
+                let link = RunIndex(self.free.untouched);
                 self.free.untouched = link.0.checked_add(1).ok_or(Failure::TooFragmented)?;
                 link
             }
@@ -89,7 +94,7 @@ impl Pool<'_> {
 
     /// Unlinks and frees the node that `head` points to.
     #[inline]
-    fn pop(&mut self, head: &mut Link) -> Option<Run> {
+    fn pop(&mut self, head: &mut RunIndex) -> Option<Run> {
         let node = self.get(*head)?;
         let rest = core::mem::replace(&mut self.free.list, *head);
         self.edit(*head, |node| node.next = rest);
@@ -97,7 +102,7 @@ impl Pool<'_> {
         Some(node)
     }
 
-    fn walk(&self, head: Link) -> impl Iterator<Item = Run> + '_ {
+    fn walk(&self, head: RunIndex) -> impl Iterator<Item = Run> + '_ {
         core::iter::successors(self.get(head), |node| self.get(node.next))
     }
 }
@@ -106,7 +111,7 @@ impl Pool<'_> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunSet {
     prefix: u32,
-    head: Link,
+    head: RunIndex,
 }
 
 impl RunSet {
@@ -117,7 +122,7 @@ impl RunSet {
 
     #[inline]
     pub(crate) fn has_holes(&self) -> bool {
-        self.head != Link::NONE
+        self.head != RunIndex::NONE
     }
 
     /// The runs above the prefix.
@@ -209,8 +214,12 @@ impl RunSet {
     }
 
     /// The last run that ends before `position`, and the one after it.
-    fn split_before(&self, pool: &Pool<'_>, position: u32) -> Result<(Link, Link), Failure> {
-        let (mut before, mut rest) = (Link::NONE, self.head);
+    fn split_before(
+        &self,
+        pool: &Pool<'_>,
+        position: u32,
+    ) -> Result<(RunIndex, RunIndex), Failure> {
+        let (mut before, mut rest) = (RunIndex::NONE, self.head);
         for _ in 0..MAX_RUNS_IN_SET {
             match pool.get(rest) {
                 Some(run) if run.end < position => (before, rest) = (rest, run.next),
@@ -220,16 +229,16 @@ impl RunSet {
         Err(Failure::TooFragmented)
     }
 
-    fn attach(&mut self, pool: &mut Pool<'_>, before: Link, rest: Link) {
+    fn attach(&mut self, pool: &mut Pool<'_>, before: RunIndex, rest: RunIndex) {
         match before {
-            Link::NONE => self.head = rest,
+            RunIndex::NONE => self.head = rest,
             _ => pool.edit(before, |run| run.next = rest),
         }
     }
 }
 
 /// Frees the leading runs that a run ending at `end` reaches, and returns their joint end.
-fn absorb(pool: &mut Pool<'_>, head: &mut Link, mut end: u32) -> u32 {
+fn absorb(pool: &mut Pool<'_>, head: &mut RunIndex, mut end: u32) -> u32 {
     while let Some(run) = pool.get(*head).filter(|run| run.start <= end) {
         end = end.max(run.end);
         pool.pop(head);
@@ -240,13 +249,13 @@ fn absorb(pool: &mut Pool<'_>, head: &mut Link, mut end: u32) -> u32 {
 /// Tagged ranges, first in, first out.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunQueue {
-    head: Link,
-    tail: Link,
+    head: RunIndex,
+    tail: RunIndex,
 }
 
 impl RunQueue {
     pub(crate) fn is_empty(&self) -> bool {
-        self.head == Link::NONE
+        self.head == RunIndex::NONE
     }
 
     pub(crate) fn push(
@@ -255,9 +264,9 @@ impl RunQueue {
         range: Range<u32>,
         tag: u32,
     ) -> Result<(), Failure> {
-        let link = pool.allocate(range, tag, Link::NONE)?;
+        let link = pool.allocate(range, tag, RunIndex::NONE)?;
         match self.head {
-            Link::NONE => self.head = link,
+            RunIndex::NONE => self.head = link,
             _ => pool.edit(self.tail, |run| run.next = link),
         }
         self.tail = link;

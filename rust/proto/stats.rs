@@ -246,7 +246,7 @@ impl Stats {
             .get_mut(usize::from(bhs.opcode()))
             .map(Counter::bump);
         // The stock driver counts a status in a Data-In as a response too.
-        if bhs.opcode() == opcode::DATA_IN && bhs.flags() & 1 != 0 {
+        if bhs.is_data_with_status() {
             self.pdus
                 .get_mut(usize::from(opcode::SCSI_RESPONSE))
                 .map(Counter::bump);

@@ -18,7 +18,7 @@ use crate::{
     failure::Failure,
     itt::Itt,
     params::Params,
-    pdu::{inbound::Status, Bhs},
+    pdu::{inbound::TaskStatus, Bhs},
     runs::{Pool, RunSet},
     sense::{
         status::{CHECK_CONDITION, GOOD},
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// What a task needs of its connection.
-pub(crate) struct Context<'a, 'pool> {
+pub(crate) struct TaskContext<'a, 'pool> {
     pub(crate) pool: &'a mut Pool<'pool>,
     pub(crate) params: &'a Params,
     pub(crate) stats: &'a mut Stats,
@@ -38,7 +38,7 @@ pub(crate) struct Context<'a, 'pool> {
     pub(crate) now: Instant,
 }
 
-impl Context<'_, '_> {
+impl TaskContext<'_, '_> {
     fn record(&mut self, step: Step, number: u32) {
         self.stats.record(step, self.itt, number);
     }
@@ -80,7 +80,7 @@ pub(crate) struct Task {
     numbers: RunSet,
     /// One more than the highest of those numbers seen, intact or not.
     next_number: u32,
-    status: Option<Status>,
+    status: Option<TaskStatus>,
     bursts: write::Bursts,
     repair: repair::Repair,
     pub(crate) moves: migrate::Moves,
@@ -142,7 +142,7 @@ impl Task {
     }
 
     #[inline]
-    pub(crate) fn handle_status(&mut self, status: Status) {
+    pub(crate) fn handle_status(&mut self, status: TaskStatus) {
         // Section 11.4.4: after an R-Data SNACK, only the response to it counts.
         if self.repair.accepts(&status) {
             self.status = Some(status);
@@ -158,7 +158,7 @@ impl Task {
     /// The task's outcome, once its status has come and no data can still be asked for.
     pub(crate) fn poll_outcome(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
     ) -> Result<Option<Outcome>, Failure> {
         let Some(status) = self.status else {
             return Ok(None);
@@ -234,7 +234,7 @@ impl Task {
 
     /// Counts a Data-In or R2T at level 0, where its offset alone says what it is about.
     #[inline]
-    fn count_number(&mut self, cx: &mut Context<'_, '_>, number: u32, kind: Departure) {
+    fn count_number(&mut self, cx: &mut TaskContext<'_, '_>, number: u32, kind: Departure) {
         if number != self.next_number {
             cx.stats.note(kind);
         }
@@ -246,7 +246,7 @@ impl Task {
     #[inline]
     fn admit_number(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         bhs: &Bhs,
         field: &'static str,
         number: u32,
@@ -269,7 +269,7 @@ impl Task {
 
     /// Notes that the PDU with this number arrived intact.
     #[inline]
-    fn accept_number(&mut self, cx: &mut Context<'_, '_>, number: u32) -> Result<(), Failure> {
+    fn accept_number(&mut self, cx: &mut TaskContext<'_, '_>, number: u32) -> Result<(), Failure> {
         self.repair.retries.succeed(cx.now);
         self.numbers
             .insert(cx.pool, number..number.saturating_add(1))

@@ -103,7 +103,6 @@ pub trait IscsiTransport: Sized + 'static {
     fn create(
         shared: &Self::Shared,
         request: &SessionRequest,
-        limits: &HostLimits,
         commands: Arc<Commands>,
         class: Arc<Class>,
     ) -> Result<Arc<Self::Session>>;
@@ -120,10 +119,7 @@ pub trait ClassSession: scsi::ScsiDriver {
     /// The class has given the session its number, so [`Class::id`] is no longer zero. This is
     /// called once, in task context, before the creation returns and before iscsid can use the
     /// session.
-    ///
-    /// For a session of iscsid's, an error destroys the session at once. For one from
-    /// [`Registration::create_session`], the error becomes the inner result of that call.
-    fn registered(self: Arc<Self>) -> Result;
+    fn registered(&self);
 
     /// The session is going away. From now on it must fail every command.
     fn destroy(&self);

@@ -51,7 +51,7 @@ impl<'a> Posting<'a> {
             .as_ref()
             .filter(|queues| queues.may_send && inner.is_up())?
             .ring
-            .queued;
+            .queued();
         Some(Self {
             inner,
             queues,
@@ -83,7 +83,7 @@ impl<'a> Posting<'a> {
             return Ok(exposure);
         }
         let mut entry = SendRequest::default();
-        let exposure = slot.register(&mut entry.request, ring.queued.wrapping_add(1));
+        let exposure = slot.register(&mut entry.request, ring.queued().wrapping_add(1));
         let exposure = exposure.ok_or(Refused::Invalid)?;
         ring.push(entry);
         self.has_registered = true;
@@ -120,7 +120,7 @@ impl<'a> Posting<'a> {
             max_inline,
             ..
         } = self.with_room()?;
-        let (mut entry, end) = (SendRequest::default(), ring.queued.wrapping_add(1));
+        let (mut entry, end) = (SendRequest::default(), ring.queued().wrapping_add(1));
         // Its completion confirms the registrations before an answer can invalidate their keys.
         if follows_keys {
             entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
@@ -152,7 +152,7 @@ impl<'a> Posting<'a> {
             }
         }
         .ok_or(Refused::Invalid)?;
-        let place = ring.index(ring.queued).wrapping_mul(HEAD);
+        let place = ring.index(ring.queued()).wrapping_mul(HEAD);
         *first = ring.heads.write(place, head).ok_or(Refused::Invalid)?;
         if count == 0 && first.length <= *max_inline {
             first.addr = ring.heads.own_address(place);
@@ -177,7 +177,7 @@ impl<'a> Posting<'a> {
             .and_then(|keys| keys.slot(tag))
             .ok_or(Refused::Invalid)?;
         let (key, _) = slot.exposure().ok_or(Refused::Invalid)?;
-        slot.keep_until(ring.queued.wrapping_add(1));
+        slot.keep_until(ring.queued().wrapping_add(1));
         let mut entry = SendRequest {
             mark: Some(mark),
             tag: Some(tag),

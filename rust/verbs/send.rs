@@ -44,7 +44,7 @@ pub(crate) struct Ring {
     pub(crate) heads: DmaBuffer,
     pub(crate) copied: DmaBuffer,
     pub(crate) copied_until: u64,
-    pub(crate) queued: u64,
+    queued: u64,
     completed: u64,
     retired: u64,
     /// Somebody may be waiting for the entries below this.
@@ -131,9 +131,15 @@ impl Ring {
         self.retired
     }
 
+    pub(crate) fn queued(&self) -> u64 {
+        self.queued
+    }
+
+    /// Queues an entry. The caller has seen that there is [`Self::room`] for it.
     #[inline(always)]
     pub(crate) fn push(&mut self, entry: SendRequest) {
         let index = self.index(self.queued);
+        // INVARIANT: There is room, so the entry at this index has been retired.
         self.queued = self.queued.wrapping_add(1);
         if let Some(place) = self.entries.get_mut(index) {
             *place = entry;

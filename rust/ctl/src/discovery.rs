@@ -18,18 +18,23 @@ pub use link::Route;
 use list::Found;
 use login::Outcome;
 use proto::{
-    keeper::{logout_request, MAX_REDIRECTS},
+    address::MAX_REDIRECTS,
+    discovery::SEND_TARGETS,
     login::LoginError,
+    pdu::{Bhs, Logout, Message},
 };
 
 /// Enough for some 30,000 targets. It may all come in one segment, whatever we have declared.
 const MAX_ANSWER: usize = 8 << 20;
 
 fn send_targets(link: &mut Link) -> Result<Vec<u8>> {
-    let (request, text) = proto::discovery::first_request();
-    let (mut response, mut answer) = link.exchange(&request, text)?;
+    let (mut response, mut answer) =
+        link.exchange(&Bhs::text_request(SEND_TARGETS), SEND_TARGETS)?;
     while answer.len() <= MAX_ANSWER {
-        let Some(request) = proto::discovery::next_request(&response) else {
+        let Message::Text(part) = response else {
+            return Ok(answer);
+        };
+        let Some(request) = part.next_request() else {
             return Ok(answer);
         };
         let more;
@@ -54,7 +59,7 @@ pub fn discover(
             Outcome::Redirected(to) => current = to,
             Outcome::LoggedIn(mut link) => {
                 let answer = send_targets(&mut link)?;
-                link.say_goodbye(&logout_request());
+                link.say_goodbye(&Logout::Session.header());
                 return list::read(&answer, portal);
             }
         }

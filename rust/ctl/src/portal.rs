@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Exit, Result as Outcome},
     names::{self, as_text, Interface, IscsiName},
 };
-use proto::{address::DEFAULT_PORT, keeper::MAX_ADDRESSES};
+use proto::address::{DEFAULT_PORT, MAX_ADDRESSES};
 use std::{
     fmt,
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},

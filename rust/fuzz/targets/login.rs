@@ -10,8 +10,8 @@ use libfuzzer_sys::{
 };
 use proto::{
     login::{
-        Aims, Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, Offer, Progress,
-        Terms, Witness, MAX_HASH, SCRATCH_LENGTH,
+        Preferences, Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, Offer, Progress,
+        LoginConfig, Transcript, MAX_HASH, SCRATCH_LENGTH,
     },
     pdu::Bhs,
     text::{find, pairs},
@@ -88,7 +88,7 @@ fuzz_target!(|input: Input<'_>| {
         }),
         algorithms: [Algorithm::Md5].into_iter().collect(),
     });
-    let terms = Terms {
+    let config = LoginConfig {
         initiator: b"i",
         target: Some(b"t"),
         chap,
@@ -105,20 +105,20 @@ fuzz_target!(|input: Input<'_>| {
         data_digest,
         ..Offer::default()
     }
-    .with_aims(&Aims {
+    .with_preferences(&Preferences {
         max_level: 1,
-        ..Aims::default()
+        ..Preferences::default()
     });
     offer.params.max_outstanding_r2t = u32::from(input.max_r2t) + 1;
     let mut scratch = vec![0; SCRATCH_LENGTH];
-    let mut login = Login::new(Isid::default(), offer, &terms, &mut scratch).unwrap();
-    let (mut sent, mut received, mut witness) = (Vec::new(), Vec::<u8>::new(), Witness::default());
+    let mut login = Login::new(Isid::default(), offer, &config, &mut scratch).unwrap();
+    let (mut sent, mut received, mut transcript) = (Vec::new(), Vec::<u8>::new(), Transcript::default());
 
     for (flags, status, pieces) in &input.responses {
         let (request, text) = login.request(&mut scratch);
         assert!(text.len() <= 8192 && request.data_length() as usize == text.len());
         assert_ne!(request.0[1] & 0xc0, 0xc0);
-        witness.handle_request(&request, text);
+        transcript.handle_request(&request, text);
         sent.extend(text);
 
         let (mut bhs, mut text) = (
@@ -128,9 +128,9 @@ fuzz_target!(|input: Input<'_>| {
         text.truncate(8192);
         bhs.0[1] = *flags;
         bhs.0[36..38].copy_from_slice(&status.unwrap_or_default());
-        witness.handle_response(&bhs, &text);
+        transcript.handle_response(&bhs, &text);
         received.extend(&text);
-        let agreement = match login.handle_response(&terms, &mut scratch, &bhs, &text) {
+        let agreement = match login.handle_response(&config, &mut scratch, &bhs, &text) {
             Ok(Progress::Continue) => continue,
             Ok(Progress::Done(agreement)) => agreement,
             Ok(Progress::Redirect { .. } | Progress::Probed { .. }) | Err(_) => return,
@@ -153,7 +153,7 @@ fuzz_target!(|input: Input<'_>| {
         assert!(params.digests.data || !input.requires_digest);
         assert_eq!(agreement.algorithm, chap.map(|_| Algorithm::Md5));
         assert_eq!(find(&sent, b"CHAP_R").is_some(), input.has_chap);
-        assert_eq!(witness.precedent(params).chap.is_some(), input.has_chap);
+        assert_eq!(transcript.template(params).chap.is_some(), input.has_chap);
         if input.has_chap && input.is_mutual {
             // The first digit may be left out, and base64 is `AgIC`.
             let has = |part: &[u8]| received.windows(part.len()).any(|window| window == part);

@@ -9,7 +9,7 @@ use libfuzzer_sys::{
     fuzz_target,
 };
 use proto::{
-    bundle::Route,
+    session::Route,
     cid::Cid,
     command::{Direction, Lun},
     connection::Function,
@@ -171,7 +171,7 @@ fuzz_target!(|input: Input| {
         let commands = script.initiator.shared.commands();
         let oldest = commands.outstanding().next().map(|command| command.id);
         drop(commands);
-        is_managing &= script.initiator.bundle.poll_managed().is_none();
+        is_managing &= script.initiator.session.poll_managed().is_none();
         match event {
             Event::Submit {
                 slot,
@@ -208,28 +208,28 @@ fuzz_target!(|input: Input| {
             Event::Resegment => script.initiator.declare_segment_length(4096),
             Event::Cut => script.cut(cid),
             Event::ServeLogin => drop(script.serve_login(cid)),
-            Event::Add if script.initiator.bundle.wanted() < CONNECTIONS.into() => {
-                script.initiator.bundle.handle_addition(Route::default());
+            Event::Add if script.initiator.session.wanted() < CONNECTIONS.into() => {
+                script.initiator.session.handle_addition(Route::default());
             }
             Event::Add => {}
             Event::Remove => {
                 let _ = script
                     .initiator
-                    .bundle
+                    .session
                     .handle_removal(Cid::new(cid as u32).unwrap());
             }
-            Event::LogOut => drop(script.initiator.keeper.handle_removal(false)),
+            Event::LogOut => drop(script.initiator.session.handle_removal(false)),
         }
     }
     // The teardown checks that every command has ended.
-    script.initiator.keeper.handle_removal(true);
+    script.initiator.session.handle_removal(true);
     script.wait(1000);
     assert!(
-        !script.initiator.bundle.is_online(),
+        !script.initiator.session.is_logged_in(),
         "the removal would hang"
     );
     assert!(
-        !is_managing || script.initiator.bundle.poll_managed().is_some(),
+        !is_managing || script.initiator.session.poll_managed().is_some(),
         "the error handler would hang"
     );
 });

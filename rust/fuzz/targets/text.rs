@@ -6,7 +6,7 @@
 
 use libfuzzer_sys::fuzz_target;
 use proto::{
-    login::{Aims, Upgrade},
+    login::{Preferences, Upgrade},
     params::Params,
     pdu::Bhs,
     text::{number, pairs, Writer},
@@ -29,12 +29,12 @@ fuzz_target!(|texts: (u8, bool, &[u8], Vec<u8>)| {
     }
     assert_eq!(pairs(&buffer).collect::<Result<Vec<_>, _>>(), Ok(parsed));
 
-    let aims = Aims {
+    let preferences = Preferences {
         max_level,
         has_several_connections,
-        ..Aims::default()
+        ..Preferences::default()
     };
-    let (mut upgrade, mut params) = (Upgrade::new(aims), Params::default());
+    let (mut upgrade, mut params) = (Upgrade::new(preferences), Params::default());
     let (mut bhs, mut sent, answer) = (Bhs::default(), [0; 256], response.clone());
     let is_sent = upgrade.handle_request(&mut bhs, request, &mut sent).is_ok();
     let mut shown = Bhs::default();

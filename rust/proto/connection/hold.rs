@@ -61,19 +61,19 @@ impl Connection<'_> {
         match verdict {
             Verdict::Release | Verdict::Keep => {}
             // It is taken: the gate's slots are its own, and the held command was taken too.
-            Verdict::Probe(probe) => drop(self.handle_command(self.books.now, &probe)),
+            Verdict::Probe(probe) => drop(self.handle_command(self.lasting.now, &probe)),
             Verdict::End(outcome) => self.conclude(slot, outcome),
         }
     }
 
     /// When a LUN last served a command, if no other has since.
     pub(crate) fn last_success(&self, lun: Lun) -> Option<Instant> {
-        let (served, time) = self.books.last_success;
+        let (served, time) = self.lasting.last_success;
         (served == lun).then_some(time)
     }
 
     /// Whether it has reached the target, and its login has not ended.
-    pub(crate) fn is_logging_in(&self) -> bool {
+    pub fn is_logging_in(&self) -> bool {
         matches!(self.wire.phase, Phase::Login)
     }
 

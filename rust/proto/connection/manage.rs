@@ -53,7 +53,7 @@ pub enum Managed {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Progress {
+enum TmfStage {
     #[default]
     Idle,
     /// A reset is about to be sent, or has been sent on another connection.
@@ -66,30 +66,30 @@ enum Progress {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Management {
+pub(super) struct Tmf {
     function: Function,
-    progress: Progress,
+    progress: TmfStage,
     generation: u16,
     deadline: Instant,
     /// The CmdSN that the request carried.
     cmd_sn: CmdSn,
 }
 
-impl Management {
+impl Tmf {
     #[inline]
     pub(super) fn is_queued(&self) -> bool {
-        self.progress == Progress::Queued
+        self.progress == TmfStage::Queued
     }
 
     #[inline]
     fn is_unanswered(&self) -> bool {
-        matches!(self.progress, Progress::Queued | Progress::Sent)
+        matches!(self.progress, TmfStage::Queued | TmfStage::Sent)
     }
 
     /// No command starts during a reset, which might or might not catch it (section 11.5.1).
     #[inline]
     pub(super) fn is_resetting(&self) -> bool {
-        (self.is_unanswered() || self.progress == Progress::Expected)
+        (self.is_unanswered() || self.progress == TmfStage::Expected)
             && !matches!(self.function, Function::Abort(_))
     }
 
@@ -111,26 +111,26 @@ impl Connection<'_> {
     pub fn handle_management(&mut self, now: Instant, function: Function, timeout: Millis) {
         let progress = match function {
             Function::Abort(id) => {
-                self.books.stats.aborts.bump();
+                self.lasting.stats.aborts.bump();
                 match self
                     .table
                     .get(id.slot)
                     .filter(|task| function.affects(task))
                     .map(|task| task.stage)
                 {
-                    Some(Stage::Sent(_)) => Progress::Queued,
+                    Some(Stage::Sent(_)) => TmfStage::Queued,
                     Some(_) => {
                         self.conclude(id.slot, Outcome::Aborted);
-                        Progress::Draining
+                        TmfStage::Draining
                     }
-                    None => Progress::Over(Managed::Done),
+                    None => TmfStage::Over(Managed::Done),
                 }
             }
-            _ if self.wire.phase == Phase::FullFeature => Progress::Queued,
-            _ => Progress::Over(Managed::Failed),
+            _ if self.wire.phase == Phase::FullFeature => TmfStage::Queued,
+            _ => TmfStage::Over(Managed::Failed),
         };
-        let generation = self.books.management.generation.wrapping_add(1);
-        self.books.management = Management {
+        let generation = self.lasting.management.generation.wrapping_add(1);
+        self.lasting.management = Tmf {
             function,
             progress,
             generation,
@@ -138,7 +138,7 @@ impl Connection<'_> {
             cmd_sn: CmdSn::default(),
         };
         // A closing session has no time for the error handler's ladder.
-        if progress == Progress::Queued && self.books.closing_since.is_some() {
+        if progress == TmfStage::Queued && self.lasting.closing_since.is_some() {
             self.handle_failure(Failure::Withheld);
         }
     }
@@ -153,10 +153,10 @@ impl Connection<'_> {
     /// A reset of the session's is coming, on this connection or another.
     pub(crate) fn expect_reset(&mut self, function: Function) {
         (
-            self.books.management.function,
-            self.books.management.progress,
-        ) = (function, Progress::Expected);
-        if self.books.orders.is_shared {
+            self.lasting.management.function,
+            self.lasting.management.progress,
+        ) = (function, TmfStage::Expected);
+        if self.lasting.orders.is_shared {
             self.release_rejects(function);
             self.acknowledge_soon();
         }
@@ -164,8 +164,8 @@ impl Connection<'_> {
 
     /// Whether a reset that waits for this connection's acknowledgements is about to end a task.
     pub(super) fn is_fenced_in(&self, slot: u16) -> bool {
-        let management = &self.books.management;
-        self.books.orders.is_shared
+        let management = &self.lasting.management;
+        self.lasting.orders.is_shared
             && management.is_resetting()
             && self
                 .table
@@ -189,18 +189,18 @@ impl Connection<'_> {
     /// The reset on another connection has ended. [`Self::poll_managed`] then reports it here,
     /// unless this says that it was not expected.
     pub(crate) fn end_expected_reset(&mut self, result: Managed) -> bool {
-        if self.books.management.progress != Progress::Expected {
+        if self.lasting.management.progress != TmfStage::Expected {
             return false;
         }
         if result == Managed::Done {
             self.conclude_affected();
         }
-        self.advance_management(Progress::Draining);
+        self.advance_management(TmfStage::Draining);
         true
     }
 
     fn conclude_affected(&mut self) {
-        let function = self.books.management.function;
+        let function = self.lasting.management.function;
         for slot in 0..self.table.capacity() {
             if self
                 .table
@@ -214,8 +214,8 @@ impl Connection<'_> {
 
     /// Section 4.2.3.4: with FastAbort, no Data-Out follows a reset on its connection.
     pub(super) fn silence_if_reset(&mut self, slot: u16) {
-        let management = &self.books.management;
-        let is_fast_reset = management.progress == Progress::Sent
+        let management = &self.lasting.management;
+        let is_fast_reset = management.progress == TmfStage::Sent
             && management.is_resetting()
             && self.wire.params.reporting == Reporting::FastAbort;
         let is_affected = |task: &&mut Task| is_fast_reset && management.function.affects(task);
@@ -244,20 +244,20 @@ impl Connection<'_> {
 
     /// The result of the function, once.
     pub fn poll_managed(&mut self) -> Option<Managed> {
-        let result = match self.books.management.progress {
-            Progress::Draining if self.table.first(Queue::Draining).is_none() => Managed::Done,
-            Progress::Over(result) => result,
+        let result = match self.lasting.management.progress {
+            TmfStage::Draining if self.table.first(Queue::Draining).is_none() => Managed::Done,
+            TmfStage::Over(result) => result,
             _ => return None,
         };
-        self.books.management.progress = Progress::Idle;
+        self.lasting.management.progress = TmfStage::Idle;
         Some(result)
     }
 
     fn management_itt(&self) -> Itt {
         Itt::of_control(
-            self.books.cid,
+            self.lasting.cid,
             Control::Management,
-            self.books.management.generation,
+            self.lasting.management.generation,
         )
     }
 
@@ -269,25 +269,25 @@ impl Connection<'_> {
     }
 
     pub(super) fn poll_management(&mut self) -> Option<Outbound> {
-        if !self.books.management.is_queued() || !self.may_start() {
+        if !self.lasting.management.is_queued() || !self.may_start() {
             return None;
         }
-        let (code, lun, referenced) = match self.books.management.function {
+        let (code, lun, referenced) = match self.lasting.management.function {
             Function::Abort(id) => match self
                 .abort_target(id)
                 .map(|task| (task.command.lun, task.stage))
             {
                 Some((lun, Stage::Sent(cmd_sn))) => (1, lun, Some((Itt::of_task(id), cmd_sn))),
                 _ => {
-                    self.advance_management(Progress::Draining);
+                    self.advance_management(TmfStage::Draining);
                     return None;
                 }
             },
             Function::ResetUnit(lun) => (5, lun, None),
             Function::ResetTarget => (6, Lun::default(), None),
         };
-        self.books.management.progress = Progress::Sent;
-        self.books.management.cmd_sn = self.window.current();
+        self.lasting.management.progress = TmfStage::Sent;
+        self.lasting.management.cmd_sn = self.window.current();
         self.for_each(Queue::Data, Self::silence_if_reset);
         Some(Outbound::management(
             code,
@@ -299,17 +299,17 @@ impl Connection<'_> {
     }
 
     pub(super) fn awaits_management(&self, itt: Itt) -> bool {
-        self.books.management.progress == Progress::Sent && itt == self.management_itt()
+        self.lasting.management.progress == TmfStage::Sent && itt == self.management_itt()
     }
 
     /// Whether a command that was sent before the reset can still arrive, as a retry or on another
     /// connection. It would run after the reset, and so would those that wait behind it.
     fn has_reset_missed_commands(&self) -> bool {
-        (self.wire.params.retransmits() || self.books.orders.is_shared)
+        (self.wire.params.retransmits() || self.lasting.orders.is_shared)
             && self
                 .window
                 .expected()
-                .precedes(self.books.management.cmd_sn)
+                .precedes(self.lasting.management.cmd_sn)
     }
 
     /// Takes a response, and says whether it was awaited.
@@ -317,22 +317,22 @@ impl Connection<'_> {
         if !self.awaits_management(itt) {
             return false;
         }
-        let function = self.books.management.function;
+        let function = self.lasting.management.function;
         let progress = match function {
             Function::Abort(id) if response == FUNCTION_COMPLETE => {
                 if self.abort_target(id).is_some() {
                     self.conclude(id.slot, Outcome::Aborted);
                 }
-                Progress::Draining
+                TmfStage::Draining
             }
             // "Task does not exist" is believed only of a task that has been answered. tgt says
             // it of a write that still waits for data, and would execute that later.
-            Function::Abort(id) if self.abort_target(id).is_none() => Progress::Draining,
+            Function::Abort(id) if self.abort_target(id).is_none() => TmfStage::Draining,
             _ if response == FUNCTION_COMPLETE && !self.has_reset_missed_commands() => {
                 self.conclude_affected();
-                Progress::Draining
+                TmfStage::Draining
             }
-            _ => Progress::Over(Managed::Failed),
+            _ => TmfStage::Over(Managed::Failed),
         };
         self.advance_management(progress);
         true
@@ -340,9 +340,9 @@ impl Connection<'_> {
 
     /// The connection has ended, and with it every task. That is as good as an abort.
     pub(super) fn end_management(&mut self) {
-        let is_reset = self.books.management.is_resetting();
-        if is_reset || self.books.management.is_unanswered() {
-            self.advance_management(Progress::Over(if is_reset {
+        let is_reset = self.lasting.management.is_resetting();
+        if is_reset || self.lasting.management.is_unanswered() {
+            self.advance_management(TmfStage::Over(if is_reset {
                 Managed::Failed
             } else {
                 Managed::Done
@@ -350,8 +350,8 @@ impl Connection<'_> {
         }
     }
 
-    fn advance_management(&mut self, progress: Progress) {
-        self.books.management.progress = progress;
-        self.books.needs_attention = true;
+    fn advance_management(&mut self, progress: TmfStage) {
+        self.lasting.management.progress = progress;
+        self.lasting.needs_attention = true;
     }
 }

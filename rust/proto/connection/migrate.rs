@@ -6,7 +6,7 @@ use super::{table::Queue, Busy, Connection, RequestError, Wire};
 use crate::{
     failure::Failure,
     itt::Itt,
-    pdu::{opcode, outbound::Logout, Outbound},
+    pdu::{opcode, Logout, Outbound},
     serial::{CmdSn, StatSn},
     stats::Step,
     task::{Stage, Stray, Task},
@@ -50,8 +50,8 @@ impl Connection<'_> {
         // A login that has failed has no responses to acknowledge, and those of the connection that
         // it was to reinstate are still owed.
         if self.wire.max_segment != 0 {
-            self.forget_surplus();
-            self.books.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
+            self.forget_deferred_ack();
+            self.lasting.lost_exp_stat_sn = self.wire.statuses.acknowledgement();
         }
         *self.wire = Wire::default();
         self.disrupt_draining();
@@ -66,7 +66,7 @@ impl Connection<'_> {
     }
 
     pub(crate) fn lost_exp_stat_sn(&self) -> StatSn {
-        self.books.lost_exp_stat_sn
+        self.lasting.lost_exp_stat_sn
     }
 
     pub(crate) fn exp_cmd_sn_at_login(&self) -> CmdSn {
@@ -75,8 +75,8 @@ impl Connection<'_> {
 
     /// The target has let go of the lost connection.
     pub(crate) fn note_recovered(&mut self) {
-        let cid = self.books.cid.number().into();
-        self.books
+        let cid = self.lasting.cid.number().into();
+        self.lasting
             .stats
             .record(Step::ConnectionRecovered, Itt::NONE, cid);
     }
@@ -86,12 +86,12 @@ impl Connection<'_> {
         now: Instant,
         logout: Logout,
     ) -> Result<(), RequestError> {
-        self.handle_request(now, &logout.request())
+        self.handle_request(now, &logout.header())
     }
 
     /// Whether nothing of this connection's is at the target.
     pub(crate) fn is_quiet(&self) -> bool {
-        self.books.outstanding == 0
+        self.lasting.outstanding == 0
             && self.table.first(Queue::Draining).is_none()
             && !self.is_reassigning()
     }
@@ -119,7 +119,7 @@ impl Connection<'_> {
         let slot = self.table.first(queue)?;
         self.table.remove(queue, slot);
         let task = self.table.get_mut(slot)?;
-        self.books.discharge(task);
+        self.lasting.discharge(task);
         let stray = task.pack(&mut self.pool, matches!(queue, Queue::Held));
         self.table.release(slot);
         Some(stray)
@@ -138,15 +138,15 @@ impl Connection<'_> {
             .map(|task| task.order);
         let task = self.table.claim(slot).ok_or(Busy)?;
         stray.settle_in(task, &mut self.pool);
-        self.books.submissions = self.books.submissions.wrapping_add(1);
-        task.order = next_in_line.unwrap_or(self.books.submissions);
-        self.books.load = self.books.load.wrapping_add(task.weight());
+        self.lasting.submissions = self.lasting.submissions.wrapping_add(1);
+        task.order = next_in_line.unwrap_or(self.lasting.submissions);
+        self.lasting.load = self.lasting.load.wrapping_add(task.weight());
         if stray.is_held {
             self.table.push(Queue::Held, slot);
         } else if task.stage == Stage::Parked {
             self.table.push(Queue::Parked, slot);
         } else {
-            self.books.charge_sent(task.awaits_r2ts);
+            self.lasting.charge_sent(task.awaits_r2ts);
             self.table.push(Queue::Stranded, slot);
         }
         Ok(())
@@ -192,11 +192,11 @@ impl Connection<'_> {
         let task = self.table.get(slot)?;
         let reassignments = &mut self.wire.reassignments;
         if reassignments.unanswered == 0 {
-            reassignments.waiting_since = self.books.now;
+            reassignments.waiting_since = self.lasting.now;
         }
         reassignments.unanswered = reassignments.unanswered.saturating_add(1);
         let (itt, exp_data_sn) = (Itt::of_task(task.command.id), task.exp_data_sn());
-        self.books
+        self.lasting
             .stats
             .record(Step::TaskReassigned, itt, exp_data_sn);
         let cmd_sn = self.window.current();
@@ -211,9 +211,9 @@ impl Connection<'_> {
     fn end_reassignment(&mut self, itt: Itt) -> Option<&mut Task> {
         let reassignments = &mut self.wire.reassignments;
         reassignments.unanswered = reassignments.unanswered.saturating_sub(1);
-        reassignments.waiting_since = self.books.now;
+        reassignments.waiting_since = self.lasting.now;
         // The error handler may be waiting for the last.
-        self.books.needs_attention |= reassignments.unanswered == 0;
+        self.lasting.needs_attention |= reassignments.unanswered == 0;
         self.table.get_mut(itt.slot()).filter(|task| {
             matches!(task.stage, Stage::Sent(_)) && Itt::of_reassignment(task.command.id) == itt
         })
@@ -225,7 +225,7 @@ impl Connection<'_> {
             (None, _) => Ok(()),
             (Some(task), 0) => {
                 task.moves.note_reassigned();
-                self.books.proofs.has_reassigned = true;
+                self.lasting.proofs.has_reassigned = true;
                 self.note_progress(itt.slot());
                 Ok(())
             }

@@ -9,19 +9,17 @@
 use super::{Connection, Phase};
 use crate::{
     command::{Outcome, TaskId},
-    itt::Itt,
     pdu::{inbound::plain_success, Bhs},
-    serial::{CmdSn, StatSn},
     task::Task,
 };
 
 impl Connection<'_> {
     #[inline(always)]
     fn ended_by(&self, bhs: &Bhs) -> Option<&Task> {
-        let (length, itt) = (plain_success(bhs)?, Itt(bhs.word::<16>()));
+        let (length, itt) = (plain_success(bhs)?, bhs.itt());
         let task = self.table.get(itt.slot())?;
         let is_expected = matches!(self.wire.phase, Phase::FullFeature)
-            && StatSn(bhs.word::<24>()) == self.wire.statuses.next()
+            && bhs.stat_sn() == self.wire.statuses.next()
             && task.answers_to(itt)
             && task.lacks_only(length);
         is_expected.then_some(task)
@@ -44,7 +42,7 @@ impl Connection<'_> {
         else {
             return false;
         };
-        let (expected, max) = (CmdSn(bhs.word::<28>()), CmdSn(bhs.word::<32>()));
+        let (expected, max) = bhs.window();
         self.update_window(expected, max);
         self.count_received(bhs);
         self.wire.statuses.receive_next();

@@ -20,7 +20,7 @@ pub(crate) struct Proofs {
 impl Connection<'_> {
     /// What has succeeded since the last call.
     pub(crate) fn take_proofs(&mut self) -> Proofs {
-        core::mem::take(&mut self.books.proofs)
+        core::mem::take(&mut self.lasting.proofs)
     }
 
     /// Whether a failure now could be the target's answer to a SNACK. A DataACK gets no answer of

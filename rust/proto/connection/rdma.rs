@@ -10,9 +10,9 @@ use super::{table::Queue, Clock, Connection, Phase, Sink};
 use crate::{
     command::Direction,
     failure::Failure,
-    iser::{Fault, Invalidated, Region, Work, ALLOWANCE},
+    iser::{Fault, Invalidated, Work, ALLOWANCE},
     itt::Itt,
-    pdu::{opcode, Bhs, Outbound, IMMEDIATE, NO_TTT},
+    pdu::{iser::Region, opcode, Bhs, Outbound, NO_TTT},
     serial::{CmdSn, StatSn},
     usize_from,
 };
@@ -82,7 +82,7 @@ impl Connection<'_> {
     #[inline]
     fn take_invalidation(&mut self, bhs: &Bhs, key: Invalidated) -> Result<(), Failure> {
         let answered = match bhs.opcode() {
-            opcode::SCSI_RESPONSE => self.look_up(Itt(bhs.word::<16>())),
+            opcode::SCSI_RESPONSE => self.look_up(bhs.itt()),
             _ => None,
         };
         let task = answered
@@ -102,7 +102,7 @@ impl Connection<'_> {
         if bhs.opcode() != opcode::SCSI_COMMAND {
             return None;
         }
-        let (task, cx) = self.task(Itt(bhs.word::<16>()).slot())?;
+        let (task, cx) = self.task(bhs.itt().slot())?;
         let (id, direction, length) =
             (task.command.id, task.command.direction, task.command.length);
         let (offset, moved) = match direction {
@@ -124,18 +124,20 @@ impl Connection<'_> {
     #[inline]
     fn count_theirs(&mut self, bhs: &Bhs) -> Result<(), Failure> {
         let ttt = match bhs.opcode() {
-            opcode::NOP_IN if Itt(bhs.word::<16>()) == Itt::NONE => bhs.word::<20>(),
+            opcode::NOP_IN if bhs.itt() == Itt::NONE => bhs.ttt(),
             opcode::ASYNC_MESSAGE => NO_TTT,
             // A Reject is counted when it is known to be of a task that is active.
             _ => return Ok(()),
         };
-        self.aside().note_unexpected(StatSn(bhs.word::<24>()), ttt)
+        self.aside().note_unexpected(bhs.stat_sn(), ttt)
     }
 
     #[inline]
     fn counts_theirs(&self) -> bool {
-        let terms = self.wire.params.rdma;
-        terms.is_some_and(|terms| terms.knows_allowance)
+        self.wire
+            .params
+            .rdma
+            .is_some_and(|iser| iser.knows_allowance)
     }
 
     pub(super) fn note_unexpected(&mut self, stat_sn: StatSn, ttt: u32) -> Result<(), Failure> {
@@ -153,9 +155,9 @@ impl Connection<'_> {
     }
 
     fn retire_theirs(&mut self, sent: &Bhs) {
-        let acknowledged = StatSn(sent.word::<28>());
-        let mut echoed = Some(sent.word::<20>())
-            .filter(|&ttt| sent.opcode() == opcode::NOP_OUT && ttt != NO_TTT);
+        let acknowledged = sent.exp_stat_sn();
+        let mut echoed =
+            Some(sent.ttt()).filter(|&ttt| sent.opcode() == opcode::NOP_OUT && ttt != NO_TTT);
         for place in &mut self.wire.unexpected.theirs {
             place.take_if(|pdu| {
                 pdu.stat_sn.precedes(acknowledged)
@@ -167,18 +169,18 @@ impl Connection<'_> {
     /// Section 8.1.1.3. At the target's limit a request takes a number, and so is expected.
     #[inline]
     fn keep_within_allowance(&mut self, pdu: &mut Outbound) {
-        let allowance = self.wire.params.rdma.map_or(0, |terms| terms.allowance);
-        let is_ping_reply = pdu.bhs.opcode() == opcode::NOP_OUT && pdu.bhs.word::<20>() != NO_TTT;
+        let allowance = self.wire.params.rdma.map_or(0, |iser| iser.allowance);
+        let is_ping_reply = pdu.bhs.opcode() == opcode::NOP_OUT && pdu.bhs.ttt() != NO_TTT;
         if allowance == 0 || !pdu.bhs.is_immediate() || is_ping_reply {
             return;
         }
         let unexpected = &mut self.wire.unexpected;
         if unexpected.is_full && self.window.take().is_some() {
-            pdu.bhs.set::<0, 1>([pdu.bhs.byte::<0>() & !IMMEDIATE]);
+            pdu.bhs.clear_immediate();
             return;
         }
         unexpected.ours = unexpected.ours.saturating_add(1);
-        unexpected.latest = CmdSn(pdu.bhs.word::<24>());
+        unexpected.latest = pdu.bhs.cmd_sn();
         unexpected.is_full = unexpected.ours >= allowance;
     }
 
@@ -197,7 +199,7 @@ impl Connection<'_> {
 
     /// Whether an immediate request has to wait.
     #[inline(always)]
-    pub(super) fn is_muzzled(&self) -> bool {
+    pub(super) fn is_at_allowance(&self) -> bool {
         self.wire.unexpected.is_full && !self.window.is_open()
     }
 }

@@ -10,8 +10,8 @@ use crate::{
     itt::{Control, Itt},
     params::DEFAULT_SEGMENT_LENGTH,
     pdu::{
-        inbound::{Body, DataIn, Inbound, Status},
-        opcode, Bhs,
+        inbound::{Body, DataIn, Inbound, TaskStatus},
+        opcode, Bhs, Message,
     },
     serial::{CmdSn, StatSn},
     stats::Step,
@@ -46,8 +46,8 @@ pub enum Delivery {
     /// Nothing.
     #[default]
     Consumed,
-    /// Hand it to whoever logs the session in and out.
-    PassUp,
+    /// Hand it to the [session](crate::session::Session::handle_message).
+    Message(Message),
     /// An asynchronous message reports a SCSI event, and there are too many to pass each up. The
     /// [gate](crate::gate) still has to hear of it.
     ScsiEvent,
@@ -86,7 +86,7 @@ impl Connection<'_> {
         self.wire.incoming = None;
         if bhs.opcode() == opcode::SCSI_RESPONSE && bhs.data_length() == 0 {
             // It ends at once and has nothing to place, so one look at it is enough.
-            self.wire.predicted = Some(Itt(bhs.word::<16>()).slot());
+            self.wire.predicted = Some(bhs.itt().slot());
             return Sink::Discard;
         }
         match self.predict(bhs) {
@@ -128,7 +128,7 @@ impl Connection<'_> {
 
     #[inline(always)]
     pub(super) fn count_received(&mut self, bhs: &Bhs) {
-        let (stats, digests) = (&mut self.books.stats, self.wire.params.digests);
+        let (stats, digests) = (&mut self.lasting.stats, self.wire.params.digests);
         stats.count_pdu(bhs);
         stats.bytes_received.add(bhs.wire_length(digests));
     }
@@ -152,25 +152,25 @@ impl Connection<'_> {
     }
 
     fn begin(&mut self, bhs: &Bhs) -> Result<Sink, Failure> {
-        let pdu = Inbound::parse(bhs, &mut self.books.stats)?;
+        let pdu = Inbound::parse(bhs, &mut self.lasting.stats)?;
         self.count_received(bhs);
         let is_login = matches!(self.wire.phase, Phase::Login);
         match pdu.body {
-            Body::TargetNop(_) | Body::Async { .. } if is_login => {
-                self.books.stats.note(Departure::UnexpectedPdu);
+            Body::TargetNop(_) | Body::Control(Message::Async(_)) if is_login => {
+                self.lasting.stats.note(Departure::UnexpectedPdu);
                 return Ok(Sink::Discard);
             }
-            body if is_login != matches!(body, Body::LoginResponse { .. }) => {
+            body if is_login != matches!(body, Body::Control(Message::Login(_))) => {
                 return Err(bhs.malformed("Opcode", bhs.opcode().into()));
             }
             // A text of which only a part has been kept would be misread.
-            Body::LoginResponse { .. } | Body::TextResponse
+            Body::Control(Message::Login(_) | Message::Text(_))
                 if usize_from(bhs.data_length()) > self.longest_text() =>
             {
                 return Err(bhs.malformed("DataSegmentLength", bhs.data_length()));
             }
             _ if !is_login && bhs.data_length() > self.wire.max_segment => {
-                self.books.stats.note(Departure::SegmentLength)
+                self.lasting.stats.note(Departure::SegmentLength)
             }
             _ => {}
         }
@@ -184,7 +184,7 @@ impl Connection<'_> {
             // A tag that was valid once may just be late.
             Body::DataIn(_) | Body::ScsiResponse(_) | Body::R2t(_) => {
                 if !self.is_task_tag(pdu.itt) {
-                    self.books.stats.note(Departure::TaskTag);
+                    self.lasting.stats.note(Departure::TaskTag);
                 }
                 self.look_up(pdu.itt)
             }
@@ -229,8 +229,8 @@ impl Connection<'_> {
         is_intact: bool,
     ) -> Result<Delivery, Failure> {
         let pdu = &incoming.pdu;
-        if let Body::LoginResponse { succeeded, is_last } = pdu.body {
-            return self.end_login_response(pdu, bhs, succeeded, is_last);
+        if let Body::Control(Message::Login(response)) = pdu.body {
+            return self.end_login_response(pdu, bhs, response);
         }
         self.update_window(pdu.exp_cmd_sn, pdu.max_cmd_sn);
         if !is_intact && !self.handle_damage(pdu, bhs)? {
@@ -243,7 +243,7 @@ impl Connection<'_> {
                 self.end_data_in(pdu, bhs, data, slot, incoming.is_kept.then_some(is_intact))?
             }
             Body::ScsiResponse(status) => {
-                let status = status.with_sense(bhs, control, &mut self.books.stats);
+                let status = status.with_sense(bhs, control, &mut self.lasting.stats);
                 if slot.is_some() && status.sense.casts_doubt_on_unit() {
                     self.hold_parked();
                 }
@@ -268,11 +268,11 @@ impl Connection<'_> {
             }
             // Its tag shows that it is no duplicate, whatever its StatSN says.
             Body::Management { .. } if self.awaits_management(pdu.itt) => {
-                self.books.stats.note(Departure::StatSn);
+                self.lasting.stats.note(Departure::StatSn);
                 return self.end_control(pdu, bhs, control);
             }
             _ => self
-                .books
+                .lasting
                 .stats
                 .record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
         }
@@ -282,16 +282,16 @@ impl Connection<'_> {
     #[inline(always)]
     pub(super) fn update_window(&mut self, expected: CmdSn, max: CmdSn) {
         if self.window.update(expected, max).is_err() {
-            self.books.stats.note(Departure::ExpCmdSn);
+            self.lasting.stats.note(Departure::ExpCmdSn);
         }
     }
 
     /// Deals with a bad data digest, and says whether the PDU's header is still of use.
     #[cold]
     fn handle_damage(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<bool, Failure> {
-        self.books
+        self.lasting
             .stats
-            .record(Step::DataDigestError, pdu.itt, bhs.word::<36>());
+            .record(Step::DataDigestError, pdu.itt, bhs.data_sn());
         match pdu.body {
             _ if !self.wire.params.retransmits() => Err(Failure::DataDigest),
             Body::DataIn(_) => Ok(true),
@@ -313,14 +313,14 @@ impl Connection<'_> {
         }
         // At level 0 nothing is sent twice or asked for again, so the number guards nothing.
         if number != self.wire.statuses.next() && !self.wire.params.retransmits() {
-            self.books.stats.note(Departure::StatSn);
+            self.lasting.stats.note(Departure::StatSn);
             self.wire.statuses.follow(number);
             return Ok(true);
         }
         self.take_next_stat_sn(bhs, number)?;
         let is_late = number != self.wire.statuses.next();
-        let is_new = self.wire.statuses.receive(number, self.books.now);
-        self.books.proofs.has_repaired |= is_new && is_late;
+        let is_new = self.wire.statuses.receive(number, self.lasting.now);
+        self.lasting.proofs.has_repaired |= is_new && is_late;
         Ok(is_new)
     }
 
@@ -332,7 +332,7 @@ impl Connection<'_> {
         }
         self.wire
             .statuses
-            .expect(next, self.books.now)
+            .expect(next, self.lasting.now)
             .ok_or_else(|| bhs.malformed("StatSN", next.0))
     }
 
@@ -365,14 +365,14 @@ impl Connection<'_> {
         pdu: &Inbound,
         bhs: &Bhs,
         slot: Option<u16>,
-        status: Status,
+        status: TaskStatus,
     ) -> Result<(), Failure> {
         let is_new = self.take_stat_sn(bhs, pdu.stat_sn)?;
         let Some(task) = slot.and_then(|slot| self.table.get_mut(slot)) else {
             return Ok(());
         };
         if !is_new && !task.expects_repeated_status() {
-            self.books.stats.note(Departure::StatSn);
+            self.lasting.stats.note(Departure::StatSn);
         }
         // A target forgets a command once its status is acknowledged (section 7.9).
         if is_new && task.held.is_none_or(|held| pdu.stat_sn.precedes(held)) {

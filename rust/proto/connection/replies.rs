@@ -4,23 +4,19 @@
 
 use super::{status::Statuses, table::Queue, Connection, Delivery, Phase};
 use crate::{
-    command::{Lun, Outcome},
+    command::Outcome,
     departure::Departure,
-    failure::Failure,
+    failure::{Failure, DATA_DIGEST_ERROR},
     itt::{Control, Itt},
     params::Reporting,
     pdu::{
         inbound::{Body, Inbound},
-        opcode, Bhs, NO_TTT,
+        opcode, AsyncEvent, Bhs, LoginResponse, LoginStatus, Message, NO_TTT,
     },
     serial::{CmdSn, StatSn},
     task::Stage,
 };
 
-const SCSI_EVENT: u8 = 0;
-const TASK_TERMINATION: u8 = 5;
-
-const REJECT_DATA_DIGEST: u8 = 0x02;
 const REJECT_TOO_MANY_IMMEDIATE: u8 = 0x06;
 
 impl Connection<'_> {
@@ -28,27 +24,27 @@ impl Connection<'_> {
         &mut self,
         pdu: &Inbound,
         bhs: &Bhs,
-        succeeded: bool,
-        is_last: bool,
+        response: LoginResponse,
     ) -> Result<Delivery, Failure> {
         if !self.take_reply(pdu, bhs) {
             return Err(bhs.malformed("Opcode", bhs.opcode().into()));
         }
         // Section 11.13.4: the numbers mean nothing in a refusal or a redirect.
-        if !succeeded {
-            self.wire.phase = Phase::Over(self.books.now);
-            return Ok(Delivery::PassUp);
+        let delivery = Delivery::Message(Message::Login(response));
+        if response.status.class() != LoginStatus::SUCCESS {
+            self.wire.phase = Phase::Over(self.lasting.now);
+            return Ok(delivery);
         }
         self.wire.statuses = Statuses::starting_at(pdu.stat_sn.next());
-        if is_last {
-            match self.books.is_leading {
+        if response.next_stage == Some(LoginResponse::FULL_FEATURE) {
+            match self.lasting.is_leading {
                 true => self.open_window(pdu.exp_cmd_sn, pdu.max_cmd_sn),
                 false => self.update_window(pdu.exp_cmd_sn, pdu.max_cmd_sn),
             }
             self.wire.exp_cmd_sn_at_login = pdu.exp_cmd_sn;
             self.wire.phase = Phase::Starting;
         }
-        Ok(Delivery::PassUp)
+        Ok(delivery)
     }
 
     /// Section 11.12.8 has the session go on from the login's own CmdSN. Targets that count the
@@ -57,7 +53,7 @@ impl Connection<'_> {
         let own = self.window.current();
         let is_slip = expected != own && [own.next(), own.previous(), CmdSn(0)].contains(&expected);
         if is_slip {
-            self.books.stats.note(Departure::ExpCmdSn);
+            self.lasting.stats.note(Departure::ExpCmdSn);
             self.update_window(own, if max.precedes(own) { own } else { max });
         } else {
             self.window.close_at(expected);
@@ -70,9 +66,9 @@ impl Connection<'_> {
     fn take_reply(&mut self, pdu: &Inbound, bhs: &Bhs) -> bool {
         let is_awaited = self.wire.outbox.take_reply(bhs.opcode());
         if !is_awaited {
-            self.books.stats.note(Departure::UnexpectedPdu);
+            self.lasting.stats.note(Departure::UnexpectedPdu);
         } else if pdu.itt != self.request_itt() {
-            self.books.stats.note(Departure::TaskTag);
+            self.lasting.stats.note(Departure::TaskTag);
         }
         is_awaited
     }
@@ -87,50 +83,55 @@ impl Connection<'_> {
         match pdu.body {
             Body::PingReply if pdu.itt.is(Control::Ping) => {
                 self.handle_ping_reply(pdu.itt, pdu.exp_cmd_sn)?;
-                self.handle_ping_behind_surplus(pdu.itt);
+                self.release_deferred_ack(pdu.itt);
             }
             Body::Management { response } if self.handle_management_response(pdu.itt, response) => {
             }
             Body::Management { response } if self.awaits_reassignment(pdu.itt) => {
                 self.handle_reassigned(pdu.itt, response)?
             }
-            Body::TextResponse | Body::LogoutResponse if !self.take_reply(pdu, bhs) => {}
-            Body::TextResponse => return Ok(Delivery::PassUp),
-            Body::LogoutResponse => {
-                if self.wire.outbox.logout_since.take().is_some() && bhs.byte::<2>() == 0 {
-                    self.wire.phase = Phase::Over(self.books.now);
+            Body::Control(Message::Async(event)) => return Ok(self.take_async_event(event)),
+            Body::Control(_) if !self.take_reply(pdu, bhs) => {}
+            Body::Control(message) => {
+                if let Message::Logout(response) = message {
+                    if self.wire.outbox.logout_since.take().is_some() && response.is_success() {
+                        self.wire.phase = Phase::Over(self.lasting.now);
+                    }
                 }
-                return Ok(Delivery::PassUp);
-            }
-            Body::Async {
-                event: TASK_TERMINATION,
-            } if self.wire.params.reporting == Reporting::FastAbort => {
-                self.handle_task_termination(Lun(bhs.get::<8, 8>()))
-            }
-            Body::Async { event } => {
-                if event == SCSI_EVENT {
-                    self.hold_parked();
-                }
-                return Ok(match self.wire.timers.admit_async(event) {
-                    true => Delivery::PassUp,
-                    false if event == SCSI_EVENT => Delivery::ScsiEvent,
-                    false => Delivery::Consumed,
-                });
+                return Ok(Delivery::Message(message));
             }
             Body::Reject { reason } => {
                 let rejected = Bhs(control.first_chunk().copied().unwrap_or(Bhs::default().0));
                 return self.handle_reject(pdu.stat_sn, &rejected, reason);
             }
-            _ => self.books.stats.note(Departure::TaskTag),
+            _ => self.lasting.stats.note(Departure::TaskTag),
         }
         Ok(Delivery::Consumed)
+    }
+
+    fn take_async_event(&mut self, event: AsyncEvent) -> Delivery {
+        match event {
+            AsyncEvent::TaskTermination(lun)
+                if self.wire.params.reporting == Reporting::FastAbort =>
+            {
+                self.handle_task_termination(lun);
+                return Delivery::Consumed;
+            }
+            AsyncEvent::Scsi => self.hold_parked(),
+            _ => {}
+        }
+        match self.wire.timers.admit_async(event) {
+            true => Delivery::Message(Message::Async(event)),
+            false if event == AsyncEvent::Scsi => Delivery::ScsiEvent,
+            false => Delivery::Consumed,
+        }
     }
 
     /// A command that went out before the ping, and is still not acknowledged, was lost.
     fn handle_ping_reply(&mut self, itt: Itt, exp_cmd_sn: CmdSn) -> Result<(), Failure> {
         if itt
             != Itt::of_control(
-                self.books.cid,
+                self.lasting.cid,
                 Control::Ping,
                 self.wire.liveness.ping_generation(),
             )
@@ -173,13 +174,13 @@ impl Connection<'_> {
         rejected: &Bhs,
         reason: u8,
     ) -> Result<Delivery, Failure> {
-        let (opcode, itt) = (rejected.opcode(), Itt(rejected.word::<16>()));
+        let (opcode, itt) = (rejected.opcode(), rejected.itt());
         let slot = self.look_up(itt);
-        let can_repair = reason == REJECT_DATA_DIGEST && self.wire.params.retransmits();
+        let can_repair = reason == DATA_DIGEST_ERROR && self.wire.params.retransmits();
         // A header that the target has left blank reads as a numbered ping, which only RDMA needs.
         let is_blank = opcode == opcode::NOP_OUT && self.wire.params.rdma.is_none();
-        let is_counted = self.window.is_acknowledged(CmdSn(rejected.word::<24>()));
-        if reason == REJECT_DATA_DIGEST {
+        let is_counted = self.window.is_acknowledged(rejected.cmd_sn());
+        if reason == DATA_DIGEST_ERROR {
             self.distrust_buffers();
         }
         match (opcode, slot) {
@@ -213,7 +214,7 @@ impl Connection<'_> {
             (opcode::SNACK, None) if itt != Itt::NONE => {}
             // The target has counted the command all the same, so it holds up no other.
             (opcode::SCSI_COMMAND, Some(slot))
-                if reason != REJECT_DATA_DIGEST && self.is_acknowledged(slot) =>
+                if reason != DATA_DIGEST_ERROR && self.is_acknowledged(slot) =>
             {
                 self.conclude(slot, Outcome::TargetFailure)
             }
@@ -230,7 +231,7 @@ impl Connection<'_> {
             ) => return Err(Failure::Rejected { opcode, reason }),
             _ => {}
         }
-        self.books.stats.note(Departure::Reject);
+        self.lasting.stats.note(Departure::Reject);
         Ok(Delivery::Rejected { opcode, reason })
     }
 }

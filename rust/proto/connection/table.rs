@@ -33,12 +33,12 @@ const QUEUES: usize = 10;
 const NONE: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Debug)]
-struct Links {
+struct Neighbours {
     before: u16,
     after: u16,
 }
 
-impl Default for Links {
+impl Default for Neighbours {
     fn default() -> Self {
         Self {
             before: NONE,
@@ -54,12 +54,12 @@ pub struct Slot {
     is_used: bool,
     /// One bit for each queue that it is on.
     queued: u16,
-    links: [Links; QUEUES],
+    links: [Neighbours; QUEUES],
 }
 
 /// For each queue, `after` is its first slot and `before` its last.
 #[derive(Debug, Default)]
-pub(super) struct Ends([Links; QUEUES]);
+pub(super) struct Ends([Neighbours; QUEUES]);
 
 pub(super) struct Table<'a> {
     pub(super) slots: &'a mut [Slot],
@@ -167,7 +167,7 @@ impl Table<'_> {
 
     /// The links of a slot, or with [`NONE`] those of the queue itself, which closes the ring.
     #[inline]
-    fn edit(&mut self, queue: Queue, slot: u16, change: impl FnOnce(&mut Links)) {
+    fn edit(&mut self, queue: Queue, slot: u16, change: impl FnOnce(&mut Neighbours)) {
         let all = self
             .slots
             .get_mut(usize::from(slot))
@@ -197,7 +197,7 @@ impl Table<'_> {
             });
             self.edit(queue, last, |links| links.after = slot);
             self.edit(queue, slot, |links| {
-                *links = Links {
+                *links = Neighbours {
                     before: last,
                     after: NONE,
                 }
@@ -209,7 +209,7 @@ impl Table<'_> {
     #[inline]
     pub(super) fn remove(&mut self, queue: Queue, slot: u16) {
         if self.mark(queue, slot, false) {
-            let mut own = Links::default();
+            let mut own = Neighbours::default();
             self.edit(queue, slot, |links| own = *links);
             self.edit(queue, own.before, |links| links.after = own.after);
             self.edit(queue, own.after, |links| links.before = own.before);

@@ -9,6 +9,7 @@ use crate::{
     command::TaskId,
     failure::Failure,
     params::{Keepalive, Reporting},
+    pdu::AsyncEvent,
     task::{Stage, Task},
     time::{Instant, Millis},
 };
@@ -48,7 +49,7 @@ const CLOSING_KEEPALIVE: Keepalive = Keepalive {
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Timers {
+pub(super) struct Deadlines {
     last_tick: Instant,
     async_counts: [u8; 3],
     has_completed: bool,
@@ -59,18 +60,18 @@ pub(super) struct Timers {
     requests_held_until: Instant,
 }
 
-impl Timers {
+impl Deadlines {
     #[inline]
     pub(super) fn note_completion(&mut self) {
         self.has_completed = true;
     }
 
     /// Each message wakes the daemon, and may start a scan.
-    pub(super) fn admit_async(&mut self, event: u8) -> bool {
+    pub(super) fn admit_async(&mut self, event: AsyncEvent) -> bool {
         let [scsi, connection, other] = &mut self.async_counts;
         let count = match event {
-            0 => scsi,
-            1..=4 => connection,
+            AsyncEvent::Scsi => scsi,
+            AsyncEvent::LogoutRequested { .. } | AsyncEvent::Dropped { .. } => connection,
             _ => other,
         };
         *count = count.saturating_add(1);
@@ -101,8 +102,8 @@ impl Connection<'_> {
 
     /// The session is being logged out or shut down, which must end in bounded time.
     pub fn handle_closing(&mut self, now: Instant) {
-        self.books.closing_since.get_or_insert(now);
-        self.books.management.hurry(now.after(CLOSING_REPLY));
+        self.lasting.closing_since.get_or_insert(now);
+        self.lasting.management.hurry(now.after(CLOSING_REPLY));
     }
 
     /// A command's SCSI timeout has expired. Says whether to give it another period, because it
@@ -156,25 +157,28 @@ impl Connection<'_> {
             || (task.stage == Stage::Parked && self.window.is_open());
         // Other connections can take each number as the window opens.
         let is_in_line = task.stage == Stage::Parked
-            && self.books.orders.is_shared
-            && liveness.is_window_moving(self.books.now);
+            && self.lasting.orders.is_shared
+            && liveness.is_window_moving(self.lasting.now);
         liveness.is_moving(task.order)
             || is_in_line
-            || (is_in_the_pipe && liveness.is_draining(self.books.now))
+            || (is_in_the_pipe && liveness.is_draining(self.lasting.now))
     }
 
     /// Sets the time, and books what has passed to whatever the connection was waiting for.
     #[inline]
     pub(super) fn advance(&mut self, now: Instant) {
-        let elapsed = now.since(core::mem::replace(&mut self.books.now, now));
+        let elapsed = now.since(core::mem::replace(&mut self.lasting.now, now));
         if elapsed == Millis(0) {
             return;
         }
         let is_parked = self.table.first(Queue::Parked).is_some();
-        if self.books.outstanding == 0 && !is_parked {
+        if self.lasting.outstanding == 0 && !is_parked {
             return;
         }
-        let (stats, elapsed) = (&mut self.books.stats, u32::try_from(elapsed.0).unwrap_or(0));
+        let (stats, elapsed) = (
+            &mut self.lasting.stats,
+            u32::try_from(elapsed.0).unwrap_or(0),
+        );
         stats.times.busy.add(elapsed);
         if is_parked && !self.window.is_open() {
             stats.times.window_closed.add(elapsed);
@@ -208,19 +212,19 @@ impl Connection<'_> {
     /// No Login, Text or Logout Request leaves on this connection before `until`.
     pub fn hold_requests(&mut self, until: Instant) {
         self.wire.timers.requests_held_until = until;
-        self.books.needs_attention = true;
+        self.lasting.needs_attention = true;
     }
 
     #[inline]
     pub(super) fn are_requests_held(&self) -> bool {
-        self.books.now < self.wire.timers.requests_held_until
+        self.lasting.now < self.wire.timers.requests_held_until
     }
 
     /// The target asked for an acknowledgement. The next command usually carries it for free.
     pub(super) fn acknowledge_soon(&mut self) {
         if self.wire.timers.acknowledge_by.is_none() {
-            self.wire.timers.acknowledge_by = Some(self.books.now.after(QUICK_TICK));
-            self.books.needs_attention = true;
+            self.wire.timers.acknowledge_by = Some(self.lasting.now.after(QUICK_TICK));
+            self.lasting.needs_attention = true;
         }
     }
 
@@ -234,9 +238,9 @@ impl Connection<'_> {
             .is_some();
         // A target that can retransmit keeps each command until its status is acknowledged, and a
         // response fence holds up the other connections until then.
-        let is_fenced = self.books.orders.is_shared
+        let is_fenced = self.lasting.orders.is_shared
             && (self.wire.params.reporting != Reporting::Rfc3720
-                || self.books.management.is_resetting());
+                || self.lasting.management.is_resetting());
         let is_ack_wanted =
             is_ack_due || (is_tick && (self.wire.params.retransmits() || is_fenced));
         // Section 11.14: no new request follows a Logout Request.
@@ -252,31 +256,31 @@ impl Connection<'_> {
         }
         self.wire.timers.last_tick = now;
         self.wire.timers.async_counts = [0; 3];
-        self.books.management.check_deadline(now)?;
+        self.lasting.management.check_deadline(now)?;
         self.check_draining(now)?;
         let silence = self.wire.liveness.silence(now);
         self.wire.reassignments.check_deadline(now, silence)?;
         self.wire.liveness.note_cmd_sn(now, self.window.current());
-        if self.wire.params.retransmits() || self.books.orders.is_shared {
+        if self.wire.params.retransmits() || self.lasting.orders.is_shared {
             self.check_completions(now);
         }
         if self.wire.params.retransmits() {
             self.check_repairs(now)?;
-            self.check_surplus();
+            self.check_deferred_ack();
         }
-        let (logout_limit, keepalive) = match self.books.closing_since {
+        let (logout_limit, keepalive) = match self.lasting.closing_since {
             Some(since) => {
                 self.check_closing(now, since)?;
                 (CLOSING_LOGOUT, CLOSING_KEEPALIVE)
             }
-            None => (LOGOUT_LIMIT, self.books.keepalive),
+            None => (LOGOUT_LIMIT, self.lasting.keepalive),
         };
         match self.wire.outbox.logout_since {
             Some(since) if now.since(since) >= logout_limit => Err(Failure::Withheld),
             Some(_) => Ok(()),
-            None if self.books.orders.is_hushed => Ok(()),
+            None if self.lasting.orders.is_logging_out_elsewhere => Ok(()),
             // The target cannot be blamed for not answering a ping that its limits keep back.
-            None if self.is_muzzled() && !self.wire.liveness.awaits_reply() => Ok(()),
+            None if self.is_at_allowance() && !self.wire.liveness.awaits_reply() => Ok(()),
             None => self.wire.liveness.handle_timeout(now, keepalive),
         }
     }
@@ -298,7 +302,7 @@ impl Connection<'_> {
 
     fn check_completions(&mut self, now: Instant) {
         let timers = &mut self.wire.timers;
-        if core::mem::take(&mut timers.has_completed) || self.books.outstanding == 0 {
+        if core::mem::take(&mut timers.has_completed) || self.lasting.outstanding == 0 {
             timers.stalled_since = None;
         } else if now.since(*timers.stalled_since.get_or_insert(now)) >= PROBE_AFTER {
             timers.stalled_since = Some(now);
@@ -324,7 +328,7 @@ impl Connection<'_> {
             task.command.cdb.is_flush() && !self.table.is_queued(Queue::Held, task.command.id.slot)
         };
         if self.table.tasks().any(is_running_flush) {
-            self.books.closing_since = Some(now);
+            self.lasting.closing_since = Some(now);
             return Ok(());
         }
         let is_withheld = |task: &Task| {

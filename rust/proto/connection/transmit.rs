@@ -5,7 +5,7 @@
 use super::{table::Queue, Connection, Phase};
 use crate::{
     itt::{Control, Itt},
-    pdu::{inbound::Echo, opcode, outbound::Logout, Bhs, Outbound, Payload},
+    pdu::{inbound::Echo, opcode, Bhs, Logout, Outbound, Payload},
     serial::StatSn,
     stats::Step,
     time::{Instant, Millis},
@@ -105,7 +105,7 @@ impl Outbox {
 impl Connection<'_> {
     /// Whether [`Self::handle_request`] would take this request.
     pub fn check_request(&self, bhs: &Bhs) -> Result<(), RequestError> {
-        let phase = match (bhs.opcode(), bhs.byte::<4>()) {
+        let phase = match (bhs.opcode(), bhs.ahs_words()) {
             (opcode::LOGIN_REQUEST, 0) => Phase::Login,
             (opcode::TEXT_REQUEST | opcode::LOGOUT_REQUEST, 0) => Phase::FullFeature,
             _ => return Err(RequestError::Unsupported),
@@ -127,7 +127,7 @@ impl Connection<'_> {
     pub fn handle_request(&mut self, now: Instant, bhs: &Bhs) -> Result<(), RequestError> {
         self.check_request(bhs)?;
         self.wire.outbox.request = Request::Queued(*bhs);
-        if Logout::is_farewell(bhs) {
+        if Logout::ends_its_connection(bhs) {
             self.wire.outbox.logout_since = Some(now);
         }
         Ok(())
@@ -225,22 +225,22 @@ impl Connection<'_> {
         }
         let length = pdu.bhs.wire_length(pdu.digests);
         self.wire.position = self.wire.position.wrapping_add(length.into());
-        self.books.stats.count_pdu(&pdu.bhs);
-        self.books.stats.bytes_sent.add(length);
+        self.lasting.stats.count_pdu(&pdu.bhs);
+        self.lasting.stats.bytes_sent.add(length);
         if let Payload::Task { copy, .. } = &mut pdu.payload {
-            let books = &self.books;
+            let lasting = &self.lasting;
             *copy = pdu.digests.data
-                && (*copy || books.orders.copies_writes || books.now < books.copy_until);
+                && (*copy || lasting.orders.copies_writes || lasting.now < lasting.copy_until);
         }
         if let Source::Task(slot) = source {
             if let Some(task) = self.table.get_mut(slot) {
                 task.sent_to = self.wire.position;
             }
-        } else if Itt(pdu.bhs.word::<16>()).is(Control::Ping) {
+        } else if pdu.bhs.itt().is(Control::Ping) {
             let generation = self.wire.liveness.ping_generation();
-            self.wire.surplus.note_ping_sent(generation);
+            self.wire.deferred_ack.note_ping_sent(generation);
             self.wire.liveness.note_ping_sent(
-                self.books.now,
+                self.lasting.now,
                 self.wire.position,
                 self.window.current(),
             );
@@ -248,12 +248,12 @@ impl Connection<'_> {
     }
 
     pub(super) fn request_itt(&self) -> Itt {
-        Itt::of_control(self.books.cid, Control::Request, 0)
+        Itt::of_control(self.lasting.cid, Control::Request, 0)
     }
 
     /// One buffer that changes under a write is seldom the last, and each would cost a retry.
     pub(super) fn distrust_buffers(&mut self) {
-        self.books.copy_until = self.books.now.after(DISTRUST);
+        self.lasting.copy_until = self.lasting.now.after(DISTRUST);
     }
 
     #[inline(always)]
@@ -288,8 +288,8 @@ impl Connection<'_> {
     #[inline(always)]
     pub(super) fn may_start(&self) -> bool {
         self.wire.outbox.logout_since.is_none()
-            && !self.books.orders.is_hushed
-            && !self.is_muzzled()
+            && !self.lasting.orders.is_logging_out_elsewhere
+            && !self.is_at_allowance()
     }
 
     #[inline(always)]
@@ -298,7 +298,7 @@ impl Connection<'_> {
             || self.wire.outbox.owes_acknowledgement
             || self.wire.statuses.has_snack()
             || ((self.wire.liveness.is_ping_due()
-                || self.books.management.is_queued()
+                || self.lasting.management.is_queued()
                 || self.has_reassignment())
                 && self.may_start())
             || self.queued_request().is_some()
@@ -313,15 +313,15 @@ impl Connection<'_> {
         }
         if let Some(snack) = self.wire.statuses.poll_snack() {
             let pdu = Outbound::snack(snack, Default::default(), Itt::NONE);
-            self.wire.first_snack_at.get_or_insert(self.books.now);
-            self.books
+            self.wire.first_snack_at.get_or_insert(self.lasting.now);
+            self.lasting
                 .stats
-                .record(Step::StatusSnack, Itt::NONE, pdu.bhs.word::<40>());
+                .record(Step::StatusSnack, Itt::NONE, pdu.bhs.beg_run());
             return Some(pdu);
         }
         if self.wire.liveness.is_ping_due() && self.may_start() {
             let itt = Itt::of_control(
-                self.books.cid,
+                self.lasting.cid,
                 Control::Ping,
                 self.wire.liveness.next_ping_generation(),
             );
@@ -341,7 +341,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn queued_request(&self) -> Option<&Bhs> {
         match &self.wire.outbox.request {
-            Request::Queued(_) if self.are_requests_held() || self.is_muzzled() => None,
+            Request::Queued(_) if self.are_requests_held() || self.is_at_allowance() => None,
             Request::Queued(bhs) if bhs.is_immediate() || self.window.is_open() => Some(bhs),
             _ => None,
         }
@@ -377,7 +377,7 @@ impl Connection<'_> {
             self.wire.liveness.next_ping_generation();
             self.silence_if_reset(slot);
         } else {
-            self.wire.first_snack_at.get_or_insert(self.books.now);
+            self.wire.first_snack_at.get_or_insert(self.lasting.now);
         }
         Some(pdu)
     }
@@ -386,7 +386,7 @@ impl Connection<'_> {
     #[inline(always)]
     fn waiting_command(&self) -> Option<u16> {
         let slot = self.first_parked()?;
-        let is_held = self.books.orders.is_draining || self.books.management.is_resetting();
+        let is_held = self.lasting.orders.is_draining || self.lasting.management.is_resetting();
         (self.may_start() && !is_held).then_some(slot)
     }
 
@@ -396,7 +396,7 @@ impl Connection<'_> {
         let slot = self.table.first(Queue::Parked)?;
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.
         let promised = self
-            .books
+            .lasting
             .writes_awaiting_r2ts
             .saturating_mul(self.wire.params.max_outstanding_r2t);
         let has_room = promised < u32_from(self.pool.nodes.len()) >> 1;
@@ -410,7 +410,7 @@ impl Connection<'_> {
         let (task, mut cx) = self.task(slot)?;
         task.send_command(&mut cx, cmd_sn, pdu);
         let awaits_r2ts = task.note_need_of_r2ts(cx.params);
-        self.books.charge_sent(awaits_r2ts);
+        self.lasting.charge_sent(awaits_r2ts);
         self.wire.outbox.is_datas_turn = true;
         self.note_unsolicited(slot, pdu);
         Some(())

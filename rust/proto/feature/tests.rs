@@ -1,11 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::{Feature::*, *};
+use crate::{
+    failure::Failure,
+    login::{Agreement, LoginError},
+    pdu::LoginStatus,
+    product::Product,
+    trouble::Trouble,
+};
 
 const CLOSED: Trouble = Trouble::Lost(Failure::Closed);
 
 fn refused(status: u16) -> Trouble {
-    Trouble::Login(LoginError::Refused(Status(status)))
+    Trouble::Login(LoginError::Refused(LoginStatus(status)))
 }
 
 fn set<const N: usize>(features: [Feature; N]) -> FeatureSet {

@@ -7,10 +7,10 @@
 //! hope of it. Without it they reset the volume, which waits for the commands of a connection that
 //! LIO has not yet found to be lost.
 
-use super::{find, Context, Gate, Host, Unit};
+use super::{find, Gate, GateContext, Unit};
 use crate::{
-    bundle::Connections,
     failure::Failure,
+    host::Host,
     product::Fence,
     time::{Instant, Millis},
 };
@@ -30,17 +30,6 @@ const LONGEST_WAIT: Millis = Millis::from_secs(180);
 /// Nothing is taken back this close to the end of the wait, when another path may be acting on it.
 const MARGIN: Millis = Millis(500);
 
-/// How often a volume's writes were given up without an answer, by any session of this machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    /// All of them, wrapping.
-    pub counted: u32,
-    /// How many of those some session has waited out.
-    pub settled: u32,
-    /// Until then, a login may yet show the latest of them to be over. No path acts on them before.
-    pub awaited_until: Instant,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Wait {
     lost_at: Instant,
@@ -55,9 +44,22 @@ impl Wait {
     }
 }
 
-fn count(unit: &mut Unit, host: &impl Host) {
+fn count(unit: &mut Unit, host: &dyn Host) {
     unit.own_losses = unit.own_losses.saturating_add(1);
     host.count_loss(unit.key());
+}
+
+/// Has the other paths to a volume wait for this session's login, at least until then.
+fn await_login(unit: &Unit, host: &dyn Host, until: Instant) {
+    host.edit_losses(unit.key(), |losses| {
+        losses.awaited_until = losses.awaited_until.max(until)
+    });
+}
+
+/// This many of a volume's losses have been waited out.
+pub(super) fn settle(unit: &mut Unit, host: &dyn Host, count: u32) {
+    unit.settled_losses = count;
+    host.edit_losses(unit.key(), |losses| losses.settled = count);
 }
 
 fn with_lost_writes(units: &mut [Unit]) -> impl Iterator<Item = &mut Unit> {
@@ -65,57 +67,47 @@ fn with_lost_writes(units: &mut [Unit]) -> impl Iterator<Item = &mut Unit> {
 }
 
 impl Gate {
-    /// The session is lost. This comes before [`Bundle::handle_loss`](crate::bundle::Bundle), which
-    /// ends the tasks.
-    pub fn handle_loss<H: Host>(
-        &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
+    /// The session is lost. This comes before its tasks end.
+    pub(crate) fn handle_loss(&mut self, cx: &mut GateContext<'_>) {
         // A target that has fallen silent has not seen the loss, and would not see the login either.
-        let is_awaited = cx.bundle.features().habits().fence == Fence::Reinstatement
-            && cx.bundle.loss() != Some(Failure::PingTimeout);
+        let is_awaited = cx.features.habits().fence == Fence::Reinstatement
+            && cx.loss != Some(Failure::PingTimeout);
         self.wait = is_awaited.then(|| Wait {
             lost_at: cx.now,
             until: cx.now.after(HOPE),
             login_since: None,
         });
-        connections.each(|_, connection| {
+        cx.host.each(|connection| {
             for command in connection.unanswered_writes() {
                 if let Some(unit) = find(cx.units, command.lun).filter(|unit| unit.own_losses == 0)
                 {
                     self.wait
-                        .inspect(|wait| cx.host.await_login(unit.key(), wait.until));
+                        .inspect(|wait| await_login(unit, cx.host, wait.until));
                     count(unit, cx.host);
                 }
             }
         });
-        self.weigh_loss(cx, connections);
+        self.weigh_loss(cx);
         cx.host.advance_generation();
     }
 
     /// Keeps the other paths waiting while the target holds this session's login up.
-    pub(super) fn prolong_wait<H: Host>(
-        &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
+    pub(super) fn prolong_wait(&mut self, cx: &mut GateContext<'_>) {
         let Some(wait) = self.wait.as_mut().filter(|wait| wait.is_on(cx.now)) else {
             return;
         };
-        let mut is_logging_in = false;
-        connections.each(|_, connection| is_logging_in |= connection.is_logging_in());
+        let is_logging_in = cx.host.any(|connection| connection.is_logging_in());
         wait.login_since = is_logging_in.then(|| wait.login_since.unwrap_or(cx.now));
         let is_held_up = |since| cx.now.since(since) >= HELD_UP;
         if wait.login_since.is_some_and(is_held_up) {
             wait.until = cx.now.after(HOPE).min(wait.lost_at.after(LONGEST_WAIT));
-            with_lost_writes(cx.units).for_each(|unit| cx.host.await_login(unit.key(), wait.until));
+            with_lost_writes(cx.units).for_each(|unit| await_login(unit, cx.host, wait.until));
         }
     }
 
     /// Packets of the lost session have left this machine only now. Their writes may have reached the
     /// target after another path to the volume has waited for the loss, so that has to wait again.
-    pub fn handle_late_writes<H: Host>(cx: &mut Context<'_, H>) {
+    pub(crate) fn handle_late_writes(cx: &mut GateContext<'_>) {
         for unit in cx.units.iter_mut() {
             if unit.own_losses > 0 {
                 count(unit, cx.host);
@@ -129,8 +121,8 @@ impl Gate {
 
     /// A leading login has succeeded, and its connection is about to take commands. `is_reinstated`
     /// is false if the target may still have the session before it.
-    pub fn handle_login<H: Host>(&mut self, cx: &mut Context<'_, H>, is_reinstated: bool) {
-        let habits = cx.bundle.features().habits();
+    pub(crate) fn handle_login(&mut self, cx: &mut GateContext<'_>, is_reinstated: bool) {
+        let habits = cx.features.habits();
         let is_awaited = self.wait.take().is_some_and(|wait| wait.is_on(cx.now));
         cx.units.iter_mut().for_each(|unit| unit.is_suspect = true);
         for unit in with_lost_writes(cx.units) {
@@ -138,11 +130,12 @@ impl Gate {
             unit.has_old_session |= !is_reinstated;
             match habits.fence {
                 Fence::Reinstatement if is_reinstated && is_awaited => {
-                    cx.host.retract_losses(unit.key(), own)
+                    cx.host.edit_losses(unit.key(), |losses| {
+                        losses.counted = losses.counted.wrapping_sub(own)
+                    })
                 }
                 Fence::Reinstatement if is_reinstated => {
-                    unit.settled_losses = unit.settled_losses.wrapping_add(own);
-                    cx.host.settle_losses(unit.key(), unit.settled_losses);
+                    settle(unit, cx.host, unit.settled_losses.wrapping_add(own))
                 }
                 Fence::Reinstatement | Fence::UnitReset => {}
                 Fence::OrderedTask => {

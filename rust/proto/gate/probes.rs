@@ -4,16 +4,19 @@
 
 use super::{
     identity::Page,
-    losses::{Losses, RESETS},
+    losses::{settle, RESETS},
     unit::{Finding, Name},
-    Context, Gate, Host, Unit, PAGE_LENGTH,
+    Gate, GateContext, Unit, PAGE_LENGTH,
 };
 use crate::{
-    bundle::{Bundle, Connections},
     command::{Cdb, Command, Direction, Issuer, Lun, Outcome, TaskId},
-    connection::{Managed, Verdict},
+    connection::{Function, Managed, Verdict},
     departure::Departure,
     failure::Failure,
+    feature::Features,
+    host::Host,
+    losses::Losses,
+    management::{Management, Requester},
     product::{Fence, Product},
     sense::{status::GOOD, Sense},
     time::{Instant, Millis},
@@ -26,8 +29,8 @@ const MAX_DOUBLINGS: u8 = 3;
 
 /// How long a reset may take. LIO answers only when its pings have ended the connections of the
 /// commands that it has aborted, so a target that is known to answer gets longer.
-fn reset_timeout(bundle: &Bundle) -> Millis {
-    match bundle.features().product() {
+fn reset_timeout(features: &Features) -> Millis {
+    match features.product() {
         Some(_) => Millis::from_secs(120),
         None => Millis::from_secs(30),
     }
@@ -72,22 +75,18 @@ impl Probe {
     }
 }
 
-fn note(bundle: &Bundle, connections: &mut impl Connections, departure: Departure) {
-    connections.with(bundle.carrier(), |carrier| carrier.stats().note(departure));
-}
-
-fn settle(unit: &mut Unit, host: &impl Host, losses: u32) {
-    unit.settled_losses = losses;
-    host.settle_losses(unit.key(), losses);
+fn note(cx: &GateContext<'_>, departure: Departure) {
+    cx.host
+        .with(cx.carrier, |carrier| carrier.stats().note(departure));
 }
 
 /// Whether writes are lost that a disk has sent while it had no name.
-fn has_unnamed_losses(unit: &Unit, host: &impl Host) -> bool {
+fn has_unnamed_losses(unit: &Unit, host: &dyn Host) -> bool {
     unit.has_gone_unnamed && host.losses(unit.key()).counted != unit.settled_losses
 }
 
 /// A disk has got a new key. It waits for the losses under that which no session has waited out.
-fn adopt_losses(unit: &mut Unit, host: &impl Host, has_own: bool) {
+fn adopt_losses(unit: &mut Unit, host: &dyn Host, has_own: bool) {
     unit.settled_losses = host.losses(unit.key()).settled;
     if has_own {
         host.count_loss(unit.key());
@@ -100,8 +99,9 @@ impl Gate {
         &mut self,
         now: Instant,
         unit: &mut Unit,
-        bundle: &mut Bundle,
-        host: &impl Host,
+        features: &Features,
+        management: &mut Management,
+        host: &dyn Host,
     ) -> Verdict {
         if unit.probe.is_some() {
             return Verdict::Keep;
@@ -114,7 +114,7 @@ impl Gate {
             awaited_until,
             ..
         } = host.losses(unit.key());
-        let has_barrier = bundle.features().habits().fence == Fence::OrderedTask;
+        let has_barrier = features.habits().fence == Fence::OrderedTask;
         if losses != unit.settled_losses {
             if now < awaited_until {
                 return Verdict::Keep;
@@ -124,8 +124,9 @@ impl Gate {
             }
         }
         if unit.resets_left > 0 && !self.resets.has_failed() {
-            let timeout = reset_timeout(bundle);
-            if self.resets.allows(now) && bundle.begin_reset_for_gate(now, unit.lun, timeout) {
+            if self.resets.allows(now) && !management.is_busy() {
+                let reset = Function::ResetUnit(unit.lun);
+                management.start(now, reset, Requester::Gate, reset_timeout(features));
                 self.resets.handle_request(now);
                 self.needs_attention = true;
             }
@@ -138,7 +139,7 @@ impl Gate {
             settle(unit, host, losses);
             return Verdict::Release;
         }
-        match bundle.is_managing() || !self.barriers.allows(now) {
+        match management.is_busy() || !self.barriers.allows(now) {
             true => Verdict::Keep,
             false => self.begin_probe(now, unit, Purpose::Barrier(losses), host),
         }
@@ -150,7 +151,7 @@ impl Gate {
         now: Instant,
         unit: &mut Unit,
         purpose: Purpose,
-        host: &impl Host,
+        host: &dyn Host,
     ) -> Verdict {
         let mut places = (0..).zip(&mut self.probes);
         let Some((index, place)) = places.find(|(_, place)| place.is_none()) else {
@@ -175,11 +176,7 @@ impl Gate {
     }
 
     /// Frees the slot of a probe that has ended, if there is one, and returns what it has found.
-    pub(super) fn poll_finding<H: Host>(
-        &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) -> Option<(Lun, Finding)> {
+    pub(super) fn poll_finding(&mut self, cx: &mut GateContext<'_>) -> Option<(Lun, Finding)> {
         let mut page = [0; PAGE_LENGTH as usize];
         let mut is_over =
             |probe: &mut Probe| probe.result.is_some() && cx.host.close_probe(probe.id, &mut page);
@@ -212,7 +209,7 @@ impl Gate {
                 };
                 let data = page.get(..length).unwrap_or_default();
                 if read == Page::DeviceIdentification {
-                    self.needs_attention |= cx.bundle.recognise(Product::from_page(data));
+                    self.needs_attention |= cx.features.recognise(Product::from_page(data));
                 }
                 let is_new = matches!(unit.name, Name::Unknown(_));
                 let has_lost_writes = has_unnamed_losses(unit, cx.host);
@@ -240,7 +237,7 @@ impl Gate {
                 if finding.is_none() {
                     settle(unit, cx.host, losses);
                     if is_refused {
-                        note(cx.bundle, connections, Departure::OrderedTask);
+                        note(cx, Departure::OrderedTask);
                     }
                 }
                 finding.unwrap_or(Finding::Proceed)
@@ -249,24 +246,21 @@ impl Gate {
         Some((probe.lun, finding))
     }
 
-    pub(super) fn take_reset<H: Host>(
-        &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
-        let Some((lun, result)) = cx.bundle.poll_reset_for_gate() else {
+    pub(super) fn take_reset(&mut self, cx: &mut GateContext<'_>) {
+        let Some((Function::ResetUnit(lun), result)) = cx.management.poll_result(Requester::Gate)
+        else {
             return;
         };
         let Some(unit) = super::find(cx.units, lun) else {
             return;
         };
-        if cx.bundle.is_online() {
+        if cx.is_online {
             self.resets.acquit();
         } else if result == Managed::Failed {
             // A lost connection is no refusal. Silence is one, unless the target is known to answer
             // as soon as its backend lets it.
-            let is_silence = cx.bundle.loss() == Some(Failure::ManagementTimeout);
-            if !is_silence || cx.bundle.features().product().is_some() {
+            let is_silence = cx.loss == Some(Failure::ManagementTimeout);
+            if !is_silence || cx.features.product().is_some() {
                 return;
             }
         }
@@ -275,38 +269,35 @@ impl Gate {
             Managed::Failed => unit.resets_left.saturating_sub(1),
         };
         if result == Managed::Failed && unit.resets_left == 0 {
-            note(cx.bundle, connections, Departure::UnitReset);
+            note(cx, Departure::UnitReset);
         }
     }
 
     /// The session is lost, maybe because its target cannot take a barrier or a reset.
-    pub(super) fn weigh_loss<H: Host>(
-        &mut self,
-        cx: &Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
-        let may_be_targets_doing = cx.bundle.features().product().is_none()
-            && !cx.bundle.loss().is_some_and(Failure::is_damage);
+    pub(super) fn weigh_loss(&mut self, cx: &GateContext<'_>) {
+        let may_be_targets_doing =
+            cx.features.product().is_none() && !cx.loss.is_some_and(Failure::is_damage);
         if self.barriers.handle_loss(cx.now, may_be_targets_doing) {
-            note(cx.bundle, connections, Departure::OrderedTask);
+            note(cx, Departure::OrderedTask);
         }
         if self.resets.handle_loss(cx.now, may_be_targets_doing) {
-            note(cx.bundle, connections, Departure::UnitReset);
+            note(cx, Departure::UnitReset);
         }
     }
 
-    pub(super) fn check_deadlines<H: Host>(
+    pub(super) fn check_deadlines(
         &mut self,
-        cx: &mut Context<'_, H>,
-        connections: &mut impl Connections,
-    ) {
+        cx: &mut GateContext<'_>,
+        is_recovering: bool,
+    ) -> Result<(), Failure> {
         let patience = Millis(FIRST_PATIENCE.0.wrapping_shl(self.timeouts.into()));
-        let is_open = connections.with(cx.bundle.carrier(), |one| one.window().is_open());
+        let is_open = cx.host.with(cx.carrier, |one| one.window().is_open());
         let is_crowded = is_open == Some(false) || self.probes.iter().all(Option::is_some);
         for probe in self.probes.iter_mut().flatten() {
-            let mut is_moving = probe.result.is_some() || cx.bundle.is_recovering(connections);
-            connections.each(|_, connection| is_moving |= connection.is_in_motion(probe.id));
-            if is_moving {
+            if probe.result.is_some()
+                || is_recovering
+                || cx.host.any(|one| one.is_in_motion(probe.id))
+            {
                 probe.since = cx.now;
             }
             let age = cx.now.since(probe.since);
@@ -326,9 +317,9 @@ impl Gate {
             };
             if is_fatal {
                 self.timeouts = self.timeouts.saturating_add(1).min(MAX_DOUBLINGS);
-                self.needs_attention = true;
-                return cx.bundle.handle_failure(Failure::ProbeTimeout);
+                return Err(Failure::ProbeTimeout);
             }
         }
+        Ok(())
     }
 }

@@ -49,13 +49,15 @@ pub struct Unit {
     pub(super) is_replaced: bool,
     /// What the user has been told of that.
     pub(super) is_announced: bool,
+    /// Whether its volume has returned, and the disk driver has yet to read its size again.
+    pub needs_rescan: bool,
     /// Whether its commands have gone on without its name, because the question was not answered.
     pub(super) has_gone_unnamed: bool,
     /// That question, until it ends. It is then asked once more.
     pub(super) late_probe: Option<TaskId>,
     /// The command of the gate's that its commands wait for.
     pub(super) probe: Option<TaskId>,
-    /// How many of its volume's [losses](super::Losses) are known to be over.
+    /// How many of its volume's [losses](crate::losses) are known to be over.
     pub(super) settled_losses: u32,
     /// How many of them this session has counted since its last login.
     pub(super) own_losses: u32,
@@ -78,6 +80,7 @@ impl Unit {
             damaged_pages: 0,
             is_replaced: false,
             is_announced: false,
+            needs_rescan: false,
             has_gone_unnamed: false,
             late_probe: None,
             probe: None,

@@ -2,111 +2,15 @@
 
 //! The security stage: CHAP (RFC 7143, sections 9.2.1 and 12.1.3), or no authentication.
 
-use super::{LoginError, Terms};
+use super::{Algorithm, Algorithms, Chap, Crypto, LoginConfig, LoginError, MAX_HASH};
 use crate::{
     feature::Feature,
     text::{self, Writer},
 };
 use core::fmt::Write;
 
-/// The length of the longest hash.
-pub const MAX_HASH: usize = 32;
-
 /// The longest challenge that section 12.1.3 allows.
 const MAX_CHALLENGE: usize = 1024;
-
-/// A CHAP algorithm, with its number in CHAP_A.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Algorithm {
-    Md5 = 5,
-    Sha1 = 6,
-    Sha256 = 7,
-    Sha3_256 = 8,
-}
-
-impl Algorithm {
-    /// The default order of preference. SHA-256 comes last because tgt takes its number for
-    /// SHA-1's, and would pick it.
-    pub const PREFERRED: [Self; 4] = [Self::Sha3_256, Self::Sha1, Self::Md5, Self::Sha256];
-
-    /// The algorithm with this number.
-    pub fn new(number: u32) -> Option<Self> {
-        Self::PREFERRED
-            .into_iter()
-            .find(|&algorithm| algorithm as u32 == number)
-    }
-
-    fn cut(self, hash: &[u8; MAX_HASH]) -> &[u8] {
-        let length = match self {
-            Self::Md5 => 16,
-            Self::Sha1 => 20,
-            Self::Sha256 | Self::Sha3_256 => 32,
-        };
-        hash.get(..length).unwrap_or_default()
-    }
-}
-
-/// Algorithms in order of preference, each once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Algorithms([Option<Algorithm>; 4]);
-
-impl Algorithms {
-    /// The algorithms, in order.
-    pub fn iter(self) -> impl Iterator<Item = Algorithm> {
-        self.0.into_iter().flatten()
-    }
-
-    /// The same ones for an array that looks only at the first, and knows only MD5.
-    fn with_md5_first(self) -> Self {
-        let md5 = self.iter().filter(|&algorithm| algorithm == Algorithm::Md5);
-        md5.chain(self.iter()).collect()
-    }
-}
-
-impl FromIterator<Algorithm> for Algorithms {
-    fn from_iter<I: IntoIterator<Item = Algorithm>>(algorithms: I) -> Self {
-        let mut list = [None; 4];
-        for algorithm in algorithms {
-            if let Some(place) = list
-                .iter_mut()
-                .find(|place| place.is_none_or(|other| other == algorithm))
-            {
-                *place = Some(algorithm);
-            }
-        }
-        Self(list)
-    }
-}
-
-/// The caller's hashes and randomness.
-pub trait Crypto {
-    /// Hashes the joined parts into the front of the result, unless the algorithm is missing.
-    fn hash(&self, algorithm: Algorithm, parts: [&[u8]; 3]) -> Option<[u8; MAX_HASH]>;
-
-    /// Bytes that a target cannot predict.
-    fn random(&self) -> [u8; MAX_HASH];
-}
-
-/// A name with its secret. The secret is only ever lent to [`Crypto::hash`], and never copied.
-#[derive(Clone, Copy)]
-pub struct Credentials<'a> {
-    /// CHAP_N.
-    pub name: &'a [u8],
-    /// The secret.
-    pub secret: &'a [u8],
-}
-
-/// The authentication that a login insists on.
-#[derive(Clone, Copy)]
-pub struct Chap<'a> {
-    /// What we prove.
-    pub initiator: Credentials<'a>,
-    /// What the target must prove, if anything.
-    pub target: Option<Credentials<'a>>,
-    /// The algorithms to accept.
-    pub algorithms: Algorithms,
-}
 
 /// What the security stage waits for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -144,8 +48,8 @@ fn is_same(left: &[u8], right: &[u8]) -> bool {
 }
 
 impl Security {
-    pub(super) fn offer(terms: &Terms<'_>, out: &mut Writer<'_>) -> Result<(), LoginError> {
-        let methods: &[u8] = match (terms.chap, terms.suspects_chap) {
+    pub(super) fn offer(config: &LoginConfig<'_>, out: &mut Writer<'_>) -> Result<(), LoginError> {
+        let methods: &[u8] = match (config.chap, config.suspects_chap) {
             // Alone, so that the target cannot choose to go without.
             (Some(_), _) => b"CHAP",
             (None, false) => b"None",
@@ -183,12 +87,12 @@ impl Security {
     /// Takes the whole text of a response, which `transits` or not, and writes our next keys.
     pub(super) fn handle_text(
         &mut self,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         transits: bool,
         text: &[u8],
         out: &mut Writer<'_>,
     ) -> Result<(), LoginError> {
-        let (chap, crypto) = (terms.chap.as_ref(), terms.crypto);
+        let (chap, crypto) = (config.chap.as_ref(), config.crypto);
         let value = |key: &[u8]| text::find(text, key).map(|pair| pair.value);
         *self = match (*self, chap) {
             (_, None) => match value(b"AuthMethod") {
@@ -199,7 +103,7 @@ impl Security {
             },
             (Self::Method, Some(chap)) => match value(b"AuthMethod") {
                 None => Self::Method,
-                Some(b"CHAP") if terms.withheld.contains(Feature::ChapOrder) => {
+                Some(b"CHAP") if config.withheld.contains(Feature::ChapOrder) => {
                     Self::offer_algorithms(chap.algorithms.with_md5_first(), out)?
                 }
                 Some(b"CHAP") => Self::offer_algorithms(chap.algorithms, out)?,

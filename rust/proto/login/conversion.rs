@@ -6,8 +6,8 @@
 //! the keys that it does not know.
 
 use crate::{
-    iser::{self, ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
-    params::{Digests, Params},
+    iser::{ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
+    params::{Digests, IserParams, Params},
     text::{self, Pair, TextError, Writer},
 };
 
@@ -21,7 +21,7 @@ const SOLICITED_ONLY: &[u8] = b"TaggedBufferForSolicitedDataOnly";
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Conversion {
     /// Set once RDMAExtensions has been offered, which it is not for a discovery.
-    terms: Option<iser::Terms>,
+    granted: Option<IserParams>,
     is_agreed: bool,
 }
 
@@ -40,10 +40,10 @@ impl Conversion {
                 }
                 _ => out.pair(key, value)?,
             }
-            if key == RDMA && self.terms.is_none() {
+            if key == RDMA && self.granted.is_none() {
                 out.number(UNEXPECTED, ALLOWANCE)?;
                 out.pair(SOLICITED_ONLY, b"Yes")?;
-                self.terms = Some(iser::Terms {
+                self.granted = Some(IserParams {
                     knows_allowance: true,
                     allowance: 0,
                 });
@@ -54,9 +54,9 @@ impl Conversion {
 
     /// Takes a pair of the target's, and says whether iscsid must not see it.
     pub(super) fn intercepts(&mut self, Pair { key, value }: Pair<'_>) -> bool {
-        if let (UNEXPECTED, Some(terms)) = (key, &mut self.terms) {
+        if let (UNEXPECTED, Some(granted)) = (key, &mut self.granted) {
             let allowance = text::number(value);
-            (terms.knows_allowance, terms.allowance) =
+            (granted.knows_allowance, granted.allowance) =
                 (allowance.is_some(), allowance.unwrap_or(0));
         }
         self.is_agreed |= key == RDMA && value == b"Yes";
@@ -64,13 +64,14 @@ impl Conversion {
     }
 
     pub(super) fn is_declined(&self) -> bool {
-        self.terms.is_some() && !self.is_agreed
+        self.granted.is_some() && !self.is_agreed
     }
 
     pub(super) fn correct(&self, params: &mut Params) {
-        let longest = self.terms.map_or(SEND_SEGMENT, |_| RECV_SEGMENT);
+        let longest = self.granted.map_or(SEND_SEGMENT, |_| RECV_SEGMENT);
         params.max_recv_segment = params.max_recv_segment.min(longest);
         params.max_send_segment = params.max_send_segment.min(SEND_SEGMENT);
-        (params.digests, params.rdma) = (Digests::default(), Some(self.terms.unwrap_or_default()));
+        (params.digests, params.rdma) =
+            (Digests::default(), Some(self.granted.unwrap_or_default()));
     }
 }

@@ -2,56 +2,14 @@
 
 //! Why a login fails. No text of the target's is kept, so none can reach a log.
 
-use crate::text::TextError;
+use crate::{pdu::LoginStatus, text::TextError};
 use core::fmt;
-
-/// Status-Class and Status-Detail of a Login Response (RFC 7143, section 11.13.5).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u16);
-
-impl Status {
-    pub(super) const MOVED_FOR_GOOD: Self = Self(0x0102);
-    pub(super) const TOO_MANY_CONNECTIONS: Self = Self(0x0206);
-    pub(super) const UNAVAILABLE: Self = Self(0x0301);
-
-    pub(crate) fn of(bhs: &crate::pdu::Bhs) -> Self {
-        Self(u16::from_be_bytes(bhs.get::<36, 2>()))
-    }
-
-    pub(crate) fn class(self) -> u16 {
-        self.0 >> 8
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let meaning = match self.0 {
-            0x0201 => "authentication failure",
-            0x0202 => "this initiator is not allowed",
-            0x0203 => "no such target",
-            0x0204 => "the target has been removed",
-            0x0205 => "unsupported version",
-            0x0206 => "too many connections",
-            0x0207 => "missing parameter",
-            0x0208 => "cannot include the connection in the session",
-            0x0209 => "session type not supported",
-            0x020a => "no such session",
-            0x020b => "invalid request during login",
-            0x0200..=0x02ff => "initiator error",
-            0x0301 => "service unavailable",
-            0x0302 => "out of resources",
-            0x0300..=0x03ff => "target error",
-            _ => "unknown status",
-        };
-        write!(f, "{meaning} (status {:#06x})", self.0)
-    }
-}
 
 /// The reason for giving up a login.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoginError {
     /// The target said no.
-    Refused(Status),
+    Refused(LoginStatus),
     /// The target wants authentication, and there are no credentials.
     AuthenticationRequired,
     /// CHAP was asked for, and the target would go without.
@@ -97,7 +55,7 @@ impl LoginError {
 
     /// Whether the same login might succeed later with nobody changing a setting.
     pub fn is_passing(self) -> bool {
-        matches!(self, Self::Refused(status) if status.class() == 3)
+        matches!(self, Self::Refused(status) if status.class() == LoginStatus::TARGET_ERROR)
     }
 }
 

@@ -4,17 +4,16 @@
 //! 6.3, 11.12 and 11.13).
 
 use super::{
-    chap::Security, keys::Negotiation, Agreement, Chap, Crypto, Isid, LoginError, Offer, Status,
+    chap::Security, keys::Negotiation, Agreement, Chap, Isid, LoginConfig, LoginError, Offer,
 };
 use crate::{
+    address::TargetAddress,
     cid::Cid,
     connection::MAX_CONTROL_DATA,
     departure::Departure,
-    discovery,
     feature::{Feature, FeatureSet},
-    pdu::{opcode, Bhs, CONTINUE, FINAL, IMMEDIATE},
+    pdu::{Bhs, LoginRequest, LoginResponse, LoginStatus},
     text::{self, Writer},
-    u32_from,
 };
 use core::net::SocketAddr;
 
@@ -28,25 +27,7 @@ const MAX_RESPONSES: u8 = 64;
 
 const SECURITY: u8 = 0;
 const OPERATIONAL: u8 = 1;
-const FULL_FEATURE: u8 = 3;
-
-/// Who logs in to what.
-#[derive(Clone, Copy)]
-pub struct Terms<'a> {
-    /// InitiatorName.
-    pub initiator: &'a [u8],
-    /// TargetName, or nothing for a discovery session.
-    pub target: Option<&'a [u8]>,
-    /// Without this, the login fails if the target wants authentication. With it, if it does not.
-    pub chap: Option<Chap<'a>>,
-    /// The target has closed the last login without a word, as LIO does when it wants CHAP and is
-    /// offered none. Naming CHAP as a second choice makes it say so.
-    pub suspects_chap: bool,
-    /// What the target has failed at. [`Feature::SecurityStage`] and [`Feature::ChapOrder`] count here.
-    pub withheld: FeatureSet,
-    /// Hashes and randomness for CHAP.
-    pub crypto: &'a dyn Crypto,
-}
+const FULL_FEATURE: u8 = LoginResponse::FULL_FEATURE;
 
 /// Where a response has left the login.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +59,7 @@ pub struct Membership {
     pub session: Agreement,
 }
 
-/// One login. Each call gets the same terms, and the same scratch buffer of [`SCRATCH_LENGTH`].
+/// One login. Each call gets the same config, and the same scratch buffer of [`SCRATCH_LENGTH`].
 #[derive(Debug)]
 pub struct Login {
     isid: Isid,
@@ -108,10 +89,10 @@ impl Login {
     pub fn new(
         isid: Isid,
         offer: Offer,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
-        Self::begin(isid, offer, None, terms, scratch)
+        Self::begin(isid, offer, None, config, scratch)
     }
 
     /// Begins a login that adds a connection to a session, or reinstates one. It gets the leading
@@ -119,11 +100,11 @@ impl Login {
     pub fn joining(
         isid: Isid,
         membership: Membership,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
         let offer = Offer::repeating(membership.session.params, membership.session.time_to_wait);
-        Self::begin(isid, offer, Some(membership), terms, scratch)
+        Self::begin(isid, offer, Some(membership), config, scratch)
     }
 
     /// Begins to reinstate a connection, and stops at the first answer of the operational stage. By
@@ -131,10 +112,10 @@ impl Login {
     pub fn probing(
         isid: Isid,
         membership: Membership,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
-        let login = Self::joining(isid, membership, terms, scratch)?;
+        let login = Self::joining(isid, membership, config, scratch)?;
         Ok(Self {
             is_probe: true,
             ..login
@@ -145,15 +126,15 @@ impl Login {
         isid: Isid,
         offer: Offer,
         membership: Option<Membership>,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
         let mut out = Writer::new(halves(scratch).1);
-        out.pair(b"InitiatorName", terms.initiator)?;
-        if let Some(name) = terms.target {
+        out.pair(b"InitiatorName", config.initiator)?;
+        if let Some(name) = config.target {
             out.pair(b"TargetName", name)?;
         }
-        match (membership, terms.target) {
+        match (membership, config.target) {
             (Some(_), _) => Ok(()),
             (None, Some(_)) => out.pair(b"SessionType", b"Normal"),
             (None, None) => out.pair(b"SessionType", b"Discovery"),
@@ -163,11 +144,11 @@ impl Login {
             Negotiation::new(offer, membership.is_none()),
         );
         let (stage, is_ready) =
-            match terms.chap.is_none() && terms.withheld.contains(Feature::SecurityStage) {
-                true => (OPERATIONAL, keys.offer(terms.target.is_none(), &mut out)?),
+            match config.chap.is_none() && config.withheld.contains(Feature::SecurityStage) {
+                true => (OPERATIONAL, keys.offer(config.target.is_none(), &mut out)?),
                 false => {
-                    Security::offer(terms, &mut out)?;
-                    (SECURITY, security.may_transit(terms.chap.as_ref()))
+                    Security::offer(config, &mut out)?;
+                    (SECURITY, security.may_transit(config.chap.as_ref()))
                 }
             };
         Ok(Self {
@@ -227,43 +208,36 @@ impl Login {
             .get(self.sent..self.written)
             .unwrap_or_default();
         let text = rest.get(..MAX_CONTROL_DATA).unwrap_or(rest);
-        let flags = match (self.has_more_text(), self.asks_for_transit()) {
-            (true, _) => CONTINUE,
-            (_, true) => FINAL | self.next_stage(),
-            _ => 0,
+        let request = LoginRequest {
+            isid: self.isid.0,
+            tsih: self.membership.map_or(0, |member| member.session.tsih),
+            cid: self.membership.map_or(Cid::LEADING, |member| member.cid),
+            stage: self.stage,
+            next_stage: self.asks_for_transit().then(|| self.next_stage()),
+            continues: self.has_more_text(),
         };
-        let mut bhs = Bhs::new(IMMEDIATE | opcode::LOGIN_REQUEST, flags | (self.stage << 2));
-        bhs.set::<8, 6>(self.isid.0);
-        if let Some(Membership { cid, session }) = &self.membership {
-            bhs.set::<14, 2>(session.tsih.to_be_bytes());
-            bhs.set::<20, 2>([0, cid.number()]);
-        }
-        bhs.set_data_length(u32_from(text.len()));
-        (bhs, text)
+        (request.header(text), text)
     }
 
     /// Takes the response to [`Self::request`]. After an error the connection must be closed.
     pub fn handle_response(
         &mut self,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         scratch: &mut [u8],
-        bhs: &Bhs,
+        response: &LoginResponse,
         data: &[u8],
     ) -> Result<Progress, LoginError> {
-        let status = Status::of(bhs);
+        let status = response.status;
         self.responses = self.responses.saturating_add(1);
         let next_stage = match status.class() {
-            0 if self.is_probe && self.stage == OPERATIONAL => {
+            LoginStatus::SUCCESS if self.is_probe && self.stage == OPERATIONAL => {
                 return Ok(Progress::Probed { is_gone: false })
             }
-            0 => self.check_header(terms, bhs)?,
-            1 if self.membership.is_some() && !self.is_probe => {
-                return Err(LoginError::OtherSession)
-            }
-            1 => return redirect(status, data),
+            LoginStatus::SUCCESS => self.check_header(config, response)?,
+            LoginStatus::REDIRECT => return redirect(status, data),
             // LIO counts the connections after it has ended the old one, and counts that too.
-            2 if self.is_probe => {
-                let is_gone = status != Status::TOO_MANY_CONNECTIONS;
+            LoginStatus::INITIATOR_ERROR if self.is_probe => {
+                let is_gone = status != LoginStatus::TOO_MANY_CONNECTIONS;
                 return Ok(Progress::Probed { is_gone });
             }
             _ => return Err(LoginError::Refused(status)),
@@ -284,46 +258,50 @@ impl Login {
         let (inbox, outbox) = halves(scratch);
         Writer::new(inbox.get_mut(self.received..).unwrap_or_default()).raw(data)?;
         self.received = self.received.saturating_add(data.len());
-        if bhs.flags() & CONTINUE != 0 && next_stage.is_none() {
+        if response.continues && next_stage.is_none() {
             return Ok(Progress::Continue);
         }
         let text = inbox
             .get(..core::mem::take(&mut self.received))
             .unwrap_or_default();
-        self.handle_text(terms, text, bhs, next_stage, outbox)
+        self.handle_text(config, text, response, next_stage, outbox)
     }
 
     /// Returns the stage that the target moves on to, if it does. It may do so unasked, unless that
     /// cuts the authentication short.
-    fn check_header(&mut self, terms: &Terms<'_>, bhs: &Bhs) -> Result<Option<u8>, LoginError> {
-        let (flags, transits) = (bhs.flags(), bhs.flags() & FINAL != 0);
-        if transits && !self.security.may_transit(terms.chap.as_ref()) {
+    fn check_header(
+        &mut self,
+        config: &LoginConfig<'_>,
+        response: &LoginResponse,
+    ) -> Result<Option<u8>, LoginError> {
+        if response.next_stage.is_some() && !self.security.may_transit(config.chap.as_ref()) {
             return Err(LoginError::AuthenticationSkipped);
         }
         // The PDUs of another version could mean anything.
-        if bhs.byte::<3>() != 0 {
+        if response.version != 0 {
             return Err(LoginError::BadHeader("Version-active"));
         }
         // The empty requests that fetch the rest of a text have no T bit, but the one before had.
-        let may_transit = self.is_ready && flags & CONTINUE == 0;
-        let is_right = bhs.get::<8, 6>() == self.isid.0
-            && (flags >> 2) & 3 == self.stage
-            && (!transits || (may_transit && flags & 3 == self.next_stage()));
+        let may_transit = self.is_ready && !response.continues;
+        let is_right = response.isid == self.isid.0
+            && response.stage == self.stage
+            && response
+                .next_stage
+                .is_none_or(|next| may_transit && next == self.next_stage());
         if !is_right {
             self.keys.departures.insert(Departure::LoginHeader);
         }
-        Ok(match flags & 3 {
-            _ if !transits => None,
-            FULL_FEATURE => Some(FULL_FEATURE),
-            _ => (self.stage == SECURITY).then_some(OPERATIONAL),
+        Ok(match response.next_stage {
+            None | Some(FULL_FEATURE) => response.next_stage,
+            Some(_) => (self.stage == SECURITY).then_some(OPERATIONAL),
         })
     }
 
     fn handle_text(
         &mut self,
-        terms: &Terms<'_>,
+        config: &LoginConfig<'_>,
         text: &[u8],
-        bhs: &Bhs,
+        response: &LoginResponse,
         next_stage: Option<u8>,
         outbox: &mut [u8],
     ) -> Result<Progress, LoginError> {
@@ -332,16 +310,15 @@ impl Login {
         self.keys.handle_text(is_operational, text, &mut out)?;
         if self.stage == SECURITY {
             self.security
-                .handle_text(terms, next_stage.is_some(), text, &mut out)?;
-            self.is_ready = self.security.may_transit(terms.chap.as_ref());
+                .handle_text(config, next_stage.is_some(), text, &mut out)?;
+            self.is_ready = self.security.may_transit(config.chap.as_ref());
         } else if next_stage.is_none() && !core::mem::replace(&mut self.is_ready, true) {
             self.keys.offer_rest(&mut out)?;
         }
         if let Some(stage) = next_stage {
             let algorithm = self.security.finish()?;
             if stage == FULL_FEATURE {
-                let tsih = u16::from_be_bytes(bhs.get::<14, 2>());
-                let mut agreement = self.keys.finish(tsih, algorithm)?;
+                let mut agreement = self.keys.finish(response.tsih, algorithm)?;
                 let offered = self
                     .offered
                     .with_if(Feature::ChapOrder, algorithm.is_some());
@@ -351,7 +328,7 @@ impl Login {
             // Answers belong to the stage that has just ended, and nobody waits for them.
             out = Writer::new(outbox);
             self.stage = OPERATIONAL;
-            self.is_ready = self.keys.offer(terms.target.is_none(), &mut out)?;
+            self.is_ready = self.keys.offer(config.target.is_none(), &mut out)?;
         }
         self.written = out.length();
         Ok(Progress::Continue)
@@ -370,13 +347,13 @@ impl Login {
     }
 }
 
-fn redirect(status: Status, text: &[u8]) -> Result<Progress, LoginError> {
+fn redirect(status: LoginStatus, text: &[u8]) -> Result<Progress, LoginError> {
     let to = text::pairs(text)
         .flatten()
         .filter(|pair| pair.key == b"TargetAddress")
-        .find_map(|pair| discovery::address(pair.value)?.socket_address());
+        .find_map(|pair| TargetAddress::parse(pair.value)?.socket_address());
     Ok(Progress::Redirect {
         to: to.ok_or(LoginError::BadRedirect)?,
-        is_permanent: status == Status::MOVED_FOR_GOOD,
+        is_permanent: status == LoginStatus::MOVED_FOR_GOOD,
     })
 }

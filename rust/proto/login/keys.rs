@@ -8,7 +8,7 @@ use crate::{
     feature::{Feature, FeatureSet},
     iser,
     params::{
-        Digests, Params, Reporting, COUNTS, DEFAULT_FIRST_BURST, DEFAULT_MAX_BURST,
+        Digests, IserParams, Params, Reporting, COUNTS, DEFAULT_FIRST_BURST, DEFAULT_MAX_BURST,
         DEFAULT_SEGMENT_LENGTH, LENGTHS, SHORTEST_SEGMENT,
     },
     product::Product,
@@ -477,7 +477,7 @@ impl Negotiation {
         params.max_recv_segment = self.result(Key::InitiatorSegment);
         params.max_send_segment = self.result(Key::TargetSegment);
         let answer = self.entry(Key::Unexpected);
-        params.rdma = Some(iser::Terms {
+        params.rdma = Some(IserParams {
             // A declaration needs no answer.
             knows_allowance: !answer.is_received || answer.result.is_some(),
             allowance: answer.result.unwrap_or(0),

@@ -8,7 +8,7 @@ use crate::{
     departure::{Departure, Departures},
     feature::{Feature, FeatureSet},
     iser,
-    params::{Params, Reporting},
+    params::{IserParams, Params, Reporting},
     product::Product,
     u32_from,
 };
@@ -76,7 +76,7 @@ impl DigestChoice {
 
 /// How far a session is to go beyond one connection at level 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Aims {
+pub struct Preferences {
     /// The highest level to offer unasked. Level 1 is of use only with data digests.
     pub max_level: u8,
     /// The level that the user has asked for.
@@ -89,7 +89,7 @@ pub struct Aims {
     pub withheld: FeatureSet,
 }
 
-impl Aims {
+impl Preferences {
     pub(super) fn level(&self, has_data_digests: bool) -> u8 {
         let unasked = match self.max_level {
             1 => has_data_digests.into(),
@@ -157,22 +157,22 @@ impl Default for Offer {
 }
 
 impl Offer {
-    /// Asks for what `aims` need too.
-    pub fn with_aims(mut self, aims: &Aims) -> Self {
+    /// Asks for what `preferences` need too.
+    pub fn with_preferences(mut self, preferences: &Preferences) -> Self {
         let params = &mut self.params;
-        params.recovery_level = aims.level(self.data_digest.is_wanted());
+        params.recovery_level = preferences.level(self.data_digest.is_wanted());
         // Only out of order can any lost PDU be asked for again. The target may still insist.
         params.sequences_in_order = params.recovery_level == 0;
         params.time_to_retain = match params.recovery_level {
-            2 => aims.time_to_retain(),
+            2 => preferences.time_to_retain(),
             _ => 0,
         };
-        if aims.offers_several_connections() {
+        if preferences.offers_several_connections() {
             params.max_connections = u32_from(MAX_CONNECTIONS);
-        } else if aims.withheld.contains(Feature::SeveralConnections) {
+        } else if preferences.withheld.contains(Feature::SeveralConnections) {
             params.max_connections = 1;
         }
-        params.reporting = match aims.offers_reporting() {
+        params.reporting = match preferences.offers_reporting() {
             true => Reporting::FastAbort,
             false => Reporting::Rfc3720,
         };
@@ -182,7 +182,7 @@ impl Offer {
     /// Asks for one connection at level 0, so that nothing is left of the session once that closes.
     pub fn plain(mut self) -> Self {
         self.params.max_connections = 1;
-        self.with_aims(&Aims::default())
+        self.with_preferences(&Preferences::default())
     }
 
     /// Asks for iSER, with one connection at level 0. It has no digests (RFC 7145, section 6.1).
@@ -194,12 +194,12 @@ impl Offer {
                 max_recv_segment: iser::RECV_SEGMENT,
                 first_burst: self.rdma_first_burst,
                 max_connections: 1,
-                rdma: Some(iser::Terms::default()),
+                rdma: Some(IserParams::default()),
                 ..self.params
             },
             ..self
         }
-        .with_aims(&Aims::default())
+        .with_preferences(&Preferences::default())
     }
 
     /// Asks for exactly what a login has got.

@@ -7,7 +7,11 @@ mod ladder;
 mod rdma;
 
 use super::*;
-use crate::{feature::FeatureSet, pdu::Bhs, text::TextError};
+use crate::{
+    feature::FeatureSet,
+    pdu::{Bhs, LoginResponse, LoginStatus},
+    text::TextError,
+};
 
 const ISID: Isid = Isid::own([1, 2, 3, 4, 5]);
 const OURS: Credentials<'_> = Credentials {
@@ -32,9 +36,15 @@ impl Crypto for Sum {
     }
 }
 
+pub(super) fn header(opcode: u8, flags: u8) -> Bhs {
+    let mut bhs = Bhs::default();
+    bhs.0[..2].copy_from_slice(&[opcode, flags]);
+    bhs
+}
+
 struct Script {
     login: Login,
-    terms: Terms<'static>,
+    config: LoginConfig<'static>,
     scratch: Vec<u8>,
 }
 
@@ -46,7 +56,7 @@ impl Script {
     }
 
     fn withholding(offer: Offer, chap: Option<Chap<'static>>, withheld: FeatureSet) -> Self {
-        let terms = Terms {
+        let config = LoginConfig {
             initiator: b"iqn.i",
             target: Some(b"iqn.t"),
             chap,
@@ -56,8 +66,8 @@ impl Script {
         };
         let mut scratch = vec![0; SCRATCH_LENGTH];
         Self {
-            login: Login::new(ISID, offer, &terms, &mut scratch).unwrap(),
-            terms,
+            login: Login::new(ISID, offer, &config, &mut scratch).unwrap(),
+            config,
             scratch,
         }
     }
@@ -85,21 +95,22 @@ impl Script {
 
     fn request(&mut self) -> (u8, String) {
         let (bhs, text) = self.login.request(&mut self.scratch);
-        (
-            bhs.flags(),
-            String::from_utf8_lossy(text).replace('\0', " "),
-        )
+        (bhs.0[1], String::from_utf8_lossy(text).replace('\0', " "))
     }
 
-    fn reply_with(&mut self, flags: u8, text: &str, change: impl FnOnce(&mut Bhs)) -> Outcome {
-        let mut bhs = Bhs::new(0x23, flags);
-        bhs.set::<8, 6>(ISID.0);
-        bhs.set::<14, 2>([0, 1]);
-        change(&mut bhs);
+    fn reply_with(
+        &mut self,
+        flags: u8,
+        text: &str,
+        change: impl FnOnce(&mut LoginResponse),
+    ) -> Outcome {
+        let mut response = LoginResponse::parse(&header(0x23, flags));
+        (response.isid, response.tsih) = (ISID.0, 1);
+        change(&mut response);
         self.login.handle_response(
-            &self.terms,
+            &self.config,
             &mut self.scratch,
-            &bhs,
+            &response,
             text.replace(' ', "\0").as_bytes(),
         )
     }
@@ -247,9 +258,9 @@ fn several_r2ts_are_offered_only_where_section_13_19_allows() {
             data_digest: DigestChoice::Prefer,
             ..Offer::default()
         }
-        .with_aims(&Aims {
+        .with_preferences(&Preferences {
             max_level: 1,
-            ..Aims::default()
+            ..Preferences::default()
         });
         offer.params.max_outstanding_r2t = 4;
         for proposal in ["", "MaxOutstandingR2T=9 "] {
@@ -267,7 +278,9 @@ fn several_r2ts_are_offered_only_where_section_13_19_allows() {
 #[test]
 fn a_redirect_needs_an_ip_address() {
     let reply = |detail, text| {
-        Script::new(Offer::default(), None).reply_with(0, text, |bhs| bhs.set::<36, 2>([1, detail]))
+        Script::new(Offer::default(), None).reply_with(0, text, |response| {
+            response.status = LoginStatus(u16::from_be_bytes([1, detail]))
+        })
     };
     assert_eq!(
         reply(2, "TargetAddress=[::1]:5,1"),

@@ -6,14 +6,14 @@
 //! does not cover the operational keys, so its offer can be raised on the way out and the answer
 //! lowered on the way in.
 
-use super::{conversion::Conversion, Aims, LoginError, Status};
+use super::{conversion::Conversion, LoginError, Preferences};
 use crate::{
     cid::MAX_CONNECTIONS,
     feature::{Feature, FeatureSet, Features},
-    keeper::Trouble,
     params::{Params, Reporting},
-    pdu::{Bhs, CONTINUE, FINAL},
+    pdu::{Bhs, LoginResponse, LoginStatus},
     text::{self, Pair, TextError, Writer},
+    trouble::Trouble,
     u32_from,
 };
 
@@ -23,9 +23,6 @@ const REPORTING: &[u8] = b"TaskReporting";
 const LEVEL: &[u8] = b"ErrorRecoveryLevel";
 const IN_ORDER: &[u8] = b"DataSequenceInOrder";
 const MAX_R2T: &[u8] = b"MaxOutstandingR2T";
-
-/// The next stage in byte 1 of a Login Request, which is reserved while the T bit is clear.
-const NEXT_STAGE: u8 = 0x03;
 
 /// MaxOutstandingR2T, when iscsid offers more than one.
 ///
@@ -42,7 +39,7 @@ enum MaxR2t {
 /// Watches and edits the PDUs of one login.
 #[derive(Clone, Debug, Default)]
 pub struct Upgrade {
-    aims: Aims,
+    preferences: Preferences,
     /// The level that was offered, once the offer has been raised.
     offered_level: Option<u8>,
     level: u8,
@@ -66,10 +63,10 @@ enum Shown {
 }
 
 impl Upgrade {
-    /// Without aims the text is never changed.
-    pub fn new(aims: Aims) -> Self {
+    /// Without preferences the text is never changed.
+    pub fn new(preferences: Preferences) -> Self {
         Self {
-            aims,
+            preferences,
             ..Self::default()
         }
     }
@@ -104,7 +101,7 @@ impl Upgrade {
                 writer.number(MAX_R2T, offer)?;
                 self.max_r2t = MaxR2t::Sent(offer);
             }
-            let is_due = self.max_connections > 1 && self.aims.offers_reporting();
+            let is_due = self.max_connections > 1 && self.preferences.offers_reporting();
             if is_due && !core::mem::replace(&mut self.has_offered_reporting, true) {
                 writer.pair(REPORTING, Reporting::OFFER)?;
             }
@@ -116,8 +113,8 @@ impl Upgrade {
     /// Nothing unless this is the request with the operational keys, and they fall short.
     fn level_to_raise_to(&self, text: &[u8]) -> Option<u8> {
         let offers = |key, choice| text::find(text, key).is_some_and(|pair| pair.lists(choice));
-        let level = self.aims.level(offers(b"DataDigest", b"CRC32C"));
-        let is_wanted = (level > 0 || self.aims.offers_several_connections())
+        let level = self.preferences.level(offers(b"DataDigest", b"CRC32C"));
+        let is_wanted = (level > 0 || self.preferences.offers_several_connections())
             && self.offered_level.is_none()
             && offers(LEVEL, b"0")
             && !self.is_discovery;
@@ -143,30 +140,32 @@ impl Upgrade {
                     self.max_r2t = MaxR2t::Withheld(offer);
                     has_second_round = true;
                 }
-                (RETAIN, _) if level == 2 => writer.number(key, self.aims.time_to_retain())?,
-                (CONNECTIONS, _) if self.aims.offers_several_connections() => {
+                (RETAIN, _) if level == 2 => {
+                    writer.number(key, self.preferences.time_to_retain())?
+                }
+                (CONNECTIONS, _) if self.preferences.offers_several_connections() => {
                     writer.number(key, u32_from(MAX_CONNECTIONS))?;
                     // TaskReporting waits until the target has granted those.
-                    has_second_round |= self.aims.offers_reporting();
+                    has_second_round |= self.preferences.offers_reporting();
                 }
                 _ => writer.pair(key, value)?,
             }
         }
         if has_second_round {
-            bhs.set::<1, 1>([bhs.flags() & !(FINAL | NEXT_STAGE)]);
+            bhs.clear_transit();
         }
         Ok(())
     }
 
     /// Notes the target's answers, and lowers them to what iscsid offered. `bhs` then has the new
     /// length of `text`.
-    pub fn handle_response(&mut self, bhs: &mut Bhs, text: &mut [u8]) {
+    pub fn handle_response(&mut self, response: &LoginResponse, bhs: &mut Bhs, text: &mut [u8]) {
         let (mut read, mut written) = (0, 0usize);
         while let Some(rest) = text.get_mut(read..).filter(|rest| !rest.is_empty()) {
             let item = rest.split(|&byte| byte == 0).next().unwrap_or_default();
             let length = item.len().saturating_add(1).min(rest.len());
             // iscsid reads a last pair that has no terminator.
-            let is_whole = length > item.len() || bhs.flags() & CONTINUE == 0;
+            let is_whole = length > item.len() || !response.continues;
             let pair = Pair::parse(item).ok().filter(|_| is_whole);
             let value_at = pair.map_or(0, |pair| pair.key.len().saturating_add(1));
             let kept = match pair.map_or(Shown::AsItIs, |pair| self.note(pair)) {
@@ -198,7 +197,7 @@ impl Upgrade {
         let Some(offered_level) = self.offered_level else {
             return Shown::AsItIs;
         };
-        let is_shared = self.aims.offers_several_connections();
+        let is_shared = self.preferences.offers_several_connections();
         match (key, text::number(value), self.max_r2t) {
             (LEVEL, Some(level), _) if level <= offered_level.into() => {
                 self.level = u8::try_from(level).unwrap_or(0);
@@ -217,7 +216,7 @@ impl Upgrade {
                 return Shown::Nothing;
             }
             (RETAIN, Some(seconds), _) if offered_level == 2 => {
-                self.time_to_retain = seconds.min(self.aims.time_to_retain());
+                self.time_to_retain = seconds.min(self.preferences.time_to_retain());
                 return Shown::With(b'0');
             }
             // What iscsid offered itself would not have been rejected.
@@ -240,18 +239,17 @@ impl Upgrade {
         FeatureSet::offered(level, 1)
             .with_if(
                 Feature::SeveralConnections,
-                self.aims.offers_several_connections(),
+                self.preferences.offers_several_connections(),
             )
             .with_if(Feature::TaskReporting, self.has_offered_reporting)
     }
 
     /// iscsid gives a session up at a refusal. If the next login will go without something that we
     /// have added, this turns the refusal into one that iscsid tries again after.
-    pub fn soften_refusal(&self, bhs: &mut Bhs, features: &mut Features) {
-        let status = Status::of(bhs);
+    pub fn soften_refusal(&self, status: LoginStatus, bhs: &mut Bhs, features: &mut Features) {
         let trouble = Trouble::Login(LoginError::Refused(status));
-        if status.class() > 1 && features.handle_login_failure(self.offered(), trouble) {
-            bhs.set::<36, 2>(Status::UNAVAILABLE.0.to_be_bytes());
+        if status.is_refusal() && features.handle_login_failure(self.offered(), trouble) {
+            bhs.set_login_status(LoginStatus::UNAVAILABLE);
         }
     }
 
@@ -279,29 +277,30 @@ impl Upgrade {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::login::tests::header;
 
     const OFFER: &str = "DataDigest=None,CRC32C ErrorRecoveryLevel=0 DataSequenceInOrder=Yes ";
 
     fn up_to(max_level: u8) -> Upgrade {
-        Upgrade::new(Aims {
+        Upgrade::new(Preferences {
             max_level,
-            ..Aims::default()
+            ..Preferences::default()
         })
     }
 
     fn request(upgrade: &mut Upgrade, text: &str) -> (u8, String) {
-        let (mut bhs, mut out) = (Bhs::new(0x43, 0x87), [0; 256]);
+        let (mut bhs, mut out) = (header(0x43, 0x87), [0; 256]);
         upgrade
             .handle_request(&mut bhs, text.replace(' ', "\0").as_bytes(), &mut out)
             .unwrap();
         let sent = String::from_utf8_lossy(&out[..bhs.data_length() as usize]);
-        (bhs.flags(), sent.replace('\0', " "))
+        (bhs.0[1], sent.replace('\0', " "))
     }
 
     fn response(upgrade: &mut Upgrade, text: &str) -> String {
         let mut text = text.replace(' ', "\0").into_bytes();
         let mut bhs = Bhs::default();
-        upgrade.handle_response(&mut bhs, &mut text);
+        upgrade.handle_response(&LoginResponse::default(), &mut bhs, &mut text);
         String::from_utf8_lossy(&text[..bhs.data_length() as usize]).replace('\0', " ")
     }
 
@@ -330,10 +329,10 @@ mod tests {
 
     #[test]
     fn level_2_and_several_connections_need_no_digests_and_are_hidden_too() {
-        let mut upgrade = Upgrade::new(Aims {
+        let mut upgrade = Upgrade::new(Preferences {
             max_level: 2,
             has_several_connections: true,
-            ..Aims::default()
+            ..Preferences::default()
         });
         let offer = "ErrorRecoveryLevel=0 MaxConnections=1 DefaultTime2Retain=0 ";
         let raised = "ErrorRecoveryLevel=2 MaxConnections=16 DefaultTime2Retain=20 ";
@@ -391,10 +390,10 @@ mod tests {
 
     #[test]
     fn a_target_that_ends_the_login_early_gets_no_more_than_it_has_agreed_to() {
-        let mut upgrade = Upgrade::new(Aims {
+        let mut upgrade = Upgrade::new(Preferences {
             max_level: 1,
             has_several_connections: true,
-            ..Aims::default()
+            ..Preferences::default()
         });
         let offer = format!("MaxOutstandingR2T=4 MaxConnections=1 {OFFER}");
         assert_eq!(request(&mut upgrade, &offer).0, 0x04);
@@ -412,18 +411,18 @@ mod tests {
     fn a_refusal_of_what_was_added_is_softened_until_nothing_is() {
         let mut features = Features::default();
         let statuses = [(); 2].map(|()| {
-            let mut upgrade = Upgrade::new(Aims {
+            let mut upgrade = Upgrade::new(Preferences {
                 max_level: 1,
                 withheld: features.withheld(),
-                ..Aims::default()
+                ..Preferences::default()
             });
             request(&mut upgrade, OFFER);
             let mut bhs = Bhs::default();
-            bhs.set::<36, 2>([2, 0]);
-            upgrade.soften_refusal(&mut bhs, &mut features);
-            Status::of(&bhs)
+            bhs.set_login_status(LoginStatus(0x0200));
+            upgrade.soften_refusal(LoginStatus(0x0200), &mut bhs, &mut features);
+            LoginResponse::parse(&bhs).status
         });
-        assert_eq!(statuses, [Status::UNAVAILABLE, Status(0x0200)]);
+        assert_eq!(statuses, [LoginStatus::UNAVAILABLE, LoginStatus(0x0200)]);
     }
 
     #[test]

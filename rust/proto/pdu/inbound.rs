@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PDUs from the target, checked as far as that is possible without any state.
+//! Reads the PDUs that come from the target, and checks them as far as that needs no state.
 
-use super::{opcode, Bhs, BHS_LEN, FINAL, NO_TTT};
+use super::{
+    header::{FINAL, HAS_STATUS},
+    opcode, AsyncEvent, Bhs, LoginResponse, LogoutResponse, Message, TextResponse, BHS_LEN, NO_TTT,
+};
 use crate::{
     command::Lun,
     departure::Departure,
@@ -17,7 +20,6 @@ use crate::{
 const ACKNOWLEDGE: u8 = 0x40;
 const OVERFLOW: u8 = 0x04;
 const UNDERFLOW: u8 = 0x02;
-const HAS_STATUS: u8 = 0x01;
 
 /// The fields that all PDUs from a target have in the same place, and the rest.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +34,7 @@ pub(crate) struct Inbound {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Body {
     DataIn(DataIn),
-    ScsiResponse(Status),
+    ScsiResponse(TaskStatus),
     R2t(R2t),
     /// A NOP-In that the target started, with what a reply must echo if it wants one.
     TargetNop(Option<Echo>),
@@ -40,15 +42,7 @@ pub(crate) enum Body {
     Management {
         response: u8,
     },
-    LoginResponse {
-        succeeded: bool,
-        is_last: bool,
-    },
-    TextResponse,
-    LogoutResponse,
-    Async {
-        event: u8,
-    },
+    Control(Message),
     Reject {
         reason: u8,
     },
@@ -69,7 +63,7 @@ pub(crate) struct DataIn {
     pub(crate) ends_sequence: bool,
     /// The tag to acknowledge with, if the A bit is set.
     pub(crate) acknowledge: Option<u32>,
-    pub(crate) status: Option<Status>,
+    pub(crate) status: Option<TaskStatus>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +76,7 @@ pub(crate) struct R2t {
 
 /// The end of a command, from a SCSI Response or a Data-In.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
+pub(crate) struct TaskStatus {
     /// The SCSI status, or nothing if the target failed to execute the command or to say why.
     pub(crate) code: Option<u8>,
     pub(crate) underflow: u32,
@@ -94,7 +88,7 @@ pub(crate) struct Status {
     pub(crate) sense: Sense,
 }
 
-impl Status {
+impl TaskStatus {
     const FAILURE: Self = Self {
         code: None,
         underflow: 0,
@@ -187,7 +181,7 @@ pub(crate) fn plain_success(bhs: &Bhs) -> Option<u32> {
         // DataSN and Buffer Offset.
         _ => start == DATA_IN && bhs.get::<36, 8>() == [0; 8],
     };
-    (is_plain && bhs.ahs_length() == 0).then_some(length)
+    (is_plain && bhs.ahs_words() == 0).then_some(length)
 }
 
 fn parse_data_in(bhs: &Bhs, stats: &mut Stats) -> DataIn {
@@ -196,8 +190,8 @@ fn parse_data_in(bhs: &Bhs, stats: &mut Stats) -> DataIn {
         stats.note(Departure::Flags);
     }
     // Section 11.7.3: sense data cannot come this way.
-    let status =
-        (flags & HAS_STATUS != 0).then(|| Status::parse(bhs, stats).with_sense(bhs, &[], stats));
+    let status = (flags & HAS_STATUS != 0)
+        .then(|| TaskStatus::parse(bhs, stats).with_sense(bhs, &[], stats));
     DataIn {
         data_sn: bhs.word::<36>(),
         offset: bhs.word::<40>(),
@@ -243,9 +237,9 @@ fn parse_nop_in(bhs: &Bhs, itt: Itt, stats: &mut Stats) -> Body {
 impl Inbound {
     /// Departures that need no state to be seen are counted in `stats`.
     pub(crate) fn parse(bhs: &Bhs, stats: &mut Stats) -> Result<Self, Failure> {
-        let itt = Itt(bhs.word::<16>());
+        let itt = bhs.itt();
         let length = bhs.data_length();
-        if bhs.ahs_length() != 0 {
+        if bhs.ahs_words() != 0 {
             stats.note(Departure::AdditionalHeader);
         }
         let has_no_data = matches!(
@@ -257,21 +251,16 @@ impl Inbound {
         }
         let body = match bhs.opcode() {
             opcode::DATA_IN => Body::DataIn(parse_data_in(bhs, stats)),
-            opcode::SCSI_RESPONSE => Body::ScsiResponse(Status::parse_response(bhs, stats)),
+            opcode::SCSI_RESPONSE => Body::ScsiResponse(TaskStatus::parse_response(bhs, stats)),
             opcode::R2T => Body::R2t(parse_r2t(bhs, stats)?),
             opcode::NOP_IN => parse_nop_in(bhs, itt, stats),
             opcode::TMF_RESPONSE => Body::Management {
                 response: bhs.byte::<2>(),
             },
-            opcode::LOGIN_RESPONSE => Body::LoginResponse {
-                succeeded: bhs.byte::<36>() == 0,
-                is_last: bhs.flags() & (FINAL | 3) == FINAL | 3,
-            },
-            opcode::TEXT_RESPONSE => Body::TextResponse,
-            opcode::LOGOUT_RESPONSE => Body::LogoutResponse,
-            opcode::ASYNC_MESSAGE => Body::Async {
-                event: bhs.byte::<36>(),
-            },
+            opcode::LOGIN_RESPONSE => Body::Control(Message::Login(LoginResponse::parse(bhs))),
+            opcode::TEXT_RESPONSE => Body::Control(Message::Text(TextResponse::parse(bhs))),
+            opcode::LOGOUT_RESPONSE => Body::Control(Message::Logout(LogoutResponse::parse(bhs))),
+            opcode::ASYNC_MESSAGE => Body::Control(Message::Async(AsyncEvent::parse(bhs))),
             opcode::REJECT if length >= u32_from(BHS_LEN) => Body::Reject {
                 reason: bhs.byte::<2>(),
             },
@@ -280,11 +269,12 @@ impl Inbound {
             // The likeliest cause is that the boundaries of PDUs have been lost.
             other => return Err(bhs.malformed("Opcode", other.into())),
         };
+        let (stat_sn, (exp_cmd_sn, max_cmd_sn)) = (bhs.stat_sn(), bhs.window());
         Ok(Self {
             itt,
-            stat_sn: StatSn(bhs.word::<24>()),
-            exp_cmd_sn: CmdSn(bhs.word::<28>()),
-            max_cmd_sn: CmdSn(bhs.word::<32>()),
+            stat_sn,
+            exp_cmd_sn,
+            max_cmd_sn,
             body,
         })
     }

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PDUs for the target.
+//! Builds the PDUs that commands, pings, SNACKs and task management send to the target.
 
-use super::{inbound::Echo, opcode, Bhs, FINAL, IMMEDIATE, NO_TTT};
+use super::{
+    header::{FINAL, IMMEDIATE},
+    inbound::Echo,
+    opcode, Bhs, Logout, NO_TTT,
+};
 use crate::{
-    cid::Cid,
     command::{Cdb, Command, Direction, Lun, TaskId},
     itt::Itt,
     params::Digests,
@@ -16,41 +19,6 @@ const ORDERED_TASK: u8 = 0x02;
 const EXTENDED_CDB: u8 = 0x01;
 
 const TASK_REASSIGN: u8 = 8;
-
-/// The reason code of a Logout Request (section 11.14.1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Logout {
-    Session,
-    Connection(Cid),
-    /// With the ExpStatSN of that connection, which is not the one that carries the request.
-    ForRecovery(Cid, StatSn),
-}
-
-impl Logout {
-    const FOR_RECOVERY: u8 = 2;
-
-    pub(crate) fn request(self) -> Bhs {
-        let (reason, cid, exp_stat_sn) = match self {
-            Self::Session => (0, Cid::LEADING, StatSn(0)),
-            Self::Connection(cid) => (1, cid, StatSn(0)),
-            Self::ForRecovery(cid, exp_stat_sn) => (Self::FOR_RECOVERY, cid, exp_stat_sn),
-        };
-        let mut bhs = Bhs::new(IMMEDIATE | opcode::LOGOUT_REQUEST, FINAL | reason);
-        bhs.set::<20, 2>([0, cid.number()]);
-        bhs.set_word::<28>(exp_stat_sn.0);
-        bhs
-    }
-
-    #[inline]
-    pub(crate) fn is_for_recovery(bhs: &Bhs) -> bool {
-        bhs.opcode() == opcode::LOGOUT_REQUEST && bhs.flags() & !FINAL == Self::FOR_RECOVERY
-    }
-
-    /// Whether `bhs` is a request that ends the connection that carries it.
-    pub(crate) fn is_farewell(bhs: &Bhs) -> bool {
-        bhs.opcode() == opcode::LOGOUT_REQUEST && !Self::is_for_recovery(bhs)
-    }
-}
 
 /// Where a PDU's data segment comes from. Its length is in the header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -120,14 +88,14 @@ impl Outbound {
     /// The additional header segments.
     #[inline]
     pub fn ahs(&self) -> &[u8] {
-        let length = usize::from(self.bhs.byte::<4>()).saturating_mul(4);
+        let length = usize::from(self.bhs.ahs_words()).saturating_mul(4);
         self.ahs.get(..length).unwrap_or_default()
     }
 
     #[inline]
     pub(crate) fn is_followed_by_unsolicited_data(&self) -> bool {
         self.bhs.flags() & FINAL == 0
-            && (self.bhs.opcode() == opcode::SCSI_COMMAND || self.bhs.word::<20>() == NO_TTT)
+            && (self.bhs.opcode() == opcode::SCSI_COMMAND || self.bhs.ttt() == NO_TTT)
     }
 
     /// Fills in what depends on the connection, and says whether that includes its ExpStatSN.

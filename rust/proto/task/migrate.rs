@@ -4,7 +4,7 @@
 
 use super::{
     repair::{Repair, Sequence},
-    Context, Stage, Task,
+    Stage, Task, TaskContext,
 };
 use crate::{failure::Failure, runs::Pool, serial::CmdSn};
 
@@ -100,7 +100,12 @@ impl Task {
     }
 
     /// Makes a stranded task this connection's. One that is not reassigned is sent again.
-    pub(crate) fn resume(&mut self, cx: &mut Context<'_, '_>, cmd_sn: CmdSn, is_reassigned: bool) {
+    pub(crate) fn resume(
+        &mut self,
+        cx: &mut TaskContext<'_, '_>,
+        cmd_sn: CmdSn,
+        is_reassigned: bool,
+    ) {
         self.stage = Stage::Sent(cmd_sn);
         // Section 11.5.6: data past ExpDataSN is discarded. Out of order, it cannot be told from
         // the rest, and stays until it comes again.

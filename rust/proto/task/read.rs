@@ -2,13 +2,13 @@
 
 //! Data-In: which bytes of a read have arrived and been verified (RFC 7143, section 11.7).
 
-use super::{Context, Task};
+use super::{Task, TaskContext};
 use crate::{
     command::Direction,
     departure::Departure,
     failure::Failure,
     pdu::{
-        inbound::{DataIn, Status},
+        inbound::{DataIn, TaskStatus},
         Bhs,
     },
     stats::Step,
@@ -18,7 +18,7 @@ impl Task {
     /// Checks a Data-In header, and says whether its data is to go into the buffer.
     pub(crate) fn begin_data(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         bhs: &Bhs,
         pdu: &DataIn,
     ) -> Result<bool, Failure> {
@@ -67,7 +67,7 @@ impl Task {
     /// Accounts for the data of a Data-In that [`Self::begin_data`] called new.
     pub(crate) fn end_data(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         pdu: &DataIn,
         is_intact: bool,
     ) -> Result<(), Failure> {
@@ -95,8 +95,8 @@ impl Task {
     /// still come.
     pub(super) fn ask_for_rest(
         &mut self,
-        cx: &mut Context<'_, '_>,
-        status: Status,
+        cx: &mut TaskContext<'_, '_>,
+        status: TaskStatus,
         claimed: u32,
     ) -> Result<bool, Failure> {
         if self.is_write() || !cx.params.retransmits() {

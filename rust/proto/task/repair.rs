@@ -3,13 +3,13 @@
 //! What a task asks for again, and sends again, at recovery level 1 (RFC 7143, sections 7.2.1,
 //! 7.8, 7.9 and 11.16).
 
-use super::{Context, Stage, Task};
+use super::{Stage, Task, TaskContext};
 use crate::{
     command::Outcome,
     failure::Failure,
     params::Params,
     pdu::{
-        inbound::{DataIn, Status},
+        inbound::{DataIn, TaskStatus},
         outbound::Snack,
         Outbound, NO_TTT,
     },
@@ -82,7 +82,7 @@ pub(super) struct Repair {
 impl Repair {
     pub(super) fn want(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         numbers: Range<u32>,
     ) -> Result<(), Failure> {
         self.retries.wait_from(cx.now);
@@ -96,7 +96,7 @@ impl Repair {
         self.snack_tag != 0
     }
 
-    pub(super) fn accepts(&self, status: &Status) -> bool {
+    pub(super) fn accepts(&self, status: &TaskStatus) -> bool {
         !self.is_resegmenting() || status.snack_tag == self.snack_tag
     }
 
@@ -155,7 +155,7 @@ impl Task {
         }
     }
 
-    pub(crate) fn handle_timeout(&mut self, cx: &mut Context<'_, '_>) -> Result<(), Failure> {
+    pub(crate) fn handle_timeout(&mut self, cx: &mut TaskContext<'_, '_>) -> Result<(), Failure> {
         if self.repair.retries.is_due(cx.now)? {
             self.repair.awaits_successor = false;
             self.repair.wanted.clear(cx.pool);
@@ -169,7 +169,7 @@ impl Task {
         (self.repair.is_abandoned && self.status.is_some()).then_some(Outcome::DataLost)
     }
 
-    pub(crate) fn poll_repair(&mut self, cx: &mut Context<'_, '_>) -> Option<Outbound> {
+    pub(crate) fn poll_repair(&mut self, cx: &mut TaskContext<'_, '_>) -> Option<Outbound> {
         if let (true, Stage::Sent(cmd_sn)) = (
             core::mem::take(&mut self.repair.must_resend_command),
             self.stage,
@@ -188,7 +188,7 @@ impl Task {
         Some(Outbound::snack(snack, self.command.lun, cx.itt))
     }
 
-    fn poll_snack(&mut self, cx: &mut Context<'_, '_>) -> Option<Snack> {
+    fn poll_snack(&mut self, cx: &mut TaskContext<'_, '_>) -> Option<Snack> {
         if self.repair.awaits_successor {
             return None;
         }

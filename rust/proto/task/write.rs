@@ -4,7 +4,7 @@
 //!
 //! A PDU is only a range of the command's buffer, so any of it can be built again at any time.
 
-use super::{Context, Stage, Task};
+use super::{Stage, Task, TaskContext};
 use crate::{
     departure::Departure,
     failure::Failure,
@@ -83,7 +83,7 @@ impl Task {
     #[inline(always)]
     pub(crate) fn send_command(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         cmd_sn: CmdSn,
         pdu: &mut Outbound,
     ) {
@@ -117,7 +117,7 @@ impl Task {
 
     pub(crate) fn handle_r2t(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
         bhs: &Bhs,
         r2t: &R2t,
     ) -> Result<(), Failure> {
@@ -169,7 +169,7 @@ impl Task {
 
     pub(crate) fn poll_data_out(
         &mut self,
-        cx: &mut Context<'_, '_>,
+        cx: &mut TaskContext<'_, '_>,
     ) -> Result<Option<Outbound>, Failure> {
         let burst = &mut self.bursts.current;
         if burst.offset >= burst.end {

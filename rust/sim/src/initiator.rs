@@ -1,119 +1,94 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A stand-in for the kernel driver around the real `proto`, with no rule of the protocol.
+//! Stands in for the kernel around the real session machine: sockets, the SCSI layer, the transport
+//! class and iscsid. Like the driver, it only feeds the machine and carries out its actions.
 //!
 //! It panics when `proto` asks for what would break an invariant: a command completes once, its
 //! buffer is left alone afterwards, no transfer leaves the buffer, and a read reports only bytes
-//! that arrived intact. Its parts are named after the driver's.
+//! that arrived intact.
 
+mod actions;
+mod class;
 mod commands;
-mod daemon;
-mod gate;
+mod datamover;
+mod host;
 mod iscsid;
-mod lane;
-mod login;
-mod supervisor;
+mod negotiation;
+mod scsi;
+mod settings;
 
 pub use commands::{Commands, Finished};
-pub use gate::Ledger;
-pub use lane::{crc32c, Lane, Sent, Shared};
+pub use datamover::{crc32c, Datamover, Sent, Shared};
+pub use host::Machine;
+pub use iscsid::Health;
+pub use settings::{portal, Settings};
 
-use crate::wire::{at, opcode, text, Pdu, FINAL, NO_TAG};
-use gate::Disks;
+use class::Class;
+use host::SimulatedHost;
 use iscsid::Iscsid;
-use login::Link;
 use proto::{
-    bundle::{Bundle, Connections, Layout},
-    cid::{Cid, CidSet, MAX_CONNECTIONS},
-    command::{Command, TaskId},
-    connection::{Connection, Function, Managed},
-    gate::{Gate, PROBE_SLOTS},
-    iser::Transport,
-    keeper::{Keeper, Policy, Trouble},
-    login::{Aims, Offer},
-    params::Keepalive,
-    pdu::Bhs,
-    placement::Load,
-    serial::CmdSn,
+    cid::{Cid, PerConnection},
+    command::{Lun, PROBE_SLOTS},
+    connection::Delivery,
+    failure::Failure,
+    gate::{Pass, Unit},
+    login::LoginTemplate,
+    placement::Choice,
+    session::{Context, Event, Names, Notice, Observed, Refusal, Session},
     stats::Stats,
-    time::{Instant, Millis},
+    time::Instant,
+    trouble::Trouble,
 };
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    rc::Rc,
-};
+use std::{collections::BTreeMap, net::SocketAddr, rc::Rc};
 
-/// How many unacknowledged bytes a socket takes.
-const SEND_BUFFER: u64 = 32 * 1024;
-
-/// The address of a portal group's one portal. The session is made for the first.
-pub fn portal(group: u16) -> SocketAddr {
-    SocketAddr::from((Ipv4Addr::LOCALHOST, group))
-}
-
-/// What the user has set.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub slots: u16,
-    pub first_cmd_sn: CmdSn,
-    pub offer: Offer,
-    pub aims: Aims,
-    pub layout: Layout,
-    /// Whether iscsid makes the session, and logs it in again.
-    pub is_by_daemon: bool,
-    pub keepalive: Keepalive,
-    pub patience: Option<Millis>,
-    /// The LUNs that are disks, and so behind the gate.
-    pub disks: Vec<u16>,
-    pub is_target_mended: bool,
+/// Who connects, and by what.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    KernelByTcp,
+    KernelByRdma,
+    Iscsid,
 }
 
 /// What the network is to do, and what the user would be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// Call [`Initiator::handle_connect`] when that has come to something.
-    Connect(Cid, SocketAddr),
+pub enum Output {
+    /// Call [`Initiator::handle_connect`] when this has come to something.
+    Connect(Cid, SocketAddr, Caller),
     Close(Cid),
-    ConnectionUp(Cid),
-    ConnectionDown(Cid, Option<Trouble>),
-    /// A session that was logged in is not any more.
-    SessionDown(Option<Trouble>),
+    Notice(Notice),
     Destroyed,
 }
 
-/// A lane is made when it is first needed.
-#[derive(Default)]
-pub struct Lanes([Option<Box<Lane>>; MAX_CONNECTIONS]);
-
-impl Lanes {
-    pub fn all(&mut self) -> impl Iterator<Item = &mut Lane> {
-        self.0.iter_mut().flatten().map(|lane| &mut **lane)
-    }
-}
-
-impl Connections for Lanes {
-    fn with<R>(&mut self, cid: Cid, action: impl FnOnce(&mut Connection<'_>) -> R) -> Option<R> {
-        Some(action(&mut self.0[cid.index()].as_mut()?.connection()))
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Socket {
+    #[default]
+    None,
+    Connecting,
+    /// The connect has ended, and the supervisor has yet to look.
+    Ended(Result<(), Trouble>),
+    /// iscsid has bound it. Its connect is simulated only afterwards.
+    Bound,
+    Attached,
 }
 
 pub struct Initiator {
-    settings: Settings,
+    pub settings: Settings,
     pub shared: Rc<Shared>,
-    pub bundle: Bundle,
-    pub keeper: Keeper,
-    pub lanes: Lanes,
-    disks: Disks,
-    iscsid: Iscsid,
-    links: [Link; MAX_CONNECTIONS],
-    /// The usable connections as the supervisor last published them, and as they were before.
-    choices: [CidSet; 2],
-    supervised_at: Instant,
+    pub session: Box<Session>,
+    host: SimulatedHost,
+    disks: Vec<Unit>,
+    passes: BTreeMap<Lun, Pass>,
+    sockets: PerConnection<Socket>,
+    class: Class,
+    pub iscsid: Iscsid,
+    /// What the machine is to find at its next timeout, as far as the test decides that.
+    pub observed: Observed,
+    /// The choice of connections as it was before the supervisor's latest run, and when that was.
+    earlier_choice: (Choice, Instant),
     turn: u32,
-    are_disks_gone: bool,
-    /// Whether the supervisor has been woken.
-    pub is_hastened: bool,
-    pub events: Vec<Event>,
+    is_hastened: bool,
+    is_destroyed: bool,
+    pub outputs: Vec<Output>,
 }
 
 impl Initiator {
@@ -122,36 +97,53 @@ impl Initiator {
     }
 
     /// A session that may share its machine, and its volumes, with others.
-    pub fn on_machine(settings: Settings, ledger: Rc<Ledger>) -> Self {
-        let policy = Policy {
-            first_login_timeout: None,
-            scans: false,
-            ..Policy::default()
-        };
-        let mut bundle = Bundle::default();
-        bundle.arrange(&settings.layout);
-        bundle.features_mut().set_mended(settings.is_target_mended);
+    pub fn on_machine(settings: Settings, machine: Rc<Machine>) -> Self {
+        let mut session = Box::<Session>::default();
+        if settings.is_by_iscsid {
+            session.open_for_iscsid(Instant(0), settings.options.transport);
+        } else {
+            let template = LoginTemplate {
+                isid: negotiation::ISID,
+                offer: settings.offer,
+                ..LoginTemplate::default()
+            };
+            let addresses = settings.portals.iter().copied().map(portal);
+            session.open_for_kernel(
+                Instant(0),
+                addresses,
+                settings.options,
+                template,
+                settings.keepalive,
+            );
+            session.adopt_policy(&settings.policy, settings.defaults);
+        }
         let shared = Shared::new(settings.slots + PROBE_SLOTS, settings.first_cmd_sn);
+        let luns = settings
+            .disks
+            .iter()
+            .map(|&lun| Lun::from_linux(lun.into()));
+        let passes: BTreeMap<_, _> = luns.map(|lun| (lun, Pass::NONE)).collect();
         let mut this = Self {
-            disks: Disks::new(&settings.disks, ledger, shared.clone()),
-            shared,
-            keeper: match settings.is_by_daemon {
-                true => Keeper::for_daemon(Instant(0), Transport::Tcp),
-                false => Keeper::for_kernel(Instant(0), [portal(1)].into_iter().collect(), policy),
+            host: SimulatedHost::new(machine, shared.clone()),
+            disks: passes.keys().copied().map(Unit::new).collect(),
+            passes,
+            sockets: PerConnection::default(),
+            class: Class::default(),
+            iscsid: Iscsid::new(settings.is_by_iscsid),
+            observed: Observed {
+                recovery_timeout: settings.recovery_timeout,
+                ..Observed::default()
             },
-            iscsid: Iscsid::new(&settings),
-            lanes: Lanes::default(),
-            links: Default::default(),
-            choices: [bundle.usable(); 2],
-            supervised_at: Instant(0),
+            earlier_choice: (session.choice(), Instant(0)),
             turn: 0,
-            are_disks_gone: false,
             is_hastened: true,
-            events: Vec::new(),
-            bundle,
+            is_destroyed: false,
+            outputs: Vec::new(),
+            session,
+            shared,
             settings,
         };
-        this.lane(Cid::LEADING);
+        this.datamover(Cid::LEADING);
         this
     }
 
@@ -159,124 +151,98 @@ impl Initiator {
         self.shared.now.get()
     }
 
-    pub fn lane(&mut self, cid: Cid) -> &mut Lane {
-        self.lanes.0[cid.index()]
-            .get_or_insert_with(|| Box::new(Lane::new(cid, self.shared.clone())))
+    /// A connection's datamover, which is made when it is first needed.
+    pub fn datamover(&mut self, cid: Cid) -> &mut Datamover {
+        self.host.datamover(cid)
     }
 
-    /// Submits a command from a hardware queue. On odd queues it loses the race with a supervisor
-    /// that runs at the same time.
-    pub fn submit(&mut self, queue: u32, command: Command, buffer: &[u8]) -> Option<TaskId> {
-        let is_stale = queue % 2 == 1 && self.supervised_at == self.now();
-        let load = |cid: Cid| {
-            let lane = self.lanes.0[cid.index()].as_ref().unwrap();
-            Load::new(lane.state.load(), lane.sent - lane.acked >= SEND_BUFFER)
+    /// Lends the machine what it needs for one call.
+    pub fn with_session<R>(&mut self, call: impl FnOnce(&mut Session, &mut Context<'_>) -> R) -> R {
+        let names = Names {
+            initiator: b"iqn.initiator",
+            target: b"iqn.target",
+            ..Names::default()
         };
-        let next_turn = || {
-            self.turn += 1;
-            self.turn
+        let mut cx = Context {
+            now: self.now(),
+            host: &self.host,
+            disks: &mut self.disks,
+            names,
         };
-        let usable = self.choices[usize::from(is_stale)];
-        let writer = self.bundle.writer().filter(|_| command.may_change_medium());
-        let placement = self.bundle.placement();
-        let cid = writer.unwrap_or_else(|| placement.choose(usable, queue, next_turn, load));
-        self.queue(cid, command, buffer)
+        call(&mut self.session, &mut cx)
     }
 
-    /// Whether a connection's socket has room for more.
-    pub fn is_writable(&mut self, cid: Cid) -> bool {
-        let lane = self.lane(cid);
-        lane.sent - lane.acked < SEND_BUFFER
+    /// Gives the machine an event that needs no mutex, and so must lead to no action.
+    pub fn handle(&mut self, event: Event<'_>) -> Result<(), Refusal> {
+        let result = self.with_session(|session, cx| session.handle(cx, event));
+        assert_eq!(self.session.poll(), None, "after {event:?}");
+        result
+    }
+
+    pub fn is_recovering(&mut self) -> bool {
+        self.with_session(|session, cx| session.is_recovering(cx))
+    }
+
+    /// A connect has ended. As in the kernel, that wakes nobody.
+    pub fn handle_connect(&mut self, cid: Cid, result: Result<(), Trouble>) {
+        self.sockets[cid] = match self.sockets[cid] {
+            Socket::Connecting => Socket::Ended(result),
+            Socket::Bound => {
+                if result.is_err() {
+                    self.datamover(cid)
+                        .connection()
+                        .handle_failure(Failure::Closed);
+                }
+                Socket::Attached
+            }
+            other => panic!("a connect has ended in the state {other:?}"),
+        };
+    }
+
+    /// Whether a connection's datamover reads and writes a socket.
+    pub fn is_attached(&self, cid: Cid) -> bool {
+        self.sockets[cid] == Socket::Attached
     }
 
     /// Takes bytes from the front of `bytes` until they run out or reading pauses.
     pub fn receive(&mut self, cid: Cid, bytes: &mut &[u8]) {
-        let now = self.now();
-        self.lane(cid).receive(bytes);
-        if std::mem::take(&mut self.lane(cid).has_scsi_event) {
-            self.doubt_disks();
-        }
-        for pdu in std::mem::take(&mut self.lane(cid).passed_up) {
-            let bhs = Bhs(pdu.bhs);
-            let is_ours = self.bundle.handle_pdu(now, cid, &bhs)
-                || self.keeper.handle_pdu(now, &bhs, &pdu.data);
-            if pdu.opcode() == opcode::LOGIN_RESPONSE && (is_ours || self.keeper.is_lent()) {
-                self.links[cid.index()].response = Some(pdu);
-            } else if !is_ours {
-                // The keeper does with a message what iscsid would.
-                self.keeper.handle_unclaimed(&bhs, &pdu.data);
+        while let Some((delivery, mut bhs, mut data)) = self.datamover(cid).receive(bytes) {
+            match delivery {
+                Delivery::ScsiEvent => self.handle(Event::ScsiEvent).unwrap(),
+                Delivery::Message(message) => {
+                    let is_iscsids = self.with_session(|session, cx| {
+                        session.handle_message(cx, cid, message, &mut bhs, &mut data)
+                    });
+                    data.truncate(bhs.data_length() as usize);
+                    if is_iscsids && !self.iscsid.pass_up(self.now(), bhs, &data) {
+                        self.handle(Event::Unclaimed(cid, message, &data)).unwrap();
+                    }
+                }
+                Delivery::Consumed | Delivery::Rejected { .. } => {}
             }
-            self.is_hastened = true;
         }
         self.hear_completions();
     }
 
-    /// Starts a function of the error handler's, which must wait while [`Bundle::is_managing`].
-    /// Says whether it has begun. Otherwise it counts as failed.
-    pub fn manage(&mut self, function: Function, timeout: Millis) -> bool {
-        if self.with_gate(|_, context, _| Gate::bars(context, function)) {
-            return false;
-        }
-        self.bundle.handle_management(self.now(), function, timeout);
+    /// Has the supervisor run soon.
+    pub fn hasten(&mut self) {
         self.is_hastened = true;
-        true
-    }
-
-    /// The result of that function, once.
-    pub fn poll_managed(&mut self) -> Option<Managed> {
-        let result = self.bundle.poll_managed()?;
-        self.poll_gate();
-        self.hear_completions();
-        Some(result)
     }
 
     /// Whether the supervisor is to run before its time.
     pub fn poll_attention(&mut self) -> bool {
-        for lane in self.lanes.all() {
-            self.is_hastened |= lane.connection().poll_attention();
+        for datamover in self.host.datamovers() {
+            self.is_hastened |= datamover.connection().poll_attention();
         }
-        std::mem::take(&mut self.is_hastened)
-    }
-
-    /// A command's SCSI timeout has expired. Says whether it gets another period.
-    pub fn handle_overdue(&mut self, id: TaskId) -> bool {
-        let is_recovering = self.bundle.is_recovering(&mut self.lanes);
-        self.lanes.all().any(|lane| {
-            let clock = lane.clock();
-            lane.connection().handle_overdue(clock, id, is_recovering)
-        })
-    }
-
-    /// Declares a new MaxRecvDataSegmentLength, as iscsid can, unless a request is unanswered.
-    pub fn declare_segment_length(&mut self, length: u32) {
-        let request = Pdu::new(0x40 | opcode::TEXT_REQUEST, FINAL, 0)
-            .with(at::TTT, NO_TAG)
-            .with_data(text(&[("MaxRecvDataSegmentLength", length.to_string())]));
-        let (now, cid) = (self.now(), self.bundle.carrier());
-        if self
-            .bundle
-            .handle_request(now, &Bhs(request.bhs), &mut self.lanes)
-            .is_ok()
-        {
-            self.lane(cid).request_text = request.data;
-            self.lane(cid).connection().handle_segment_length(length);
-        }
-    }
-
-    /// What the next leading login is to ask for.
-    fn aims(&self) -> Aims {
-        Aims {
-            withheld: self.bundle.features().withheld(),
-            ..self.settings.aims
-        }
+        self.session.poll_attention() | std::mem::take(&mut self.is_hastened)
     }
 
     /// The counters of all connections.
     pub fn stats(&mut self) -> Stats {
         let mut sum = Stats::default();
-        self.lanes
-            .all()
-            .for_each(|lane| sum.merge(lane.state.stats()));
+        self.host
+            .datamovers()
+            .for_each(|datamover| sum.merge(datamover.state.stats()));
         sum
     }
 }

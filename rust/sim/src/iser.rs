@@ -115,7 +115,7 @@ pub fn run(seed: u64, is_traced: bool) -> Summary {
     (0..SETTLING_STEPS).for_each(|_| this.step());
     assert_eq!(this.target.due_failure, None, "a misdeed went unnoticed");
     assert!(
-        this.target.has_room() || !scenario.terms().knows_allowance,
+        this.target.has_room() || !scenario.config().knows_allowance,
         "an idle connection leaves the target no room for an unexpected PDU"
     );
     Summary {

@@ -7,14 +7,16 @@ mod session;
 pub use session::SessionScript;
 
 use crate::{
-    initiator::{Lane, Shared},
+    initiator::{Datamover, Shared},
     wire::{at, opcode, Digests, Pdu},
 };
 use proto::{
     cid::Cid,
     command::{Cdb, Command, Direction, Outcome, TaskId},
+    connection::Delivery,
     failure::Failure,
     params::Params,
+    pdu::Message,
     serial::CmdSn,
     time::Millis,
 };
@@ -42,8 +44,10 @@ fn transfer(slot: u16, direction: Direction, length: u32) -> (Command, Vec<u8>) 
 }
 
 pub struct Script {
-    pub lane: Lane,
+    pub datamover: Datamover,
     params: Params,
+    /// The PDUs that the connection has left to the session.
+    pub passed_up: Vec<Message>,
     /// The numbers that [`Self::number`] gives the next PDU.
     pub stat_sn: u32,
     pub exp_cmd_sn: u32,
@@ -55,10 +59,11 @@ impl Script {
 
     /// Both sequence numbers start just below the wrap.
     pub fn new(params: Params) -> Self {
-        let lane = Lane::new(Cid::LEADING, Shared::new(Self::SLOTS, CmdSn(u32::MAX)));
+        let datamover = Datamover::new(Cid::LEADING, Shared::new(Self::SLOTS, CmdSn(u32::MAX)));
         let mut script = Self {
-            lane,
+            datamover,
             params,
+            passed_up: Vec::new(),
             stat_sn: u32::MAX - 1,
             exp_cmd_sn: u32::MAX,
             window: 8,
@@ -68,33 +73,33 @@ impl Script {
     }
 
     pub fn reconnect(&mut self) {
-        self.lane.detach();
-        self.lane.connection().handle_quiesced();
-        self.lane.collect();
-        let survivors = self.lane.shared.commands().outstanding().count();
+        self.datamover.shared.commands().unsplice(Cid::LEADING);
+        self.datamover.connection().handle_quiesced();
+        self.datamover.collect();
+        let survivors = self.datamover.shared.commands().outstanding().count();
         assert_eq!(survivors, 0, "a command outlived its connection");
-        self.lane.attach(true);
-        self.lane
+        let now = self.datamover.now();
+        self.datamover.attach();
+        self.datamover.connection().handle_bind(now);
+        self.datamover
             .request(&Pdu::new(0x40 | opcode::LOGIN_REQUEST, 0x87, 0));
         let request = self.transmit().remove(0);
         self.exp_cmd_sn = request.word(at::CMD_SN);
         let response = self.number(Pdu::new(opcode::LOGIN_RESPONSE, 0x87, request.itt()));
-        self.lane
+        self.datamover
             .receive(&mut &response.encode(Digests::default())[..]);
-        self.lane.passed_up.clear();
-        let now = self.lane.now();
-        assert!(self.lane.connection().handle_start(now, self.params));
+        assert!(self.datamover.connection().handle_start(now, self.params));
     }
 
     /// Submits a READ(10) or WRITE(10) that must be transferred whole.
     pub fn try_submit(&mut self, slot: u16, direction: Direction, length: u32) -> Option<TaskId> {
         let (command, buffer) = transfer(slot, direction, length);
-        self.lane.submit(command, &buffer)
+        self.datamover.submit(command, &buffer)
     }
 
     /// Everything that the initiator has to send. TCP does not acknowledge it yet.
     pub fn transmit_unacknowledged(&mut self) -> Vec<Pdu> {
-        let pdus = self.lane.transmit_all();
+        let pdus = self.datamover.transmit_all();
         for pdu in pdus
             .iter()
             .filter(|pdu| pdu.opcode() == opcode::SCSI_COMMAND)
@@ -108,7 +113,7 @@ impl Script {
 
     pub fn transmit(&mut self) -> Vec<Pdu> {
         let pdus = self.transmit_unacknowledged();
-        self.lane.acked = self.lane.sent;
+        self.datamover.acked = self.datamover.sent;
         pdus
     }
 
@@ -123,7 +128,12 @@ impl Script {
     }
 
     pub fn deliver(&mut self, pdu: &Pdu) {
-        self.lane.receive(&mut &pdu.encode(self.params.digests)[..]);
+        let left = self
+            .datamover
+            .receive(&mut &pdu.encode(self.params.digests)[..]);
+        if let Some((Delivery::Message(message), ..)) = left {
+            self.passed_up.push(message);
+        }
     }
 
     /// Numbers and delivers a PDU, and returns it as it was sent.
@@ -135,19 +145,22 @@ impl Script {
 
     pub fn wait(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds / 100 {
-            self.lane.shared.now.set(self.lane.now().after(Millis(100)));
-            self.lane.tick();
+            self.datamover
+                .shared
+                .now
+                .set(self.datamover.now().after(Millis(100)));
+            self.datamover.tick();
         }
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        self.lane.state.failure()
+        self.datamover.state.failure()
     }
 
     /// How the commands have ended since the last call.
     pub fn outcomes(&mut self) -> Vec<Outcome> {
-        self.lane.collect();
-        self.lane
+        self.datamover.collect();
+        self.datamover
             .shared
             .commands()
             .finished

@@ -8,37 +8,34 @@ mod audit;
 mod error_handler;
 mod faults;
 mod network;
+mod oversight;
 mod scenario;
 mod traffic;
+mod user;
 mod workload;
 
-pub use scenario::{Scenario, Weather};
+pub use scenario::{Finale, Scenario, Weather};
 
 use crate::{
-    initiator::{Event, Initiator},
+    initiator::{Health, Initiator, Output},
     target::{Habit, Kind, Target},
 };
 use network::Socket;
 use proto::{
-    bundle::Standing,
     cid::{Cid, CidSet},
     command::Outcome,
     connection::Function,
     failure::Failure,
     feature::Feature,
-    keeper::{Activity, Trouble},
     params::Params,
+    session::{Activity, Admission, ConnectionActivity, Notice, Owner},
     stats::{Stats, Step},
-    time::Instant,
+    time::{Instant, Millis},
+    trouble::Trouble,
 };
 use rand::{rngs::StdRng, Rng, SeedableRng};
 use std::collections::BTreeSet;
 use workload::Workload;
-
-/// How many virtual milliseconds the workload gets, and then the session to heal and to log out.
-const WORKLOAD_LIMIT: u64 = 3_600_000;
-const HEALING_LIMIT: u64 = 120_000;
-const LOGOUT_LIMIT: u64 = 20_000;
 
 /// What a run did.
 pub struct Summary {
@@ -60,6 +57,8 @@ struct World {
     faults: faults::Faults,
     array: array::Array,
     audit: audit::Audit,
+    oversight: oversight::Oversight,
+    user: user::User,
     supervise_at: u64,
     function: Option<Function>,
     /// How many there have been.
@@ -68,10 +67,13 @@ struct World {
     logged_in: CidSet,
     /// The outcome of the latest leading login.
     params: Params,
+    time_to_wait_ms: u64,
     /// The number of leading logins when a command was last disrupted.
     disrupted_session: Option<u32>,
     /// Whether the session is being logged out, at the target's or the user's wish.
     is_leaving: bool,
+    /// Whether its finale has begun.
+    is_ending: bool,
     is_destroyed: bool,
     milestones: BTreeSet<String>,
 }
@@ -94,6 +96,8 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         faults: Default::default(),
         array: Default::default(),
         audit: Default::default(),
+        oversight: Default::default(),
+        user: Default::default(),
         now: 0,
         supervise_at: 0,
         function: None,
@@ -101,8 +105,10 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         answered_at: 0,
         logged_in: CidSet::default(),
         params: Params::default(),
+        time_to_wait_ms: 0,
         disrupted_session: None,
         is_leaving: false,
+        is_ending: false,
         is_destroyed: false,
         milestones: BTreeSet::new(),
         scenario,
@@ -110,14 +116,8 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         trace,
     };
     world.log(|| format!("{:?}", world.scenario));
-    world.run_until("the workload", WORKLOAD_LIMIT, |world| {
-        world.workload.is_done()
-    });
-    world.faults.are_over = true;
-    world.run_until("the healing", HEALING_LIMIT, World::is_whole);
-    assert!(world.initiator.keeper.handle_removal(false));
-    (world.is_leaving, world.initiator.is_hastened) = (true, true);
-    world.run_until("the logout", LOGOUT_LIMIT, |world| world.is_destroyed);
+    world.initiator.iscsid.delay = Millis(world.scenario.iscsid_delay_ms);
+    world.run_to_the_end();
     world.finish()
 }
 
@@ -142,23 +142,24 @@ impl World {
 
     /// Whether the session has all the connections that are wanted and granted, and no others.
     fn is_whole(&mut self) -> bool {
-        let bundle = &self.initiator.bundle;
-        let count = match bundle
+        let (session, iscsid) = (&self.initiator.session, &self.initiator.iscsid);
+        let count = match session
             .features()
             .withheld()
             .contains(Feature::SeveralConnections)
         {
             true => 1,
-            false => bundle.wanted().min(self.params.max_connections as usize),
+            false => session.wanted().size().min(self.params.max_connections) as usize,
         };
         self.function.is_none()
-            && self.initiator.keeper.activity() == Activity::LoggedIn
+            && session.activity() == Activity::LoggedIn
+            && (iscsid.is_at_rest() || iscsid.health() != Health::Running)
             && (
                 self.logged_in.size() as usize,
                 self.target.report.connections,
             ) == (count, count)
             && !self.sockets.iter().any(Socket::is_doomed)
-            && !bundle.is_recovering(&mut self.initiator.lanes)
+            && !self.initiator.is_recovering()
     }
 
     fn step(&mut self) {
@@ -176,6 +177,7 @@ impl World {
         self.target.handle_timeout(self.now);
         assert_eq!(self.target.report.violations, [""; 0]);
         self.meddle(&mut sockets);
+        self.run_user();
         self.run_array(&sockets);
         for socket in &mut sockets {
             self.send_from_target(socket);
@@ -215,16 +217,23 @@ impl World {
             return;
         }
         self.supervise_at = self.initiator.supervise().0;
-        for event in std::mem::take(&mut self.initiator.events) {
-            self.log(|| format!("{event:?}"));
-            match event {
-                Event::Connect(cid, peer) => sockets.push(Socket {
+        for output in std::mem::take(&mut self.initiator.outputs) {
+            self.log(|| format!("{output:?}"));
+            self.oversight.check(
+                self.now,
+                output,
+                &self.scenario,
+                &self.initiator,
+                self.time_to_wait_ms,
+            );
+            match output {
+                Output::Connect(cid, peer, _) => sockets.push(Socket {
                     group: peer.port(),
                     cid: Some(cid),
                     connects_at: Some(self.arrival()),
                     ..Socket::default()
                 }),
-                Event::Close(cid) => {
+                Output::Close(cid) => {
                     let socket = sockets
                         .iter_mut()
                         .find(|socket| socket.cid == Some(cid))
@@ -232,21 +241,22 @@ impl World {
                     (socket.cid, socket.connects_at) = (None, None);
                     socket.to_target.sever(Some(self.arrival()));
                 }
-                Event::ConnectionUp(cid) => self.note_login(cid),
-                Event::ConnectionDown(cid, trouble) => self.judge_connection_loss(cid, trouble),
-                Event::SessionDown(trouble) => self.judge_session_loss(trouble),
-                Event::Destroyed => self.is_destroyed = true,
+                Output::Notice(notice) => self.take_notice(notice),
+                Output::Destroyed => self.is_destroyed = true,
             }
         }
-        self.is_leaving |= self.initiator.keeper.activity() == Activity::LoggingOut;
+        self.check_disks();
+        self.is_leaving |= self.initiator.session.activity() == Activity::LoggingOut;
         // The reading that has paused since a Login Response goes on.
         sockets
             .iter_mut()
             .for_each(|socket| self.deliver_to_initiator(socket));
         for cid in Cid::all() {
-            match self.initiator.bundle.describe(cid) {
-                Some((Standing::Stalled, _)) => self.reach("a stalled connection"),
-                Some((Standing::NotGranted, _)) => self.reach("a connection not granted"),
+            match self.initiator.session.describe(cid) {
+                Some((ConnectionActivity::Stalled, ..)) => self.reach("a stalled connection"),
+                Some((ConnectionActivity::NotGranted, ..)) => {
+                    self.reach("a connection not granted")
+                }
                 _ => {}
             }
         }
@@ -258,7 +268,7 @@ impl World {
             match finished.outcome {
                 // A write that was answered while a repeat of its data was queued is over.
                 Outcome::Disrupted
-                    if self.initiator.bundle.is_online()
+                    if self.initiator.session.is_logged_in()
                         && self.scenario.weather >= Weather::Noisy => {}
                 Outcome::Disrupted => self.disrupted_session = Some(self.target.report.logins),
                 Outcome::Status { .. } => self.answered_at = self.now,
@@ -266,21 +276,54 @@ impl World {
             }
             self.workload.finish(finished, &self.initiator);
         }
-        while let Some((_, is_replaced)) = self.initiator.poll_news() {
-            self.reach(match is_replaced {
-                true => "a disk that is replaced",
-                false => "a disk that returns",
-            });
-        }
         self.run_error_handler(sockets.iter().any(Socket::is_doomed));
         self.workload
             .issue(&mut self.initiator, &mut self.rng, self.function);
     }
 
+    fn take_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::LoggedIn { by } => {
+                if by == Owner::Kernel && self.scenario.initiator.is_by_iscsid {
+                    self.reach("a login in iscsid's place");
+                }
+                self.note_login(Cid::LEADING)
+            }
+            Notice::ConnectionUp(cid) => self.note_login(cid),
+            Notice::ConnectionDown { cid, trouble, .. } => self.judge_connection_loss(cid, trouble),
+            Notice::SessionDown(trouble) => self.judge_session_loss(trouble),
+            Notice::LoginFailed {
+                trouble: Trouble::DaemonSilent,
+                ..
+            } => self.reach("a login that iscsid has left"),
+            Notice::Redirected(_) if !self.logged_in.is_empty() => {
+                self.reach("a further connection's redirect")
+            }
+            Notice::DiskReplaced(_) => self.reach("a disk that is replaced"),
+            Notice::DiskReturned(_) => self.reach("a disk that returns"),
+            _ => {}
+        }
+    }
+
+    /// The disks are blocked exactly while the machine tells their commands to wait.
+    fn check_disks(&self) {
+        let (initiator, admission) = (&self.initiator, self.initiator.session.admission());
+        assert_eq!(
+            initiator.are_disks_blocked(),
+            admission == Admission::Wait,
+            "{admission:?}"
+        );
+        assert!(
+            initiator.is_shown_up() || admission != Admission::Accept,
+            "sysfs shows a working session as down"
+        );
+    }
+
     fn note_login(&mut self, cid: Cid) {
         self.logged_in.0 |= cid.bit();
-        if let Some(agreement) = self.initiator.bundle.agreement() {
-            self.params = agreement.params;
+        if let Some(agreement) = self.initiator.session.agreement() {
+            (self.params, self.time_to_wait_ms) =
+                (agreement.params, u64::from(agreement.time_to_wait) * 1000);
         }
         if self.logged_in.size() == 16 {
             self.reach("sixteen connections");
@@ -318,7 +361,7 @@ impl World {
 
     fn judge_session_loss(&mut self, trouble: Option<Trouble>) {
         self.logged_in = CidSet::default();
-        let was_leaving = std::mem::take(&mut self.is_leaving);
+        let was_leaving = std::mem::take(&mut self.is_leaving) || self.is_ending;
         let is_whim = matches!(trouble, None | Some(Trouble::LogoutRequested));
         let is_excused = self.scenario.may_lose_connection(&self.params)
             && (!self.scenario.is_recoverable(&self.params)
@@ -328,8 +371,18 @@ impl World {
         let is_escalation = trouble == Some(Trouble::Lost(Failure::SessionReset))
             && (self.scenario.weather >= Weather::Noisy
                 || self.scenario.target.like == Some(Kind::Tgt));
+        // A closing session has no time for task management, and iscsid may not live to stop its logout.
+        let is_abandoned = match trouble {
+            Some(Trouble::Lost(Failure::Withheld)) => {
+                self.is_ending && (self.scenario.has_management || self.scenario.has_holds)
+            }
+            Some(Trouble::Lost(Failure::Closed)) => {
+                self.scenario.has_ailing_iscsid && self.scenario.has_churn
+            }
+            _ => false,
+        };
         assert!(
-            is_whim || is_escalation || is_excused,
+            is_whim || is_escalation || is_excused || is_abandoned,
             "the session was lost: {trouble:?}"
         );
         let Some(Trouble::Lost(failure)) = trouble else {
@@ -359,16 +412,18 @@ impl World {
             || scenario.may_lose_connection(&self.params)
             || scenario.has_management
             || scenario.target.like == Some(Kind::Lio);
-        let patience = scenario.initiator.patience;
+        let recovery_timeout = scenario.initiator.recovery_timeout;
         let failure = self.workload.youngest_failure;
         assert!(
             !is_sound
                 || scenario.has_management
                 || scenario.has_holds
-                || failure.is_none_or(|age| patience.is_some_and(|patience| age >= patience)),
+                || failure
+                    .is_none_or(|age| recovery_timeout
+                        .is_some_and(|recovery_timeout| age >= recovery_timeout)),
             "lost connections have failed a command after {failure:?}"
         );
-        for feature in self.initiator.bundle.features().withheld().iter() {
+        for feature in self.initiator.session.features().withheld().iter() {
             assert!(may_lose_features, "{feature:?} was given up");
             self.reach(format!("going without {}", feature.name()));
         }
@@ -376,10 +431,15 @@ impl World {
 
     fn finish(mut self) -> Summary {
         let (report, stats) = (self.target.report.clone(), self.initiator.stats());
+        let is_orderly = matches!(
+            self.scenario.finale,
+            Finale::Logout | Finale::LogoutByIscsid
+        );
         let is_undisturbed = report.logins == 1
             && self.functions == 0
             && self.scenario.weather <= Weather::Noisy
-            && !self.scenario.has_remaps;
+            && !self.scenario.has_remaps
+            && is_orderly;
         self.audit_volumes();
         self.judge_costs();
         if is_undisturbed {
@@ -390,6 +450,7 @@ impl World {
         assert!(
             self.scenario.weather > Weather::Clear
                 || self.scenario.resegments
+                || !is_orderly
                 || !self.scenario.can_end_old_session()
                 || report.connections == 0,
             "the logout has left connections behind"
@@ -427,7 +488,7 @@ impl World {
         if report.commands_by_cid.len() > 1 {
             self.reach(format!(
                 "placement by {:?}",
-                self.scenario.initiator.layout.placement
+                self.scenario.initiator.policy.placement
             ));
         }
         Summary {

@@ -13,6 +13,7 @@ mod options;
 mod outcome;
 mod read;
 mod repeats;
+mod reply;
 pub mod server;
 mod session;
 mod tape;

@@ -17,7 +17,7 @@ const SEEDS: u64 = 4000;
 /// How many seeds must reach each step and each milestone.
 const LEAST: usize = 10;
 
-const MILESTONES: [&str; 43] = [
+const MILESTONES: [&str; 61] = [
     "sixteen connections",
     "placement by Cpu",
     "placement by RoundRobin",
@@ -50,6 +50,24 @@ const MILESTONES: [&str; 43] = [
     "a login that waits for a write",
     "a barrier",
     "a redirect",
+    "a further connection's redirect",
+    "a login in iscsid's place",
+    "a login that iscsid has left",
+    "a logout by iscsid",
+    "iscsid is Stopped while the session is Waiting",
+    "iscsid is Stopped while the session is LoggingIn",
+    "iscsid is Stopped while the session is LoggedIn",
+    "iscsid is Dead while the session is Waiting",
+    "iscsid is Dead while the session is LoggingIn",
+    "iscsid is Dead while the session is LoggedIn",
+    "iscsid is Running while the session is Waiting",
+    "iscsid is Running while the session is LoggingIn",
+    "iscsid is Running while the session is LoggedIn",
+    "a forced logout of a session that is up",
+    "a forced logout of a session that is down",
+    "a shutdown with a session that is up",
+    "a shutdown with a session that is down",
+    "an abandoned namespace",
     "a disk that is replaced",
     "a disk that returns",
     "going without task-reporting",
@@ -173,9 +191,12 @@ fn the_audit_notices_writes_that_are_spread_over_lios_connections() {
             (scenario.has_holds, scenario.has_cuts) = (true, true);
             (scenario.target.max_connections, scenario.resegments) = (4, false);
             let settings = &mut scenario.initiator;
-            (settings.layout.connections, settings.layout.placement) = (4, Placement::RoundRobin);
-            settings.aims.has_several_connections = true;
-            (settings.aims.max_level, settings.is_target_mended) = (0, is_target_mended);
+            (settings.policy.connections, settings.policy.placement) =
+                (Some(4), Some(Placement::RoundRobin));
+            (
+                settings.defaults.max_level,
+                settings.defaults.is_target_mended,
+            ) = (0, is_target_mended);
         })
     };
     assert_eq!(found(false), [""; 0]);

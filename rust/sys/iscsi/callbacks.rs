@@ -123,17 +123,12 @@ unsafe extern "C" fn create_session<T: IscsiTransport>(
         initial_cmd_sn,
     };
     let create = |limits| {
-        let make =
-            |shared: &_, commands, class| T::create(shared, &request, &limits, commands, class);
+        let make = |shared: &_, commands, class| T::create(shared, &request, commands, class);
         // SAFETY: The class calls only a registered transport. No other netlink callback runs, so
-        // the new session and its entry stay, and it has no connection if we destroy it.
+        // the new session and its entry stay.
         unsafe {
             let session = lifetime::create_session::<T>(&limits, make)?;
             let entry = &*(*session).dd_data.cast::<SessionData<T>>();
-            if let Err(error) = entry.driver.clone().registered() {
-                lifetime::destroy_session::<T>(session);
-                return Err(error);
-            }
             entry.is_complete.store(true, Release);
             Ok(session)
         }

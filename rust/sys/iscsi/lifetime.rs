@@ -58,7 +58,7 @@ pub(super) struct SessionData<T: IscsiTransport> {
     pin: ModulePin<T>,
 }
 
-/// Makes a session with its host. The caller calls [`ClassSession::registered`], and then marks the
+/// Makes a session with its host, and calls [`ClassSession::registered`]. The caller then marks the
 /// session as complete.
 ///
 /// # Safety
@@ -126,7 +126,7 @@ pub(super) unsafe fn create_session<T: IscsiTransport>(
     }
     // INVARIANT: The session is registered now.
     *class.session.lock() = Some(ClassObject(session));
-    undo.dismiss();
+    undo.dismiss().registered();
     Ok(raw)
 }
 

@@ -7,7 +7,7 @@ use super::{
     endpoint_table::EndpointTable,
     lifetime::{add_connection, create_session, SessionData},
     storage::Common,
-    Class, ClassSession, IscsiTransport,
+    Class, IscsiTransport,
 };
 use crate::{
     bindings,
@@ -85,9 +85,8 @@ impl<T: IscsiTransport> Registration<T> {
     /// Makes a session with its connection, which iscsid leaves alone. May sleep.
     ///
     /// `make` stands in for [`IscsiTransport::create`]. The session ends through
-    /// [`Class::destroy`], also if the inner result says that [`ClassSession::registered`] has
-    /// failed or that the session has not got its connection. The class may have found it by then,
-    /// so it cannot be freed here.
+    /// [`Class::destroy`], also if the inner result says that it has not got its connection. The
+    /// class may have found it by then, so it cannot be freed here.
     pub fn create_session(
         &self,
         limits: &HostLimits,
@@ -99,8 +98,7 @@ impl<T: IscsiTransport> Registration<T> {
             let session = create_session::<T>(limits, |_, commands, class| make(commands, class))?;
             let entry = &*(*session).dd_data.cast::<SessionData<T>>();
             let driver = entry.driver.clone();
-            let registered = driver.clone().registered();
-            let connection = registered.and_then(|()| add_connection(session, entry));
+            let connection = add_connection(session, entry);
             entry.is_complete.store(true, Release);
             Ok((driver, connection.map(|_| ())))
         }

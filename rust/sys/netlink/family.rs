@@ -40,6 +40,14 @@ impl GenlError {
     }
 }
 
+/// Makes a [`GenlError`] from an errno and the arguments of a format string.
+#[macro_export]
+macro_rules! genl_error {
+    ($error:expr, $($message:tt)+) => {
+        $crate::netlink::GenlError::new($error, format_args!($($message)+))
+    };
+}
+
 impl From<Error> for GenlError {
     fn from(error: Error) -> Self {
         Self {

@@ -12,7 +12,7 @@ use proto::{
     failure::Failure,
     framer::{digest, Frame, Framer, Want, CRC_START},
     params::Params,
-    pdu::{opcode, padding, Bhs, Payload},
+    pdu::{padding, Bhs, Message, Payload},
     serial::CmdSn,
     window::{LocalNumbers, Number, Numbers, Window},
 };
@@ -136,7 +136,7 @@ impl Link {
     }
 
     /// Sends a request, and returns its response.
-    pub fn exchange(&mut self, request: &Bhs, text: &[u8]) -> Result<(Bhs, Vec<u8>)> {
+    pub fn exchange(&mut self, request: &Bhs, text: &[u8]) -> Result<(Message, Vec<u8>)> {
         self.open_window();
         let taken = self
             .connection()
@@ -145,9 +145,8 @@ impl Link {
         loop {
             self.flush(text).map_err(broken)?;
             match self.receive().map_err(broken)? {
-                (Delivery::PassUp, bhs, data) if bhs.opcode() != opcode::ASYNC_MESSAGE => {
-                    return Ok((bhs, data))
-                }
+                (Delivery::Message(Message::Async(_)), _) => {}
+                (Delivery::Message(message), data) => return Ok((message, data)),
                 _ => {}
             }
         }
@@ -186,7 +185,7 @@ impl Link {
         Ok(())
     }
 
-    fn receive(&mut self) -> io::Result<(Delivery, Bhs, Vec<u8>)> {
+    fn receive(&mut self) -> io::Result<(Delivery, Vec<u8>)> {
         let digests = self
             .connection()
             .digests()
@@ -224,6 +223,6 @@ impl Link {
         let delivery = self.connection().handle_pdu(&bhs, &data, is_intact);
         self.state
             .failure()
-            .map_or(Ok((delivery, bhs, data)), |failure| Err(failed(failure)))
+            .map_or(Ok((delivery, data)), |failure| Err(failed(failure)))
     }
 }

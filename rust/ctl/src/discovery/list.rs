@@ -30,7 +30,7 @@ pub struct Found {
 /// Reads a TargetAddress. The portal that was `asked` stands in for a wildcard, and lends its scope
 /// to a link-local address.
 pub fn portal(value: &[u8], asked: &Portal) -> Option<(Portal, Option<u16>)> {
-    let address = proto::discovery::address(value)?;
+    let address = proto::address::TargetAddress::parse(value)?;
     let host = match (address.socket_address(), asked.host.split_once('%')) {
         (Some(SocketAddr::V6(at)), Some((_, scope))) if at.ip().is_unicast_link_local() => {
             format!("{}%{scope}", at.ip())

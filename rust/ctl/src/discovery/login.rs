@@ -16,7 +16,8 @@ use crate::{
 };
 use proto::{
     feature::{Feature, FeatureSet},
-    login::{Crypto, Login, LoginError, Offer, Progress, Status, Terms, SCRATCH_LENGTH},
+    login::{Crypto, Login, LoginConfig, LoginError, Offer, Progress, SCRATCH_LENGTH},
+    pdu::{LoginStatus, Message},
     text,
 };
 
@@ -60,12 +61,15 @@ fn negotiate(
     mut link: Link,
     portal: &Portal,
     login: &mut Login,
-    terms: &Terms<'_>,
+    terms: &LoginConfig<'_>,
     scratch: &mut [u8],
 ) -> std::result::Result<Outcome, Setback> {
     loop {
         let (request, text) = login.request(scratch);
         let (response, text) = link.exchange(&request, text).map_err(Setback::Link)?;
+        let Message::Login(response) = response else {
+            unreachable!("a connection takes nothing else during its login")
+        };
         match login.handle_response(terms, scratch, &response, &text) {
             Ok(Progress::Continue) => {}
             Ok(Progress::Probed { .. }) => unreachable!("only a probe ends this way"),
@@ -86,11 +90,15 @@ fn negotiate(
 }
 
 /// The terms to try after a login with `terms` has failed, if others might do better.
-fn next_terms<'a>(mut terms: Terms<'a>, login: &Login, setback: &Setback) -> Option<Terms<'a>> {
+fn next_terms<'a>(
+    mut terms: LoginConfig<'a>,
+    login: &Login,
+    setback: &Setback,
+) -> Option<LoginConfig<'a>> {
     match setback {
         Setback::Link(_) | Setback::Login(LoginError::NoAlgorithm) => {}
         // The target is short of something, and says what.
-        Setback::Login(LoginError::Refused(Status(0x0301..))) => return None,
+        Setback::Login(LoginError::Refused(LoginStatus(0x0301..))) => return None,
         Setback::Login(error) if error.is_about_authentication() => return None,
         Setback::Login(_) => {}
     }
@@ -118,7 +126,7 @@ pub fn log_in(
     initiator: &IscsiName,
     chap: Option<&Chap>,
 ) -> Result<Outcome> {
-    let mut terms = Terms {
+    let mut terms = LoginConfig {
         initiator: initiator.0.as_bytes(),
         target: None,
         chap: chap.map(chap::terms),

@@ -26,9 +26,9 @@ fn offer_of_two_rounds() -> Offer {
         ..Offer::default()
     };
     offer.params.max_outstanding_r2t = 4;
-    offer.with_aims(&Aims {
+    offer.with_preferences(&Preferences {
         max_level: 1,
-        ..Aims::default()
+        ..Preferences::default()
     })
 }
 
@@ -42,20 +42,20 @@ fn a_correct_login_has_no_departures() {
 #[test]
 fn a_response_need_not_echo_the_isid() {
     let mut script = Script::operational(Offer::default());
-    let agreement = agreed(script.reply_with(0x87, "", |bhs| bhs.set::<8, 6>([0; 6])));
+    let agreement = agreed(script.reply_with(0x87, "", |response| response.isid = [0; 6]));
     assert_eq!(departures(&agreement), [LoginHeader]);
 }
 
 #[test]
 fn a_session_without_a_tsih_keeps_to_its_one_connection() {
-    let offer = Offer::default().with_aims(&Aims {
+    let offer = Offer::default().with_preferences(&Preferences {
         max_level: 2,
-        ..Aims::default()
+        ..Preferences::default()
     });
     let answer = "MaxConnections=4 ErrorRecoveryLevel=2 ";
     for (tsih, expected, counted) in [(1, (4, 2), &[][..]), (0, (1, 1), &[LoginHeader])] {
         let mut script = Script::operational(offer);
-        let agreement = agreed(script.reply_with(0x87, answer, |bhs| bhs.set::<15, 1>([tsih])));
+        let agreement = agreed(script.reply_with(0x87, answer, |response| response.tsih = tsih));
         let params = agreement.params;
         assert_eq!((params.max_connections, params.recovery_level), expected);
         assert_eq!(departures(&agreement), counted);
@@ -179,7 +179,7 @@ fn a_repeated_login_offers_nothing_out_of_range() {
 #[test]
 fn another_version_of_the_protocol_is_refused() {
     assert_eq!(
-        Script::operational(Offer::default()).reply_with(0x87, "", |bhs| bhs.set::<3, 1>([1])),
+        Script::operational(Offer::default()).reply_with(0x87, "", |response| response.version = 1),
         Err(LoginError::BadHeader("Version-active"))
     );
 }

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     failure::Failure,
     feature::{Feature, Features},
-    keeper::Trouble,
+    trouble::Trouble,
 };
 
 enum Answer {
@@ -30,18 +30,22 @@ fn climb_down(
     let mut features = Features::default();
     for _ in 0..10 {
         let withheld = features.withheld();
-        let aims = Aims {
+        let preferences = Preferences {
             has_several_connections,
             withheld,
-            ..Aims::default()
+            ..Preferences::default()
         };
-        let mut script = Script::withholding(Offer::default().with_aims(&aims), chap, withheld);
+        let mut script = Script::withholding(
+            Offer::default().with_preferences(&preferences),
+            chap,
+            withheld,
+        );
         let trouble = loop {
             let (flags, text) = script.request();
             let outcome = match target(flags, &text) {
                 Answer::Text(flags, text) => script.reply(flags, text),
                 Answer::Refusal(status) => {
-                    script.reply_with(0, "", |bhs| bhs.set::<36, 2>(status.to_be_bytes()))
+                    script.reply_with(0, "", |response| response.status = LoginStatus(status))
                 }
                 Answer::Close => break Trouble::Lost(Failure::Closed),
             };
@@ -100,7 +104,7 @@ fn a_target_may_refuse_both_the_security_stage_and_several_connections() {
 #[test]
 fn a_target_that_refuses_every_login_is_given_up_with_nothing_withheld() {
     let (result, withheld) = climb_down(true, &[], |_, _| Answer::Refusal(0x0200));
-    let refusal = Trouble::Login(LoginError::Refused(Status(0x0200)));
+    let refusal = Trouble::Login(LoginError::Refused(LoginStatus(0x0200)));
     assert_eq!((result, withheld), (Err(refusal), vec![]));
 }
 
@@ -133,13 +137,13 @@ fn an_array_that_wants_md5_first_gets_it_however_it_objects() {
 fn md5_is_never_offered_unless_it_is_allowed() {
     let target = wants_md5_first(|| Answer::Refusal(0x0201));
     let (result, withheld) = climb_down(false, &[Algorithm::Sha256, Algorithm::Sha1], target);
-    let refusal = Trouble::Login(LoginError::Refused(Status(0x0201)));
+    let refusal = Trouble::Login(LoginError::Refused(LoginStatus(0x0201)));
     assert_eq!((result, withheld), (Err(refusal), vec![]));
 }
 
 #[test]
 fn chap_is_not_lost_with_the_security_stage() {
-    let chap = Script::with_chap(None).terms.chap;
+    let chap = Script::with_chap(None).config.chap;
     let withheld = FeatureSet::default().with(Feature::SecurityStage);
     let (flags, text) = Script::withholding(Offer::default(), chap, withheld).request();
     assert!(flags == 0 && text.ends_with("AuthMethod=CHAP "), "{text}");

@@ -4,16 +4,16 @@
 
 use super::*;
 use crate::{
-    iser::{self, RECV_SEGMENT, SEND_SEGMENT},
-    params::{Digests, Params},
+    iser::{RECV_SEGMENT, SEND_SEGMENT},
+    params::{Digests, IserParams, Params},
 };
 
 fn over_rdma() -> Script {
     Script::operational(Offer::default().over_rdma())
 }
 
-fn terms(knows_allowance: bool, allowance: u32) -> Option<iser::Terms> {
-    Some(iser::Terms {
+fn granted(knows_allowance: bool, allowance: u32) -> Option<IserParams> {
+    Some(IserParams {
         knows_allowance,
         allowance,
     })
@@ -30,10 +30,10 @@ fn the_offer_has_our_buffers_and_nothing_that_iser_lacks() {
         data_digest: DigestChoice::Prefer,
         ..Offer::default()
     }
-    .with_aims(&Aims {
+    .with_preferences(&Preferences {
         level: Some(2),
         has_several_connections: true,
-        ..Aims::default()
+        ..Preferences::default()
     });
     let (_, text) = Script::operational(offer.over_rdma()).request();
     for pair in [
@@ -70,13 +70,13 @@ fn only_a_yes_agrees_to_rdma() {
 #[test]
 fn the_allowance_binds_a_target_unless_it_is_not_understood() {
     for (text, expected) in [
-        ("", terms(true, 0)),
-        ("MaxOutstandingUnexpectedPDUs=0 ", terms(true, 0)),
-        ("MaxOutstandingUnexpectedPDUs=32 ", terms(true, 32)),
+        ("", granted(true, 0)),
+        ("MaxOutstandingUnexpectedPDUs=0 ", granted(true, 0)),
+        ("MaxOutstandingUnexpectedPDUs=32 ", granted(true, 32)),
         (
             "MaxOutstandingUnexpectedPDUs=NotUnderstood \
              TaggedBufferForSolicitedDataOnly=NotUnderstood ",
-            terms(false, 0),
+            granted(false, 0),
         ),
     ] {
         let agreement = over_rdma().finish(&format!("RDMAExtensions=Yes {text}"));
@@ -125,13 +125,13 @@ fn convert(request: &str, response: &str) -> (String, String, Params) {
     let shown = |bhs: &Bhs, text: &[u8]| {
         String::from_utf8_lossy(&text[..bhs.data_length() as usize]).replace('\0', " ")
     };
-    let (mut upgrade, mut bhs, mut out) = (Upgrade::over_rdma(), Bhs::new(0x43, 0x87), [0; 512]);
+    let (mut upgrade, mut bhs, mut out) = (Upgrade::over_rdma(), header(0x43, 0x87), [0; 512]);
     upgrade
         .handle_request(&mut bhs, request.replace(' ', "\0").as_bytes(), &mut out)
         .unwrap();
     let sent = shown(&bhs, &out);
     let mut text = response.replace(' ', "\0").into_bytes();
-    upgrade.handle_response(&mut bhs, &mut text);
+    upgrade.handle_response(&LoginResponse::default(), &mut bhs, &mut text);
     // iscsid goes by its node record.
     let mut params = Params {
         max_recv_segment: 262_144,
@@ -150,15 +150,15 @@ fn convert(request: &str, response: &str) -> (String, String, Params) {
 #[test]
 fn iscsids_login_is_fitted_to_our_buffers_and_gains_the_allowance() {
     for (answer, expected) in [
-        ("", terms(true, 0)),
+        ("", granted(true, 0)),
         (
             "MaxOutstandingUnexpectedPDUs=4 MaxAHSLength=256 ",
-            terms(true, 4),
+            granted(true, 4),
         ),
         (
             "MaxOutstandingUnexpectedPDUs=NotUnderstood \
              TaggedBufferForSolicitedDataOnly=NotUnderstood ",
-            terms(false, 0),
+            granted(false, 0),
         ),
     ] {
         let (sent, shown, params) = convert(
@@ -187,7 +187,7 @@ fn iscsids_discovery_declares_the_long_buffers_and_no_allowance() {
     );
     assert_eq!(sent, "SessionType=Discovery MaxRecvDataSegmentLength=8192 ");
     assert_eq!(shown, answer);
-    assert_eq!(params.rdma, terms(false, 0));
+    assert_eq!(params.rdma, granted(false, 0));
     assert_eq!(segments(params), (SEND_SEGMENT, SEND_SEGMENT));
 }
 
@@ -199,11 +199,15 @@ fn iscsids_login_needs_a_yes_too() {
         ("RDMAExtensions=Yes\0", "", true),
         ("SessionType=Discovery\0", "", false),
     ] {
-        let (mut upgrade, mut bhs) = (Upgrade::over_rdma(), Bhs::new(0x43, 0x87));
+        let (mut upgrade, mut bhs) = (Upgrade::over_rdma(), header(0x43, 0x87));
         upgrade
             .handle_request(&mut bhs, request.as_bytes(), &mut [0; 512])
             .unwrap();
-        upgrade.handle_response(&mut bhs, &mut answer.as_bytes().to_vec());
+        upgrade.handle_response(
+            &LoginResponse::default(),
+            &mut bhs,
+            &mut answer.as_bytes().to_vec(),
+        );
         assert_eq!(upgrade.is_rdma_declined(), is_declined, "{answer}");
     }
 }

@@ -4,8 +4,8 @@
 
 use proto::{
     cid::Cid,
-    command::{Command, Completion, Direction, Issuer, Outcome, TaskId},
-    gate::{PAGE_LENGTH, PROBE_SLOTS},
+    command::{Command, Completion, Direction, Issuer, Outcome, TaskId, PROBE_SLOTS},
+    gate::PAGE_LENGTH,
 };
 use std::collections::{BTreeMap, VecDeque};
 
@@ -119,7 +119,7 @@ impl Commands {
     }
 
     /// A connection's socket has been torn down.
-    pub(super) fn unsplice(&mut self, cid: Cid) {
+    pub(crate) fn unsplice(&mut self, cid: Cid) {
         for pending in self.pending.iter_mut().flatten() {
             pending.spliced.take_if(|(holder, _)| *holder == cid);
         }

@@ -5,7 +5,8 @@
 use super::scenario::Scenario;
 use proto::{
     command::Direction,
-    iser::{Invalidated, Work, PLAIN_HEADER, SPARE_BUFFERS},
+    iser::{Invalidated, Work, SPARE_BUFFERS},
+    pdu::iser::PLAIN_HEADER,
     pdu::Payload,
 };
 use std::{

@@ -3,8 +3,8 @@
 //! What a seed decides before the connection starts.
 
 use proto::{
-    iser::{Terms, RECV_SEGMENT},
-    params::{Keepalive, Params},
+    iser::RECV_SEGMENT,
+    params::{IserParams, Keepalive, Params},
     time::Millis,
 };
 use rand::{rngs::StdRng, seq::SliceRandom, Rng};
@@ -79,7 +79,7 @@ impl Scenario {
                 first_burst: one_of(rng, &[512, 3000, 8192]),
                 initial_r2t: rng.gen(),
                 immediate_data: rng.gen(),
-                rdma: Some(Terms {
+                rdma: Some(IserParams {
                     knows_allowance,
                     allowance: u32::from(knows_allowance) * one_of(rng, &[0, 2, 2, 3, 16]),
                 }),
@@ -106,7 +106,7 @@ impl Scenario {
         }
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn config(&self) -> IserParams {
         self.params.rdma.unwrap()
     }
 }

@@ -133,7 +133,7 @@ impl Target {
             }
         } else if echo.is_none() {
             self.immediates.push(cmd_sn);
-            let limit = self.scenario.terms().allowance as usize;
+            let limit = self.scenario.config().allowance as usize;
             assert!(
                 limit == 0 || self.immediates.len() <= limit,
                 "beyond the target's MaxOutstandingUnexpectedPDUs"

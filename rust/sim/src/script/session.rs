@@ -1,28 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A whole session, with its supervisor, whose target is played by the test.
+//! Runs a whole session, whose target and network are played by the test.
 
 use super::transfer;
 use crate::{
-    initiator::{Event, Initiator, Settings},
-    wire::{at, opcode, text, Digests, Pdu},
+    initiator::{Caller, Initiator, Output, Settings},
+    wire::{at, opcode, text, Pdu},
 };
 use proto::{
-    bundle::Layout,
     cid::{Cid, MAX_CONNECTIONS},
     command::{Direction, Outcome, TaskId},
     connection::Function,
     failure::Failure,
-    keeper::Trouble,
-    login::{Aims, DigestChoice, Offer},
+    login::{DigestChoice, Offer},
     serial::CmdSn,
+    session::{Notice, Policy},
     time::{Instant, Millis},
+    trouble::Trouble,
 };
 
 /// Connections go by their CIDs here.
 pub struct SessionScript {
     pub initiator: Initiator,
-    /// What the target answers in a leading login, besides the keys that it just accepts.
+    /// What the target answers in a leading login, besides the keys that it just accepts. It declares
+    /// those that begin with "Target" unasked.
     keys: Vec<(String, String)>,
     /// The numbers that [`Self::number`] gives the next PDU. Only the test moves ExpCmdSN.
     pub stat_sns: [u32; MAX_CONNECTIONS],
@@ -30,6 +31,10 @@ pub struct SessionScript {
     next_run: Instant,
     /// Why the session was lost, each time.
     pub losses: Vec<Option<Trouble>>,
+    /// What becomes of each connect. Without a result it hangs.
+    pub connect_result: Option<Result<(), Trouble>>,
+    /// Everything that the session has done or told, with its time.
+    pub outputs: Vec<(u64, Output)>,
 }
 
 fn cid_of(number: usize) -> Cid {
@@ -40,14 +45,10 @@ impl SessionScript {
     pub const SLOTS: u16 = 40;
     pub const TSIH: u16 = 0x0102;
     const WINDOW: u32 = 64;
-    const DIGESTS: Digests = Digests {
-        header: false,
-        data: true,
-    };
 
-    /// Logs all connections in, offering level 2. CmdSN starts just below the wrap.
-    pub fn new(connections: u8, keys: &[(&str, &str)]) -> Self {
-        let initiator = Initiator::new(Settings {
+    /// Settings that offer level 2. CmdSN starts just below the wrap.
+    pub fn settings(connections: u8) -> Settings {
+        Settings {
             slots: Self::SLOTS,
             first_cmd_sn: CmdSn(u32::MAX),
             offer: Offer {
@@ -55,60 +56,84 @@ impl SessionScript {
                 data_digest: DigestChoice::Require,
                 ..Offer::default()
             },
-            aims: Aims {
+            policy: Policy {
+                connections: Some(connections),
                 level: Some(2),
-                has_several_connections: true,
-                ..Aims::default()
-            },
-            layout: Layout {
-                connections,
-                ..Layout::default()
+                ..Policy::NONE
             },
             ..Settings::default()
-        });
-        let mut script = Self {
-            initiator,
+        }
+    }
+
+    /// A session that has yet to connect.
+    pub fn unconnected(settings: Settings, keys: &[(&str, &str)]) -> Self {
+        Self {
+            exp_cmd_sn: settings.first_cmd_sn.0,
+            initiator: Initiator::new(settings),
             keys: keys
                 .iter()
                 .map(|&(key, value)| (key.into(), value.into()))
                 .collect(),
             stat_sns: std::array::from_fn(|cid| 1000 * cid as u32),
-            exp_cmd_sn: u32::MAX,
             next_run: Instant(0),
             losses: Vec::new(),
-        };
+            connect_result: Some(Ok(())),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// Logs all connections in.
+    pub fn with_settings(settings: Settings, keys: &[(&str, &str)]) -> Self {
+        let connections = settings.policy.count(1);
+        let mut script = Self::unconnected(settings, keys);
         script.wait(10);
-        for cid in 0..connections.into() {
+        for cid in 0..connections {
             script.serve_login(cid);
             script.wait(10);
         }
         script
     }
 
-    /// Runs the supervisor if it has been woken or is due. Every connect succeeds.
+    /// The same, with [`Self::settings`].
+    pub fn new(connections: u8, keys: &[(&str, &str)]) -> Self {
+        Self::with_settings(Self::settings(connections), keys)
+    }
+
+    /// Runs the supervisor if it has been woken or is due.
     pub fn settle(&mut self) {
         while self.initiator.poll_attention() || self.initiator.now() >= self.next_run {
-            let soonest = self.initiator.now().after(Millis(1));
-            self.next_run = self.initiator.supervise().max(soonest);
-            let events = std::mem::take(&mut self.initiator.events);
-            for (index, &event) in events.iter().enumerate() {
-                match event {
-                    Event::Connect(cid, _) if !events[index..].contains(&Event::Close(cid)) => {
-                        self.initiator.handle_connect(cid, true)
+            let now = self.initiator.now();
+            self.next_run = self.initiator.supervise().max(now.after(Millis(1)));
+            let outputs = std::mem::take(&mut self.initiator.outputs);
+            for (index, &output) in outputs.iter().enumerate() {
+                match (output, self.connect_result) {
+                    (Output::Connect(cid, ..), _)
+                        if outputs[index..].contains(&Output::Close(cid)) => {}
+                    (Output::Connect(cid, _, Caller::Iscsid), _) => {
+                        self.initiator.handle_connect(cid, Ok(()))
                     }
-                    Event::SessionDown(trouble) => self.losses.push(trouble),
+                    (Output::Connect(cid, ..), Some(result)) => {
+                        self.initiator.handle_connect(cid, result)
+                    }
+                    (Output::Notice(Notice::SessionDown(trouble)), _) => self.losses.push(trouble),
                     _ => {}
                 }
+                self.outputs.push((now.0, output));
             }
         }
+    }
+
+    /// Lets time pass until the session's next run.
+    pub fn advance(&mut self, limit: Instant) {
+        self.initiator.shared.now.set(self.next_run.min(limit));
+        self.settle();
     }
 
     pub fn wait(&mut self, milliseconds: u64) {
         let end = self.initiator.now().after(Millis(milliseconds));
         self.settle();
         while self.initiator.now() < end {
-            self.initiator.shared.now.set(self.next_run.min(end));
-            self.settle();
+            self.advance(end);
         }
     }
 
@@ -126,8 +151,13 @@ impl SessionScript {
                 };
                 Some((key, value))
             };
-            let answers: Vec<_> = request.pairs().into_iter().filter_map(answer).collect();
+            let mut answers: Vec<_> = request.pairs().into_iter().filter_map(answer).collect();
             if is_leading {
+                let declared = self
+                    .keys
+                    .iter()
+                    .filter(|(key, _)| key.starts_with("Target"));
+                answers.extend(declared.filter(|_| requests.is_empty()).cloned());
                 self.exp_cmd_sn = request.word(at::CMD_SN);
             }
             let response = Pdu::new(opcode::LOGIN_RESPONSE, request.bhs[1], request.itt())
@@ -140,11 +170,16 @@ impl SessionScript {
     }
 
     fn is_logging_in(&mut self, cid: usize) -> bool {
-        let digests = self.initiator.lane(cid_of(cid)).connection().digests();
-        digests.is_some_and(|digests| digests != Self::DIGESTS)
+        let is_attached = self.initiator.is_attached(cid_of(cid));
+        is_attached
+            && self
+                .initiator
+                .datamover(cid_of(cid))
+                .connection()
+                .is_logging_in()
     }
 
-    fn next_login_request(&mut self, cid: usize) -> Option<Pdu> {
+    pub fn next_login_request(&mut self, cid: usize) -> Option<Pdu> {
         self.is_logging_in(cid).then(|| self.transmit(cid).pop())?
     }
 
@@ -157,18 +192,20 @@ impl SessionScript {
         length: u32,
     ) -> Option<TaskId> {
         let (command, buffer) = transfer(slot, direction, length);
-        self.initiator.lane(cid_of(cid)).submit(command, &buffer)
+        self.initiator
+            .datamover(cid_of(cid))
+            .submit(command, &buffer)
     }
 
     /// Everything that a connection has to send. TCP does not acknowledge it yet.
     pub fn transmit_unacknowledged(&mut self, cid: usize) -> Vec<Pdu> {
         self.settle();
-        self.initiator.lane(cid_of(cid)).transmit_all()
+        self.initiator.datamover(cid_of(cid)).transmit_all()
     }
 
     pub fn acknowledge(&mut self, cid: usize) {
-        let lane = self.initiator.lane(cid_of(cid));
-        lane.acked = lane.sent;
+        let datamover = self.initiator.datamover(cid_of(cid));
+        datamover.acked = datamover.sent;
     }
 
     pub fn transmit(&mut self, cid: usize) -> Vec<Pdu> {
@@ -190,11 +227,12 @@ impl SessionScript {
     }
 
     pub fn deliver(&mut self, cid: usize, pdu: &Pdu) {
-        let digests = if self.is_logging_in(cid) {
-            Digests::default()
-        } else {
-            Self::DIGESTS
-        };
+        let digests = self
+            .initiator
+            .datamover(cid_of(cid))
+            .connection()
+            .digests()
+            .unwrap_or_default();
         if self.initiator.is_attached(cid_of(cid)) {
             self.initiator
                 .receive(cid_of(cid), &mut &pdu.encode(digests)[..]);
@@ -212,14 +250,14 @@ impl SessionScript {
     /// The target closes a connection.
     pub fn cut(&mut self, cid: usize) {
         self.initiator
-            .lane(cid_of(cid))
+            .datamover(cid_of(cid))
             .connection()
             .handle_failure(Failure::Closed);
         self.settle();
     }
 
     pub fn manage(&mut self, function: Function) {
-        assert!(self.initiator.manage(function, Millis(5000)));
+        self.initiator.manage(function, Millis(5000)).unwrap();
         self.settle();
     }
 

@@ -6,7 +6,7 @@ use super::{scenario::Weather, World};
 use proto::{
     command::TaskId,
     connection::{Function, Managed},
-    failure::Failure,
+    session::{Event, Refusal},
     time::Millis,
 };
 use rand::{seq::IteratorRandom, Rng};
@@ -29,7 +29,7 @@ impl World {
             self.function = None;
         }
         // The gate may be resetting a LUN.
-        if self.initiator.bundle.is_managing() {
+        if self.initiator.session.is_managing() {
             return;
         }
         let overdue = self.workload.poll_overdue(self.now, SCSI_TIMEOUT);
@@ -40,7 +40,8 @@ impl World {
         if let Some(function) = self.function {
             self.log(|| format!("{function:?}"));
             self.functions += 1;
-            if !self.initiator.manage(function, FUNCTION_TIMEOUT) {
+            if let Err(refusal) = self.initiator.manage(function, FUNCTION_TIMEOUT) {
+                assert_eq!(refusal, Refusal::Dangerous);
                 self.function = None;
                 self.reach("a reset that is barred");
                 self.reset_session();
@@ -49,18 +50,14 @@ impl World {
     }
 
     fn reset_session(&mut self) {
-        self.initiator.bundle.handle_failure(Failure::SessionReset);
-        self.initiator.is_hastened = true;
+        self.initiator.handle(Event::ResetSession).unwrap();
     }
 
     fn handle_timeout(&mut self, id: TaskId, has_unnoticed_cut: bool) -> Option<Function> {
         let scenario = &self.scenario;
         let is_slow = scenario.has_silent_cuts
             || scenario.target.latency_ms > 1000
-            || self
-                .initiator
-                .bundle
-                .is_recovering(&mut self.initiator.lanes)
+            || self.initiator.is_recovering()
             || (scenario.target.window <= 2 && scenario.delay_ms > 5);
         let may_hang = scenario.weather >= Weather::Lossy || scenario.has_holds;
         assert!(

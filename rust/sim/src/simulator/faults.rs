@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What goes wrong in a run, and what the user and the target change under load.
+//! Decides what goes wrong in a run, and what the target announces under load.
 
 use super::{
     network::{Flight, Socket},
@@ -8,7 +8,6 @@ use super::{
     World,
 };
 use crate::wire::{opcode, Digests, Pdu};
-use proto::{bundle::Route, cid::Cid};
 use rand::{seq::IteratorRandom, Rng};
 
 /// The faults stop after this many logins. At level 0 they can be too dense for any progress.
@@ -58,12 +57,10 @@ impl World {
             opcode::LOGOUT_REQUEST if pdu.bhs[1] & 0x7f == 2 => Some("a recovery logout"),
             opcode::LOGOUT_REQUEST if pdu.bhs[1] & 0x7f == 1 => Some("a closing logout"),
             opcode::LOGOUT_RESPONSE => Some("a Logout Response"),
-            opcode::LOGIN_REQUEST if initiator.bundle.is_cut_off() => Some("a reinstating login"),
-            opcode::LOGIN_RESPONSE if initiator.bundle.is_cut_off() => Some("a Login Response"),
+            opcode::LOGIN_REQUEST if initiator.session.is_cut_off() => Some("a reinstating login"),
+            opcode::LOGIN_RESPONSE if initiator.session.is_cut_off() => Some("a Login Response"),
             opcode::TMF_REQUEST if pdu.bhs[1] & 0x7f == 8 => Some("a TASK REASSIGN"),
-            opcode::TMF_RESPONSE if initiator.bundle.is_recovering(&mut initiator.lanes) => {
-                Some("a reassignment's response")
-            }
+            opcode::TMF_RESPONSE if initiator.is_recovering() => Some("a reassignment's response"),
             _ => self.audit.is_retry(pdu).then_some("a command retry"),
         }
     }
@@ -202,10 +199,11 @@ impl World {
     /// Nothing can wait for the writes of a LIO that has fallen back. That is a known limit if the
     /// network has kept the initiator from coming in time, and otherwise the initiator's fault.
     pub(super) fn excuse_lateness(&mut self, sockets: &[Socket]) {
-        let is_online = self.initiator.bundle.is_online();
+        let is_online = self.initiator.session.is_logged_in();
         let is_obstructed = |socket: &Socket| {
             socket.is_doomed() && (!is_online || socket.to_initiator.next_arrival().is_none())
         };
+        self.initiator.iscsid.can_connect = self.now >= self.faults.unreachable_until;
         let faults = &mut self.faults;
         if self.now < faults.unreachable_until.max(faults.stalled_until)
             || sockets.iter().any(is_obstructed)
@@ -220,17 +218,13 @@ impl World {
     /// The faults and changes that no PDU sets off.
     pub(super) fn meddle(&mut self, sockets: &mut [Socket]) {
         let is_troubled = sockets.iter().any(Socket::is_doomed)
-            || (self.faults.recent_cuts > 0
-                && self
-                    .initiator
-                    .bundle
-                    .is_recovering(&mut self.initiator.lanes));
+            || (self.faults.recent_cuts > 0 && self.initiator.is_recovering());
         if is_troubled {
             self.faults.troubled_at = self.now;
         } else if self.now >= self.faults.troubled_at + PAUSE_MS {
             (self.faults.recent_cuts, self.faults.recent_silent_cuts) = (0, 0);
         }
-        if self.is_calm() || !self.initiator.bundle.is_online() || !self.rng.gen_ratio(1, 40) {
+        if self.is_calm() || !self.initiator.session.is_logged_in() || !self.rng.gen_ratio(1, 40) {
             return;
         }
         let is_working = |socket: &&mut Socket| {
@@ -257,21 +251,6 @@ impl World {
             }
             _ => {}
         }
-    }
-
-    fn add_connection(&mut self) {
-        let cid = self.initiator.bundle.handle_addition(Route::default());
-        self.log(|| format!("the user adds {cid:?}"));
-        self.initiator.is_hastened = true;
-    }
-
-    fn remove_connection(&mut self) {
-        let bundle = &mut self.initiator.bundle;
-        let present = Cid::all().filter(|&cid| bundle.describe(cid).is_some());
-        let cid = present.choose(&mut self.rng).unwrap();
-        let result = bundle.handle_removal(cid);
-        self.log(|| format!("the user removes {cid:?}: {result:?}"));
-        self.initiator.is_hastened = true;
     }
 }
 

@@ -5,15 +5,15 @@
 mod imitation;
 
 use crate::{
-    initiator::Settings,
+    initiator::{portal, Settings},
     target::{Options, Policy},
 };
 use proto::{
-    bundle::Layout,
-    login::{Aims, DigestChoice, Offer},
+    login::{DigestChoice, Offer, Preferences},
     params::{Keepalive, Params},
     placement::Placement,
     serial::CmdSn,
+    session::{self, Defaults, Route},
     time::Millis,
 };
 use rand::{seq::SliceRandom, Rng};
@@ -42,6 +42,22 @@ pub enum Obstacle {
     ShortPatience,
 }
 
+/// How the session comes to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finale {
+    /// `iscsictl logout`, after the workload.
+    Logout,
+    /// `iscsiadm --logout`, after the workload.
+    LogoutByIscsid,
+    // The others strike at any moment, once the workload has issued this many commands.
+    ForcedLogout(u32),
+    Shutdown(u32),
+    AbandonedNamespace(u32),
+}
+
+/// The portal that only sends logins on to the session's own.
+const FORWARDER: u16 = 8;
+
 #[derive(Debug)]
 pub struct Scenario {
     pub weather: Weather,
@@ -54,6 +70,12 @@ pub struct Scenario {
     pub has_stalls: bool,
     /// Whether the user adds and removes connections, and the target asks for logouts.
     pub has_churn: bool,
+    /// Whether the user changes the policy, and has the session logged in anew.
+    pub has_reconnects: bool,
+    /// Whether iscsid is stopped, killed and restarted, and how long it takes over each step.
+    pub has_ailing_iscsid: bool,
+    pub iscsid_delay_ms: u64,
+    pub finale: Finale,
     /// Whether commands are aborted and units reset.
     pub has_management: bool,
     /// Whether our segment length is declared anew from time to time.
@@ -120,26 +142,24 @@ fn draw_settings(rng: &mut impl Rng) -> Settings {
         },
         first_cmd_sn: CmdSn(first_number(rng)),
         offer,
-        aims: Aims {
-            max_level: one_of(rng, &[0, 1, 1, 2, 2, 2, 2]),
-            level: None,
+        policy: session::Policy {
+            connections: Some(connections),
+            placement: Some(one_of(rng, &Placement::ALL)),
             time_to_retain: Some(60),
-            has_several_connections: connections > 1,
-            ..Aims::default()
+            ..session::Policy::NONE
         },
-        layout: Layout {
-            connections,
-            placement: one_of(rng, &Placement::ALL),
-            ..Layout::default()
+        defaults: Defaults {
+            max_level: one_of(rng, &[0, 1, 1, 2, 2, 2, 2]),
+            ..Defaults::default()
         },
-        is_by_daemon: rng.gen(),
+        is_by_iscsid: rng.gen(),
         keepalive: Keepalive {
             interval: Millis(5000),
             timeout: Millis(5000),
         },
-        patience: rng.gen::<bool>().then_some(Millis::from_secs(120)),
+        recovery_timeout: rng.gen::<bool>().then_some(Millis::from_secs(120)),
         disks: vec![0, 1],
-        is_target_mended: false,
+        ..Settings::default()
     }
 }
 
@@ -182,8 +202,15 @@ impl Scenario {
         let mut target = draw_target(rng, initiator.slots > 12);
         target.is_lossless = weather == Clear;
         // Unlike iscsid, our own login refuses a target that says No to an offer of order.
-        let offer = initiator.offer.with_aims(&initiator.aims);
-        target.in_order |= !initiator.is_by_daemon && offer.params.sequences_in_order;
+        let preferences = Preferences {
+            max_level: initiator.defaults.max_level,
+            ..Preferences::default()
+        };
+        target.in_order |= initiator
+            .offer
+            .with_preferences(&preferences)
+            .params
+            .sequences_in_order;
         initiator.offer.params.pdus_in_order = target.in_order;
         let has_cuts = rng.gen_ratio(3, 5);
         let obstacles = [
@@ -200,10 +227,19 @@ impl Scenario {
             Some(Logout(policy)) => (target.recovery_logout, target.time_to_retain) = (policy, 5),
             Some(Reassign(policy)) => target.reassign = policy,
             Some(LongOutage | ShortRetention) => target.time_to_retain = 2,
-            Some(ShortPatience) => initiator.patience = Some(Millis(300)),
+            Some(ShortPatience) => initiator.recovery_timeout = Some(Millis(300)),
             None => {}
         }
-        let connections = initiator.layout.connections;
+        let (connections, is_by_iscsid) = (initiator.policy.count(1), initiator.is_by_iscsid);
+        let commands = 60 + u32::from(initiator.slots);
+        let moment = rng.gen_range(0..commands);
+        let finale = match rng.gen_range(0..16) {
+            0 | 1 => Finale::ForcedLogout(moment),
+            2 | 3 => Finale::Shutdown(moment),
+            4 if !is_by_iscsid => Finale::AbandonedNamespace(moment),
+            8.. if is_by_iscsid => Finale::LogoutByIscsid,
+            _ => Finale::Logout,
+        };
         let mut this = Self {
             weather,
             has_holds: false,
@@ -213,10 +249,17 @@ impl Scenario {
             has_silent_cuts: has_cuts && (obstacle == Some(ShortRetention) || rng.gen_ratio(1, 3)),
             obstacle,
             has_stalls: rng.gen_ratio(1, 4),
-            has_churn: connections > 1 && rng.gen_ratio(1, 3),
+            has_churn: rng.gen_ratio(1, if connections > 1 { 3 } else { 8 }),
+            has_reconnects: rng.gen_ratio(1, 8),
+            has_ailing_iscsid: is_by_iscsid && rng.gen_ratio(1, 2),
+            iscsid_delay_ms: one_of(rng, &[0, 0, 0, 3, 40, 700]),
+            finale,
             has_management: weather == Storm || rng.gen_ratio(1, 4),
-            resegments: connections == 1 && initiator.aims.max_level < 2 && rng.gen_ratio(1, 2),
-            commands: 60 + u32::from(initiator.slots),
+            resegments: is_by_iscsid
+                && connections == 1
+                && initiator.defaults.max_level < 2
+                && rng.gen_ratio(2, 3),
+            commands,
             initiator,
             target,
             delay_ms: one_of(rng, &[1, 5, 50]),
@@ -225,6 +268,18 @@ impl Scenario {
         };
         if rng.gen_ratio(2, 5) {
             this.imitate(rng);
+        }
+        (this.has_churn, this.has_reconnects) = (
+            this.has_churn && !this.resegments,
+            this.has_reconnects && !this.resegments,
+        );
+        this.target.redirects_for_good = rng.gen_ratio(1, 4);
+        if connections > 1 && !this.has_redirects && rng.gen_ratio(1, 5) {
+            this.target.forwarders.insert(FORWARDER, portal(1));
+            this.initiator.policy.routes[0] = Some(Route {
+                portal: Some(portal(FORWARDER)),
+                source: None,
+            });
         }
         if this.target.is_tape {
             this.initiator.disks = vec![1];

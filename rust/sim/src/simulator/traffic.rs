@@ -7,11 +7,13 @@ use super::{
     World,
 };
 use crate::wire::{at, opcode, Pdu};
-use proto::{bundle::Standing, cid::Cid, failure::Failure};
+use proto::{cid::Cid, failure::Failure, session::ConnectionActivity, trouble::Trouble};
 use rand::Rng;
 
 /// Two of the supervisor's ticks, and the time after which a connection counts as stalled.
 const STALL_NOTICED_MS: u64 = 1600;
+
+const REFUSED: Trouble = Trouble::Connect(111);
 
 impl World {
     /// When what is sent now arrives.
@@ -23,8 +25,10 @@ impl World {
         if socket.connects_at.take_if(|at| *at <= self.now).is_some() {
             let is_accepted = self.now >= self.faults.unreachable_until;
             socket.id = is_accepted.then(|| self.target.accept_in(socket.group));
-            self.initiator
-                .handle_connect(socket.cid.unwrap(), is_accepted);
+            self.initiator.handle_connect(
+                socket.cid.unwrap(),
+                is_accepted.then_some(()).ok_or(REFUSED),
+            );
         }
         let (Some(id), before) = (socket.id, socket.delivered) else {
             return;
@@ -72,7 +76,7 @@ impl World {
             return;
         };
         while let Some(mut flight) = socket.to_initiator.poll(self.now) {
-            self.initiator.lane(cid).acked = flight.position;
+            self.initiator.datamover(cid).acked = flight.position;
             socket.stuck.take_if(|_| !flight.bytes.is_empty());
             let mut taken = 0;
             while taken < flight.bytes.len() {
@@ -89,7 +93,7 @@ impl World {
         }
         if socket.to_initiator.has_ended(self.now) {
             self.initiator
-                .lane(cid)
+                .datamover(cid)
                 .connection()
                 .handle_failure(Failure::Closed);
         }
@@ -99,10 +103,10 @@ impl World {
         let Some(cid) = socket.cid.filter(|&cid| self.initiator.is_attached(cid)) else {
             return;
         };
-        let lane = self.initiator.lane(cid);
-        let stuck = socket.stuck.filter(|&(acked, _)| acked == lane.acked);
-        while self.initiator.is_writable(cid) {
-            let round = self.initiator.lane(cid).transmit();
+        let datamover = self.initiator.datamover(cid);
+        let stuck = socket.stuck.filter(|&(acked, _)| acked == datamover.acked);
+        while self.initiator.datamover(cid).is_writable() {
+            let round = self.initiator.datamover(cid).transmit();
             if round.is_empty() {
                 break;
             }
@@ -115,8 +119,9 @@ impl World {
                 self.audit.check_sent(self.now, cid, &sent.pdu);
             }
         }
-        let lane = self.initiator.lane(cid);
-        socket.stuck = stuck.or((lane.sent > lane.acked).then_some((lane.acked, self.now)));
+        let datamover = self.initiator.datamover(cid);
+        socket.stuck =
+            stuck.or((datamover.sent > datamover.acked).then_some((datamover.acked, self.now)));
     }
 
     fn check_new_command(&mut self, cid: Cid, stuck_ms: u64) {
@@ -126,15 +131,15 @@ impl World {
         );
         let is_well = |other| {
             matches!(
-                self.initiator.bundle.describe(other),
-                Some((Standing::LoggedIn, _))
+                self.initiator.session.describe(other),
+                Some((ConnectionActivity::LoggedIn, ..))
             )
         };
         assert!(
             stuck_ms < STALL_NOTICED_MS
                 || self.scenario.has_management
                 || self.scenario.has_churn
-                || self.initiator.bundle.writer() == Some(cid)
+                || self.initiator.session.choice().writer() == Some(cid)
                 || !self.logged_in.without(cid).any(is_well),
             "a stalled connection took a number"
         );

@@ -59,6 +59,7 @@ pub struct Workload {
     commands: u32,
     issued: u32,
     retries: u64,
+    is_stopped: bool,
     has_remaps: bool,
     /// For each LUN, when its commands were told that there is no unit.
     absences: [Vec<u64>; 2],
@@ -152,6 +153,7 @@ impl Workload {
             commands: scenario.commands,
             issued: 0,
             retries: 0,
+            is_stopped: false,
             has_remaps: scenario.has_remaps,
             absences: Default::default(),
             youngest_failure: None,
@@ -162,6 +164,15 @@ impl Workload {
         self.issued == self.commands && self.regions.iter().all(|region| region.job.is_none())
     }
 
+    pub fn issued(&self) -> u32 {
+        self.issued
+    }
+
+    /// Neither issues nor retries anything from now on.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
     /// Like the SCSI layer, it issues nothing during a reset, and leaves an aborted slot alone.
     pub fn issue(
         &mut self,
@@ -170,7 +181,7 @@ impl Workload {
         function: Option<Function>,
     ) {
         for (slot, region) in self.regions.iter_mut().enumerate() {
-            if function.is_some_and(
+            if self.is_stopped || function.is_some_and(
                 |function| !matches!(function, Function::Abort(id) if usize::from(id.slot) != slot),
             ) {
                 continue;
@@ -232,7 +243,9 @@ impl Workload {
                     "unexpected {outcome:?}"
                 );
                 let age = Millis(now - job.began.unwrap());
-                if outcome == Disrupted && !initiator.spares_retry(age, job.attempts as u32 - 1) {
+                if outcome == Disrupted
+                    && !initiator.session.spares_retry(age, job.attempts as u32 - 1)
+                {
                     job.used_retries += 1;
                 }
                 if job.used_retries > ALLOWED_RETRIES {
@@ -270,16 +283,29 @@ impl Workload {
         Some(*id)
     }
 
-    /// Only a SCSI retry can repeat a record, and nothing can change their order.
+    /// Only a SCSI retry can repeat a record, and nothing can change their order. A write that
+    /// never succeeded may have reached any part of its blocks.
     pub fn check_media(&self, target: &Target) {
         for (slot, region) in self.regions.iter().enumerate() {
+            let unfinished = region
+                .job
+                .as_ref()
+                .filter(|job| job.command.direction == Direction::Write);
             match &region.medium {
                 Medium::Disk { lun, contents } => {
                     let (first, count) = ((slot * REGION_BLOCKS) as u64, REGION_BLOCKS as u64);
-                    assert!(
-                        target.blocks(*lun, first, count) == *contents,
-                        "the disk holds wrong data"
-                    );
+                    let (found, mut expected) =
+                        (target.blocks(*lun, first, count), contents.clone());
+                    if let Some(job) = unfinished {
+                        for (at, &byte) in (job.first * BLOCK..).zip(&job.buffer) {
+                            expected[at] = if found[at] == byte {
+                                byte
+                            } else {
+                                expected[at]
+                            };
+                        }
+                    }
+                    assert!(found == expected, "the disk holds wrong data");
                 }
                 Medium::Tape(records) => {
                     let mut found = target.records().peekable();
@@ -290,7 +316,10 @@ impl Workload {
                             "a record is on the tape {copies} times"
                         );
                     }
-                    assert!(found.next().is_none(), "a record is out of order");
+                    assert!(
+                        found.all(|record| unfinished.is_some_and(|job| job.buffer == record)),
+                        "a record is out of order"
+                    );
                 }
             }
         }

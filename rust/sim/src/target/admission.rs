@@ -12,6 +12,7 @@ use super::{
 use crate::wire::{at, opcode, text, Pdu};
 
 const MOVED_FOR_NOW: [u8; 2] = [1, 0x01];
+const MOVED_FOR_GOOD: [u8; 2] = [1, 0x02];
 const TOO_MANY_CONNECTIONS: [u8; 2] = [2, 0x06];
 const NO_SUCH_SESSION: [u8; 2] = [2, 0x0a];
 
@@ -96,7 +97,10 @@ impl Target {
 
     /// What a target that [falls back](Habit::FallsBack) does in place of reinstating a connection.
     fn end_connection_early(&mut self, login: &mut Login, now: u64, request: &Pdu) {
-        if self.options.has(Habit::FallsBack) && request.bhs[1] & 0x0c != 0 {
+        if self.options.has(Habit::FallsBack)
+            && request.bhs[1] & 0x0c != 0
+            && login.redirect.is_none()
+        {
             self.with_session(login.tsih, |session, target| {
                 login.has_ended_session |= session.fall_back_over(target, login.cid, now)
             });
@@ -163,7 +167,11 @@ impl Target {
             .get(&login.tsih)
             .filter(|session| session.nexus == login.nexus)
         {
-            _ if login.is_leading() => login.redirect.map(|_| MOVED_FOR_NOW),
+            _ if login.redirect.is_some() && self.options.redirects_for_good => {
+                Some(MOVED_FOR_GOOD)
+            }
+            _ if login.redirect.is_some() => Some(MOVED_FOR_NOW),
+            _ if login.is_leading() => None,
             _ if login.has_ended_session => Some(TOO_MANY_CONNECTIONS),
             None => Some(NO_SUCH_SESSION),
             Some(session) => (!session.has_room_for(login.cid)).then_some(TOO_MANY_CONNECTIONS),

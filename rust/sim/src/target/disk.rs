@@ -2,25 +2,18 @@
 
 //! Just enough of a SCSI disk for Linux, kept in memory.
 
-use super::{identity::inquiry, Options};
+use super::{
+    identity::inquiry,
+    reply::{big_endian, Reply, ILLEGAL_REQUEST},
+    Options,
+};
 use std::collections::HashMap;
 
 pub const BLOCK: usize = 512;
 
-/// Data for the initiator, or a sense key with an additional sense code.
-pub type Reply = Result<Vec<u8>, (u8, u8)>;
-
-pub const ILLEGAL_REQUEST: u8 = 5;
-
 /// The blocks that have been written, by their volume and their number.
 #[derive(Default)]
 pub struct Disks(HashMap<(u16, u64), Box<[u8; BLOCK]>>);
-
-pub fn big_endian(bytes: &[u8]) -> u64 {
-    bytes
-        .iter()
-        .fold(0, |total, &byte| (total << 8) | u64::from(byte))
-}
 
 /// Whether a READ or WRITE writes, its first block and its length in blocks.
 fn transfer(cdb: &[u8]) -> Option<(bool, u64, u64)> {

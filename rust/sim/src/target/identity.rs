@@ -3,7 +3,7 @@
 //! What an INQUIRY says of a volume.
 
 use super::{
-    disk::{big_endian, Reply, ILLEGAL_REQUEST},
+    reply::{big_endian, Reply, ILLEGAL_REQUEST},
     Kind, Naming, Options,
 };
 

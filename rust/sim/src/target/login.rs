@@ -82,7 +82,7 @@ impl Login {
         let redirect = options.redirects.get(&group).filter(|_| first.tsih() == 0);
         Self {
             nexus: (first.bhs[8..14].try_into().unwrap(), group),
-            redirect: redirect.copied(),
+            redirect: redirect.or(options.forwarders.get(&group)).copied(),
             tsih: first.tsih(),
             cid: first.cid(),
             cmd_sn: options.first_cmd_sn.unwrap_or(first.word(at::CMD_SN)),

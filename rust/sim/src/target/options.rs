@@ -41,6 +41,10 @@ pub struct Options {
     pub declares_group: bool,
     /// Where the leading logins that reach a portal group are sent, for the time being.
     pub redirects: BTreeMap<u16, SocketAddr>,
+    /// Whether those redirects are permanent.
+    pub redirects_for_good: bool,
+    /// The portals that send every login on, also that of a further connection.
+    pub forwarders: BTreeMap<u16, SocketAddr>,
 
     // The target's side of the negotiation.
     pub max_recv_segment: u32,
@@ -143,6 +147,8 @@ impl Default for Options {
             habits: Vec::new(),
             declares_group: false,
             redirects: BTreeMap::new(),
+            redirects_for_good: false,
+            forwarders: BTreeMap::new(),
             max_recv_segment: 65536,
             max_burst: 262144,
             first_burst: 65536,

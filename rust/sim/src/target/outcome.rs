@@ -2,10 +2,7 @@
 
 //! What the execution of a SCSI command comes to.
 
-use super::{
-    disk::{lun_number, Reply},
-    Target,
-};
+use super::{disk::lun_number, reply::Reply, Target};
 
 /// MEDIUM ERROR, and UNRECOVERED READ ERROR.
 const UNRECOVERED_ERROR: (u8, u8) = (3, 0x11);

@@ -3,9 +3,10 @@
 //! Just enough of a SCSI tape for Linux's st driver in variable-block mode, kept in memory.
 
 use super::{
-    disk::{big_endian, report_luns, ILLEGAL_REQUEST},
+    disk::report_luns,
     identity::inquiry,
     outcome::{sense, Outcome},
+    reply::{big_endian, ILLEGAL_REQUEST},
     Options,
 };
 

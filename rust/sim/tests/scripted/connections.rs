@@ -4,10 +4,10 @@
 
 use super::*;
 use proto::{
-    bundle::Standing,
     cid::{Cid, CidSet},
     command::Lun,
     connection::{Function, Managed},
+    session::ConnectionActivity,
 };
 
 const FAST_ABORT: (&str, &str) = ("TaskReporting", "FastAbort");
@@ -28,7 +28,10 @@ fn acknowledged_write(script: &mut SessionScript, cid: usize, slot: u16) -> Pdu 
 fn a_joining_login_names_the_session_and_offers_no_key_of_the_leading_one() {
     let mut script = session(1, &[]);
     let read = begin(&mut script, 0, 0, Direction::Read, 1);
-    script.initiator.bundle.handle_addition(Default::default());
+    script
+        .initiator
+        .handle(Event::AddConnection(cid(1), Default::default()))
+        .unwrap();
     script.wait(1000);
     let logins = script.serve_login(1);
     for login in &logins {
@@ -46,7 +49,7 @@ fn a_joining_login_names_the_session_and_offers_no_key_of_the_leading_one() {
     let allowed =
         "InitiatorName TargetName AuthMethod MaxRecvDataSegmentLength HeaderDigest DataDigest";
     assert_eq!(keys.join(" "), allowed);
-    assert_eq!(script.initiator.bundle.usable(), CidSet(0b11));
+    assert_eq!(script.initiator.session.choice().usable(), CidSet(0b11));
 }
 
 #[test]
@@ -54,11 +57,15 @@ fn connections_that_the_target_does_not_grant_are_not_tried() {
     let mut script = session(3, &[("MaxConnections", "2")]);
     script.wait(1000);
     assert_eq!(script.serve_login(2), []);
-    let standings =
-        [0, 1, 2].map(|number| script.initiator.bundle.describe(cid(number)).unwrap().0);
+    let activities =
+        [0, 1, 2].map(|number| script.initiator.session.describe(cid(number)).unwrap().0);
     assert_eq!(
-        standings,
-        [Standing::LoggedIn, Standing::LoggedIn, Standing::NotGranted]
+        activities,
+        [
+            ConnectionActivity::LoggedIn,
+            ConnectionActivity::LoggedIn,
+            ConnectionActivity::NotGranted
+        ]
     );
 }
 
@@ -66,10 +73,16 @@ fn connections_that_the_target_does_not_grant_are_not_tried() {
 fn a_removed_connection_finishes_its_commands_and_then_logs_itself_out() {
     let mut script = session(2, &[]);
     let read = begin(&mut script, 1, 0, Direction::Read, 1);
-    script.initiator.bundle.handle_removal(cid(1)).unwrap();
+    script
+        .initiator
+        .handle(Event::RemoveConnection(cid(1)))
+        .unwrap();
     script.wait(1000);
     assert_eq!(
-        (requests(&mut script, 1), script.initiator.bundle.usable()),
+        (
+            requests(&mut script, 1),
+            script.initiator.session.choice().usable()
+        ),
         (vec![], CidSet(1))
     );
     script.reply(1, data_in(&read, 0, LAST));
@@ -81,8 +94,11 @@ fn a_removed_connection_finishes_its_commands_and_then_logs_itself_out() {
     );
     script.reply(1, verdict(&logout, 0));
     assert_eq!(
-        (script.initiator.bundle.describe(cid(1)), script.losses),
-        (None, vec![])
+        (
+            script.initiator.session.describe(cid(1)).is_some(),
+            script.losses
+        ),
+        (false, vec![])
     );
 }
 
@@ -91,7 +107,10 @@ fn the_targets_wish_for_a_logout_comes_before_the_users() {
     let mut script = session(2, &[]);
     let read = begin(&mut script, 0, 0, Direction::Read, 1);
     script.reply(0, async_message(1, [0, 0, 10]));
-    script.initiator.bundle.handle_removal(cid(1)).unwrap();
+    script
+        .initiator
+        .handle(Event::RemoveConnection(cid(1)))
+        .unwrap();
     script.reply(0, data_in(&read, 0, LAST));
     script.wait(20);
     let logout = only_request(&mut script, 0);
@@ -120,10 +139,10 @@ fn a_stalled_connection_is_passed_over_until_it_moves_again() {
     script.try_submit(1, 0, Direction::Read, SEGMENT);
     script.transmit_unacknowledged(1);
     script.wait(1100);
-    assert_eq!(script.initiator.bundle.usable(), CidSet(0b01));
+    assert_eq!(script.initiator.session.choice().usable(), CidSet(0b01));
     script.acknowledge(1);
     script.wait(500);
-    assert_eq!(script.initiator.bundle.usable(), CidSet(0b11));
+    assert_eq!(script.initiator.session.choice().usable(), CidSet(0b11));
 }
 
 #[test]
@@ -160,7 +179,7 @@ fn a_reset_waits_for_earlier_commands_and_ends_those_of_all_connections() {
     let reset = only_request(&mut script, 0);
     assert_eq!(requests(&mut script, 1), []);
     script.reply(0, verdict(&reset, 0));
-    assert_eq!(script.initiator.bundle.poll_managed(), Some(Managed::Done));
+    assert_eq!(script.initiator.session.poll_managed(), Some(Managed::Done));
     assert_eq!(script.outcomes(), [Outcome::Reset, Outcome::Unsent]);
 }
 
@@ -181,7 +200,7 @@ fn only_fast_abort_leaves_r2ts_on_the_issuing_connection_unanswered() {
 
 #[test]
 fn a_retry_during_a_fast_reset_fills_its_hole_without_data_out() {
-    let mut script = session(1, &[FAST_ABORT]);
+    let mut script = session(2, &[FAST_ABORT]);
     let write = send(&mut script, 0, 0, Direction::Write, 2);
     script.manage(UNIT_RESET);
     script.wait(2100);

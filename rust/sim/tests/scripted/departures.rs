@@ -9,7 +9,7 @@ const UNDERFLOW: u8 = 0x02;
 
 fn assert_borne(script: &mut Script, departure: Departure, outcome: Outcome) {
     assert_eq!((script.outcomes(), script.failure()), (vec![outcome], None));
-    assert!(script.lane.state.stats().departures(departure) > 0);
+    assert!(script.datamover.state.stats().departures(departure) > 0);
 }
 
 /// Sends a command with this CDB that reads into two segments.
@@ -23,7 +23,7 @@ fn start_reading(script: &mut Script, cdb: &[u8], min_length: u32) -> Pdu {
         ..Command::default()
     };
     script
-        .lane
+        .datamover
         .submit(command, &[0; 2 * SEGMENT as usize])
         .unwrap();
     script.transmit().remove(0)

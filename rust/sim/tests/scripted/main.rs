@@ -15,8 +15,9 @@ use proto::{
     command::{Direction, Outcome},
     departure::Departure,
     failure::Failure,
-    keeper::Trouble,
     params::{Digests, Params},
+    session::Event,
+    trouble::Trouble,
 };
 use sim::{
     script::{Script, SessionScript},

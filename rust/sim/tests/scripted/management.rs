@@ -10,9 +10,9 @@ use proto::{
 };
 
 fn manage(script: &mut Script, function: Function) -> Vec<Pdu> {
-    let now = script.lane.now();
+    let now = script.datamover.now();
     script
-        .lane
+        .datamover
         .connection()
         .handle_management(now, function, Millis(3000));
     script.transmit()
@@ -20,7 +20,7 @@ fn manage(script: &mut Script, function: Function) -> Vec<Pdu> {
 
 fn answer(script: &mut Script, request: &Pdu, response: u8) -> Option<Managed> {
     script.reply(Pdu::new(opcode::TMF_RESPONSE, FINAL, request.itt()).with_bytes(2, &[response]));
-    script.lane.connection().poll_managed()
+    script.datamover.connection().poll_managed()
 }
 
 fn abort_a_read(script: &mut Script) -> (Pdu, Pdu) {
@@ -42,7 +42,7 @@ fn an_abort_names_its_task_and_late_data_is_dropped() {
     start(&mut script, 0, Direction::Read, 1);
     script.reply(data_in(&read, 0, LAST));
     assert_eq!((script.outcomes(), script.failure()), (vec![], None));
-    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
@@ -89,9 +89,12 @@ fn an_unanswered_function_ends_the_connection() {
     abort_a_read(&mut script);
     script.wait(3500);
     assert_eq!(script.failure(), Some(Failure::ManagementTimeout));
-    assert_eq!(script.lane.connection().poll_managed(), None);
+    assert_eq!(script.datamover.connection().poll_managed(), None);
     script.reconnect();
-    assert_eq!(script.lane.connection().poll_managed(), Some(Managed::Done));
+    assert_eq!(
+        script.datamover.connection().poll_managed(),
+        Some(Managed::Done)
+    );
 }
 
 #[test]

@@ -51,7 +51,14 @@ fn a_whole_read_cannot_acknowledge_a_command_that_was_never_sent() {
     script.exp_cmd_sn = read.word(at::CMD_SN).wrapping_add(2);
     script.reply(data_in(&read, 0, LAST));
     assert_eq!((script.outcomes(), script.failure()), (vec![GOOD], None));
-    assert_eq!(script.lane.state.stats().departures(Departure::ExpCmdSn), 1);
+    assert_eq!(
+        script
+            .datamover
+            .state
+            .stats()
+            .departures(Departure::ExpCmdSn),
+        1
+    );
     // The next command is not taken for acknowledged, so its Reject leaves a hole.
     script.exp_cmd_sn = read.word(at::CMD_SN);
     let next = start(&mut script, 0, Direction::Read, 1);

@@ -315,7 +315,10 @@ fn the_sessions_logout_waits_for_that_of_a_lost_connection() {
     let mut script = session(2, &[]);
     script.cut(1);
     let logout = only_request(&mut script, 0);
-    script.initiator.keeper.handle_removal(false);
+    script
+        .initiator
+        .handle(Event::Remove { is_forced: false })
+        .unwrap();
     script.wait(1000);
     script.reply(0, verdict(&logout, 0));
     assert_eq!(only_request(&mut script, 0).bhs[..2], [0x46, 0x80]);
@@ -330,8 +333,8 @@ fn a_parked_command_gets_more_time_behind_a_task_that_has_just_been_reassigned()
     let logout = only_request(&mut script, 0);
     let parked = script.try_submit(0, 1, Direction::Read, SEGMENT).unwrap();
     script.reply(0, verdict(&logout, 0));
-    let lane = script.initiator.lanes.all().next().unwrap();
-    let reassign = lane.transmit_at_most::<1>().remove(0).pdu;
+    let datamover = script.initiator.datamover(proto::cid::Cid::LEADING);
+    let reassign = datamover.transmit_at_most::<1>().remove(0).pdu;
     script.reply(0, verdict(&reassign, 0));
     script.wait(2000);
     assert!(script.initiator.handle_overdue(parked));

@@ -23,17 +23,17 @@ fn a_damaged_pdu_in_the_middle_is_asked_for_alone() {
     assert_eq!(snacks(&mut script), [(0, 0, 1)]);
     let status = script.reply(data_in(&read, 2, LAST)).word(at::STAT_SN);
     assert_eq!(
-        (script.outcomes(), script.lane.state.exp_stat_sn().0),
+        (script.outcomes(), script.datamover.state.exp_stat_sn().0),
         (vec![], status)
     );
     script.reply(data_in(&read, 0, 0));
     assert_eq!(
-        (script.outcomes(), script.lane.state.exp_stat_sn().0),
+        (script.outcomes(), script.datamover.state.exp_stat_sn().0),
         (vec![GOOD], status)
     );
     let ping = script.transmit().remove(0);
     script.reply(nop_in(ping.itt()));
-    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_repaired_read_is_acknowledged_only_after_the_reply_to_a_later_ping() {
     let ping = script.transmit().remove(0);
     assert_eq!(ping.word(at::EXP_STAT_SN), second);
     script.reply(nop_in(ping.itt()));
-    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn the_ping_behind_a_repair_is_repeated_and_either_reply_will_do() {
         let pings = [first, script.transmit().remove(0)];
         assert_eq!(pings[1].word(at::EXP_STAT_SN), status);
         script.reply(nop_in(pings[answered].itt()));
-        assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+        assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
     }
 }
 
@@ -131,7 +131,7 @@ fn a_gap_in_an_older_sequence_is_asked_for_only_if_sequences_may_be_out_of_order
 fn a_new_segment_length_calls_for_an_r_data_snack() {
     let mut script = Script::new(params(1));
     let read = start(&mut script, 0, Direction::Read, 1);
-    script.lane.connection().handle_segment_length(1024);
+    script.datamover.connection().handle_segment_length(1024);
     let stat_sn = script
         .reply(damaged(data_in(&read, 0, LAST)))
         .word(at::STAT_SN);
@@ -188,7 +188,7 @@ fn an_older_status_takes_over_the_hold_of_a_reject() {
         is_data_intact: true,
         ..status
     });
-    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn with_pings_at(recovery_level: u8) -> Script {
         first_burst: 65536,
         ..params(recovery_level)
     });
-    script.lane.connection().set_keepalive(Keepalive {
+    script.datamover.connection().set_keepalive(Keepalive {
         interval: Millis(1000),
         timeout: Millis(2000),
     });
@@ -23,7 +23,7 @@ fn with_pings_at(recovery_level: u8) -> Script {
 
 fn log_out(script: &mut Script) -> Pdu {
     script
-        .lane
+        .datamover
         .request(&Pdu::new(0x40 | opcode::LOGOUT_REQUEST, FINAL, 0));
     script.transmit().remove(0)
 }
@@ -34,7 +34,7 @@ fn a_ping_behind_our_own_data_waits_as_long_as_that_moves() {
     script.try_submit(0, Direction::Write, 65536);
     for _ in 0..20 {
         script.transmit_unacknowledged();
-        script.lane.acked += 1000;
+        script.datamover.acked += 1000;
         script.wait(500);
     }
     assert_eq!(script.failure(), None);
@@ -80,7 +80,7 @@ fn the_ping_behind_a_repair_follows_at_once_on_the_reply_to_a_keepalive() {
     let [ping] = <[Pdu; 1]>::try_from(script.transmit()).unwrap();
     assert_eq!(ping.word(at::EXP_STAT_SN), status);
     script.reply(nop_in(ping.itt()));
-    assert_eq!(script.lane.state.exp_stat_sn().0, script.stat_sn);
+    assert_eq!(script.datamover.state.exp_stat_sn().0, script.stat_sn);
 }
 
 #[test]
@@ -94,14 +94,17 @@ fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
     let reads = script.transmit();
     script.wait(30_000);
     script.reply(data_in(&reads[1], 0, 0));
-    let clock = script.lane.clock();
+    let clock = script.datamover.clock();
     assert_eq!(
-        ids.map(|id| script.lane.connection().handle_overdue(clock, id, false)),
+        ids.map(|id| script
+            .datamover
+            .connection()
+            .handle_overdue(clock, id, false)),
         [false, true, true]
     );
     let extensions = (0..100).take_while(|_| {
         script
-            .lane
+            .datamover
             .connection()
             .handle_overdue(clock, ids[2], false)
     });
@@ -112,8 +115,8 @@ fn a_timeout_is_extended_only_behind_an_older_command_that_moves() {
 fn a_closing_session_waits_ten_seconds_for_a_reply() {
     let mut script = Script::new(params(0));
     start(&mut script, 0, Direction::Read, 1);
-    let now = script.lane.now();
-    script.lane.connection().handle_closing(now);
+    let now = script.datamover.now();
+    script.datamover.connection().handle_closing(now);
     for _ in 0..10 {
         assert_eq!(script.failure(), None);
         script.reply(nop_in(NO_TAG));
@@ -146,15 +149,15 @@ fn no_acknowledgement_follows_a_logout_request() {
 #[test]
 fn a_held_request_waits_its_time_and_commands_do_not() {
     let mut script = Script::new(params(0));
-    let now = script.lane.now();
+    let now = script.datamover.now();
     script
-        .lane
+        .datamover
         .connection()
         .hold_requests(now.after(Millis(200)));
     script
-        .lane
+        .datamover
         .request(&Pdu::new(0x40 | opcode::TEXT_REQUEST, FINAL, 0));
-    assert!(script.lane.connection().poll_timeout(now) <= now.after(Millis(50)));
+    assert!(script.datamover.connection().poll_timeout(now) <= now.after(Millis(50)));
     let read = start(&mut script, 0, Direction::Read, 1);
     assert_eq!(read.opcode(), opcode::SCSI_COMMAND);
     script.wait(100);

@@ -3,6 +3,10 @@
 //! Which commands succeed.
 
 use super::*;
+use proto::{
+    pdu::{AsyncEvent, Message},
+    time::Millis,
+};
 
 #[test]
 fn a_read_with_a_hole_does_not_succeed() {
@@ -31,7 +35,7 @@ fn a_failed_read_reports_what_did_arrive() {
     script.reply(data_in(&read, 0, FINAL));
     script.reply(check_condition(&read, 3));
     assert_eq!(
-        script.lane.shared.commands().finished[0].sense,
+        script.datamover.shared.commands().finished[0].sense,
         [0x70, 0, 3]
     );
     assert_eq!(
@@ -75,7 +79,7 @@ fn an_early_answer_waits_until_tcp_has_let_go_of_the_pages() {
         script.wait(5000);
         assert_eq!(script.outcomes(), []);
         if is_taken {
-            script.lane.acked = script.lane.sent;
+            script.datamover.acked = script.datamover.sent;
         }
         script.wait(6000);
         assert_eq!(
@@ -122,11 +126,10 @@ fn vendor_messages_do_not_crowd_out_a_logout_request() {
     for event in [255; 100].into_iter().chain([1]) {
         script.reply(Pdu::new(opcode::ASYNC_MESSAGE, FINAL, NO_TAG).with_bytes(36, &[event]));
     }
-    let events: Vec<_> = script
-        .lane
-        .passed_up
-        .iter()
-        .map(|pdu| pdu.bhs[36])
-        .collect();
-    assert_eq!(events, [255, 255, 255, 255, 255, 255, 255, 255, 1]);
+    let request = AsyncEvent::LogoutRequested { within: Millis(0) };
+    let events = [AsyncEvent::Other; 8].into_iter().chain([request]);
+    assert_eq!(
+        script.passed_up,
+        events.map(Message::Async).collect::<Vec<_>>()
+    );
 }

@@ -10,10 +10,12 @@ use proto::{
     failure::Failure,
     feature::Feature,
     sense::Sense,
+    session::Notice,
     time::{Instant, Millis},
+    trouble::Trouble,
 };
 use sim::{
-    initiator::{Event, Finished, Initiator, Ledger, Settings},
+    initiator::{Finished, Initiator, Machine, Output, Settings},
     target::{Options, Target, BLOCK},
     wire::Pdu,
 };
@@ -59,6 +61,8 @@ pub struct Path {
     sockets: BTreeMap<usize, Socket>,
     jobs: BTreeMap<u16, Job>,
     supervise_at: u64,
+    /// What the user has been told of the disks.
+    pub disk_news: Vec<Notice>,
     /// Whether connects fail.
     pub is_unreachable: bool,
     /// Whether a command that a lost connection gives back is left to another path.
@@ -72,7 +76,7 @@ pub struct Bench {
     /// The path that the methods act on.
     pub current: usize,
     pub tap: Tap,
-    ledger: Rc<Ledger>,
+    machine: Rc<Machine>,
 }
 
 impl Path {
@@ -80,12 +84,15 @@ impl Path {
         if !self.initiator.poll_attention() && now < self.supervise_at {
             return;
         }
+        self.initiator.iscsid.can_connect = !self.is_unreachable;
         self.supervise_at = self.initiator.supervise().0;
-        let events = std::mem::take(&mut self.initiator.events);
+        let events = std::mem::take(&mut self.initiator.outputs);
         for (index, &event) in events.iter().enumerate() {
             match event {
-                Event::Connect(cid, peer) if !events[index..].contains(&Event::Close(cid)) => {
-                    self.initiator.handle_connect(cid, !self.is_unreachable);
+                Output::Connect(cid, peer, _) if !events[index..].contains(&Output::Close(cid)) => {
+                    let result = (!self.is_unreachable).then_some(());
+                    self.initiator
+                        .handle_connect(cid, result.ok_or(Trouble::Connect(111)));
                     let socket = Socket {
                         id: target.accept_in(peer.port() + self.group_offset),
                         unread: Vec::new(),
@@ -93,10 +100,13 @@ impl Path {
                     };
                     self.sockets.insert(cid.index(), socket);
                 }
-                Event::Close(cid) => {
+                Output::Close(cid) => {
                     if let Some(socket) = self.sockets.remove(&cid.index()) {
                         target.close(socket.id, now);
                     }
+                }
+                Output::Notice(notice @ (Notice::DiskReplaced(_) | Notice::DiskReturned(_))) => {
+                    self.disk_news.push(notice)
                 }
                 _ => {}
             }
@@ -109,7 +119,7 @@ impl Path {
         let mut outgoing = Vec::new();
         for cid in Cid::all().filter(|cid| self.sockets.contains_key(&cid.index())) {
             if initiator.is_attached(cid) {
-                outgoing.push((cid, initiator.lane(cid).transmit_all()));
+                outgoing.push((cid, initiator.datamover(cid).transmit_all()));
             }
         }
         for (cid, pdus) in outgoing.into_iter().rev() {
@@ -126,15 +136,15 @@ impl Path {
                     socket.unread.extend(pdu.encode(digests));
                 }
             }
-            let lane = initiator.lane(cid);
-            lane.acked = lane.sent;
+            let datamover = initiator.datamover(cid);
+            datamover.acked = datamover.sent;
             if !socket.unread.is_empty() {
                 let mut rest = &socket.unread[..];
                 initiator.receive(cid, &mut rest);
                 socket.unread = rest.to_vec();
             } else if socket.is_cut || target.is_closed(socket.id) {
                 initiator
-                    .lane(cid)
+                    .datamover(cid)
                     .connection()
                     .handle_failure(Failure::Closed);
             }
@@ -150,6 +160,7 @@ impl Path {
             };
             let is_spared = self
                 .initiator
+                .session
                 .spares_retry(Millis(now - job.began), job.attempts);
             let (may_retry, is_free) = match finished.outcome {
                 Outcome::Unsent => (true, true),
@@ -180,7 +191,7 @@ impl Bench {
             paths: Vec::new(),
             current: 0,
             tap: Box::new(|_| Fate::Pass),
-            ledger: Rc::default(),
+            machine: Rc::default(),
         };
         this.add_path(settings);
         this
@@ -190,15 +201,16 @@ impl Bench {
     pub fn add_path(&mut self, settings: Settings) {
         self.current = self.paths.len();
         self.paths.push(Path {
-            initiator: Initiator::on_machine(settings, self.ledger.clone()),
+            initiator: Initiator::on_machine(settings, self.machine.clone()),
             group_offset: 10 * self.current as u16,
             sockets: BTreeMap::new(),
             jobs: BTreeMap::new(),
             supervise_at: 0,
+            disk_news: Vec::new(),
             is_unreachable: false,
             fails_fast: false,
         });
-        self.wait_until(|this| this.initiator().bundle.is_online());
+        self.wait_until(|this| this.initiator().session.is_logged_in());
         self.wait(50);
     }
 
@@ -319,7 +331,7 @@ impl Bench {
 
     /// The features that the user is told the session goes without.
     pub fn withheld(&mut self) -> Vec<Feature> {
-        let causes = self.initiator().bundle.features().causes();
+        let causes = self.initiator().session.features().causes();
         causes.map(|(feature, _)| feature).collect()
     }
 }

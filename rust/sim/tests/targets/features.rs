@@ -21,7 +21,7 @@ fn damage_next(bench: &mut Bench, code: u8) {
 }
 
 fn level(bench: &mut Bench) -> u8 {
-    let agreement = bench.initiator().bundle.agreement();
+    let agreement = bench.initiator().session.agreement();
     agreement.unwrap().params.recovery_level
 }
 
@@ -89,17 +89,15 @@ fn lio_is_kept_from_the_recovery_that_crashes_it() {
         bench.cut(0);
         bench.load(1);
         assert_eq!(level(&mut bench), 0);
-        let causes: Vec<_> = bench.initiator().bundle.features().causes().collect();
+        let causes: Vec<_> = bench.initiator().session.features().causes().collect();
         assert_eq!(causes, [(Feature::Level1, Cause::Crashes(Product::Lio))]);
     }
 }
 
 #[test]
 fn a_lio_that_is_declared_mended_gets_that_recovery() {
-    let settings = Settings {
-        is_target_mended: true,
-        ..at_level(1, settings())
-    };
+    let mut settings = at_level(1, settings());
+    settings.defaults.is_target_mended = true;
     let mut bench = Bench::new(settings, like(Kind::Lio));
     damage_next(&mut bench, opcode::SCSI_COMMAND);
     bench.load(1);

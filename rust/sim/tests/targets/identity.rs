@@ -7,6 +7,7 @@ use proto::{
     cid::Cid,
     command::{Direction, Lun},
     gate::PAGE_LENGTH,
+    session,
 };
 use sim::target::{Naming, Notice};
 
@@ -24,11 +25,13 @@ fn assert_guarded(mut bench: Bench) {
     assert_eq!(bench.write(0, 7), Outcome::WrongVolume);
     assert_eq!(bench.read(0), Err(Outcome::WrongVolume));
     assert_eq!(bench.write(1, 7), GOOD);
-    let news = [(); 2].map(|()| bench.initiator().poll_news());
-    assert_eq!(news, [Some((lun, true)), None]);
+    assert_eq!(bench.path().disk_news, [session::Notice::DiskReplaced(lun)]);
     bench.target.remap(0, Some(0), Notice::Nothing);
     assert_eq!((bench.read(0), bench.write(0, 8)), (Ok(1), GOOD));
-    assert_eq!(bench.initiator().poll_news(), Some((lun, false)));
+    assert_eq!(
+        bench.path().disk_news[1..],
+        [session::Notice::DiskReturned(lun)]
+    );
     assert!(bench.target.is_blank(FOREIGN));
 }
 
@@ -177,10 +180,13 @@ fn commands_at_the_gate_leave_a_connection_that_is_removed_and_stay_held() {
     let slots = [7, 8].map(|byte| bench.start_write(0, byte));
     bench.wait(2);
     let leaver = Cid::new(1).unwrap();
-    assert!(bench.initiator().lane(leaver).state.load() > 0);
-    bench.initiator().bundle.handle_removal(leaver).unwrap();
+    assert!(bench.initiator().datamover(leaver).state.load() > 0);
+    bench
+        .initiator()
+        .handle(session::Event::RemoveConnection(leaver))
+        .unwrap();
     bench.wait(1000);
-    let state = &bench.initiator().lane(leaver).state;
+    let state = &bench.initiator().datamover(leaver).state;
     let probes = u64::from(state.outstanding());
     assert_eq!(state.load(), probes * (512 + u64::from(PAGE_LENGTH)));
     bench.target.options.held.clear();

@@ -30,7 +30,7 @@ fn overwrite(bench: &mut Bench, held: u16) -> u8 {
 
 fn patient(settings: Settings) -> Settings {
     Settings {
-        patience: Some(Millis::from_secs(1000)),
+        recovery_timeout: Some(Millis::from_secs(1000)),
         ..settings
     }
 }

@@ -11,11 +11,11 @@ mod outages;
 
 use bench::{Bench, GOOD};
 use proto::{
-    bundle::Layout,
     command::Outcome,
-    login::{Aims, DigestChoice, Offer},
+    login::{DigestChoice, Offer},
     params::Keepalive,
     placement::Placement,
+    session::Defaults,
     time::Millis,
 };
 use sim::{
@@ -32,32 +32,28 @@ const UNIT_RESET: u8 = 5;
 fn settings() -> Settings {
     Settings {
         slots: 16,
-        aims: Aims {
+        defaults: Defaults {
             max_level: 1,
-            ..Aims::default()
+            ..Defaults::default()
         },
         keepalive: Keepalive {
             interval: Millis(5000),
             timeout: Millis(5000),
         },
-        patience: Some(Millis::from_secs(120)),
+        recovery_timeout: Some(Millis::from_secs(120)),
         disks: vec![0, 1],
         ..Settings::default()
     }
 }
 
 fn with_connections(connections: u8, mut settings: Settings) -> Settings {
-    settings.aims.has_several_connections = true;
-    settings.layout = Layout {
-        connections,
-        placement: Placement::RoundRobin,
-        ..Layout::default()
-    };
+    settings.policy.connections = Some(connections);
+    settings.policy.placement = Some(Placement::RoundRobin);
     settings
 }
 
 fn at_level(level: u8, mut settings: Settings) -> Settings {
-    settings.aims.level = Some(level);
+    settings.policy.level = Some(level);
     settings.offer = Offer {
         data_digest: DigestChoice::Prefer,
         ..settings.offer
@@ -67,8 +63,8 @@ fn at_level(level: u8, mut settings: Settings) -> Settings {
 
 /// The same session from iscsictl and from iscsid.
 fn both_doors(settings: Settings) -> [Settings; 2] {
-    [false, true].map(|is_by_daemon| Settings {
-        is_by_daemon,
+    [false, true].map(|is_by_iscsid| Settings {
+        is_by_iscsid,
         ..settings.clone()
     })
 }

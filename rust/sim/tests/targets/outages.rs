@@ -23,9 +23,9 @@ fn a_link_that_flaps_fails_no_command_before_the_recovery_timeout() {
 
 #[test]
 fn a_command_that_kills_every_connection_still_ends() {
-    for patience in [Some(Millis::from_secs(20)), None] {
+    for recovery_timeout in [Some(Millis::from_secs(20)), None] {
         let settings = Settings {
-            patience,
+            recovery_timeout,
             ..settings()
         };
         let mut bench = Bench::new(settings, with_habits(&[Habit::NoTimeToWait]));

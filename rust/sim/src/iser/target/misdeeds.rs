@@ -91,7 +91,7 @@ impl Target {
             self.send_unexpected(world, pair, nop);
         }
         self.misdeed = None;
-        if self.scenario.terms().knows_allowance {
+        if self.scenario.config().knows_allowance {
             world.reach("Overstep");
             self.due_failure = Some(Failure::Rdma(Fault::TooManyUnexpected));
         } else {

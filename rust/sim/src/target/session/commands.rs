@@ -4,7 +4,7 @@
 
 use super::Session;
 use crate::{
-    target::{disk::ILLEGAL_REQUEST, outcome::Outcome, read, write::Write, Habit, Target},
+    target::{outcome::Outcome, read, reply::ILLEGAL_REQUEST, write::Write, Habit, Target},
     wire::{at, opcode, precedes, Pdu, HAS_STATUS},
 };
 

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! iscsid's door. It turns the callbacks of the transport class into events for the session machine.
+
+use super::endpoint::Endpoint;
+use crate::{
+    abi,
+    attributes::{self, Text},
+    report::{
+        notices::announce_with_error,
+        statistics::{totals, Totals},
+    },
+    session::Supervisor,
+    transport::link::Unattached,
+};
+use core::fmt::Display;
+use kernel::prelude::*;
+use proto::{
+    cid::Cid,
+    login::LoginError,
+    pdu::{opcode, Bhs},
+    session::{Event, Owner, Refusal},
+    stats::Step,
+    text::Writer,
+    usize_from,
+};
+use sys::{
+    iscsi::{Attribute, Binding, ClassSession, Statistics},
+    net::Origin,
+};
+
+const IN_FORCE: &str = "it cannot change while the session is logged in";
+
+/// iscsid learns only an errno, so the cause goes to the log.
+fn refuse(session: &Supervisor, what: impl Display, cause: impl Display) -> Error {
+    session.state.warn(format_args!("refusing {what}: {cause}"));
+    EINVAL
+}
+
+fn errno_of(session: &Supervisor, what: impl Display, refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::NotPermitted => EPERM,
+        Refusal::NotConnected => ENOTCONN,
+        Refusal::Busy => EBUSY,
+        Refusal::Text(error) => refuse(session, what, error),
+        Refusal::OutOfRange(error) => refuse(session, what, error),
+        Refusal::RdmaDeclined => refuse(session, what, LoginError::RdmaDeclined),
+        Refusal::InForce => refuse(session, what, IN_FORCE),
+        _ => EINVAL,
+    }
+}
+
+impl ClassSession for Supervisor {
+    type Endpoint = Endpoint;
+
+    fn registered(&self) {
+        self.enlist();
+    }
+
+    fn destroy(&self) {
+        self.shut_down();
+    }
+
+    fn destroyed(&self) {
+        if self.registry.remove(&self.state) {
+            announce_with_error(&self.state, abi::Event::Removed);
+        }
+    }
+
+    fn bind(&self, connection: Binding<Endpoint>) -> Result {
+        let (mut origin, new) = match connection {
+            Binding::Socket(socket) => (socket.origin()?, Unattached::Tcp(socket)),
+            Binding::Endpoint(endpoint) => (Origin::initial(), Unattached::Rdma(endpoint.channel)),
+        };
+        let (_, peer) = new.addresses()?;
+        let mut links = self.links.lock();
+        if self.run(&mut links, Event::Bind).is_err()
+            || !self.state.slow_path.lock().machine.admits_iscsid()
+        {
+            return Err(EPERM);
+        }
+        self.attach(&mut links, Cid::LEADING, new, Event::Bound(peer))?;
+        core::mem::swap(
+            &mut self.state.slow_path.lock().attributes.origin,
+            &mut origin,
+        );
+        Ok(())
+    }
+
+    fn start(&self) -> Result {
+        let mut links = self.links.lock();
+        self.run(&mut links, Event::Start)
+            .map_err(|refusal| errno_of(self, "the login", refusal))?;
+        let is_logged_in = self.state.slow_path.lock().machine.is_logged_in();
+        is_logged_in.then_some(()).ok_or(ENOTCONN)
+    }
+
+    /// The class does not say yet whether a login is to follow.
+    fn unbind(&self) {
+        let expects_login = self.state.slow_path.lock().machine.expects_login();
+        self.stop(expects_login && !self.state.class.is_unbinding());
+    }
+
+    fn stop(&self, expect_login: bool) {
+        let _ = self.run(&mut self.links.lock(), Event::Stop { expect_login });
+    }
+
+    fn recovery_timed_out(&self) {
+        self.state.handle(Event::RecoveryTimedOut);
+        self.state.changed.notify_all();
+        self.state.note_state("recovery timed out");
+        announce_with_error(&self.state, abi::Event::RecoveryTimedOut);
+    }
+
+    fn send_pdu(&self, header: &[u8; 48], data: &[u8]) -> Result {
+        let bhs = Bhs(*header);
+        let text = data.get(..usize_from(bhs.data_length())).ok_or(EINVAL)?;
+        let mut links = self.links.lock();
+        self.give_policy();
+        let result = self.run(&mut links, Event::Request(bhs, text));
+        let name = opcode::name(bhs.opcode());
+        result.map_err(|refusal| errno_of(self, format_args!("a {name}"), refusal))
+    }
+
+    fn set(&self, attribute: Attribute, value: &[u8]) -> Result {
+        let (session, name) = (&*self.state, attribute.name());
+        if session.owner == Owner::Kernel {
+            return Err(EPERM);
+        }
+        if let Some(limit) = Text::limit(attribute) {
+            if value.len() > limit {
+                let error = refuse(self, name, format_args!("longer than {limit} bytes"));
+                return Err(error);
+            }
+            let (text, slow_path) = (Text::new(value)?, &session.slow_path);
+            let old = slow_path.lock().attributes.set_text(attribute, text);
+            drop(old);
+            return Ok(());
+        }
+        let number = attributes::signed(value).ok_or_else(|| refuse(self, name, "not a number"))?;
+        let slow_path = &mut *session.slow_path.lock();
+        let (attributes, machine) = (&mut slow_path.attributes, &slow_path.machine);
+        let Some(event) = attributes.set_number(machine, attribute, number)? else {
+            return Ok(());
+        };
+        let result = session.call(slow_path, |machine, cx| machine.handle(cx, event));
+        result.map_err(|refusal| errno_of(self, name, refusal))
+    }
+
+    fn show(&self, attribute: Attribute, page: &mut [u8]) -> Result<usize> {
+        let (session, mut out) = (&*self.state, Writer::new(page));
+        let slow_path = session.slow_path.lock();
+        let (attributes, machine) = (&slow_path.attributes, &slow_path.machine);
+        if attribute == Attribute::ExpStatSn {
+            let carrier = session.datamover(machine.carrier()).ok_or(ENOTCONN)?;
+            attributes::show(carrier.lock().state.exp_stat_sn().0, &mut out)?;
+        } else {
+            attributes.show(machine, session.addresses(), attribute, &mut out)?;
+        }
+        attributes::show('\n', &mut out)?;
+        Ok(out.length())
+    }
+
+    fn statistics(&self, custom: &mut dyn FnMut(&str, u64)) -> Statistics {
+        use opcode::*;
+
+        let Totals {
+            stats,
+            recovery_pdus: [inline, softirq, worker],
+            ..
+        } = totals(&self.state);
+        custom("eh_abort_cnt", stats.aborts.0);
+        Step::ALL
+            .into_iter()
+            .for_each(|step| custom(step.name(), stats.steps(step)));
+        custom("recovery_pdus_softirq", softirq);
+        custom("recovery_pdus_worker", worker);
+        custom("recovery_pdus_inline", inline);
+        Statistics {
+            bytes_sent: stats.bytes_sent.0,
+            bytes_received: stats.bytes_received.0,
+            pdus_sent: [
+                NOP_OUT,
+                SCSI_COMMAND,
+                TMF_REQUEST,
+                LOGIN_REQUEST,
+                TEXT_REQUEST,
+                DATA_OUT,
+                LOGOUT_REQUEST,
+                SNACK,
+            ]
+            .map(|opcode| stats.pdus(opcode)),
+            pdus_received: [
+                NOP_IN,
+                SCSI_RESPONSE,
+                TMF_RESPONSE,
+                TEXT_RESPONSE,
+                DATA_IN,
+                LOGOUT_RESPONSE,
+                R2T,
+                ASYNC_MESSAGE,
+                REJECT,
+            ]
+            .map(|opcode| stats.pdus(opcode)),
+            digest_errors: stats
+                .header_digest_errors
+                .0
+                .wrapping_add(stats.steps(Step::DataDigestError)),
+            timeouts: stats.timeouts.0,
+        }
+    }
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads and checks a `session-new` request.
+
+use super::values::{ip_address, missing, name, nest, portal, read_policy, required_name};
+use crate::{
+    abi::{self, chap, session, settings},
+    attributes::{show, Attributes, Text},
+    clock::now,
+    control::transports,
+    parameters,
+    services::Hashes,
+    state::SlowPath,
+};
+use core::net::SocketAddr;
+use kernel::prelude::*;
+use proto::{
+    address::MAX_ADDRESSES,
+    iser::{Transport, MAX_COMMANDS},
+    login::{check_secrets, Algorithm, Algorithms, DigestChoice, Isid, LoginTemplate, Offer},
+    params::Keepalive,
+    session::{Options, Session},
+    text::Writer,
+    time::Millis,
+};
+use sys::{genl_error, 
+    heap::boxed,
+    iscsi::Attribute,
+    net::{Interface, Origin},
+    netlink::{GenlError, GenlRequest, NlAttributes, NlaValue},
+    scsi::HostLimits,
+};
+
+const DEFAULT_QUEUE_DEPTH: u16 = 128;
+
+const DEFAULT_PING_SECONDS: u32 = 5;
+
+/// No node record has this iface, so iscsiadm does not take our sessions for its own.
+const IFACE_NAME: &[u8] = b"iscsictl";
+
+fn portals(
+    attributes: NlAttributes<'_>,
+    origin: &Origin,
+) -> Result<impl Iterator<Item = SocketAddr> + Clone, GenlError> {
+    let mut addresses = [None; MAX_ADDRESSES];
+    let mut places = addresses.iter_mut();
+    for endpoint in attributes.all(session::PORTALS).map(NlaValue::nest) {
+        let address = portal(endpoint, origin.source, origin.interface.is_some())?;
+        let place = places.next().ok_or_else(|| {
+            genl_error!(EINVAL, "a portal has at most {MAX_ADDRESSES} addresses")
+        })?;
+        *place = Some(address);
+    }
+    Ok(addresses.into_iter().flatten())
+}
+
+fn offer(wanted: NlAttributes<'_>) -> Offer {
+    let mut offer = Offer::default();
+    let params = &mut offer.params;
+    for (attribute, digest) in [
+        (settings::HEADER_DIGEST, &mut offer.header_digest),
+        (settings::DATA_DIGEST, &mut offer.data_digest),
+    ] {
+        *digest = match wanted.u32(attribute).and_then(abi::Digest::new) {
+            None => *digest,
+            Some(abi::Digest::Never) => DigestChoice::Off,
+            Some(abi::Digest::Allow) => DigestChoice::Allow,
+            Some(abi::Digest::Prefer) => DigestChoice::Prefer,
+            Some(abi::Digest::Require) => DigestChoice::Require,
+        };
+    }
+    for (attribute, number) in [
+        (settings::MAX_RECV_SEGMENT, &mut params.max_recv_segment),
+        (settings::FIRST_BURST, &mut params.first_burst),
+        (settings::MAX_BURST, &mut params.max_burst),
+        (settings::MAX_R2T, &mut params.max_outstanding_r2t),
+        (settings::TIME_TO_WAIT, &mut offer.time_to_wait),
+    ] {
+        *number = wanted.u32(attribute).unwrap_or(*number);
+    }
+    for (attribute, is_on) in [
+        (settings::INITIAL_R2T, &mut params.initial_r2t),
+        (settings::IMMEDIATE_DATA, &mut params.immediate_data),
+    ] {
+        *is_on = wanted.u32(attribute).map_or(*is_on, |value| value != 0);
+    }
+    let first_burst = wanted.u32(settings::FIRST_BURST);
+    offer.rdma_first_burst = first_burst.unwrap_or(offer.rdma_first_burst);
+    offer
+}
+
+fn transport(wanted: NlAttributes<'_>, origin: &Origin) -> Result<Transport, GenlError> {
+    let asked = wanted.u32(settings::TRANSPORT);
+    let transport = match asked.and_then(abi::Transport::new) {
+        None | Some(abi::Transport::Tcp) => return Ok(Transport::Tcp),
+        Some(abi::Transport::Iser) => Transport::Iser,
+        Some(abi::Transport::Auto) => Transport::Auto,
+    };
+    if origin.interface.is_some() {
+        return Err(genl_error!(EINVAL, "RDMA cannot be bound to an interface: give a source"));
+    }
+    if wanted.u32(settings::COMMANDS) > Some(MAX_COMMANDS.into()) {
+        return Err(genl_error!(EINVAL, "a session over RDMA has at most {MAX_COMMANDS} commands"));
+    }
+    Ok(transport)
+}
+
+fn algorithms(wanted: NlAttributes<'_>, hashes: &Hashes) -> Result<Algorithms, GenlError> {
+    let named = || {
+        wanted
+            .all(chap::ALGORITHMS)
+            .filter_map(|value| Algorithm::new(value.u32()?))
+    };
+    let defaults = Algorithm::PREFERRED
+        .into_iter()
+        .filter(|_| named().next().is_none());
+    let algorithms: Algorithms = Iterator::chain(named(), defaults)
+        .filter(|&algorithm| hashes.get(algorithm).is_some())
+        .collect();
+    match algorithms.iter().next() {
+        Some(_) => Ok(algorithms),
+        None => Err(genl_error!(EINVAL, "this kernel has none of the CHAP algorithms")),
+    }
+}
+
+fn set_text(new: &mut Attributes, attribute: Attribute, value: &[u8]) -> Result {
+    new.set_text(attribute, Text::new(value)?);
+    Ok(())
+}
+
+/// Reads the names and the secrets, and says whether the target is to authenticate too.
+fn set_chap(new: &mut Attributes, wanted: NlAttributes<'_>) -> Result<bool, GenlError> {
+    let secret = |attribute| wanted.get(attribute).ok_or_else(|| missing(attribute));
+    let own = secret(chap::SECRET)?.bytes();
+    set_text(new, Attribute::Username, required_name(wanted, chap::NAME)?)?;
+    set_text(new, Attribute::Password, own)?;
+    if wanted.get(chap::TARGET_NAME).is_none() && wanted.get(chap::TARGET_SECRET).is_none() {
+        return Ok(false);
+    }
+    let targets = secret(chap::TARGET_SECRET)?.bytes();
+    let name = required_name(wanted, chap::TARGET_NAME)?;
+    check_secrets(own, targets).map_err(|error| genl_error!(EINVAL, "{error}"))?;
+    set_text(new, Attribute::UsernameIn, name)?;
+    set_text(new, Attribute::PasswordIn, targets)?;
+    Ok(true)
+}
+
+fn set_names(
+    new: &mut Attributes,
+    attributes: NlAttributes<'_>,
+    portal: SocketAddr,
+) -> Result<(), GenlError> {
+    let required = |attribute| required_name(attributes, attribute);
+    set_text(new, Attribute::TargetName, required(session::TARGET)?)?;
+    set_text(new, Attribute::InitiatorName, required(session::INITIATOR)?)?;
+    set_text(new, Attribute::IfaceName, IFACE_NAME)?;
+    if let Some(interface) = new.origin.interface {
+        set_text(new, Attribute::HostNetdev, interface.name())?;
+    }
+    let mut buffer = [0; 48];
+    let mut address = Writer::new(&mut buffer);
+    show(portal.ip(), &mut address)?;
+    let host = name(attributes, session::HOST)?.unwrap_or(address.text());
+    set_text(new, Attribute::PersistentAddress, host)?;
+    new.persistent_port = portal.port().into();
+    Ok(())
+}
+
+fn isid(attributes: NlAttributes<'_>) -> Result<Isid, GenlError> {
+    let given = attributes
+        .get(session::ISID)
+        .and_then(|value| value.bytes().try_into().ok());
+    let isid = given.map_or_else(|| Isid::own(sys::crypto::random()), Isid);
+    isid.is_own()
+        .then_some(isid)
+        .ok_or_else(|| genl_error!(EINVAL, "an ISID must begin with {:#x}", Isid::PREFIX))
+}
+
+fn options(attributes: NlAttributes<'_>, origin: &Origin) -> Result<Options, GenlError> {
+    let (wanted, usual) = (nest(attributes, session::SETTINGS), Options::default());
+    Ok(Options {
+        login_timeout: wanted
+            .u32(settings::LOGIN_TIMEOUT)
+            .map_or(usual.login_timeout, Millis::from_secs),
+        first_login_timeout: match attributes.u32(session::FIRST_LOGIN_TIMEOUT) {
+            None => usual.first_login_timeout,
+            Some(0) => None,
+            Some(seconds) => Some(Millis::from_secs(seconds)),
+        },
+        scans: wanted.u32(settings::SCAN) != Some(0),
+        transport: transport(wanted, origin)?,
+    })
+}
+
+/// Returns the machine and the attributes of the session that is asked for.
+#[inline(never)]
+pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPath, GenlError> {
+    let attributes = request.attributes;
+    let wanted = nest(attributes, session::SETTINGS);
+    let source = attributes.get(session::SOURCE).map(ip_address);
+    let interface = name(attributes, session::INTERFACE)?.map(Interface::new);
+    let origin = Origin {
+        namespace: request.namespace.clone(),
+        interface: interface.transpose()?,
+        source: source.transpose()?,
+    };
+    let portals = portals(attributes, &origin)?;
+    let first = portals.clone().next();
+    let mut new = Attributes::new(origin)?;
+    set_names(&mut new, attributes, first.ok_or_else(|| missing(session::PORTALS))?)?;
+    let mut template = LoginTemplate {
+        offer: offer(wanted),
+        ..LoginTemplate::default()
+    };
+    if let Some(wanted) = attributes.get(session::CHAP) {
+        template.is_mutual = set_chap(&mut new, wanted.nest())?;
+        template.chap = Some(algorithms(wanted.nest(), hashes)?);
+    }
+    template.isid = isid(attributes)?;
+    let seconds = |attribute, usual| wanted.u32(attribute).unwrap_or(usual);
+    new.portal_group = -1;
+    new.abort_timeout = seconds(settings::ABORT_TIMEOUT, new.abort_timeout);
+    new.unit_reset_timeout = seconds(settings::LUN_RESET_TIMEOUT, new.unit_reset_timeout);
+    new.target_reset_timeout = seconds(settings::TARGET_RESET_TIMEOUT, new.target_reset_timeout);
+    let keepalive = Keepalive {
+        interval: Millis::from_secs(seconds(settings::PING_INTERVAL, DEFAULT_PING_SECONDS)),
+        timeout: Millis::from_secs(seconds(settings::PING_TIMEOUT, DEFAULT_PING_SECONDS)),
+    };
+
+    let options = options(attributes, &new.origin)?;
+    let mut machine = boxed(Session::default)?;
+    machine.open_for_kernel(now(), portals, options, template, keepalive);
+    set_policy(&mut machine, attributes, &new.origin)?;
+    Ok(SlowPath::new(machine, new))
+}
+
+/// A policy is large, so it gets a stack frame of its own.
+#[inline(never)]
+fn set_policy(
+    machine: &mut Session,
+    attributes: NlAttributes<'_>,
+    origin: &Origin,
+) -> Result<(), GenlError> {
+    let policy = read_policy(attributes, origin.interface.is_some())?;
+    machine.adopt_policy(&policy, parameters::defaults(1));
+    Ok(())
+}
+
+pub(super) fn host_limits(wanted: NlAttributes<'_>, connections: usize) -> Result<HostLimits> {
+    let count = |attribute| u16::try_from(wanted.u32(attribute)?).ok();
+    let queue_depth = count(settings::QUEUE_DEPTH).unwrap_or(DEFAULT_QUEUE_DEPTH);
+    let mut limits = transports::host_limits(0, queue_depth, connections)?;
+    limits.can_queue = count(settings::COMMANDS).unwrap_or(limits.can_queue);
+    Ok(limits)
+}

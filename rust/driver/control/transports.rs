@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registers the two transports that iscsid knows us as, "tcp" and "iser". Both have the same sessions.
+
+use super::endpoint::Endpoint;
+use crate::{
+    attributes::Attributes, clock::now, parameters, registry::Registry, session::Supervisor,
+    state::SlowPath, transport::channel::RdmaProvider,
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use proto::{
+    command::{MAX_SLOTS, PROBE_SLOTS},
+    iser::{self, Transport},
+    serial::CmdSn,
+    session::Session,
+};
+use sys::{
+    heap::boxed,
+    iscsi::{Class, Connect, IscsiTransport, Registration, SessionRequest, Storage, StorageRef},
+    net::Origin,
+    scsi::{Commands, DmaLimits, HostLimits},
+};
+
+/// iscsid's own defaults, for a caller that passes zero.
+const DEFAULT_COMMANDS: u16 = 128;
+const DEFAULT_QUEUE_DEPTH: u16 = 32;
+
+/// Zero stands for iscsid's default.
+pub(super) fn host_limits(
+    commands: u16,
+    queue_depth: u16,
+    connections: usize,
+) -> Result<HostLimits> {
+    let or_default = |value, default| if value == 0 { default } else { value };
+    let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
+    Ok(HostLimits {
+        can_queue: parameters::can_queue()?.unwrap_or(requested),
+        internal: PROBE_SLOTS,
+        per_device: or_default(queue_depth, DEFAULT_QUEUE_DEPTH),
+        queues: proto::u32_from(connections),
+        max_lun: parameters::MAX_LUN.get().into(),
+        dma: None,
+    })
+}
+
+/// They have to suit any device that a later connection may get.
+pub(super) fn fit_for_rdma(limits: HostLimits) -> HostLimits {
+    HostLimits {
+        can_queue: limits.can_queue.min(iser::MAX_COMMANDS),
+        dma: Some(DmaLimits {
+            max_length: iser::MAX_TRANSFER,
+            max_cdb: iser::MAX_CDB,
+        }),
+        ..limits
+    }
+}
+
+/// What both transports and the netlink family share.
+#[pin_data]
+pub(crate) struct Transports {
+    pub(super) registry: Arc<Registry>,
+    /// The transport "iser", while `ib_iser_rs` is loaded. The lock is taken in task context, before
+    /// any other. It is held from the search for the twin of a new session to that session's creation.
+    #[pin]
+    pub(super) iser: Mutex<Option<Registration<IserTransport>>>,
+}
+
+impl Transports {
+    pub(crate) fn new(registry: Arc<Registry>) -> Result<Arc<Self>> {
+        Arc::pin_init(
+            pin_init!(Self { registry, iser <- new_mutex!(None) }),
+            GFP_KERNEL,
+        )
+    }
+}
+
+fn create_for_iscsid(
+    registry: &Arc<Registry>,
+    provider: Option<Arc<dyn RdmaProvider>>,
+    request: &SessionRequest,
+    commands: Arc<Commands>,
+    class: Arc<Class>,
+) -> Result<Arc<Supervisor>> {
+    let mut machine = boxed(Session::default)?;
+    machine.open_for_iscsid(
+        now(),
+        provider
+            .as_ref()
+            .map_or(Transport::Tcp, |_| Transport::Iser),
+    );
+    // The class's netlink socket exists in this namespace alone.
+    let slow_path = SlowPath::new(machine, Attributes::new(Origin::initial())?);
+    let session = Supervisor::new(
+        registry,
+        slow_path,
+        CmdSn(request.initial_cmd_sn),
+        provider,
+        commands,
+        class,
+    )?;
+    session.launch();
+    Ok(session)
+}
+
+pub(crate) struct TcpTransport;
+
+static TCP: Storage<TcpTransport> = Storage::new();
+
+impl IscsiTransport for TcpTransport {
+    const NAME: &'static CStr = c"tcp";
+    const PROC_NAME: &'static CStr = c"iscsi_tcp";
+    const DESCRIPTION: &'static CStr = c"iSCSI Initiator over TCP/IP";
+    const STORAGE: StorageRef<Self> = TCP.by_ref();
+    const CONNECT: Option<Connect<Self>> = None;
+
+    type Session = Supervisor;
+    type Shared = Arc<Transports>;
+
+    fn host_limits(shared: &Arc<Transports>, request: &SessionRequest) -> Result<HostLimits> {
+        let connections = shared
+            .registry
+            .services
+            .policies
+            .lock()
+            .most_connections()?;
+        host_limits(request.cmds_max, request.queue_depth, connections)
+    }
+
+    fn create(
+        shared: &Arc<Transports>,
+        request: &SessionRequest,
+        commands: Arc<Commands>,
+        class: Arc<Class>,
+    ) -> Result<Arc<Supervisor>> {
+        create_for_iscsid(&shared.registry, None, request, commands, class)
+    }
+}
+
+pub(crate) struct IserTransport;
+
+#[derive(Clone)]
+pub(crate) struct IserShared {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) provider: Arc<dyn RdmaProvider>,
+}
+
+static ISER: Storage<IserTransport> = Storage::new();
+
+impl IscsiTransport for IserTransport {
+    const NAME: &'static CStr = c"iser";
+    const PROC_NAME: &'static CStr = c"iscsi_iser";
+    const DESCRIPTION: &'static CStr = c"iSCSI Initiator over iSER";
+    const STORAGE: StorageRef<Self> = ISER.by_ref();
+    const CONNECT: Option<Connect<Self>> =
+        Some(|shared, peer| Endpoint::connect(&*shared.provider, peer));
+
+    type Session = Supervisor;
+    type Shared = IserShared;
+
+    fn host_limits(_: &IserShared, request: &SessionRequest) -> Result<HostLimits> {
+        host_limits(request.cmds_max, request.queue_depth, 1).map(fit_for_rdma)
+    }
+
+    fn create(
+        shared: &IserShared,
+        request: &SessionRequest,
+        commands: Arc<Commands>,
+        class: Arc<Class>,
+    ) -> Result<Arc<Supervisor>> {
+        let provider = Some(shared.provider.clone());
+        create_for_iscsid(&shared.registry, provider, request, commands, class)
+    }
+}
+
+/// Keeps the transport "iser" registered. It is opaque, so that the code that drops it stays here.
+pub type IserOffer = KBox<dyn Send + Sync>;
+
+/// Registers the transport "iser". Its sessions pin `module`.
+pub fn offer(module: &'static ThisModule, provider: Arc<dyn RdmaProvider>) -> Result<IserOffer> {
+    let transports = Registration::<TcpTransport>::shared().ok_or(ENODEV)?;
+    let room = KBox::new_uninit(GFP_KERNEL)?;
+    let shared = IserShared {
+        registry: transports.registry.clone(),
+        provider,
+    };
+    let registration = Registration::<IserTransport>::new(module, shared)?;
+    *transports.iser.lock() = Some(registration);
+    let offered: KBox<Offered> = room.write(Offered(transports));
+    Ok(offered)
+}
+
+struct Offered(Arc<Transports>);
+
+impl Drop for Offered {
+    fn drop(&mut self) {
+        let registration = self.0.iser.lock().take();
+        drop(registration);
+    }
+}

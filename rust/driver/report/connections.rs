@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Describes a session's connections.
+
+use super::fields::{placement_number, put_endpoint, put_route, put_tcp, put_trouble};
+use crate::{
+    abi::{connection, session, ConnectionState},
+    state::SessionState,
+    transport::datamover::Datamover,
+};
+use kernel::prelude::*;
+use proto::{cid::Cid, pdu::opcode, session::ConnectionActivity};
+use sys::netlink::GenlMessage;
+
+fn state_of(activity: ConnectionActivity) -> ConnectionState {
+    match activity {
+        ConnectionActivity::Waiting => ConnectionState::Waiting,
+        ConnectionActivity::Connecting => ConnectionState::Connecting,
+        ConnectionActivity::LoggingIn => ConnectionState::LoggingIn,
+        ConnectionActivity::LoggedIn => ConnectionState::LoggedIn,
+        ConnectionActivity::Stalled => ConnectionState::Stalled,
+        ConnectionActivity::Recovering => ConnectionState::Recovering,
+        ConnectionActivity::Removing => ConnectionState::Removing,
+        ConnectionActivity::NotGranted => ConnectionState::NotGranted,
+    }
+}
+
+pub(super) fn put_connections(out: &GenlMessage, state: &SessionState) -> Result {
+    let placement = state.dispatch.choice().placement();
+    out.u32(session::PLACEMENT, placement_number(placement))?;
+    for cid in Cid::all() {
+        let slow_path = state.slow_path.lock();
+        let Some((activity, route, &history)) = slow_path.machine.describe(cid) else {
+            continue;
+        };
+        drop(slow_path);
+        out.nest(session::CONNECTIONS, || {
+            out.u32(connection::ID, cid.number().into())?;
+            out.u32(connection::STATE, state_of(activity) as u32)?;
+            put_route(out, connection::ROUTE, &route)?;
+            put_trouble(out, connection::ERROR, history.last_error)?;
+            put_traffic(out, state.datamover(cid))
+        })?;
+    }
+    Ok(())
+}
+
+fn put_traffic(out: &GenlMessage, datamover: Option<&Datamover>) -> Result {
+    let (mut commands, mut sent, mut received, mut outstanding) = (0, 0, 0, 0);
+    if let Some(datamover) = datamover {
+        let mut guarded = datamover.lock();
+        let stats = guarded.state.stats();
+        (sent, received) = (stats.bytes_sent.0, stats.bytes_received.0);
+        commands = stats.pdus(opcode::SCSI_COMMAND);
+        outstanding = guarded.state.outstanding();
+        let (stream, addresses) = (guarded.stream(), guarded.addresses);
+        drop(guarded);
+        if let Some((local, peer)) = addresses {
+            put_endpoint(out, connection::PEER, peer)?;
+            put_endpoint(out, connection::LOCAL, local)?;
+        }
+        if let Some(stream) = stream {
+            put_tcp(out, connection::TCP, &stream.socket().info())?;
+        }
+    }
+    out.u32(connection::OUTSTANDING, outstanding.into())?;
+    out.uint(connection::COMMANDS, commands)?;
+    out.uint(connection::BYTES_SENT, sent)?;
+    out.uint(connection::BYTES_RECEIVED, received)
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decides when a connection or the whole session is closed, and has that done.
+
+use super::{
+    event::{Action, Context},
+    state::{ConnectionEntry, Ending, Removal, Session},
+    timers::Timer,
+};
+use crate::{cid::Cid, failure::Failure, trouble::Trouble};
+
+impl Session {
+    pub(super) fn close_what_has_ended(&mut self, cx: &mut Context<'_>) {
+        let is_forced = self.removal == Removal::Forced && !self.is_removal_delayed(cx.now);
+        if let Some(session) = &self.established {
+            if let Some(ending) = session.ending.or(is_forced.then_some(Ending::Unneeded)) {
+                return self.close_session(cx, ending);
+            }
+        }
+        // The target closes the other connections at the session's logout, maybe before it answers.
+        let sockets = self.connections.those(ConnectionEntry::has_socket);
+        for cid in sockets.filter(|&cid| self.leaver().is_none_or(|leaver| leaver == cid)) {
+            if let Some(ending) = self.end_of_connection(cx, cid) {
+                return self.close(cx, cid, ending);
+            }
+        }
+    }
+
+    /// Why a connection is to lose its socket, if it is.
+    fn end_of_connection(&self, cx: &Context<'_>, cid: Cid) -> Option<Ending> {
+        let entry = &self.connections[cid];
+        let is_attempt = entry.state.is_attempt();
+        match (entry.ending, cx.host.failure(cid)) {
+            // An announced drop explains a close, but it must not hide anything worse.
+            (Some(Ending::Dropped(..)), Some(worse)) if !worse.spares_session() => {
+                Some(worse.into())
+            }
+            (Some(_), None) if self.timers.is_running(Timer::Pause(cid), cx.now) && is_attempt => {
+                None
+            }
+            (Some(ending), _) => Some(ending),
+            (None, Some(failure)) => Some(failure.into()),
+            _ if self.iscsid_login.is_some() => self.end_of_iscsid_login(cx.now),
+            _ if is_attempt => self.end_of_attempt(cx.now, cid),
+            _ => None,
+        }
+    }
+
+    /// Closes one connection or attempt, or the session if that cannot go on without the connection.
+    pub(super) fn close(&mut self, cx: &mut Context<'_>, cid: Cid, ending: Ending) {
+        let failure = match ending {
+            _ if self.connections[cid].state.is_attempt() => None,
+            Ending::Failed(Trouble::Lost(failure)) => Some(failure),
+            Ending::Dropped(..) => Some(Failure::Closed),
+            _ => None,
+        };
+        if failure.is_some_and(|failure| !self.can_recover(cx, cid, failure)) {
+            return self.close_session(cx, ending);
+        }
+        self.connections[cid].ending = Some(ending);
+        cx.host.with(cid, |one| one.handle_failure(Failure::Closed));
+        self.actions.push(Action::Close(cid));
+    }
+
+    pub(super) fn close_session(&mut self, cx: &mut Context<'_>, ending: Ending) {
+        let is_sound =
+            |&cid: &Cid| self.connections[cid].ending.is_none() && cx.host.failure(cid).is_none();
+        let survivor = match ending {
+            Ending::Failed(_) | Ending::Dropped(..) => self.online().find(is_sound),
+            _ => None,
+        };
+        if let Ending::Failed(Trouble::Lost(failure)) = ending {
+            self.apportion_blame(cx, failure);
+            self.loss = Some(failure);
+        }
+        if let Some(session) = &mut self.established {
+            (session.ending, session.survivor) = (Some(ending), survivor);
+        }
+        // No connection may go on while the commands of another are being given up.
+        cx.host.each(|one| one.handle_failure(Failure::Closed));
+        // The disks are blocked once for each outage, because blocking restarts the recovery timeout.
+        if !self.is_closing() && !self.is_stopped {
+            self.are_disks_blocked = true;
+            self.actions.push(Action::BlockDisks);
+        }
+        self.actions.push(Action::CloseSession);
+    }
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks when and where a session connects, and who logs it in. No target could judge that.
+
+use super::scenario::Scenario;
+use crate::initiator::{Caller, Initiator, Output};
+use proto::{
+    cid::{Cid, PerConnection},
+    session::{Notice, Owner, Policy},
+    trouble::Trouble,
+};
+use std::net::SocketAddr;
+
+/// The least time from a connect that fails to the next, which doubles with each refused one up to the second.
+const LEAST_PAUSE: u64 = 100;
+const LONGEST_PAUSE: u64 = 4000;
+
+#[derive(Clone, Copy, Default)]
+struct Attempts {
+    /// No connect of the kernel's may begin before then.
+    not_before: u64,
+    /// When its latest one began.
+    began: Option<u64>,
+    refused_in_a_row: u32,
+}
+
+#[derive(Default)]
+pub struct Oversight {
+    attempts: PerConnection<Attempts>,
+    /// The connection that was closed last, which a redirect is about.
+    closed: Cid,
+    /// Where a connection has to go next.
+    redirects: PerConnection<Option<SocketAddr>>,
+    /// When the Time2Wait after the session's loss is over.
+    respite_until: u64,
+    /// Whether the user or a shutdown has ever cut the waits short.
+    is_urged: bool,
+    /// The number of connections that a changed policy asks for, and whether a login has begun since.
+    policy: Option<(usize, bool)>,
+}
+
+impl Oversight {
+    pub fn note_urge(&mut self) {
+        (self.is_urged, self.respite_until, self.attempts) = (true, 0, PerConnection::default());
+    }
+
+    pub fn note_policy(&mut self, policy: &Policy) {
+        self.policy = Some((policy.count(1), false));
+    }
+
+    /// The CID has been given to a new connection.
+    pub fn forget(&mut self, cid: Cid) {
+        (self.attempts[cid], self.redirects[cid]) = Default::default();
+    }
+
+    /// `time_to_wait` is what the session's last login has agreed, in milliseconds.
+    pub fn check(
+        &mut self,
+        now: u64,
+        output: Output,
+        scenario: &Scenario,
+        initiator: &Initiator,
+        time_to_wait: u64,
+    ) {
+        match output {
+            Output::Connect(cid, peer, caller) => self.check_connect(now, cid, peer, caller),
+            Output::Close(cid) => (self.closed, self.redirects[cid]) = (cid, None),
+            Output::Notice(Notice::Redirected(to)) => {
+                // The login that ends an old session may give up at a redirect.
+                self.redirects[self.closed] = initiator.session.is_logged_in().then_some(to);
+            }
+            Output::Notice(Notice::LoginFailed { trouble, .. }) => {
+                self.note_failure(now, Cid::LEADING, Some(trouble))
+            }
+            Output::Notice(Notice::ConnectionDown { cid, trouble, .. }) => {
+                self.note_failure(now, cid, trouble)
+            }
+            Output::Notice(Notice::ConnectionUp(cid)) => self.attempts[cid].refused_in_a_row = 0,
+            Output::Notice(Notice::SessionDown(trouble)) => {
+                self.note_failure(now, Cid::LEADING, None);
+                Cid::all().skip(1).for_each(|cid| self.forget(cid));
+                self.redirects[Cid::LEADING] = None;
+                let is_unexpected = matches!(trouble, Some(Trouble::Lost(_))) && !self.is_urged;
+                self.respite_until = if is_unexpected { now + time_to_wait } else { 0 };
+            }
+            Output::Notice(Notice::LoggedIn { by }) => {
+                self.attempts[Cid::LEADING].refused_in_a_row = 0;
+                assert!(
+                    by == Owner::Iscsid || now >= self.respite_until,
+                    "the session was reinstated before Time2Wait"
+                );
+                let may_take_over =
+                    !scenario.initiator.is_by_iscsid || scenario.has_ailing_iscsid || self.is_urged;
+                assert!(
+                    by == Owner::Iscsid || may_take_over,
+                    "the kernel has logged in for an iscsid that is at work"
+                );
+                if let Some((count, _)) = self.policy.take_if(|&mut (_, is_due)| is_due) {
+                    assert_eq!(
+                        initiator.session.wanted().size() as usize,
+                        count,
+                        "the policy was not taken up"
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check_connect(&mut self, now: u64, cid: Cid, peer: SocketAddr, caller: Caller) {
+        let (attempts, redirect) = (&mut self.attempts[cid], self.redirects[cid].take());
+        self.policy
+            .iter_mut()
+            .for_each(|(_, is_due)| *is_due = true);
+        if caller != Caller::Iscsid {
+            assert!(
+                now >= attempts.not_before,
+                "{cid:?} connects again too soon"
+            );
+            assert!(
+                redirect.is_none_or(|to| to == peer),
+                "{cid:?} has not followed its redirect"
+            );
+            attempts.began = Some(now);
+        }
+    }
+
+    fn note_failure(&mut self, now: u64, cid: Cid, trouble: Option<Trouble>) {
+        let attempts = &mut self.attempts[cid];
+        if let Some(Trouble::Connect(_)) = trouble {
+            attempts.not_before =
+                now + (LEAST_PAUSE << attempts.refused_in_a_row.min(8)).min(LONGEST_PAUSE);
+            attempts.refused_in_a_row += 1;
+        } else {
+            attempts.not_before = attempts.began.map_or(0, |then| then + LEAST_PAUSE);
+            attempts.refused_in_a_row = 0;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the kernel and iscsid take turns with a session that is iscsid's.
+
+use super::*;
+use proto::{command::Direction, session::Owner};
+use sim::initiator::Health;
+
+fn by_iscsid() -> Settings {
+    Settings {
+        is_by_iscsid: true,
+        ..settings()
+    }
+}
+
+fn lost(health: Health) -> Bench {
+    let mut bench = Bench::online(by_iscsid(), &[]);
+    bench.script.initiator.iscsid.can_connect = false;
+    bench.script.initiator.set_iscsid_health(health);
+    bench.script.cut(0);
+    bench
+}
+
+impl Bench {
+    fn has_sent_logout(&mut self) -> bool {
+        self.script
+            .transmit(0)
+            .iter()
+            .any(|pdu| pdu.bhs[..2] == [0x46, 0x80])
+    }
+}
+
+fn logged_in_by(bench: &Bench) -> Option<Owner> {
+    bench.script.initiator.session.logged_in_by()
+}
+
+#[test]
+fn a_silent_iscsid_is_replaced_soon_and_gets_its_session_back() {
+    for health in [Health::Stopped, Health::Dead] {
+        let mut bench = lost(health);
+        // The class stops the connection a millisecond after the report.
+        assert_eq!(
+            (bench.connect(), bench.caller),
+            ((2001, 1), Caller::KernelByTcp)
+        );
+        bench.log_in();
+        assert_eq!(logged_in_by(&bench), Some(Owner::Kernel));
+        bench.script.initiator.iscsid.can_connect = true;
+        bench.script.initiator.set_iscsid_health(Health::Running);
+        bench.connect();
+        bench.log_in();
+        assert_eq!(logged_in_by(&bench), Some(Owner::Iscsid));
+    }
+}
+
+#[test]
+fn a_login_that_iscsid_leaves_waiting_is_ended_after_ten_seconds() {
+    let mut bench = lost(Health::Running);
+    bench.script.initiator.iscsid.can_connect = true;
+    bench.connect();
+    bench.script.initiator.set_iscsid_health(Health::Stopped);
+    bench.script.serve_login(0);
+    assert_eq!(bench.close(), 10_000);
+    let error = bench.script.initiator.session.history().last_error;
+    assert_eq!(
+        error.map(|(trouble, _)| trouble),
+        Some(Trouble::DaemonSilent)
+    );
+}
+
+#[test]
+fn an_iscsid_at_work_gets_its_chance_after_the_portal_is_back() {
+    let mut bench = lost(Health::Running);
+    assert_eq!(bench.connect().0, 10_000);
+    bench.fail(REFUSED);
+    bench.connect();
+    bench.end_connect(Ok(()));
+    assert_eq!(bench.script.next_login_request(0), None);
+    assert_eq!(bench.connect().0, 10_000);
+    bench.log_in();
+    assert_eq!(logged_in_by(&bench), Some(Owner::Kernel));
+}
+
+#[test]
+fn a_shutdown_waits_five_seconds_for_a_login_and_not_for_iscsid() {
+    let mut bench = lost(Health::Running);
+    bench.script.initiator.observed.is_shutdown = true;
+    bench.script.initiator.hasten();
+    assert_eq!(bench.connect().0, 0);
+    bench.end_connect(Ok(()));
+    assert!(bench.script.next_login_request(0).is_some());
+    assert_eq!(bench.close(), 5000);
+    assert!(!bench.script.initiator.are_disks_blocked());
+}
+
+#[test]
+fn a_request_to_negotiate_gets_a_logout_with_or_without_iscsid() {
+    for health in [Health::Running, Health::Dead] {
+        let mut bench = Bench::online(by_iscsid(), &[]);
+        bench.script.initiator.set_iscsid_health(health);
+        bench.announce(4, [0, 0, 9]);
+        assert!(bench.has_sent_logout());
+    }
+}
+
+#[test]
+fn a_logout_that_lowers_the_level_waits_until_iscsids_scan_has_begun() {
+    for (has_commands, wait) in [(true, 20), (false, 4000)] {
+        let mut settings = by_iscsid();
+        settings.policy.level = Some(1);
+        let mut bench = Bench::online(settings, &[("TargetAlias", "LIO Target")]);
+        if has_commands {
+            bench.script.try_submit(0, 0, Direction::Read, 512).unwrap();
+        }
+        bench.script.wait(wait - 1);
+        assert!(!bench.has_sent_logout());
+        bench.script.wait(1);
+        assert!(bench.has_sent_logout());
+    }
+}
