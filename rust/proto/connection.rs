@@ -35,7 +35,7 @@ use crate::{
     command::{Command, Completion, Details, Direction, Issuer, Lun, Outcome},
     departure::Departures,
     failure::Failure,
-    itt::Itt,
+    itt::{Control, Itt},
     params::{Digests, Keepalive, Params},
     runs::{FreeRuns, Pool},
     sense::status::GOOD,
@@ -165,12 +165,10 @@ impl Lasting {
     #[inline]
     fn discharge(&mut self, task: &Task) {
         self.load = self.load.wrapping_sub(task.weight());
-        self.outstanding = self
-            .outstanding
-            .saturating_sub((!matches!(task.stage, Stage::Parked)).into());
-        self.writes_awaiting_r2ts = self
-            .writes_awaiting_r2ts
-            .saturating_sub(task.awaits_r2ts.into());
+        let was_sent = !matches!(task.stage, Stage::Parked);
+        self.outstanding = self.outstanding.saturating_sub(was_sent.into());
+        let awaited = task.awaits_r2ts.into();
+        self.writes_awaiting_r2ts = self.writes_awaiting_r2ts.saturating_sub(awaited);
     }
 }
 
@@ -268,9 +266,7 @@ impl<'a> Connection<'a> {
             },
         }
     }
-}
 
-impl<'pool> Connection<'pool> {
     /// A new TCP connection is ready for the login that begins a session. All of the session's
     /// connections must have been quiesced.
     pub fn handle_bind(&mut self, now: Instant) {
@@ -308,9 +304,9 @@ impl<'pool> Connection<'pool> {
 
     /// Counts the departures that a login of our own has met with.
     pub fn note_departures(&mut self, departures: Departures) {
-        departures
-            .iter()
-            .for_each(|kind| self.lasting.stats.note(kind));
+        for kind in departures.iter() {
+            self.lasting.stats.note(kind);
+        }
     }
 
     /// A Text Request has declared a new MaxRecvDataSegmentLength, which must be in range.
@@ -328,7 +324,7 @@ impl<'pool> Connection<'pool> {
         self.lasting.orders = orders;
     }
 
-    pub(crate) fn window(&self) -> Window<'pool> {
+    pub(crate) fn window(&self) -> Window<'a> {
         self.window
     }
 
@@ -381,10 +377,7 @@ impl<'pool> Connection<'pool> {
     /// Gives the connection up. The first reason stands. After a logout, nothing is a failure.
     #[cold]
     pub fn handle_failure(&mut self, failure: Failure) {
-        if !matches!(
-            self.wire.phase,
-            Phase::Login | Phase::Starting | Phase::FullFeature
-        ) {
+        if let Phase::Unbound | Phase::Over(_) | Phase::Failed(_) = self.wire.phase {
             return;
         }
         match failure {
@@ -399,11 +392,8 @@ impl<'pool> Connection<'pool> {
     /// The socket is dead and nothing touches the tasks' buffers any more: every task ends.
     pub fn handle_quiesced(&mut self) {
         // A target at level 0 reports a bad data digest by closing the connection.
-        if self
-            .table
-            .tasks()
-            .any(|task| task.is_write() && task.stage != Stage::Parked)
-        {
+        let is_sent_write = |task: &Task| task.is_write() && task.stage != Stage::Parked;
+        if self.table.tasks().any(is_sent_write) {
             self.distrust_buffers();
         }
         self.disrupt_draining();
@@ -425,14 +415,9 @@ impl<'pool> Connection<'pool> {
             self.table.remove(Queue::Invalidating, slot);
             self.table.push(Queue::Done, slot);
             // The gate must still hear that a write was aborted, because it may be running.
-            let is_answered = |task: &&mut Task| {
-                !matches!(
-                    task.stage,
-                    Stage::Finished(Outcome::Aborted | Outcome::Reset)
-                )
-            };
-            if let Some(task) = self.table.get_mut(slot).filter(is_answered) {
-                task.stage = Stage::Finished(Outcome::Disrupted);
+            match self.table.get_mut(slot).map(|task| &mut task.stage) {
+                None | Some(Stage::Finished(Outcome::Aborted | Outcome::Reset)) => {}
+                Some(stage) => *stage = Stage::Finished(Outcome::Disrupted),
             }
         }
     }
@@ -498,7 +483,7 @@ impl<'pool> Connection<'pool> {
     }
 
     #[inline]
-    fn task(&mut self, slot: u16) -> Option<(&mut Task, TaskContext<'_, 'pool>)> {
+    fn task(&mut self, slot: u16) -> Option<(&mut Task, TaskContext<'_, 'a>)> {
         let task = self.table.get_mut(slot)?;
         let cx = TaskContext {
             pool: &mut self.pool,
@@ -508,6 +493,11 @@ impl<'pool> Connection<'pool> {
             now: self.lasting.now,
         };
         Some((task, cx))
+    }
+
+    /// The tag of a request of this connection's that belongs to no task.
+    fn control_itt(&self, kind: Control, generation: u16) -> Itt {
+        Itt::of_control(self.lasting.cid, kind, generation)
     }
 
     /// Puts a sent task on the queues that its state calls for.
@@ -554,14 +544,11 @@ impl<'pool> Connection<'pool> {
             self.table.push(Queue::Invalidating, slot);
         }
         self.table.remove_from_all(slot);
-        self.table.push(
-            if must_drain {
-                Queue::Draining
-            } else {
-                Queue::Done
-            },
-            slot,
-        );
+        let queue = match must_drain {
+            true => Queue::Draining,
+            false => Queue::Done,
+        };
+        self.table.push(queue, slot);
         // TCP's acknowledgement has to be looked for, while a send queue reports by itself.
         self.lasting.needs_attention |= must_drain && self.wire.params.rdma.is_none();
         if let Some(number) = repaired {
@@ -575,13 +562,14 @@ impl<'pool> Connection<'pool> {
     #[cold]
     fn recount_holds(&mut self) {
         self.wire.statuses.held = None;
-        let table = &self.table;
-        core::iter::successors(table.first(Queue::Repairing), |&slot| {
-            table.after(Queue::Repairing, slot)
-        })
-        .filter_map(|slot| table.get(slot)?.held)
-        .chain(self.wire.deferred_ack.holds())
-        .for_each(|held| self.wire.statuses.hold(held));
+        self.for_each(Queue::Repairing, |this, slot| {
+            if let Some(held) = this.table.get(slot).and_then(|task| task.held) {
+                this.wire.statuses.hold(held);
+            }
+        });
+        for held in self.wire.deferred_ack.holds() {
+            self.wire.statuses.hold(held);
+        }
     }
 
     /// Visits each task on a queue. `visit` may take the task that it is given off the queue.

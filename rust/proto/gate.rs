@@ -163,13 +163,11 @@ impl Gate {
     /// Takes the results of probes, and lets the commands go on that need nothing more.
     pub(crate) fn poll(&mut self, cx: &mut GateContext<'_>) {
         self.take_reset(cx);
-        let mut finding = self.poll_finding(cx);
-        loop {
-            self.review(cx, finding);
-            finding = self.poll_finding(cx);
-            if finding.is_none() {
-                return;
-            }
+        // The held commands are looked at once even if no probe has ended.
+        let first = self.poll_finding(cx);
+        self.review(cx, first);
+        while let Some(finding) = self.poll_finding(cx) {
+            self.review(cx, Some(finding));
         }
     }
 
@@ -187,10 +185,8 @@ impl Gate {
 
     /// Whether a probe has ended whose buffer an RDMA device has yet to let go of.
     pub(crate) fn has_unread_probe(&self) -> bool {
-        self.probes
-            .iter()
-            .flatten()
-            .any(|probe| probe.result.is_some())
+        let mut probes = self.probes.iter().flatten();
+        probes.any(|probe| probe.result.is_some())
     }
 
     /// Whether, since the last call, there is news for the user or a reset to send.
@@ -223,20 +219,19 @@ impl Gate {
     }
 
     fn review(&mut self, cx: &mut GateContext<'_>, mut finding: Option<(Lun, Finding)>) {
-        cx.host.each(|connection| {
-            connection.review_held(
-                |command| match finding.filter(|&(lun, _)| lun == command.lun) {
-                    Some((_, Finding::EndAll(outcome))) => Verdict::End(outcome),
-                    Some((_, Finding::EndOne(outcome))) => {
-                        finding = None;
-                        Verdict::End(outcome)
-                    }
-                    _ => find(cx.units, command.lun).map_or(Verdict::Release, |unit| {
-                        self.judge(cx.now, unit, cx.features, cx.management, cx.host)
-                    }),
-                },
-            )
-        });
+        let host = cx.host;
+        let mut decide = |command: &Command| match finding.filter(|&(lun, _)| lun == command.lun) {
+            Some((_, Finding::EndAll(outcome))) => Verdict::End(outcome),
+            Some((_, Finding::EndOne(outcome))) => {
+                finding = None;
+                Verdict::End(outcome)
+            }
+            _ => match find(cx.units, command.lun) {
+                Some(unit) => self.judge(cx.now, unit, cx.features, cx.management, host),
+                None => Verdict::Release,
+            },
+        };
+        host.each(|connection| connection.review_held(&mut decide));
     }
 }
 

@@ -2,20 +2,14 @@
 
 //! A histogram of how long commands take.
 
-use crate::stats::Counter;
+use crate::stats::Counters;
 
 /// Each power of two has four buckets, so a bucket is at most a quarter as wide as its values.
 const BUCKETS: usize = 124;
 
 /// Counts durations in microseconds.
-#[derive(Clone, Debug)]
-pub struct Histogram([Counter; BUCKETS]);
-
-impl Default for Histogram {
-    fn default() -> Self {
-        Self([Counter(0); BUCKETS])
-    }
-}
+#[derive(Clone, Debug, Default)]
+pub struct Histogram(Counters<BUCKETS>);
 
 #[inline]
 fn bucket_of(duration: u32) -> u32 {
@@ -25,33 +19,26 @@ fn bucket_of(duration: u32) -> u32 {
 
 fn limit_of(bucket: u32) -> u32 {
     let shift = (bucket >> 2).saturating_sub(1);
-    bucket
-        .wrapping_sub(shift << 2)
-        .wrapping_add(1)
-        .wrapping_shl(shift)
-        .wrapping_sub(1)
+    let steps = bucket.wrapping_sub(shift << 2).wrapping_add(1);
+    steps.wrapping_shl(shift).wrapping_sub(1)
 }
 
 impl Histogram {
     /// Counts one duration.
     #[inline]
     pub fn record(&mut self, microseconds: u32) {
-        self.0
-            .get_mut(crate::usize_from(bucket_of(microseconds)))
-            .map(Counter::bump);
+        self.0.bump(crate::usize_from(bucket_of(microseconds)));
     }
 
     /// Adds another's counts.
     pub fn merge(&mut self, other: &Self) {
-        for (sum, more) in self.0.iter_mut().zip(&other.0) {
-            sum.0 = sum.0.wrapping_add(more.0);
-        }
+        self.0.merge(&other.0);
     }
 
     /// The longest duration of each bucket that is not empty, with its count, shortest first.
     pub fn buckets(&self) -> impl Iterator<Item = (u32, u64)> + '_ {
         (0..=u32::MAX)
-            .zip(&self.0)
+            .zip(&self.0 .0)
             .filter(|(_, count)| count.0 != 0)
             .map(|(bucket, count)| (limit_of(bucket), count.0))
     }

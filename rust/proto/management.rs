@@ -96,17 +96,13 @@ impl Management {
         )
     }
 
-    fn is_reset(&self) -> bool {
-        !matches!(self.function, Function::Abort(_))
-    }
-
     /// The reset that a connection which joins now has to wait for.
     pub(crate) fn unanswered_reset(&self) -> Option<Function> {
         let is_unanswered = matches!(
             self.step,
             ManagementStep::Gathering(..) | ManagementStep::Issued(_)
         );
-        (is_unanswered && self.is_reset()).then_some(self.function)
+        (is_unanswered && self.function.is_reset()).then_some(self.function)
     }
 
     /// The function that has ended and its result, once.
@@ -125,8 +121,7 @@ impl Management {
         self.step = match self.step {
             ManagementStep::Idle | ManagementStep::Over(_) => self.step,
             ManagementStep::Draining(_, result) => ManagementStep::Over(result),
-            _ if self.is_reset() => ManagementStep::Over(Managed::Failed),
-            _ => ManagementStep::Over(Managed::Done),
+            _ => ManagementStep::Over(self.function.result_after_loss()),
         };
     }
 
@@ -161,7 +156,8 @@ impl Management {
                     let Some(result) = host.with(issuer, |one| one.poll_managed()).flatten() else {
                         return Ok(());
                     };
-                    let others = Cid::all().filter(|&cid| cid != issuer && self.is_reset());
+                    let others =
+                        Cid::all().filter(|&cid| cid != issuer && self.function.is_reset());
                     let ends_here =
                         |&cid: &Cid| host.check(cid, |other| other.end_expected_reset(result));
                     Draining(others.filter(ends_here).collect(), result)
@@ -187,10 +183,7 @@ impl Management {
         }
         host.each(|connection| connection.expect_reset(self.function));
         let next = host.with(session.carrier, |issuer| issuer.window().current());
-        ManagementStep::Gathering(
-            session.carrier,
-            next.filter(|_| session.can_reorder),
-            now.after(GATHER_LIMIT),
-        )
+        let mark = next.filter(|_| session.can_reorder);
+        ManagementStep::Gathering(session.carrier, mark, now.after(GATHER_LIMIT))
     }
 }

@@ -81,14 +81,14 @@ impl Pool<'_> {
             }
             None => return Err(Failure::TooFragmented),
         };
-        self.edit(link, |node| {
-            *node = Run {
-                start: range.start,
-                end: range.end,
-                tag,
-                next,
-            }
-        });
+        let Range { start, end } = range;
+        let run = Run {
+            start,
+            end,
+            tag,
+            next,
+        };
+        self.edit(link, |node| *node = run);
         Ok(link)
     }
 
@@ -131,10 +131,8 @@ impl RunSet {
     }
 
     pub(crate) fn covers(&self, pool: &Pool<'_>, range: Range<u32>) -> bool {
-        range.end <= self.prefix
-            || pool
-                .walk(self.head)
-                .any(|run| run.start <= range.start && range.end <= run.end)
+        let contains = |run: Run| run.start <= range.start && range.end <= run.end;
+        range.end <= self.prefix || pool.walk(self.head).any(contains)
     }
 
     pub(crate) fn overlaps(&self, pool: &Pool<'_>, range: Range<u32>) -> bool {
@@ -165,9 +163,8 @@ impl RunSet {
             return Ok(());
         }
         let (before, mut rest) = self.split_before(pool, range.start)?;
-        let start = pool
-            .get(rest)
-            .map_or(range.start, |run| run.start.min(range.start));
+        let following = pool.get(rest);
+        let start = following.map_or(range.start, |run| run.start.min(range.start));
         let end = absorb(pool, &mut rest, range.end);
         // If this fails, nothing was absorbed: that would have freed a node.
         let link = pool.allocate(start..end, 0, rest)?;

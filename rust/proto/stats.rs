@@ -23,6 +23,38 @@ impl Counter {
     pub fn add(&mut self, amount: u32) {
         self.0 = self.0.wrapping_add(amount.into());
     }
+
+    fn merge(&mut self, other: Self) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+}
+
+/// A row of counters. An index past its end counts nothing and reads as zero.
+#[derive(Clone, Debug)]
+pub(crate) struct Counters<const N: usize>(pub(crate) [Counter; N]);
+
+impl<const N: usize> Default for Counters<N> {
+    #[inline]
+    fn default() -> Self {
+        Self([Counter(0); N])
+    }
+}
+
+impl<const N: usize> Counters<N> {
+    fn get(&self, index: usize) -> u64 {
+        self.0.get(index).map_or(0, |count| count.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn bump(&mut self, index: usize) {
+        self.0.get_mut(index).map(Counter::bump);
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        for (sum, more) in self.0.iter_mut().zip(&other.0) {
+            sum.merge(*more);
+        }
+    }
 }
 
 /// Something that went wrong or was done about it. Each is counted and can be traced.
@@ -124,7 +156,7 @@ impl Times {
 }
 
 /// A connection's counters. They run on across logins.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Stats {
     /// Bytes sent, with headers and digests.
     pub bytes_sent: Counter,
@@ -138,9 +170,9 @@ pub struct Stats {
     pub aborts: Counter,
     /// What it has waited for.
     pub times: Times,
-    pdus: [Counter; 64],
-    steps: [Counter; Step::ALL.len()],
-    departures: [Counter; Departure::ALL.len()],
+    pdus: Counters<64>,
+    steps: Counters<{ Step::ALL.len() }>,
+    departures: Counters<{ Departure::ALL.len() }>,
     kinds_of_departure: Departures,
     /// Called for each step with the task's tag and the sequence number or offset concerned.
     trace: Option<(Tracer, u32)>,
@@ -148,25 +180,6 @@ pub struct Stats {
 
 /// Receives the caller's name for the session, a step, a task tag and a number.
 pub type Tracer = fn(u32, Step, u32, u32);
-
-impl Default for Stats {
-    fn default() -> Self {
-        let zero = Counter(0);
-        Self {
-            bytes_sent: zero,
-            bytes_received: zero,
-            header_digest_errors: zero,
-            timeouts: zero,
-            aborts: zero,
-            times: Times::default(),
-            pdus: [zero; 64],
-            steps: [zero; Step::ALL.len()],
-            departures: [zero; Departure::ALL.len()],
-            kinds_of_departure: Departures::default(),
-            trace: None,
-        }
-    }
-}
 
 impl Stats {
     /// Has every step reported to `tracer`, which must not block.
@@ -176,20 +189,14 @@ impl Stats {
 
     /// Adds another connection's, apart from its times.
     pub fn merge(&mut self, other: &Self) {
-        let add = |(sum, more): (&mut Counter, &Counter)| sum.0 = sum.0.wrapping_add(more.0);
-        [
-            (&mut self.bytes_sent, &other.bytes_sent),
-            (&mut self.bytes_received, &other.bytes_received),
-            (&mut self.header_digest_errors, &other.header_digest_errors),
-            (&mut self.timeouts, &other.timeouts),
-            (&mut self.aborts, &other.aborts),
-        ]
-        .into_iter()
-        .for_each(add);
-        self.pdus.iter_mut().zip(&other.pdus).for_each(add);
-        self.steps.iter_mut().zip(&other.steps).for_each(add);
-        let departures = self.departures.iter_mut().zip(&other.departures);
-        departures.for_each(add);
+        self.bytes_sent.merge(other.bytes_sent);
+        self.bytes_received.merge(other.bytes_received);
+        self.header_digest_errors.merge(other.header_digest_errors);
+        self.timeouts.merge(other.timeouts);
+        self.aborts.merge(other.aborts);
+        self.pdus.merge(&other.pdus);
+        self.steps.merge(&other.steps);
+        self.departures.merge(&other.departures);
         for kind in other.kinds_of_departure.iter() {
             self.kinds_of_departure.insert(kind);
         }
@@ -197,21 +204,17 @@ impl Stats {
 
     /// How many PDUs with this opcode have passed, in either direction.
     pub fn pdus(&self, opcode: u8) -> u64 {
-        self.pdus
-            .get(usize::from(opcode))
-            .map_or(0, |count| count.0)
+        self.pdus.get(opcode.into())
     }
 
     /// How often this step was taken.
     pub fn steps(&self, step: Step) -> u64 {
-        self.steps.get(step as usize).map_or(0, |count| count.0)
+        self.steps.get(step as usize)
     }
 
     /// How often the target has departed from the RFC in this way.
     pub fn departures(&self, kind: Departure) -> u64 {
-        self.departures
-            .get(kind as usize)
-            .map_or(0, |count| count.0)
+        self.departures.get(kind as usize)
     }
 
     /// The kinds of departure that have been seen.
@@ -222,7 +225,7 @@ impl Stats {
     /// Counts a departure.
     #[cold]
     pub fn note(&mut self, kind: Departure) {
-        self.departures.get_mut(kind as usize).map(Counter::bump);
+        self.departures.bump(kind as usize);
         self.kinds_of_departure.insert(kind);
     }
 
@@ -233,29 +236,22 @@ impl Stats {
             ("timeouts", self.timeouts.0),
             ("aborts", self.aborts.0),
         ];
-        others.into_iter().chain(
-            Step::ALL
-                .into_iter()
-                .map(|step| (step.name(), self.steps(step))),
-        )
+        let named = |step: Step| (step.name(), self.steps(step));
+        others.into_iter().chain(Step::ALL.into_iter().map(named))
     }
 
     #[inline]
     pub(crate) fn count_pdu(&mut self, bhs: &Bhs) {
-        self.pdus
-            .get_mut(usize::from(bhs.opcode()))
-            .map(Counter::bump);
+        self.pdus.bump(bhs.opcode().into());
         // The stock driver counts a status in a Data-In as a response too.
         if bhs.is_data_with_status() {
-            self.pdus
-                .get_mut(usize::from(opcode::SCSI_RESPONSE))
-                .map(Counter::bump);
+            self.pdus.bump(opcode::SCSI_RESPONSE.into());
         }
     }
 
     #[cold]
     pub(crate) fn record(&mut self, step: Step, itt: crate::itt::Itt, number: u32) {
-        self.steps.get_mut(step as usize).map(Counter::bump);
+        self.steps.bump(step as usize);
         if let Some((tracer, session)) = self.trace {
             tracer(session, step, itt.0, number);
         }

@@ -27,6 +27,7 @@ use crate::{
     serial::{CmdSn, StatSn},
     stats::{Stats, Step},
     time::Instant,
+    window::Window,
 };
 
 /// What a task needs of its connection.
@@ -99,6 +100,16 @@ impl Task {
 
     pub(crate) fn is_write(&self) -> bool {
         self.command.direction == Direction::Write
+    }
+
+    /// Whether it has been sent on this connection, and has not ended.
+    pub(crate) fn is_sent(&self) -> bool {
+        matches!(self.stage, Stage::Sent(_))
+    }
+
+    /// Whether it has been sent, and ExpCmdSN shows that the target has received it.
+    pub(crate) fn is_acknowledged(&self, window: Window<'_>) -> bool {
+        matches!(self.stage, Stage::Sent(cmd_sn) if window.is_acknowledged(cmd_sn))
     }
 
     /// What it adds to its connection's load. A command without data is not free either.
@@ -251,9 +262,8 @@ impl Task {
         field: &'static str,
         number: u32,
     ) -> Result<bool, Failure> {
-        let next = number
-            .checked_add(1)
-            .ok_or_else(|| bhs.malformed(field, number))?;
+        let next = number.checked_add(1);
+        let next = next.ok_or_else(|| bhs.malformed(field, number))?;
         if number < self.next_number && self.numbers.covers(cx.pool, number..next) {
             cx.record(Step::Duplicate, number);
             return Ok(false);

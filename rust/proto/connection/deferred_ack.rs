@@ -6,7 +6,7 @@
 //! when its status is acknowledged, even in the middle of that answer, and then sends from freed
 //! memory. It answers in order, so the reply to a later ping shows that it has finished.
 
-use super::Connection;
+use super::{status::keep_lowest, Connection};
 use crate::{itt::Itt, serial::StatSn};
 
 /// The lowest number that is held at each stage.
@@ -34,14 +34,8 @@ impl Connection<'_> {
     /// A read that has asked for data again has ended with this status.
     #[cold]
     pub(super) fn defer_ack(&mut self, number: StatSn) {
-        let deferred_ack = &mut self.wire.deferred_ack;
-        if deferred_ack
-            .awaits_ping
-            .is_none_or(|held| number.precedes(held))
-        {
-            deferred_ack.awaits_ping = Some(number);
-        }
-        if deferred_ack.awaits_reply.is_none() {
+        keep_lowest(&mut self.wire.deferred_ack.awaits_ping, number);
+        if self.wire.deferred_ack.awaits_reply.is_none() {
             self.wire.liveness.probe();
         }
         self.recount_holds();

@@ -5,7 +5,7 @@
 use super::{table::Queue, Busy, Connection, Phase};
 use crate::{
     command::{Command, Lun, Outcome},
-    task::Stage,
+    task::{Stage, Task},
     time::Instant,
 };
 
@@ -35,11 +35,7 @@ impl Connection<'_> {
     #[cold]
     pub(crate) fn hold_parked(&mut self) {
         self.for_each(Queue::Parked, |this, slot| {
-            if this
-                .table
-                .get(slot)
-                .is_some_and(|task| task.command.is_guarded())
-            {
+            if this.table.has(slot, |task| task.command.is_guarded()) {
                 this.carry_out(slot, Verdict::Keep);
             }
         });
@@ -84,9 +80,9 @@ impl Connection<'_> {
 
     /// The commands that are at the target, and would do harm if it carried them out late.
     pub(crate) fn unanswered_writes(&self) -> impl Iterator<Item = &Command> {
-        self.table
-            .tasks()
-            .filter(|task| matches!(task.stage, Stage::Sent(_) | Stage::Stranded(_)))
+        let is_at_target = |task: &&Task| matches!(task.stage, Stage::Sent(_) | Stage::Stranded(_));
+        let tasks = self.table.tasks().filter(is_at_target);
+        tasks
             .map(|task| &task.command)
             .filter(|command| command.may_change_medium())
     }

@@ -90,10 +90,8 @@ impl Liveness {
 
     /// Whether the task with this order, or one ahead of it, made progress recently.
     pub(super) fn is_moving(&self, order: u64) -> bool {
-        self.oldest_moving
-            .iter()
-            .flatten()
-            .any(|&oldest| oldest <= order)
+        let mut moving = self.oldest_moving.iter().flatten();
+        moving.any(|&oldest| oldest <= order)
     }
 
     pub(super) fn note_cmd_sn(&mut self, now: Instant, cmd_sn: CmdSn) {
@@ -138,10 +136,8 @@ impl Liveness {
         if position > self.acked {
             self.stuck_since.get_or_insert(now);
         }
-        [self.stuck_since, self.pinged_at]
-            .into_iter()
-            .flatten()
-            .any(|since| now.since(since) >= STALL)
+        let is_stall = |since| now.since(since) >= STALL;
+        self.stuck_since.is_some_and(is_stall) || self.pinged_at.is_some_and(is_stall)
     }
 
     /// Pings unless a ping is on its way out, to learn the target's sequence numbers.

@@ -14,10 +14,15 @@ use crate::{
     itt::{Control, Itt},
     params::Reporting,
     pdu::{inbound::Echo, Outbound, NO_TTT},
+    retry::ensure,
     serial::CmdSn,
     task::{Stage, Task},
     time::{Instant, Millis},
 };
+
+const ABORT_TASK: u8 = 1;
+const LOGICAL_UNIT_RESET: u8 = 5;
+const TARGET_WARM_RESET: u8 = 6;
 
 const FUNCTION_COMPLETE: u8 = 0;
 
@@ -34,6 +39,20 @@ pub enum Function {
 }
 
 impl Function {
+    #[inline]
+    pub(crate) fn is_reset(self) -> bool {
+        !matches!(self, Self::Abort(_))
+    }
+
+    /// How it ends if its connection is lost first. That ends every task, which is as good as an
+    /// abort but is no reset.
+    pub(crate) fn result_after_loss(self) -> Managed {
+        match self.is_reset() {
+            true => Managed::Failed,
+            false => Managed::Done,
+        }
+    }
+
     fn affects(self, task: &Task) -> bool {
         match self {
             Self::Abort(id) => task.command.id == id,
@@ -89,8 +108,7 @@ impl Tmf {
     /// No command starts during a reset, which might or might not catch it (section 11.5.1).
     #[inline]
     pub(super) fn is_resetting(&self) -> bool {
-        (self.is_unanswered() || self.progress == TmfStage::Expected)
-            && !matches!(self.function, Function::Abort(_))
+        (self.is_unanswered() || self.progress == TmfStage::Expected) && self.function.is_reset()
     }
 
     /// Brings the deadline forward, if it is later.
@@ -99,10 +117,8 @@ impl Tmf {
     }
 
     pub(super) fn check_deadline(&self, now: Instant) -> Result<(), Failure> {
-        match self.is_unanswered() && now >= self.deadline {
-            true => Err(Failure::ManagementTimeout),
-            false => Ok(()),
-        }
+        let is_overdue = self.is_unanswered() && now >= self.deadline;
+        ensure(!is_overdue, Failure::ManagementTimeout)
     }
 }
 
@@ -112,12 +128,7 @@ impl Connection<'_> {
         let progress = match function {
             Function::Abort(id) => {
                 self.lasting.stats.aborts.bump();
-                match self
-                    .table
-                    .get(id.slot)
-                    .filter(|task| function.affects(task))
-                    .map(|task| task.stage)
-                {
+                match self.table.find(id).map(|task| task.stage) {
                     Some(Stage::Sent(_)) => TmfStage::Queued,
                     Some(_) => {
                         self.conclude(id.slot, Outcome::Aborted);
@@ -145,17 +156,13 @@ impl Connection<'_> {
 
     /// Whether the command is this connection's, in any state.
     pub(crate) fn has_task(&self, id: TaskId) -> bool {
-        self.table
-            .get(id.slot)
-            .is_some_and(|task| task.command.id == id)
+        self.table.find(id).is_some()
     }
 
     /// A reset of the session's is coming, on this connection or another.
     pub(crate) fn expect_reset(&mut self, function: Function) {
-        (
-            self.lasting.management.function,
-            self.lasting.management.progress,
-        ) = (function, TmfStage::Expected);
+        self.lasting.management.function = function;
+        self.lasting.management.progress = TmfStage::Expected;
         if self.lasting.orders.is_shared {
             self.release_rejects(function);
             self.acknowledge_soon();
@@ -165,12 +172,10 @@ impl Connection<'_> {
     /// Whether a reset that waits for this connection's acknowledgements is about to end a task.
     pub(super) fn is_fenced_in(&self, slot: u16) -> bool {
         let management = &self.lasting.management;
-        self.lasting.orders.is_shared
-            && management.is_resetting()
-            && self
-                .table
-                .get(slot)
-                .is_some_and(|task| management.function.affects(task))
+        let is_affected = self
+            .table
+            .has(slot, |task| management.function.affects(task));
+        self.lasting.orders.is_shared && management.is_resetting() && is_affected
     }
 
     /// A write holds back the StatSN of a Reject until it ends, and the response that ends it here
@@ -202,11 +207,7 @@ impl Connection<'_> {
     fn conclude_affected(&mut self) {
         let function = self.lasting.management.function;
         for slot in 0..self.table.capacity() {
-            if self
-                .table
-                .get(slot)
-                .is_some_and(|task| function.affects(task))
-            {
+            if self.table.has(slot, |task| function.affects(task)) {
                 self.conclude(slot, Outcome::Reset);
             }
         }
@@ -254,18 +255,12 @@ impl Connection<'_> {
     }
 
     fn management_itt(&self) -> Itt {
-        Itt::of_control(
-            self.lasting.cid,
-            Control::Management,
-            self.lasting.management.generation,
-        )
+        self.control_itt(Control::Management, self.lasting.management.generation)
     }
 
-    /// The task that an abort names, while the target still has it.
-    fn abort_target(&self, id: TaskId) -> Option<&Task> {
-        self.table
-            .get(id.slot)
-            .filter(|task| task.command.id == id && matches!(task.stage, Stage::Sent(_)))
+    /// Whether the target still has the task that an abort names.
+    fn is_at_target(&self, id: TaskId) -> bool {
+        self.table.find(id).is_some_and(Task::is_sent)
     }
 
     pub(super) fn poll_management(&mut self) -> Option<Outbound> {
@@ -273,29 +268,25 @@ impl Connection<'_> {
             return None;
         }
         let (code, lun, referenced) = match self.lasting.management.function {
-            Function::Abort(id) => match self
-                .abort_target(id)
-                .map(|task| (task.command.lun, task.stage))
-            {
-                Some((lun, Stage::Sent(cmd_sn))) => (1, lun, Some((Itt::of_task(id), cmd_sn))),
-                _ => {
+            Function::Abort(id) => {
+                let task = self
+                    .table
+                    .find(id)
+                    .map(|task| (task.command.lun, task.stage));
+                let Some((lun, Stage::Sent(cmd_sn))) = task else {
                     self.advance_management(TmfStage::Draining);
                     return None;
-                }
-            },
-            Function::ResetUnit(lun) => (5, lun, None),
-            Function::ResetTarget => (6, Lun::default(), None),
+                };
+                (ABORT_TASK, lun, Some((Itt::of_task(id), cmd_sn)))
+            }
+            Function::ResetUnit(lun) => (LOGICAL_UNIT_RESET, lun, None),
+            Function::ResetTarget => (TARGET_WARM_RESET, Lun::default(), None),
         };
         self.lasting.management.progress = TmfStage::Sent;
         self.lasting.management.cmd_sn = self.window.current();
         self.for_each(Queue::Data, Self::silence_if_reset);
-        Some(Outbound::management(
-            code,
-            lun,
-            self.management_itt(),
-            referenced,
-            self.window.current(),
-        ))
+        let (itt, cmd_sn) = (self.management_itt(), self.window.current());
+        Some(Outbound::management(code, lun, itt, referenced, cmd_sn))
     }
 
     pub(super) fn awaits_management(&self, itt: Itt) -> bool {
@@ -305,11 +296,9 @@ impl Connection<'_> {
     /// Whether a command that was sent before the reset can still arrive, as a retry or on another
     /// connection. It would run after the reset, and so would those that wait behind it.
     fn has_reset_missed_commands(&self) -> bool {
+        let cmd_sn = self.lasting.management.cmd_sn;
         (self.wire.params.retransmits() || self.lasting.orders.is_shared)
-            && self
-                .window
-                .expected()
-                .precedes(self.lasting.management.cmd_sn)
+            && self.window.expected().precedes(cmd_sn)
     }
 
     /// Takes a response, and says whether it was awaited.
@@ -320,14 +309,14 @@ impl Connection<'_> {
         let function = self.lasting.management.function;
         let progress = match function {
             Function::Abort(id) if response == FUNCTION_COMPLETE => {
-                if self.abort_target(id).is_some() {
+                if self.is_at_target(id) {
                     self.conclude(id.slot, Outcome::Aborted);
                 }
                 TmfStage::Draining
             }
             // "Task does not exist" is believed only of a task that has been answered. tgt says
             // it of a write that still waits for data, and would execute that later.
-            Function::Abort(id) if self.abort_target(id).is_none() => TmfStage::Draining,
+            Function::Abort(id) if !self.is_at_target(id) => TmfStage::Draining,
             _ if response == FUNCTION_COMPLETE && !self.has_reset_missed_commands() => {
                 self.conclude_affected();
                 TmfStage::Draining
@@ -340,13 +329,9 @@ impl Connection<'_> {
 
     /// The connection has ended, and with it every task. That is as good as an abort.
     pub(super) fn end_management(&mut self) {
-        let is_reset = self.lasting.management.is_resetting();
-        if is_reset || self.lasting.management.is_unanswered() {
-            self.advance_management(TmfStage::Over(if is_reset {
-                Managed::Failed
-            } else {
-                Managed::Done
-            }));
+        let management = &self.lasting.management;
+        if management.is_resetting() || management.is_unanswered() {
+            self.advance_management(TmfStage::Over(management.function.result_after_loss()));
         }
     }
 

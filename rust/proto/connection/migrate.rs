@@ -7,6 +7,7 @@ use crate::{
     failure::Failure,
     itt::Itt,
     pdu::{opcode, Logout, Outbound},
+    retry::ensure,
     serial::{CmdSn, StatSn},
     stats::Step,
     task::{Stage, Stray, Task},
@@ -34,6 +35,11 @@ pub(super) struct Reassignments {
 }
 
 impl Reassignments {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.unanswered < if self.is_throttled { 1 } else { BUDGET }
+    }
+
     /// If the pings of that time have got no answer either, it is the connection that has failed.
     pub(super) fn check_deadline(&self, now: Instant, silence: Millis) -> Result<(), Failure> {
         match self.unanswered > 0 && now.since(self.waiting_since) >= ANSWER_LIMIT {
@@ -56,8 +62,7 @@ impl Connection<'_> {
         *self.wire = Wire::default();
         self.disrupt_draining();
         for slot in 0..self.table.capacity() {
-            let is_sent = |task: &&mut Task| matches!(task.stage, Stage::Sent(_));
-            if let Some(task) = self.table.get_mut(slot).filter(is_sent) {
+            if let Some(task) = self.table.get_mut(slot).filter(|task| task.is_sent()) {
                 task.strand(&mut self.pool);
                 self.table.remove_from_all(slot);
                 self.table.push(Queue::Stranded, slot);
@@ -76,8 +81,7 @@ impl Connection<'_> {
     /// The target has let go of the lost connection.
     pub(crate) fn note_recovered(&mut self) {
         let cid = self.lasting.cid.number().into();
-        self.lasting
-            .stats
+        self.stats()
             .record(Step::ConnectionRecovered, Itt::NONE, cid);
     }
 
@@ -102,12 +106,10 @@ impl Connection<'_> {
 
     /// Gives up a task that has no number yet.
     pub(crate) fn take_parked(&mut self) -> Option<Stray> {
-        let is_any_parked = self.table.first(Queue::Parked).is_some();
-        self.take(if is_any_parked {
-            Queue::Parked
-        } else {
-            Queue::Held
-        })
+        match self.has_parked() {
+            true => self.take(Queue::Parked),
+            false => self.take(Queue::Held),
+        }
     }
 
     /// Gives up a task of the lost connection.
@@ -129,11 +131,9 @@ impl Connection<'_> {
     pub(crate) fn shelter(&mut self, stray: &Stray) -> Result<(), Busy> {
         let slot = stray.task.command.id.slot;
         // One that has a number is ahead of those that wait for theirs.
-        let first_parked = self
-            .table
-            .first(Queue::Parked)
-            .and_then(|slot| self.table.get(slot));
+        let first_parked = self.table.first(Queue::Parked);
         let next_in_line = first_parked
+            .and_then(|slot| self.table.get(slot))
             .filter(|_| stray.task.stage != Stage::Parked)
             .map(|task| task.order);
         let task = self.table.claim(slot).ok_or(Busy)?;
@@ -173,21 +173,12 @@ impl Connection<'_> {
 
     #[inline]
     pub(super) fn has_reassignment(&self) -> bool {
-        let reassignments = &self.wire.reassignments;
-        self.table.first(Queue::Reassigning).is_some()
-            && reassignments.unanswered
-                < if reassignments.is_throttled {
-                    1
-                } else {
-                    BUDGET
-                }
+        self.table.first(Queue::Reassigning).is_some() && self.wire.reassignments.has_room()
     }
 
     pub(super) fn poll_reassignment(&mut self) -> Option<Outbound> {
-        let slot = self
-            .table
-            .first(Queue::Reassigning)
-            .filter(|_| self.has_reassignment() && self.may_start())?;
+        let may_send = self.wire.reassignments.has_room() && self.may_start();
+        let slot = self.table.first(Queue::Reassigning).filter(|_| may_send)?;
         self.table.remove(Queue::Reassigning, slot);
         let task = self.table.get(slot)?;
         let reassignments = &mut self.wire.reassignments;
@@ -196,9 +187,8 @@ impl Connection<'_> {
         }
         reassignments.unanswered = reassignments.unanswered.saturating_add(1);
         let (itt, exp_data_sn) = (Itt::of_task(task.command.id), task.exp_data_sn());
-        self.lasting
-            .stats
-            .record(Step::TaskReassigned, itt, exp_data_sn);
+        let stats = &mut self.lasting.stats;
+        stats.record(Step::TaskReassigned, itt, exp_data_sn);
         let cmd_sn = self.window.current();
         Some(Outbound::reassignment(&task.command, exp_data_sn, cmd_sn))
     }
@@ -214,9 +204,8 @@ impl Connection<'_> {
         reassignments.waiting_since = self.lasting.now;
         // The error handler may be waiting for the last.
         self.lasting.needs_attention |= reassignments.unanswered == 0;
-        self.table.get_mut(itt.slot()).filter(|task| {
-            matches!(task.stage, Stage::Sent(_)) && Itt::of_reassignment(task.command.id) == itt
-        })
+        let task = self.table.get_mut(itt.slot());
+        task.filter(|task| task.is_sent() && Itt::of_reassignment(task.command.id) == itt)
     }
 
     pub(super) fn handle_reassigned(&mut self, itt: Itt, response: u8) -> Result<(), Failure> {
@@ -244,8 +233,7 @@ impl Connection<'_> {
         let reassignments = &mut self.wire.reassignments;
         reassignments.is_throttled = true;
         reassignments.rejections = reassignments.rejections.saturating_add(1);
-        (reassignments.rejections <= MAX_REJECTIONS)
-            .then_some(())
-            .ok_or(Failure::RecoveryFutile)
+        let may_retry = reassignments.rejections <= MAX_REJECTIONS;
+        ensure(may_retry, Failure::RecoveryFutile)
     }
 }

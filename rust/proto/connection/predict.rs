@@ -36,10 +36,8 @@ impl Connection<'_> {
     /// Ends the command of a PDU that has arrived intact, if the prediction still holds.
     #[inline(always)]
     pub(super) fn fulfil(&mut self, bhs: &Bhs) -> bool {
-        let Some((slot, order)) = self
-            .ended_by(bhs)
-            .map(|task| (task.command.id.slot, task.order))
-        else {
+        let ended = self.ended_by(bhs);
+        let Some((slot, order)) = ended.map(|task| (task.command.id.slot, task.order)) else {
             return false;
         };
         let (expected, max) = bhs.window();

@@ -134,22 +134,16 @@ impl Connection<'_> {
 
     #[inline]
     fn counts_theirs(&self) -> bool {
-        self.wire
-            .params
-            .rdma
-            .is_some_and(|iser| iser.knows_allowance)
+        let rdma = self.wire.params.rdma;
+        rdma.is_some_and(|iser| iser.knows_allowance)
     }
 
     pub(super) fn note_unexpected(&mut self, stat_sn: StatSn, ttt: u32) -> Result<(), Failure> {
         if !self.counts_theirs() {
             return Ok(());
         }
-        let place = self
-            .wire
-            .unexpected
-            .theirs
-            .iter_mut()
-            .find(|place| place.is_none());
+        let mut places = self.wire.unexpected.theirs.iter_mut();
+        let place = places.find(|place| place.is_none());
         *place.ok_or(Failure::Rdma(Fault::TooManyUnexpected))? = Some(Unretired { stat_sn, ttt });
         Ok(())
     }

@@ -192,11 +192,9 @@ impl Connection<'_> {
         };
         let sink = match (&pdu.body, slot.and_then(|slot| self.task(slot))) {
             (Body::DataIn(data), Some((task, mut cx))) => {
+                let (id, offset) = (task.command.id, data.offset);
                 match task.begin_data(&mut cx, bhs, data)? {
-                    true => Sink::Task {
-                        id: task.command.id,
-                        offset: data.offset,
-                    },
+                    true => Sink::Task { id, offset },
                     false => Sink::Discard,
                 }
             }
@@ -205,11 +203,8 @@ impl Connection<'_> {
                 sense_for: task.map(|(task, _)| task.command.id),
             },
         };
-        self.wire.incoming = Some(Incoming {
-            pdu,
-            slot,
-            is_kept: matches!(sink, Sink::Task { .. }),
-        });
+        let is_kept = matches!(sink, Sink::Task { .. });
+        self.wire.incoming = Some(Incoming { pdu, slot, is_kept });
         Ok(sink)
     }
 
@@ -254,9 +249,8 @@ impl Connection<'_> {
                 self.take_next_stat_sn(bhs, pdu.stat_sn)?;
                 if let Some((task, mut cx)) = slot.and_then(|slot| self.task(slot)) {
                     task.handle_r2t(&mut cx, bhs, r2t)?;
+                    self.silence_if_reset(pdu.itt.slot());
                 }
-                slot.into_iter()
-                    .for_each(|slot| self.silence_if_reset(slot));
                 self.settle(slot)?;
             }
             Body::TargetNop(echo) => {
@@ -271,10 +265,7 @@ impl Connection<'_> {
                 self.lasting.stats.note(Departure::StatSn);
                 return self.end_control(pdu, bhs, control);
             }
-            _ => self
-                .lasting
-                .stats
-                .record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
+            _ => self.stats().record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
         }
         Ok(Delivery::Consumed)
     }
@@ -289,9 +280,8 @@ impl Connection<'_> {
     /// Deals with a bad data digest, and says whether the PDU's header is still of use.
     #[cold]
     fn handle_damage(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<bool, Failure> {
-        self.lasting
-            .stats
-            .record(Step::DataDigestError, pdu.itt, bhs.data_sn());
+        let stats = &mut self.lasting.stats;
+        stats.record(Step::DataDigestError, pdu.itt, bhs.data_sn());
         match pdu.body {
             _ if !self.wire.params.retransmits() => Err(Failure::DataDigest),
             Body::DataIn(_) => Ok(true),
@@ -330,10 +320,8 @@ impl Connection<'_> {
         if !self.wire.params.retransmits() {
             return Ok(());
         }
-        self.wire
-            .statuses
-            .expect(next, self.lasting.now)
-            .ok_or_else(|| bhs.malformed("StatSN", next.0))
+        let noted = self.wire.statuses.expect(next, self.lasting.now);
+        noted.ok_or_else(|| bhs.malformed("StatSN", next.0))
     }
 
     /// `kept` says whether data went into the buffer, and if so whether it was intact.
@@ -345,9 +333,8 @@ impl Connection<'_> {
         slot: Option<u16>,
         kept: Option<bool>,
     ) -> Result<(), Failure> {
-        if let (Some((task, mut cx)), Some(is_intact)) =
-            (slot.and_then(|slot| self.task(slot)), kept)
-        {
+        let task = slot.and_then(|slot| self.task(slot));
+        if let (Some((task, mut cx)), Some(is_intact)) = (task, kept) {
             task.end_data(&mut cx, data, is_intact)?;
         }
         if let Some(status) = data.status {

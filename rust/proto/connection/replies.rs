@@ -14,7 +14,7 @@ use crate::{
         opcode, AsyncEvent, Bhs, LoginResponse, LoginStatus, Message, NO_TTT,
     },
     serial::{CmdSn, StatSn},
-    task::Stage,
+    task::{Stage, Task},
 };
 
 const REJECT_TOO_MANY_IMMEDIATE: u8 = 0x06;
@@ -129,13 +129,7 @@ impl Connection<'_> {
 
     /// A command that went out before the ping, and is still not acknowledged, was lost.
     fn handle_ping_reply(&mut self, itt: Itt, exp_cmd_sn: CmdSn) -> Result<(), Failure> {
-        if itt
-            != Itt::of_control(
-                self.lasting.cid,
-                Control::Ping,
-                self.wire.liveness.ping_generation(),
-            )
-        {
+        if itt != self.control_itt(Control::Ping, self.wire.liveness.ping_generation()) {
             return Ok(());
         }
         let hole = self.window.expected();
@@ -146,17 +140,15 @@ impl Connection<'_> {
             return Ok(());
         }
         // Only the command at the hole: LIO would execute a second copy of a later one.
-        let lost = self
-            .table
-            .tasks()
-            .find(|task| task.stage == Stage::Sent(hole));
+        let is_at_hole = |task: &&Task| task.stage == Stage::Sent(hole);
+        let lost = self.table.tasks().find(is_at_hole);
         lost.map(|task| task.command.id.slot)
             .map_or(Ok(()), |slot| self.resend_command(slot))
     }
 
     fn is_acknowledged(&self, slot: u16) -> bool {
-        let stage = self.table.get(slot).map(|task| task.stage);
-        matches!(stage, Some(Stage::Sent(cmd_sn)) if self.window.is_acknowledged(cmd_sn))
+        self.table
+            .has(slot, |task| task.is_acknowledged(self.window))
     }
 
     fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {

@@ -15,6 +15,19 @@ struct Missing {
     is_asked_for: bool,
 }
 
+/// Stores `number` in `lowest`, unless that holds a number which is not later.
+pub(super) fn keep_lowest(lowest: &mut Option<StatSn>, number: StatSn) {
+    if lowest.is_none_or(|held| number.precedes(held)) {
+        *lowest = Some(number);
+    }
+}
+
+/// Takes the first item out and moves the others up. The slice's own methods for this can panic.
+pub(super) fn pop_front<T: Default>(items: &mut [T]) -> T {
+    let move_up = |carried, item| core::mem::replace(item, carried);
+    items.iter_mut().rev().fold(T::default(), move_up)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Statuses {
     /// One more than the highest number known to be in use.
@@ -63,9 +76,7 @@ impl Statuses {
     }
 
     pub(super) fn hold(&mut self, number: StatSn) {
-        if self.held.is_none_or(|held| number.precedes(held)) {
-            self.held = Some(number);
-        }
+        keep_lowest(&mut self.held, number);
     }
 
     /// Notes that every number before `next` has been used. Fails if too many are then missing.
@@ -93,23 +104,11 @@ impl Statuses {
             self.receive_next();
             return true;
         }
-        let Some(found) = self
-            .missing()
-            .iter()
-            .position(|missing| missing.number == number)
-        else {
+        let mut all = self.missing().iter();
+        let Some(found) = all.position(|missing| missing.number == number) else {
             return false;
         };
-        let mut carried = Missing::default();
-        for missing in self
-            .missing_mut()
-            .get_mut(found..)
-            .unwrap_or_default()
-            .iter_mut()
-            .rev()
-        {
-            core::mem::swap(missing, &mut carried);
-        }
+        pop_front(self.missing_mut().get_mut(found..).unwrap_or_default());
         self.count = self.count.saturating_sub(1);
         self.retries.succeed(now);
         true
@@ -133,11 +132,8 @@ impl Statuses {
 
     /// A missing response arrived damaged.
     pub(super) fn ask_again(&mut self, number: StatSn) -> Result<(), Failure> {
-        match self
-            .missing_mut()
-            .iter_mut()
-            .find(|missing| missing.number == number)
-        {
+        let mut all = self.missing_mut().iter_mut();
+        match all.find(|missing| missing.number == number) {
             Some(missing) => missing.is_asked_for = false,
             None => return Ok(()),
         }
@@ -146,9 +142,9 @@ impl Statuses {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Result<(), Failure> {
         if self.count > 0 && self.retries.is_due(now)? {
-            self.missing_mut()
-                .iter_mut()
-                .for_each(|missing| missing.is_asked_for = false);
+            for missing in self.missing_mut() {
+                missing.is_asked_for = false;
+            }
         }
         Ok(())
     }
@@ -159,11 +155,8 @@ impl Statuses {
     }
 
     pub(super) fn poll_snack(&mut self) -> Option<Snack> {
-        let first = self
-            .missing()
-            .iter()
-            .find(|missing| !missing.is_asked_for)?
-            .number;
+        let mut all = self.missing().iter();
+        let first = all.find(|missing| !missing.is_asked_for)?.number;
         let mut next = first;
         for missing in self.missing_mut() {
             if missing.number == next && !missing.is_asked_for {
@@ -171,9 +164,7 @@ impl Statuses {
                 next = next.next();
             }
         }
-        Some(Snack::Status {
-            first,
-            count: next.since(first),
-        })
+        let count = next.since(first);
+        Some(Snack::Status { first, count })
     }
 }

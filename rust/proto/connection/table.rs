@@ -2,7 +2,7 @@
 
 //! The table of tasks, and the queues that run through it.
 
-use crate::task::Task;
+use crate::{command::TaskId, task::Task};
 
 /// The queues that a task can be on, several at a time.
 #[derive(Clone, Copy, Debug)]
@@ -101,34 +101,37 @@ impl Table<'_> {
 
     #[inline]
     pub(super) fn get(&self, slot: u16) -> Option<&Task> {
-        self.slots
-            .get(usize::from(slot))
-            .filter(|slot| slot.is_used)
-            .map(|slot| &slot.task)
+        let slot = self.slots.get(usize::from(slot));
+        slot.filter(|slot| slot.is_used).map(|slot| &slot.task)
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, slot: u16) -> Option<&mut Task> {
-        self.slots
-            .get_mut(usize::from(slot))
-            .filter(|slot| slot.is_used)
-            .map(|slot| &mut slot.task)
+        let slot = self.slots.get_mut(usize::from(slot));
+        slot.filter(|slot| slot.is_used).map(|slot| &mut slot.task)
+    }
+
+    /// Whether the slot has a task, and that task passes `test`.
+    #[inline(always)]
+    pub(super) fn has(&self, slot: u16, test: impl FnOnce(&Task) -> bool) -> bool {
+        self.get(slot).is_some_and(test)
+    }
+
+    /// The task of this command, unless its slot is free or has been used again.
+    pub(super) fn find(&self, id: TaskId) -> Option<&Task> {
+        self.get(id.slot).filter(|task| task.command.id == id)
     }
 
     pub(super) fn tasks(&self) -> impl Iterator<Item = &Task> {
-        self.slots
-            .iter()
-            .filter(|slot| slot.is_used)
-            .map(|slot| &slot.task)
+        let used = self.slots.iter().filter(|slot| slot.is_used);
+        used.map(|slot| &slot.task)
     }
 
     /// Claims a free slot, whose task the caller then sets.
     #[inline]
     pub(super) fn claim(&mut self, slot: u16) -> Option<&mut Task> {
-        let slot = self
-            .slots
-            .get_mut(usize::from(slot))
-            .filter(|slot| !slot.is_used)?;
+        let slot = self.slots.get_mut(usize::from(slot));
+        let slot = slot.filter(|slot| !slot.is_used)?;
         slot.is_used = true;
         Some(&mut slot.task)
     }
@@ -143,20 +146,14 @@ impl Table<'_> {
 
     #[inline]
     pub(super) fn first(&self, queue: Queue) -> Option<u16> {
-        self.ends
-            .0
-            .get(queue as usize)
-            .map(|ends| ends.after)
-            .filter(|&slot| slot != NONE)
+        let ends = self.ends.0.get(queue as usize);
+        ends.map(|ends| ends.after).filter(|&slot| slot != NONE)
     }
 
     #[inline]
     pub(super) fn after(&self, queue: Queue, slot: u16) -> Option<u16> {
-        let links = self
-            .slots
-            .get(usize::from(slot))?
-            .links
-            .get(queue as usize)?;
+        let slot = self.slots.get(usize::from(slot))?;
+        let links = slot.links.get(queue as usize)?;
         Some(links.after).filter(|&slot| slot != NONE)
     }
 
@@ -168,10 +165,8 @@ impl Table<'_> {
     /// The links of a slot, or with [`NONE`] those of the queue itself, which closes the ring.
     #[inline]
     fn edit(&mut self, queue: Queue, slot: u16, change: impl FnOnce(&mut Neighbours)) {
-        let all = self
-            .slots
-            .get_mut(usize::from(slot))
-            .map_or(&mut self.ends.0, |slot| &mut slot.links);
+        let slot = self.slots.get_mut(usize::from(slot));
+        let all = slot.map_or(&mut self.ends.0, |slot| &mut slot.links);
         all.get_mut(queue as usize).map(change);
     }
 
@@ -196,12 +191,8 @@ impl Table<'_> {
                 last = core::mem::replace(&mut ends.before, slot)
             });
             self.edit(queue, last, |links| links.after = slot);
-            self.edit(queue, slot, |links| {
-                *links = Neighbours {
-                    before: last,
-                    after: NONE,
-                }
-            });
+            let (before, after) = (last, NONE);
+            self.edit(queue, slot, |links| *links = Neighbours { before, after });
         }
     }
 

@@ -10,6 +10,7 @@ use crate::{
     failure::Failure,
     params::{Keepalive, Reporting},
     pdu::AsyncEvent,
+    retry::ensure,
     task::{Stage, Task},
     time::{Instant, Millis},
 };
@@ -116,11 +117,9 @@ impl Connection<'_> {
         }
         let is_waiting = |task: &Task| {
             let is_moving = matches!(self.wire.phase, Phase::FullFeature) && self.is_moving(task);
-            task.command.id == id
-                && task.extensions < MAX_EXTENSIONS
-                && (is_moving || is_recovering)
+            task.extensions < MAX_EXTENSIONS && (is_moving || is_recovering)
         };
-        if !self.table.get(id.slot).is_some_and(is_waiting) {
+        if !self.table.find(id).is_some_and(is_waiting) {
             return false;
         }
         if let Some(task) = self.table.get_mut(id.slot) {
@@ -146,8 +145,7 @@ impl Connection<'_> {
 
     /// Whether a command is this connection's, and is only waiting its turn on a link that works.
     pub(crate) fn is_in_motion(&self, id: TaskId) -> bool {
-        let task = self.table.get(id.slot).filter(|task| task.command.id == id);
-        task.is_some_and(|task| self.is_moving(task))
+        self.table.find(id).is_some_and(|task| self.is_moving(task))
     }
 
     fn is_moving(&self, task: &Task) -> bool {
@@ -175,18 +173,14 @@ impl Connection<'_> {
         if self.lasting.outstanding == 0 && !is_parked {
             return;
         }
-        let (stats, elapsed) = (
-            &mut self.lasting.stats,
-            u32::try_from(elapsed.0).unwrap_or(0),
-        );
+        let stats = &mut self.lasting.stats;
+        let elapsed = u32::try_from(elapsed.0).unwrap_or(0);
         stats.times.busy.add(elapsed);
         if is_parked && !self.window.is_open() {
             stats.times.window_closed.add(elapsed);
         }
-        let unacknowledged = self
-            .wire
-            .position
-            .saturating_sub(self.wire.liveness.acked());
+        let acked = self.wire.liveness.acked();
+        let unacknowledged = self.wire.position.saturating_sub(acked);
         let is_in_pdu = self.wire.incoming.is_some() || self.wire.predicted.is_some();
         if is_in_pdu || unacknowledged > BACKLOG {
             stats.times.network.add(elapsed);
@@ -198,11 +192,7 @@ impl Connection<'_> {
         self.wire.liveness.handle_clock(clock.now, clock.acked);
         self.advance(clock.now);
         self.for_each(Queue::Draining, |this, slot| {
-            if this
-                .table
-                .get(slot)
-                .is_some_and(|task| task.sent_to <= clock.acked)
-            {
+            if this.table.has(slot, |task| task.sent_to <= clock.acked) {
                 this.table.remove(Queue::Draining, slot);
                 this.table.push(Queue::Done, slot);
             }
@@ -229,13 +219,9 @@ impl Connection<'_> {
     }
 
     fn check_timers(&mut self, now: Instant) -> Result<(), Failure> {
-        let is_tick = now.since(self.wire.timers.last_tick) >= TICK;
-        let is_ack_due = self
-            .wire
-            .timers
-            .acknowledge_by
-            .take_if(|by| *by <= now)
-            .is_some();
+        let (timers, outbox) = (&mut self.wire.timers, &mut self.wire.outbox);
+        let is_tick = now.since(timers.last_tick) >= TICK;
+        let is_ack_due = timers.acknowledge_by.take_if(|by| *by <= now).is_some();
         // A target that can retransmit keeps each command until its status is acknowledged, and a
         // response fence holds up the other connections until then.
         let is_fenced = self.lasting.orders.is_shared
@@ -244,18 +230,14 @@ impl Connection<'_> {
         let is_ack_wanted =
             is_ack_due || (is_tick && (self.wire.params.retransmits() || is_fenced));
         // Section 11.14: no new request follows a Logout Request.
-        if is_ack_wanted && self.wire.outbox.logout_since.is_none() {
-            self.wire.outbox.owes_acknowledgement = self
-                .wire
-                .outbox
-                .acknowledged
-                .precedes(self.wire.statuses.acknowledgement());
+        if is_ack_wanted && outbox.logout_since.is_none() {
+            let exp_stat_sn = self.wire.statuses.acknowledgement();
+            outbox.owes_acknowledgement = outbox.acknowledged.precedes(exp_stat_sn);
         }
         if !is_tick {
             return Ok(());
         }
-        self.wire.timers.last_tick = now;
-        self.wire.timers.async_counts = [0; 3];
+        (timers.last_tick, timers.async_counts) = (now, [0; 3]);
         self.lasting.management.check_deadline(now)?;
         self.check_draining(now)?;
         let silence = self.wire.liveness.silence(now);
@@ -287,17 +269,14 @@ impl Connection<'_> {
 
     fn check_draining(&mut self, now: Instant) -> Result<(), Failure> {
         let acked = self.wire.liveness.acked();
-        let waiting = self
-            .wire
-            .timers
-            .draining_since
-            .filter(|&(_, then)| then == acked)
-            .unwrap_or((now, acked));
-        self.wire.timers.draining_since = self.table.first(Queue::Draining).map(|_| waiting);
-        match self.wire.timers.draining_since {
-            Some((since, _)) if now.since(since) >= DRAIN_LIMIT => Err(Failure::DataNotTaken),
-            _ => Ok(()),
-        }
+        let since = &mut self.wire.timers.draining_since;
+        let unchanged = since.filter(|&(_, then)| then == acked);
+        *since = self
+            .table
+            .first(Queue::Draining)
+            .map(|_| unchanged.unwrap_or((now, acked)));
+        let is_stuck = since.is_some_and(|(since, _)| now.since(since) >= DRAIN_LIMIT);
+        ensure(!is_stuck, Failure::DataNotTaken)
     }
 
     fn check_completions(&mut self, now: Instant) {
@@ -334,9 +313,6 @@ impl Connection<'_> {
         let is_withheld = |task: &Task| {
             now.since(since.max(task.submitted)) >= CLOSING_REPLY && !self.is_moving(task)
         };
-        match self.table.tasks().any(is_withheld) {
-            true => Err(Failure::Withheld),
-            false => Ok(()),
-        }
+        ensure(!self.table.tasks().any(is_withheld), Failure::Withheld)
     }
 }

@@ -2,7 +2,7 @@
 
 //! What a connection sends, and in which order.
 
-use super::{table::Queue, Connection, Phase};
+use super::{status::pop_front, table::Queue, Connection, Phase};
 use crate::{
     itt::{Control, Itt},
     pdu::{inbound::Echo, opcode, Bhs, Logout, Outbound, Payload},
@@ -85,10 +85,7 @@ impl Outbox {
 
     fn poll_reply(&mut self) -> Option<Echo> {
         self.reply_count = self.reply_count.checked_sub(1)?;
-        let rest = self.replies.iter_mut().rev();
-        Some(rest.fold(Echo::default(), |carried, echo| {
-            core::mem::replace(echo, carried)
-        }))
+        Some(pop_front(&mut self.replies))
     }
 
     /// Ends the request that a response with this opcode answers, if there is one.
@@ -239,16 +236,13 @@ impl Connection<'_> {
         } else if pdu.bhs.itt().is(Control::Ping) {
             let generation = self.wire.liveness.ping_generation();
             self.wire.deferred_ack.note_ping_sent(generation);
-            self.wire.liveness.note_ping_sent(
-                self.lasting.now,
-                self.wire.position,
-                self.window.current(),
-            );
+            let (now, end, cmd_sn) = (self.lasting.now, self.wire.position, self.window.current());
+            self.wire.liveness.note_ping_sent(now, end, cmd_sn);
         }
     }
 
     pub(super) fn request_itt(&self) -> Itt {
-        Itt::of_control(self.lasting.cid, Control::Request, 0)
+        self.control_itt(Control::Request, 0)
     }
 
     /// One buffer that changes under a write is seldom the last, and each would cost a retry.
@@ -265,7 +259,7 @@ impl Connection<'_> {
         }
         let unsolicited = self.wire.outbox.unsolicited.take();
         if let Some(slot) =
-            unsolicited.filter(|&slot| self.table.get(slot).is_some_and(|task| task.has_data_out()))
+            unsolicited.filter(|&slot| self.table.has(slot, |task| task.has_data_out()))
         {
             return place(self.aside().poll_data_out(slot), pdu, Source::Task(slot));
         }
@@ -314,28 +308,20 @@ impl Connection<'_> {
         if let Some(snack) = self.wire.statuses.poll_snack() {
             let pdu = Outbound::snack(snack, Default::default(), Itt::NONE);
             self.wire.first_snack_at.get_or_insert(self.lasting.now);
-            self.lasting
-                .stats
-                .record(Step::StatusSnack, Itt::NONE, pdu.bhs.beg_run());
+            let first = pdu.bhs.beg_run();
+            self.stats().record(Step::StatusSnack, Itt::NONE, first);
             return Some(pdu);
         }
         if self.wire.liveness.is_ping_due() && self.may_start() {
-            let itt = Itt::of_control(
-                self.lasting.cid,
-                Control::Ping,
-                self.wire.liveness.next_ping_generation(),
-            );
+            let generation = self.wire.liveness.next_ping_generation();
+            let itt = self.control_itt(Control::Ping, generation);
             return Some(Outbound::nop_out(itt, None, cmd_sn));
         }
+        let owes_acknowledgement = self.wire.outbox.owes_acknowledgement;
         self.poll_management()
             .or_else(|| self.poll_request())
             .or_else(|| self.poll_reassignment())
-            .or_else(|| {
-                self.wire
-                    .outbox
-                    .owes_acknowledgement
-                    .then(|| Outbound::nop_out(Itt::NONE, None, cmd_sn))
-            })
+            .or_else(|| owes_acknowledgement.then(|| Outbound::nop_out(Itt::NONE, None, cmd_sn)))
     }
 
     #[inline(always)]
@@ -349,14 +335,12 @@ impl Connection<'_> {
 
     fn poll_request(&mut self) -> Option<Outbound> {
         let bhs = *self.queued_request()?;
-        let cmd_sn = if bhs.is_immediate() {
-            self.window.current()
-        } else {
-            self.window.take()?
+        let cmd_sn = match bhs.is_immediate() {
+            true => self.window.current(),
+            false => self.window.take()?,
         };
-        self.wire.outbox.request = Request::Sent {
-            opcode: bhs.opcode(),
-        };
+        let opcode = bhs.opcode();
+        self.wire.outbox.request = Request::Sent { opcode };
         Some(Outbound::request(bhs, self.request_itt(), cmd_sn))
     }
 
@@ -395,10 +379,8 @@ impl Connection<'_> {
     fn first_parked(&self) -> Option<u16> {
         let slot = self.table.first(Queue::Parked)?;
         // A target may use every R2T that was negotiated, so half of the pool is promised to them.
-        let promised = self
-            .lasting
-            .writes_awaiting_r2ts
-            .saturating_mul(self.wire.params.max_outstanding_r2t);
+        let writes = self.lasting.writes_awaiting_r2ts;
+        let promised = writes.saturating_mul(self.wire.params.max_outstanding_r2t);
         let has_room = promised < u32_from(self.pool.nodes.len()) >> 1;
         (has_room || !self.table.get(slot)?.needs_r2ts(&self.wire.params)).then_some(slot)
     }

@@ -15,7 +15,6 @@ use crate::{
     failure::Failure,
     feature::Features,
     host::Host,
-    losses::Losses,
     management::{Management, Requester},
     product::{Fence, Product},
     sense::{status::GOOD, Sense},
@@ -109,14 +108,11 @@ impl Gate {
         if let Some(page) = unit.page_to_read() {
             return self.begin_probe(now, unit, Purpose::Inquiry(page), host);
         }
-        let Losses {
-            counted: losses,
-            awaited_until,
-            ..
-        } = host.losses(unit.key());
+        let volume = host.losses(unit.key());
+        let losses = volume.counted;
         let has_barrier = features.habits().fence == Fence::OrderedTask;
         if losses != unit.settled_losses {
-            if now < awaited_until {
+            if now < volume.awaited_until {
                 return Verdict::Keep;
             }
             if !has_barrier && unit.resets_left == 0 && unit.reset_for != Some(losses) {
@@ -180,24 +176,22 @@ impl Gate {
         let mut page = [0; PAGE_LENGTH as usize];
         let mut is_over =
             |probe: &mut Probe| probe.result.is_some() && cx.host.close_probe(probe.id, &mut page);
-        let probe = self
-            .probes
-            .iter_mut()
-            .find_map(|place| place.take_if(&mut is_over))?;
+        let mut places = self.probes.iter_mut();
+        let probe = places.find_map(|place| place.take_if(&mut is_over))?;
         let (outcome, sense) = probe.result?;
-        if let Some(unit) = super::find(cx.units, probe.lun) {
-            let is_late = unit.late_probe.take_if(|id| *id == probe.id).is_some();
-            // A barrier that is under way would be taken for that of another volume.
-            if is_late && unit.probe.is_none() {
-                unit.name = Name::Unknown(Page::default());
-                cx.host.advance_generation();
-            }
-        }
-        let is_awaited = |unit: &&mut Unit| unit.probe == Some(probe.id);
-        let Some(unit) = super::find(cx.units, probe.lun).filter(is_awaited) else {
-            return Some((probe.lun, Finding::Proceed));
+        let proceed = Some((probe.lun, Finding::Proceed));
+        let Some(unit) = super::find(cx.units, probe.lun) else {
+            return proceed;
         };
-        unit.probe = None;
+        let is_late = unit.late_probe.take_if(|id| *id == probe.id).is_some();
+        // A barrier that is under way would be taken for that of another volume.
+        if is_late && unit.probe.is_none() {
+            unit.name = Name::Unknown(Page::default());
+            cx.host.advance_generation();
+        }
+        if unit.probe.take_if(|id| *id == probe.id).is_none() {
+            return proceed;
+        }
         let finding = match probe.purpose {
             Purpose::Inquiry(read) => {
                 let length = match outcome {
@@ -222,17 +216,15 @@ impl Gate {
                 finding
             }
             Purpose::Barrier(losses) => {
-                if matches!(outcome, Outcome::Status { .. } | Outcome::TargetFailure) {
-                    self.barriers.acquit();
-                }
                 let (finding, is_refused) = match outcome {
                     Outcome::Status { status, .. } => (
                         unit.handle_barrier(status, sense),
                         sense.is_illegal_request(),
                     ),
                     Outcome::TargetFailure => (None, true),
-                    _ => (Some(Finding::Proceed), false),
+                    _ => return proceed,
                 };
+                self.barriers.acquit();
                 // A target without ORDERED commands leaves only its reinstatement to rely on.
                 if finding.is_none() {
                     settle(unit, cx.host, losses);
@@ -294,10 +286,8 @@ impl Gate {
         let is_open = cx.host.with(cx.carrier, |one| one.window().is_open());
         let is_crowded = is_open == Some(false) || self.probes.iter().all(Option::is_some);
         for probe in self.probes.iter_mut().flatten() {
-            if probe.result.is_some()
-                || is_recovering
-                || cx.host.any(|one| one.is_in_motion(probe.id))
-            {
+            let is_excused = probe.result.is_some() || is_recovering;
+            if is_excused || cx.host.any(|one| one.is_in_motion(probe.id)) {
                 probe.since = cx.now;
             }
             let age = cx.now.since(probe.since);

@@ -50,10 +50,8 @@ impl Trial {
     /// The session is lost. Says whether that has completed the proof.
     pub(super) fn handle_loss(&mut self, now: Instant, may_be_targets_doing: bool) -> bool {
         self.not_before = None;
-        let is_close = self
-            .began
-            .take()
-            .is_some_and(|began| now.since(began) < AT_ONCE);
+        let began = self.began.take();
+        let is_close = began.is_some_and(|began| now.since(began) < AT_ONCE);
         if self.has_worked || self.has_failed() {
             return false;
         }

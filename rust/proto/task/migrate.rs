@@ -6,7 +6,7 @@ use super::{
     repair::{Repair, Sequence},
     Stage, Task, TaskContext,
 };
-use crate::{failure::Failure, runs::Pool, serial::CmdSn};
+use crate::{failure::Failure, retry::ensure, runs::Pool, serial::CmdSn};
 
 /// How many separate ranges of its buffer a task remembers. With more, its status will claim bytes
 /// that it has no record of, and session recovery follows.
@@ -37,9 +37,8 @@ impl Moves {
     pub(crate) fn count(&mut self, is_reassignment: bool) -> Result<(), Failure> {
         self.count = self.count.saturating_add(1);
         self.fruitless = self.fruitless.saturating_add(is_reassignment.into());
-        (self.count <= MAX_MOVES && self.fruitless <= MAX_FRUITLESS_MOVES)
-            .then_some(())
-            .ok_or(Failure::RecoveryFutile)
+        let may_move = self.count <= MAX_MOVES && self.fruitless <= MAX_FRUITLESS_MOVES;
+        ensure(may_move, Failure::RecoveryFutile)
     }
 }
 

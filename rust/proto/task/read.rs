@@ -48,11 +48,8 @@ impl Task {
             let is_new = self.admit_number(cx, bhs, "DataSN", pdu.data_sn)?;
             // A retransmission must not undo what a later PDU has laid over its range. After a
             // move, what lies there can be the same PDU from the lost connection.
-            if is_new
-                && is_late
-                && !self.moves.has_moved()
-                && self.bytes.overlaps(cx.pool, range.clone())
-            {
+            let is_retransmission = is_new && is_late && !self.moves.has_moved();
+            if is_retransmission && self.bytes.overlaps(cx.pool, range.clone()) {
                 return Err(bhs.malformed("Buffer Offset", pdu.offset));
             }
             is_new
@@ -78,9 +75,7 @@ impl Task {
         if !cx.params.retransmits() || self.repair.is_resegmenting() {
             return Ok(());
         }
-        if pdu.status.is_some() {
-            self.repair.knows_last = true;
-        }
+        self.repair.knows_last |= pdu.status.is_some();
         if !is_intact {
             let next = pdu.data_sn.saturating_add(1);
             self.repair.awaits_successor = next == self.next_number && !pdu.ends_sequence;
@@ -114,9 +109,8 @@ impl Task {
         }
         if !has_gaps && !self.repair.asked_for_tail {
             self.repair.asked_for_tail = true;
-            self.repair
-                .sequence
-                .skip_to(cx.params, self.next_number, u32::MAX, claimed);
+            let sequence = &mut self.repair.sequence;
+            sequence.skip_to(cx.params, self.next_number, u32::MAX, claimed);
             cx.record(Step::SequenceGap, self.next_number);
             self.repair.want(cx, self.next_number..u32::MAX)?;
         }

@@ -114,9 +114,7 @@ impl Repair {
 impl Task {
     /// Whether it waits for something that was lost.
     pub(crate) fn is_repairing(&self) -> bool {
-        self.numbers.prefix() < self.next_number
-            || self.status.is_some()
-            || self.repair.is_resegmenting()
+        self.numbers.prefix() < self.next_number || self.expects_repeated_status()
     }
 
     #[inline]
@@ -135,9 +133,8 @@ impl Task {
     /// A DataACK waits until the holes before it are filled. Those of an abandoned read never are,
     /// and the target may be waiting for the DataACK before it goes on to the status.
     fn due_ack(&self) -> Option<(u32, u32)> {
-        self.repair
-            .owed_ack
-            .filter(|&(_, next)| next <= self.numbers.prefix() || self.repair.is_abandoned)
+        let owed = self.repair.owed_ack;
+        owed.filter(|&(_, next)| next <= self.numbers.prefix() || self.repair.is_abandoned)
     }
 
     /// The target has not received the command PDU.
@@ -148,9 +145,7 @@ impl Task {
 
     /// Drops a retry that has not left yet, if the target turns out to have the command.
     pub(crate) fn review_command_loss(&mut self, window: Window<'_>) {
-        let is_counted =
-            matches!(self.stage, Stage::Sent(cmd_sn) if window.is_acknowledged(cmd_sn));
-        if is_counted || self.next_number > 0 || self.status.is_some() {
+        if self.is_acknowledged(window) || self.next_number > 0 || self.status.is_some() {
             self.repair.must_resend_command = false;
         }
     }
@@ -170,10 +165,8 @@ impl Task {
     }
 
     pub(crate) fn poll_repair(&mut self, cx: &mut TaskContext<'_, '_>) -> Option<Outbound> {
-        if let (true, Stage::Sent(cmd_sn)) = (
-            core::mem::take(&mut self.repair.must_resend_command),
-            self.stage,
-        ) {
+        let must_resend = core::mem::take(&mut self.repair.must_resend_command);
+        if let (true, Stage::Sent(cmd_sn)) = (must_resend, self.stage) {
             cx.record(Step::CommandRetry, cmd_sn.0);
             let mut pdu = Outbound::default();
             self.send_command(cx, cmd_sn, &mut pdu);
@@ -199,17 +192,18 @@ impl Task {
             }
         };
         self.repair.retries.wait_from(cx.now);
-        let count = if run.end < self.next_number {
-            run.end.saturating_sub(run.start)
-        } else {
-            0
+        let first = run.start;
+        // A RunLength of zero asks for every PDU from the first on.
+        let count = match run.end < self.next_number {
+            true => run.end.saturating_sub(first),
+            false => 0,
         };
         if self.is_write() {
-            cx.record(Step::R2tSnack, run.start);
-        } else if cx.params.sequences_in_order && run.start < self.repair.sequence.first {
+            cx.record(Step::R2tSnack, first);
+        } else if cx.params.sequences_in_order && first < self.repair.sequence.first {
             // Section 13.19 forbids the SNACK. The read runs to its status and is then retried
             // by the SCSI layer, which costs no other command anything.
-            cx.record(Step::ReadAbandoned, run.start);
+            cx.record(Step::ReadAbandoned, first);
             self.repair.is_abandoned = true;
             self.repair.wanted.clear(cx.pool);
             return None;
@@ -220,18 +214,14 @@ impl Task {
             self.status = None;
             self.repair.owed_ack = None;
             self.repair.sequence = Sequence::default();
-            self.repair.snack_tag = self.repair.snack_tag.saturating_add(1);
-            cx.record(Step::ResegmentSnack, self.repair.snack_tag);
-            return Some(Snack::Resegment {
-                tag: self.repair.snack_tag,
-            });
+            let tag = self.repair.snack_tag.saturating_add(1);
+            self.repair.snack_tag = tag;
+            cx.record(Step::ResegmentSnack, tag);
+            return Some(Snack::Resegment { tag });
         } else {
-            cx.record(Step::DataSnack, run.start);
+            cx.record(Step::DataSnack, first);
             self.repair.asked_for_data = true;
         }
-        Some(Snack::Data {
-            first: run.start,
-            count,
-        })
+        Some(Snack::Data { first, count })
     }
 }

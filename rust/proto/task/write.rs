@@ -10,6 +10,7 @@ use crate::{
     failure::Failure,
     params::Params,
     pdu::{inbound::R2t, outbound::DataOut, Bhs, Outbound, Payload, NO_TTT},
+    retry::ensure,
     runs::{Pool, RunQueue},
     serial::CmdSn,
     stats::Step,
@@ -102,13 +103,8 @@ impl Task {
         };
         self.bytes.reset(cx.pool, immediate);
         self.command.is_retry |= is_repeat;
-        pdu.set_command(
-            &self.command,
-            cx.itt,
-            cmd_sn,
-            immediate,
-            immediate < unsolicited,
-        );
+        let has_data_out = immediate < unsolicited;
+        pdu.set_command(&self.command, cx.itt, cmd_sn, immediate, has_data_out);
         if immediate > 0 {
             pdu.payload = self.payload(0);
         }
@@ -148,23 +144,17 @@ impl Task {
         } else {
             return Ok(());
         }
-        self.bursts.solicited_to = self.bursts.solicited_to.max(end);
-        self.bursts.solicited_bytes = self
-            .bursts
-            .solicited_bytes
-            .saturating_add(r2t.length.into());
-        if self.bursts.solicited_bytes
-            > MAX_SOLICITATIONS.saturating_mul(self.command.length.into())
-        {
-            return Err(Failure::RetriesExhausted);
-        }
+        let bursts = &mut self.bursts;
+        bursts.solicited_to = bursts.solicited_to.max(end);
+        bursts.solicited_bytes = bursts.solicited_bytes.saturating_add(r2t.length.into());
+        let limit = MAX_SOLICITATIONS.saturating_mul(self.command.length.into());
+        ensure(bursts.solicited_bytes <= limit, Failure::RetriesExhausted)?;
         if self.was_sent(cx.pool, r2t.offset) {
             cx.record(Step::RecoveryR2t, r2t.offset);
             self.command.is_retry = true;
         }
-        self.bursts
-            .solicited
-            .push(cx.pool, r2t.offset..end, r2t.ttt)
+        let solicited = &mut self.bursts.solicited;
+        solicited.push(cx.pool, r2t.offset..end, r2t.ttt)
     }
 
     pub(crate) fn poll_data_out(
@@ -183,17 +173,11 @@ impl Task {
                 data_sn: 0,
             };
         }
-        let Burst {
-            ttt,
-            offset,
-            data_sn,
-            ..
-        } = *burst;
-        let end = offset
-            .saturating_add(cx.params.send_segment())
-            .min(burst.end);
+        let (offset, data_sn) = (burst.offset, burst.data_sn);
+        let segment = cx.params.send_segment();
+        let end = offset.saturating_add(segment).min(burst.end);
         let data = DataOut {
-            ttt,
+            ttt: burst.ttt,
             data_sn,
             offset,
             length: end.saturating_sub(offset),
