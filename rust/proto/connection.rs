@@ -40,7 +40,7 @@ use crate::{
     runs::{FreeRuns, Pool},
     sense::status::GOOD,
     serial::{CmdSn, StatSn},
-    stats::Stats,
+    stats::{Stats, Step},
     task::{Stage, Task, TaskContext},
     time::Instant,
     window::Window,
@@ -498,6 +498,11 @@ impl<'a> Connection<'a> {
     /// The tag of a request of this connection's that belongs to no task.
     fn control_itt(&self, kind: Control, generation: u16) -> Itt {
         Itt::of_control(self.lasting.cid, kind, generation)
+    }
+
+    /// Counts and traces a step of recovery.
+    fn record(&mut self, step: Step, itt: Itt, number: u32) {
+        self.lasting.stats.record(step, itt, number);
     }
 
     /// Puts a sent task on the queues that its state calls for.

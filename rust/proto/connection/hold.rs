@@ -81,9 +81,8 @@ impl Connection<'_> {
     /// The commands that are at the target, and would do harm if it carried them out late.
     pub(crate) fn unanswered_writes(&self) -> impl Iterator<Item = &Command> {
         let is_at_target = |task: &&Task| matches!(task.stage, Stage::Sent(_) | Stage::Stranded(_));
-        let tasks = self.table.tasks().filter(is_at_target);
-        tasks
-            .map(|task| &task.command)
-            .filter(|command| command.may_change_medium())
+        let sent = self.table.tasks().filter(is_at_target);
+        let commands = sent.map(|task| &task.command);
+        commands.filter(|command| command.may_change_medium())
     }
 }

@@ -171,11 +171,10 @@ impl Connection<'_> {
 
     /// Whether a reset that waits for this connection's acknowledgements is about to end a task.
     pub(super) fn is_fenced_in(&self, slot: u16) -> bool {
-        let management = &self.lasting.management;
-        let is_affected = self
-            .table
-            .has(slot, |task| management.function.affects(task));
-        self.lasting.orders.is_shared && management.is_resetting() && is_affected
+        let function = self.lasting.management.function;
+        self.lasting.orders.is_shared
+            && self.lasting.management.is_resetting()
+            && self.table.has(slot, |task| function.affects(task))
     }
 
     /// A write holds back the StatSN of a Reject until it ends, and the response that ends it here
@@ -237,10 +236,9 @@ impl Connection<'_> {
         });
         self.release_rejects(Function::ResetUnit(lun));
         // Section 4.2.3.4: unlike a ping, it cannot go unanswered.
-        if !self.wire.outbox.has_room_for_reply() {
+        if !self.wire.outbox.owe_reply(Echo { lun, ttt: NO_TTT }) {
             self.handle_failure(Failure::TooFragmented);
         }
-        self.wire.outbox.owe_reply(Some(Echo { lun, ttt: NO_TTT }));
     }
 
     /// The result of the function, once.
@@ -269,11 +267,10 @@ impl Connection<'_> {
         }
         let (code, lun, referenced) = match self.lasting.management.function {
             Function::Abort(id) => {
-                let task = self
-                    .table
-                    .find(id)
-                    .map(|task| (task.command.lun, task.stage));
-                let Some((lun, Stage::Sent(cmd_sn))) = task else {
+                let task = self.table.find(id);
+                let Some((lun, Stage::Sent(cmd_sn))) =
+                    task.map(|task| (task.command.lun, task.stage))
+                else {
                     self.advance_management(TmfStage::Draining);
                     return None;
                 };

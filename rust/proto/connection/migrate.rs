@@ -81,8 +81,7 @@ impl Connection<'_> {
     /// The target has let go of the lost connection.
     pub(crate) fn note_recovered(&mut self) {
         let cid = self.lasting.cid.number().into();
-        self.stats()
-            .record(Step::ConnectionRecovered, Itt::NONE, cid);
+        self.record(Step::ConnectionRecovered, Itt::NONE, cid);
     }
 
     pub(crate) fn handle_logout(
@@ -187,10 +186,9 @@ impl Connection<'_> {
         }
         reassignments.unanswered = reassignments.unanswered.saturating_add(1);
         let (itt, exp_data_sn) = (Itt::of_task(task.command.id), task.exp_data_sn());
-        let stats = &mut self.lasting.stats;
-        stats.record(Step::TaskReassigned, itt, exp_data_sn);
-        let cmd_sn = self.window.current();
-        Some(Outbound::reassignment(&task.command, exp_data_sn, cmd_sn))
+        let pdu = Outbound::reassignment(&task.command, exp_data_sn, self.window.current());
+        self.record(Step::TaskReassigned, itt, exp_data_sn);
+        Some(pdu)
     }
 
     pub(super) fn awaits_reassignment(&self, itt: Itt) -> bool {

@@ -255,7 +255,9 @@ impl Connection<'_> {
             }
             Body::TargetNop(echo) => {
                 self.take_next_stat_sn(bhs, pdu.stat_sn)?;
-                self.wire.outbox.owe_reply(echo);
+                if let Some(echo) = echo {
+                    self.wire.outbox.owe_reply(echo);
+                }
             }
             _ if self.take_stat_sn(bhs, pdu.stat_sn)? => {
                 return self.end_control(pdu, bhs, control)
@@ -265,7 +267,7 @@ impl Connection<'_> {
                 self.lasting.stats.note(Departure::StatSn);
                 return self.end_control(pdu, bhs, control);
             }
-            _ => self.stats().record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
+            _ => self.record(Step::Duplicate, pdu.itt, pdu.stat_sn.0),
         }
         Ok(Delivery::Consumed)
     }
@@ -280,8 +282,7 @@ impl Connection<'_> {
     /// Deals with a bad data digest, and says whether the PDU's header is still of use.
     #[cold]
     fn handle_damage(&mut self, pdu: &Inbound, bhs: &Bhs) -> Result<bool, Failure> {
-        let stats = &mut self.lasting.stats;
-        stats.record(Step::DataDigestError, pdu.itt, bhs.data_sn());
+        self.record(Step::DataDigestError, pdu.itt, bhs.data_sn());
         match pdu.body {
             _ if !self.wire.params.retransmits() => Err(Failure::DataDigest),
             Body::DataIn(_) => Ok(true),

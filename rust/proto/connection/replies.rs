@@ -147,8 +147,8 @@ impl Connection<'_> {
     }
 
     fn is_acknowledged(&self, slot: u16) -> bool {
-        self.table
-            .has(slot, |task| task.is_acknowledged(self.window))
+        let task = self.table.get(slot);
+        task.is_some_and(|task| task.is_acknowledged(self.window))
     }
 
     fn resend_command(&mut self, slot: u16) -> Result<(), Failure> {

@@ -271,10 +271,8 @@ impl Connection<'_> {
         let acked = self.wire.liveness.acked();
         let since = &mut self.wire.timers.draining_since;
         let unchanged = since.filter(|&(_, then)| then == acked);
-        *since = self
-            .table
-            .first(Queue::Draining)
-            .map(|_| unchanged.unwrap_or((now, acked)));
+        let first = self.table.first(Queue::Draining);
+        *since = first.map(|_| unchanged.unwrap_or((now, acked)));
         let is_stuck = since.is_some_and(|(since, _)| now.since(since) >= DRAIN_LIMIT);
         ensure(!is_stuck, Failure::DataNotTaken)
     }

@@ -72,15 +72,14 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn owe_reply(&mut self, echo: Option<Echo>) {
-        if let (Some(echo), Some(room)) = (echo, self.replies.get_mut(self.reply_count)) {
-            *room = echo;
-            self.reply_count = self.reply_count.saturating_add(1);
-        }
-    }
-
-    pub(super) fn has_room_for_reply(&self) -> bool {
-        self.reply_count < MAX_OWED_REPLIES
+    /// Queues a NOP-Out in reply to the target, and says whether there was room for it.
+    pub(super) fn owe_reply(&mut self, echo: Echo) -> bool {
+        let Some(room) = self.replies.get_mut(self.reply_count) else {
+            return false;
+        };
+        *room = echo;
+        self.reply_count = self.reply_count.saturating_add(1);
+        true
     }
 
     fn poll_reply(&mut self) -> Option<Echo> {
@@ -308,8 +307,7 @@ impl Connection<'_> {
         if let Some(snack) = self.wire.statuses.poll_snack() {
             let pdu = Outbound::snack(snack, Default::default(), Itt::NONE);
             self.wire.first_snack_at.get_or_insert(self.lasting.now);
-            let first = pdu.bhs.beg_run();
-            self.stats().record(Step::StatusSnack, Itt::NONE, first);
+            self.record(Step::StatusSnack, Itt::NONE, pdu.bhs.beg_run());
             return Some(pdu);
         }
         if self.wire.liveness.is_ping_due() && self.may_start() {
