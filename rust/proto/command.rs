@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the SCSI layer hands in, and what it gets back.
+//! This module defines the commands that the SCSI layer hands in, and their results.
 
 use crate::sense::Sense;
 

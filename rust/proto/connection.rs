@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One connection and the tasks that are allegiant to it.
+//! This module runs one connection and the tasks that are allegiant to it.
 //!
 //! The caller owns the memory: a [`State`], the session's [`Window`], and the [`Slot`]s and
 //! [`Run`]s. It joins them in a [`Connection`] for as long as it holds its lock. After any input
@@ -86,7 +86,7 @@ impl Phase {
     }
 }
 
-/// What begins anew with each TCP connection.
+/// The part of a connection's state that is reset for each new TCP connection.
 #[derive(Debug, Default)]
 struct Wire {
     phase: Phase,
@@ -103,7 +103,7 @@ struct Wire {
     deferred_ack: deferred_ack::DeferredAck,
     liveness: liveness::Liveness,
     incoming: Option<receive::Incoming>,
-    /// In place of that, the task that a predicted PDU is expected to end.
+    /// The slot of the task that the arriving PDU is predicted to end. `incoming` is then unset.
     predicted: Option<u16>,
     outbox: transmit::Outbox,
     timers: timers::Deadlines,
@@ -123,7 +123,7 @@ pub(crate) struct Orders {
     pub(crate) copies_writes: bool,
 }
 
-/// What outlasts a TCP connection.
+/// The part of a connection's state that is kept when its TCP connection is replaced.
 #[derive(Debug, Default)]
 struct Lasting {
     cid: Cid,
@@ -134,7 +134,7 @@ struct Lasting {
     is_leading: bool,
     /// The last ExpStatSN of the connection whose tasks are stranded.
     lost_exp_stat_sn: StatSn,
-    /// The weights of the tasks that are not finished.
+    /// The sum of [`Task::weight`] over the tasks that are not finished.
     load: u64,
     now: Instant,
     keepalive: Keepalive,
@@ -523,7 +523,7 @@ impl<'a> Connection<'a> {
         self.conclude_in_line(slot, outcome);
     }
 
-    /// The same, for a caller whose outcome is a constant.
+    /// Does what [`Self::conclude`] does, inlined so that a constant `outcome` removes branches.
     #[inline(always)]
     fn conclude_in_line(&mut self, slot: u16, outcome: Outcome) {
         let Some(task) = self.table.get_mut(slot) else {
@@ -564,6 +564,7 @@ impl<'a> Connection<'a> {
         }
     }
 
+    /// Works out anew the lowest StatSN that must not be acknowledged yet.
     #[cold]
     fn recount_holds(&mut self) {
         self.wire.statuses.held = None;

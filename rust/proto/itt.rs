@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Initiator task tags.
+//! This module composes Initiator Task Tags, and takes them apart.
 //!
 //! From the top: 4 bits of space, 14 of slot and 14 of generation. A command keeps its tag when it
 //! moves to another connection, so commands share one space, and their TASK REASSIGNs another. The

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A histogram of how long commands take.
+//! This module keeps a histogram of how long commands take.
 
 use crate::stats::Counters;
 

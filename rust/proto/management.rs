@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs one task management function across a session's connections (RFC 7143, sections 4.2.3 and
-//! 11.5.1).
+//! This module runs one task management function across a session's connections (RFC 7143,
+//! sections 4.2.3 and 11.5.1).
 //!
 //! An abort goes to the connection that its task is allegiant to. A reset goes to one connection,
 //! while none starts a command, and its response ends the affected tasks on all of them.
@@ -88,7 +88,7 @@ impl Management {
         self.is_waiting_unheard() || matches!(self.step, ManagementStep::Issued(_))
     }
 
-    /// Whether it waits for something that wakes nobody.
+    /// Whether it waits for something that raises no event, so that the session has to poll.
     pub(crate) fn is_waiting_unheard(&self) -> bool {
         matches!(
             self.step,

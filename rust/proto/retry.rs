@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bounds on asking for something again.
+//! This module limits how often, and for how long, a lost PDU is asked for again.
 
 use crate::{
     failure::Failure,

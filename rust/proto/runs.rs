@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sets and queues of ranges, kept in a pool that all of a connection's tasks share.
+//! This module keeps sets and queues of ranges in a pool that all of a connection's tasks share.
 //!
 //! Data that arrives in order needs no node at all, so a task stays small, and yet one task can
 //! have hundreds of holes or R2Ts. A full pool is an error, never an allocation.

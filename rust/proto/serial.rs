@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sequence numbers with the arithmetic of RFC 1982.
+//! This module defines sequence numbers with the arithmetic of RFC 1982.
 //!
 //! They do not implement `Ord`, because their order is not transitive.
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counters of traffic and recovery.
+//! This module counts a connection's traffic and its steps of recovery.
 
 use crate::{
     departure::{Departure, Departures},

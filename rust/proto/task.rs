@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One command, from its submission to its outcome.
+//! This module follows one command from its submission to its outcome.
 //!
 //! The submodules hold the data sequencing of iSCSI over TCP, which a data mover with RDMA has no
 //! use for.

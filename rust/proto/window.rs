@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The session's command window (RFC 7143, section 4.2.2.1).
+//! This module keeps the session's command window (RFC 7143, section 4.2.2.1).
 //!
 //! All of a session's connections use it at once, each under a lock of its own. So it is three
 //! words that only ever move forward, and the caller says how they are shared.
@@ -29,7 +29,7 @@ pub trait Numbers {
 
     /// The next number, if the window is open.
     ///
-    /// This and the next are here so that each costs one indirect call at most.
+    /// This and [`Self::update`] are in the trait so that each costs one indirect call at most.
     #[inline(always)]
     fn take(&self) -> Option<CmdSn> {
         loop {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a repaired read's status unacknowledged while the target may still be sending its data.
+//! This module keeps a repaired read's status unacknowledged while the target may still be sending
+//! its data.
 //!
 //! An open or repeated SNACK can be answered with more than the read needs. LIO frees a command
 //! when its status is acknowledged, even in the middle of that answer, and then sends from freed
@@ -9,7 +10,7 @@
 use super::{status::keep_lowest, Connection};
 use crate::{itt::Itt, serial::StatSn};
 
-/// The lowest number that is held at each stage.
+/// The lowest StatSN that waits for a ping to be sent, and the lowest that waits for the reply.
 #[derive(Debug, Default)]
 pub(super) struct DeferredAck {
     awaits_ping: Option<StatSn>,
@@ -54,7 +55,7 @@ impl Connection<'_> {
         }
     }
 
-    /// For each tick, because a ping or its reply can be lost.
+    /// Pings again on each tick while a StatSN is held, because a ping or its reply can be lost.
     pub(super) fn check_deferred_ack(&mut self) {
         if self.wire.deferred_ack.holds().next().is_none() {
             return;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands that wait for the [gate](crate::gate), and those that the gate must not forget.
+//! This module holds the commands that wait for the [gate](crate::gate), and tells the gate which
+//! writes are still unanswered.
 
 use super::{table::Queue, Busy, Connection, Phase};
 use crate::{
@@ -31,7 +32,7 @@ impl Connection<'_> {
         Ok(())
     }
 
-    /// A LUN may have changed, so no command that has not been sent goes on unseen.
+    /// A LUN may have changed, so the guarded commands that are not sent yet go back to the gate.
     #[cold]
     pub(crate) fn hold_parked(&mut self) {
         self.for_each(Queue::Parked, |this, slot| {
@@ -56,7 +57,8 @@ impl Connection<'_> {
         self.table.set_queued(Queue::Held, slot, !is_released);
         match verdict {
             Verdict::Release | Verdict::Keep => {}
-            // It is taken: the gate's slots are its own, and the held command was taken too.
+            // This cannot fail: the probe has a slot of its own, and the connection takes
+            // commands, or it would not have the held one.
             Verdict::Probe(probe) => drop(self.handle_command(self.lasting.now, &probe)),
             Verdict::End(outcome) => self.conclude(slot, outcome),
         }

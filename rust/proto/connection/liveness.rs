@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells a busy link from a dead one.
+//! This module tells a busy link from a dead one, and decides when to ping with a NOP-Out.
 
 use crate::{
     failure::Failure,

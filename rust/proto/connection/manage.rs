@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Task management (RFC 7143, sections 4.2.3, 11.5 and 11.6), one function at a time.
+//! This module sends a connection's task management functions, one at a time, and takes their
+//! responses (RFC 7143, sections 4.2.3, 11.5 and 11.6).
 //!
 //! A request is immediate, so it passes a closed window. Each command in its scope has one fate:
 //! its own response if that comes first; otherwise, once the target confirms, `Aborted` or `Reset`
@@ -148,7 +149,7 @@ impl Connection<'_> {
             deadline: now.after(timeout),
             cmd_sn: CmdSn::default(),
         };
-        // A closing session has no time for the error handler's ladder.
+        // A closing session has no time for the error handler to try one function after another.
         if progress == TmfStage::Queued && self.lasting.closing_since.is_some() {
             self.handle_failure(Failure::Withheld);
         }

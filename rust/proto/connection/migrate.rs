@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tasks that leave a lost connection, and those that arrive from one (RFC 7143, section 7.2).
+//! This module moves tasks from a lost connection to a working one, and reassigns their allegiance
+//! (RFC 7143, section 7.2).
 
 use super::{table::Queue, Busy, Connection, RequestError, Wire};
 use crate::{

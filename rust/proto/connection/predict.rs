@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Header prediction: a short cut for the one PDU that ends nearly every command.
+//! This module predicts from its header the one PDU that ends nearly every command, and gives it a
+//! short cut.
 //!
 //! That is GOOD with no residual and the next StatSN, in a SCSI Response after all of the data, or in
 //! a Data-In that has all of it. Its header changes nothing. So if its data turns out to be damaged,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection has seen of whether the target really does the recovery that it agreed to.
+//! This module records whether the target really does the error recovery that it has negotiated.
 
 use super::{table::Queue, Connection};
 use crate::time::{Instant, Millis};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection does differently over RDMA (RFC 7145, sections 7.3 and 8).
+//! This module holds what a connection does differently over RDMA (RFC 7145, sections 7.3 and 8).
 //!
 //! The send queue stands in for TCP's outgoing stream: each entry has a position, and
 //! [`Clock::acked`] is that of the last one that has completed. So a command whose key we
@@ -120,7 +120,7 @@ impl Connection<'_> {
         })
     }
 
-    /// Section 8.1.2.
+    /// Counts a PDU of the target's if it is an unexpected one (section 8.1.2).
     #[inline]
     fn count_theirs(&mut self, bhs: &Bhs) -> Result<(), Failure> {
         let ttt = match bhs.opcode() {
@@ -178,7 +178,8 @@ impl Connection<'_> {
         unexpected.is_full = unexpected.ours >= allowance;
     }
 
-    /// Follows each message. An idle connection would otherwise leave the target no room.
+    /// Call this after each message. It pings when the target has used over half of its allowance
+    /// of unexpected PDUs, because an idle connection would never acknowledge them.
     #[inline]
     pub fn handle_end_of_message(&mut self) {
         let unexpected = &mut self.wire.unexpected;

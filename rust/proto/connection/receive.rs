@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection does with the PDUs that arrive.
+//! This module checks the PDUs that arrive, and hands each to the task or request that it is for.
 
 use super::{Clock, Connection, Phase};
 use crate::{

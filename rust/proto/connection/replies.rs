@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Responses that are not a command's own: to logins, pings and other requests, and Rejects.
+//! This module handles Rejects, asynchronous messages, and the responses to logins, pings and other
+//! requests that are not SCSI commands.
 
 use super::{status::Statuses, table::Queue, Connection, Delivery, Phase};
 use crate::{

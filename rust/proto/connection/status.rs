@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which responses have arrived, and how far they may be acknowledged (RFC 7143, section 4.2.2.2).
+//! This module tracks which responses have arrived, and how far ExpStatSN may acknowledge them
+//! (RFC 7143, section 4.2.2.2).
 
 use crate::{
     failure::Failure, pdu::outbound::Snack, retry::Retries, serial::StatSn, time::Instant,

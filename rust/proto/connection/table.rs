@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The table of tasks, and the queues that run through it.
+//! This module keeps a connection's tasks in a table, and links its slots into queues.
 
 use crate::{command::TaskId, task::Task};
 

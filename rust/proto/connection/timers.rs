@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection does as time passes.
+//! This module checks a connection's deadlines as time passes.
 //!
-//! It is looked at on a slow tick, so no timer is set or cancelled for a command.
+//! They are all checked on a slow tick, so no timer is set or cancelled for a command.
 
 use super::{table::Queue, Clock, Connection, Phase};
 use crate::{
@@ -128,7 +128,7 @@ impl Connection<'_> {
         true
     }
 
-    /// Whether it is better left alone for now.
+    /// Whether it has stalled, so that new commands should go to other connections for now.
     pub(crate) fn poll_stall(&mut self, now: Instant) -> bool {
         // A send queue may not report a command until its answer has come.
         let is_reported = self.wire.params.rdma.is_none();
@@ -162,7 +162,8 @@ impl Connection<'_> {
             || (is_in_the_pipe && liveness.is_draining(self.lasting.now))
     }
 
-    /// Sets the time, and books what has passed to whatever the connection was waiting for.
+    /// Sets the time, and adds what has passed to the counter of whatever the connection was
+    /// waiting for.
     #[inline]
     pub(super) fn advance(&mut self, now: Instant) {
         let elapsed = now.since(core::mem::replace(&mut self.lasting.now, now));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a connection sends, and in which order.
+//! This module chooses what a connection sends, and in which order.
 
 use super::{status::pop_front, table::Queue, Connection, Phase};
 use crate::{
@@ -42,7 +42,7 @@ enum Request {
     },
 }
 
-/// Whose a PDU is.
+/// Whether a PDU belongs to the connection itself, or to the task in a slot.
 enum Source {
     Connection,
     Task(u16),

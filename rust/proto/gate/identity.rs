@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What tells one volume from another: the designators of its Device Identification page, or else
-//! its Unit Serial Number page (SPC-4, sections 7.8.6 and 7.8.18).
+//! This module tells one volume from another by the designators of its Device Identification page,
+//! or else by its Unit Serial Number page (SPC-4, sections 7.8.6 and 7.8.18).
 
 pub(crate) const T10_VENDOR: u8 = 0x1;
 const EUI_64: u8 = 0x2;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writes that a lost session has left without an answer, as all paths to their volume see them.
+//! This module counts the writes that a lost session has left without an answer, so that all paths
+//! to their volume wait for them.
 //!
 //! Where ORDERED commands work, each path waits such writes out by itself. On LIO only the lost
 //! session's next login does that for certain, so the other paths wait for that login while there is

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The word that lets a disk's commands through the gate without a lock.
+//! This module defines the word that lets a disk's commands through the gate without a lock.
 
 use crate::time::{Instant, Millis};
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The gate's own commands and resets: starting them, timing them, and taking their results.
+//! This module starts the gate's own commands and resets, times them, and takes their results.
 
 use super::{
     identity::Page,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells a target that ends the connection over one kind of request from a link that flaps.
+//! This module tells a target that ends the connection over one kind of request from a link that
+//! flaps.
 //!
 //! To go without the request risks a write, so the two must not be confused. After some losses in a
 //! row, the request waits a little longer on each new connection. A bad link then fails during a

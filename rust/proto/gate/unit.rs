@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the gate knows of one disk, and what the answers to its commands mean.
+//! This module holds what the gate knows of one disk, and interprets the answers to its probes.
 
 use super::identity::{hash, Identity, Page, Reading};
 use crate::{

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a task takes along to another connection (RFC 7143, sections 7.2.2 and 11.5.6).
+//! This module decides what a task takes along to another connection (RFC 7143, sections 7.2.2 and
+//! 11.5.6).
 
 use super::{
     repair::{Repair, Sequence},

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Data-In: which bytes of a read have arrived and been verified (RFC 7143, section 11.7).
+//! This module takes Data-In PDUs, and tracks which bytes of a read have arrived and been verified
+//! (RFC 7143, section 11.7).
 
 use super::{Task, TaskContext};
 use crate::{

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a task asks for again, and sends again, at recovery level 1 (RFC 7143, sections 7.2.1,
-//! 7.8, 7.9 and 11.16).
+//! This module decides what a task asks for again, and sends again, at recovery level 1 (RFC 7143,
+//! sections 7.2.1, 7.8, 7.9 and 11.16).
 
 use super::{Stage, Task, TaskContext};
 use crate::{

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The command PDU and Data-Out (RFC 7143, sections 11.3, 11.7 and 11.8).
+//! This module builds a task's command PDU and its Data-Out PDUs, and takes its R2Ts (RFC 7143,
+//! sections 11.3, 11.7 and 11.8).
 //!
 //! A PDU is only a range of the command's buffer, so any of it can be built again at any time.
 
