@@ -2,8 +2,8 @@
 
 //! Reads the value of TargetAddress (RFC 7143, section 13.8), which names a portal.
 
-use crate::text;
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use crate::text::{self, split};
+use core::net::{IpAddr, SocketAddr};
 
 /// The port that is assigned to iSCSI.
 pub const DEFAULT_PORT: u16 = 3260;
@@ -25,34 +25,31 @@ pub struct TargetAddress<'a> {
     pub portal_group: Option<u16>,
 }
 
-fn split(value: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
-    let mut parts = value.splitn(2, |&byte| byte == separator);
-    (parts.next().unwrap_or_default(), parts.next())
+fn ip_address(host: &[u8]) -> Option<IpAddr> {
+    core::str::from_utf8(host).ok()?.parse().ok()
 }
 
 impl<'a> TargetAddress<'a> {
-    /// Reads a value. Like open-iscsi, it bears a portal group tag that is no number, and an IPv6
+    /// Reads a value. Like open-iscsi, it accepts a portal group tag that is no number, and an IPv6
     /// address without brackets, whose last part is then the port if it can be.
     pub fn parse(value: &'a [u8]) -> Option<Self> {
         let short = |digits: &[u8]| u16::try_from(text::number(digits.trim_ascii())?).ok();
-        let is_ipv6 =
-            |host| core::str::from_utf8(host).is_ok_and(|host| host.parse::<Ipv6Addr>().is_ok());
+        let is_ipv6 = |host| matches!(ip_address(host), Some(IpAddr::V6(_)));
         let (portal, tag) = split(value, b',');
         let portal = portal.trim_ascii();
         let mut front = portal;
         while let [rest @ .., b'0'..=b'9'] = front {
             front = rest;
         }
-        let last_number = portal
-            .get(front.len()..)
-            .filter(|&digits| short(digits) > Some(0));
+        let digits = portal.get(front.len()..).unwrap_or_default();
+        let ends_in_port = short(digits) > Some(0);
         let (host, port) = match (portal, front) {
             ([b'[', rest @ ..], _) => match split(rest, b']') {
                 (host, Some([])) => (host, None),
                 (host, Some([b':', port @ ..])) => (host, Some(port)),
                 _ => return None,
             },
-            (_, [host @ .., b':']) if last_number.is_some() && is_ipv6(host) => (host, last_number),
+            (_, [host @ .., b':']) if ends_in_port && is_ipv6(host) => (host, Some(digits)),
             _ if is_ipv6(portal) => (portal, None),
             _ => split(portal, b':'),
         };
@@ -64,12 +61,10 @@ impl<'a> TargetAddress<'a> {
         })
     }
 
-    /// Where to connect to, unless the host is a name. A zone is the target's, and is left out.
+    /// Where to connect to, unless the host is a name. An IPv6 zone names an interface of the
+    /// target, and so is left out.
     pub fn socket_address(&self) -> Option<SocketAddr> {
-        let ip: IpAddr = core::str::from_utf8(split(self.host, b'%').0)
-            .ok()?
-            .parse()
-            .ok()?;
+        let ip = ip_address(split(self.host, b'%').0)?;
         Some(SocketAddr::new(ip, self.port))
     }
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `key=value` text of Login and Text PDUs (RFC 7143, section 6.1).
+//! Reads and writes the `key=value` text of Login and Text PDUs (RFC 7143, section 6.1).
 
+use crate::u32_from;
 use core::fmt;
 
 const MAX_KEY_LEN: usize = 63;
@@ -39,11 +40,8 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     /// Parses one pair, without its terminator.
     pub fn parse(item: &'a [u8]) -> Result<Self, TextError> {
-        let mut halves = item.splitn(2, |&byte| byte == b'=');
-        let (key, value) = halves
-            .next()
-            .zip(halves.next())
-            .ok_or(TextError::NoSeparator)?;
+        let (key, value) = split(item, b'=');
+        let value = value.ok_or(TextError::NoSeparator)?;
         let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b".-+@_#".contains(byte);
         if !(1..=MAX_KEY_LEN).contains(&key.len()) || !key.iter().all(is_allowed) {
             return Err(TextError::BadKey);
@@ -53,10 +51,15 @@ impl<'a> Pair<'a> {
 
     /// Whether the value, read as a list, has `choice` in it.
     pub fn lists(&self, choice: &[u8]) -> bool {
-        self.value
-            .split(|&byte| byte == b',')
-            .any(|item| item == choice)
+        let mut items = self.value.split(|&byte| byte == b',');
+        items.any(|item| item == choice)
     }
+}
+
+/// Returns what precedes the first `separator`, and what follows it if there is one.
+pub(crate) fn split(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    let mut parts = text.splitn(2, |&byte| byte == separator);
+    (parts.next().unwrap_or_default(), parts.next())
 }
 
 /// The pairs of a text. Empty items, such as padding, are passed over.
@@ -86,7 +89,7 @@ pub fn number(value: &[u8]) -> Option<u32> {
     })
 }
 
-pub(crate) fn hex_digit(digit: u8) -> Option<u8> {
+fn hex_digit(digit: u8) -> Option<u8> {
     match digit {
         b'0'..=b'9' => Some(digit & 0x0f),
         b'a'..=b'f' | b'A'..=b'F' => Some((digit & 0x0f).wrapping_add(9)),
@@ -109,9 +112,7 @@ fn base64_digit(digit: u8) -> Option<u8> {
 pub fn binary<'a>(value: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     // An odd number of hexadecimal digits begins with half a byte.
     let (digits, is_hex, mut pending) = match value {
-        [b'0', b'x' | b'X', digits @ ..] => {
-            (digits, true, (crate::u32_from(digits.len()) & 1) << 2)
-        }
+        [b'0', b'x' | b'X', digits @ ..] => (digits, true, (u32_from(digits.len()) & 1) << 2),
         [b'0', b'b' | b'B', digits @ .., b'=', b'=']
         | [b'0', b'b' | b'B', digits @ .., b'=']
         | [b'0', b'b' | b'B', digits @ ..] => (digits, false, 0),
@@ -119,10 +120,9 @@ pub fn binary<'a>(value: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     };
     let (mut out, mut bits) = (Writer::new(buffer), 0u32);
     for &digit in digits {
-        let (digit, width) = if is_hex {
-            (hex_digit(digit)?, 4)
-        } else {
-            (base64_digit(digit)?, 6)
+        let (digit, width) = match is_hex {
+            true => (hex_digit(digit)?, 4),
+            false => (base64_digit(digit)?, 6),
         };
         bits = bits.wrapping_shl(width) | u32::from(digit);
         pending = pending.wrapping_add(width);
@@ -161,23 +161,24 @@ impl<'a> Writer<'a> {
 
     /// Appends bytes as they are.
     pub fn raw(&mut self, bytes: &[u8]) -> Result<(), TextError> {
-        let room = self
-            .buffer
-            .get_mut(self.length..)
-            .and_then(|rest| rest.get_mut(..bytes.len()));
-        room.ok_or(TextError::TooLong)?
-            .iter_mut()
+        let rest = self.buffer.get_mut(self.length..).unwrap_or_default();
+        let room = rest.get_mut(..bytes.len()).ok_or(TextError::TooLong)?;
+        room.iter_mut()
             .zip(bytes)
             .for_each(|(to, from)| *to = *from);
         self.length = self.length.saturating_add(bytes.len());
         Ok(())
     }
 
+    /// Appends formatted text.
+    pub(crate) fn format(&mut self, text: fmt::Arguments<'_>) -> Result<(), TextError> {
+        fmt::write(self, text).map_err(|_| TextError::TooLong)
+    }
+
     /// Appends a pair.
     pub fn pair(&mut self, key: &[u8], value: &[u8]) -> Result<(), TextError> {
-        [key, b"=", value, b"\0"]
-            .into_iter()
-            .try_for_each(|part| self.raw(part))
+        let parts = [key, b"=", value, b"\0"];
+        parts.into_iter().try_for_each(|part| self.raw(part))
     }
 
     /// Appends a pair with a binary value, in hexadecimal.
@@ -185,8 +186,7 @@ impl<'a> Writer<'a> {
         self.raw(key)?;
         self.raw(b"=0x")?;
         for byte in value {
-            fmt::Write::write_fmt(self, format_args!("{byte:02x}"))
-                .map_err(|_| TextError::TooLong)?;
+            self.format(format_args!("{byte:02x}"))?;
         }
         self.raw(b"\0")
     }
@@ -194,7 +194,7 @@ impl<'a> Writer<'a> {
     /// Appends a pair with a decimal value.
     pub fn number(&mut self, key: &[u8], value: u32) -> Result<(), TextError> {
         self.raw(key)?;
-        fmt::Write::write_fmt(self, format_args!("={value}\0")).map_err(|_| TextError::TooLong)
+        self.format(format_args!("={value}\0"))
     }
 }
 
