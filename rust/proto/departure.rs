@@ -1,37 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ways in which a target may depart from RFC 7143 while the session goes on.
+//! Names the ways in which a target may depart from RFC 7143 while the session goes on.
 //!
 //! Nearly every target departs from the RFC somewhere. A check refuses only if going on could make
 //! a byte wrong, lose or reorder a write, weaken a login, or take unbounded memory or time. Anything
 //! else is a departure: we go on with what our own records say, and count it.
 
-macro_rules! departures {
-    ($($variant:ident $name:literal $meaning:literal;)*) => {
-        /// One kind of harmless departure.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Departure {
-            $(#[doc = $meaning] $variant,)*
-        }
+use crate::kinds::kinds;
 
-        impl Departure {
-            /// Every kind, in the order of their discriminants.
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
-
-            /// The name of its counter.
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-
-            /// What the target did, for the user.
-            pub fn meaning(self) -> &'static str {
-                match self { $(Self::$variant => $meaning,)* }
-            }
-        }
-    };
-}
-
-departures! {
+kinds! {
+    /// One kind of harmless departure. Its name is that of its counter, and its meaning says what the
+    /// target did.
+    Departure:
     StatSn "stat_sn" "a StatSN was out of sequence";
     ExpCmdSn "exp_cmd_sn" "an ExpCmdSN did not match the commands that were sent";
     DataSn "data_sn" "a DataSN was out of sequence";
@@ -54,7 +34,7 @@ departures! {
     UnitReset "unit_reset" "a LOGICAL UNIT RESET for the writes of an old session was refused";
 }
 
-/// Some kinds of departure.
+/// A set of kinds of departure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Departures(u32);
 
@@ -75,8 +55,7 @@ impl Departures {
 
     /// The kinds, in order.
     pub fn iter(self) -> impl Iterator<Item = Departure> {
-        Departure::ALL
-            .into_iter()
-            .filter(move |&departure| self.contains(departure))
+        let all = Departure::ALL.into_iter();
+        all.filter(move |&departure| self.contains(departure))
     }
 }

@@ -34,6 +34,7 @@ pub mod gate;
 pub mod host;
 pub mod iser;
 mod itt;
+mod kinds;
 pub mod latency;
 pub mod login;
 pub mod losses;

@@ -1,49 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The opcodes of PDUs, as RFC 7143 lists them in section 11.2.1.2.
+//! Lists the opcodes of PDUs (RFC 7143, section 11.2.1.2).
 
-#![allow(missing_docs)]
+/// Takes a row for each opcode: its constant, its number and the name of its PDU.
+macro_rules! opcodes {
+    ($($opcode:ident $number:literal $name:literal;)*) => {
+        $(#[doc = $name] pub const $opcode: u8 = $number;)*
 
-pub const NOP_OUT: u8 = 0x00;
-pub const SCSI_COMMAND: u8 = 0x01;
-pub const TMF_REQUEST: u8 = 0x02;
-pub const LOGIN_REQUEST: u8 = 0x03;
-pub const TEXT_REQUEST: u8 = 0x04;
-pub const DATA_OUT: u8 = 0x05;
-pub const LOGOUT_REQUEST: u8 = 0x06;
-pub const SNACK: u8 = 0x10;
-pub const NOP_IN: u8 = 0x20;
-pub const SCSI_RESPONSE: u8 = 0x21;
-pub const TMF_RESPONSE: u8 = 0x22;
-pub const LOGIN_RESPONSE: u8 = 0x23;
-pub const TEXT_RESPONSE: u8 = 0x24;
-pub const DATA_IN: u8 = 0x25;
-pub const LOGOUT_RESPONSE: u8 = 0x26;
-pub const R2T: u8 = 0x31;
-pub const ASYNC_MESSAGE: u8 = 0x32;
-pub const REJECT: u8 = 0x3f;
+        /// The name of a PDU, for messages.
+        pub fn name(opcode: u8) -> &'static str {
+            match opcode { $($opcode => $name,)* _ => "PDU" }
+        }
+    };
+}
 
-/// The name of a PDU, for messages.
-pub fn name(opcode: u8) -> &'static str {
-    match opcode {
-        NOP_OUT => "NOP-Out",
-        SCSI_COMMAND => "SCSI Command",
-        TMF_REQUEST => "Task Management Function Request",
-        LOGIN_REQUEST => "Login Request",
-        TEXT_REQUEST => "Text Request",
-        DATA_OUT => "Data-Out",
-        LOGOUT_REQUEST => "Logout Request",
-        SNACK => "SNACK",
-        NOP_IN => "NOP-In",
-        SCSI_RESPONSE => "SCSI Response",
-        TMF_RESPONSE => "Task Management Function Response",
-        LOGIN_RESPONSE => "Login Response",
-        TEXT_RESPONSE => "Text Response",
-        DATA_IN => "Data-In",
-        LOGOUT_RESPONSE => "Logout Response",
-        R2T => "R2T",
-        ASYNC_MESSAGE => "Asynchronous Message",
-        REJECT => "Reject",
-        _ => "PDU",
-    }
+opcodes! {
+    NOP_OUT 0x00 "NOP-Out";
+    SCSI_COMMAND 0x01 "SCSI Command";
+    TMF_REQUEST 0x02 "Task Management Function Request";
+    LOGIN_REQUEST 0x03 "Login Request";
+    TEXT_REQUEST 0x04 "Text Request";
+    DATA_OUT 0x05 "Data-Out";
+    LOGOUT_REQUEST 0x06 "Logout Request";
+    SNACK 0x10 "SNACK";
+    NOP_IN 0x20 "NOP-In";
+    SCSI_RESPONSE 0x21 "SCSI Response";
+    TMF_RESPONSE 0x22 "Task Management Function Response";
+    LOGIN_RESPONSE 0x23 "Login Response";
+    TEXT_RESPONSE 0x24 "Text Response";
+    DATA_IN 0x25 "Data-In";
+    LOGOUT_RESPONSE 0x26 "Logout Response";
+    R2T 0x31 "R2T";
+    ASYNC_MESSAGE 0x32 "Asynchronous Message";
+    REJECT 0x3f "Reject";
 }
