@@ -10,69 +10,36 @@ pub use evidence::{Cause, Features};
 
 pub(crate) use evidence::Evidence;
 
+use crate::kinds::kinds;
 use core::fmt;
 
-/// Something that a session can do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feature {
+kinds! {
+    /// Something that a session can do without. Its meaning says what the session does in its place.
+    /// A login gives features up in the order of this table.
+    Feature:
     /// Offering the key TaskReporting.
-    TaskReporting,
+    TaskReporting "task-reporting" "not offering TaskReporting";
     /// ErrorRecoveryLevel 2.
-    Level2,
+    Level2 "recovery-level-2" "staying below recovery level 2";
     /// Any ErrorRecoveryLevel above 0.
-    Level1,
+    Level1 "recovery-level-1" "staying at recovery level 0";
     /// More than one connection.
-    SeveralConnections,
+    SeveralConnections "several-connections" "keeping to one connection";
     /// Beginning a login without CHAP in the security stage.
-    SecurityStage,
+    SecurityStage "security-stage" "logging in without a security stage";
     /// Offering other CHAP algorithms ahead of MD5.
-    ChapOrder,
+    ChapOrder "chap-order" "offering MD5 first for CHAP";
     /// Sending writes on more than one connection.
-    SpreadWrites,
+    SpreadWrites "spread-writes" "sending all writes on one connection";
 }
 
-impl Feature {
-    /// Every feature, in the order of their discriminants. A login gives them up in this order.
-    pub const ALL: [Self; 7] = [
-        Self::TaskReporting,
-        Self::Level2,
-        Self::Level1,
-        Self::SeveralConnections,
-        Self::SecurityStage,
-        Self::ChapOrder,
-        Self::SpreadWrites,
-    ];
-
-    /// Its name, for programs.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TaskReporting => "task-reporting",
-            Self::Level2 => "recovery-level-2",
-            Self::Level1 => "recovery-level-1",
-            Self::SeveralConnections => "several-connections",
-            Self::SecurityStage => "security-stage",
-            Self::ChapOrder => "chap-order",
-            Self::SpreadWrites => "spread-writes",
-        }
-    }
-}
-
-/// What the session does in its place.
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TaskReporting => "not offering TaskReporting",
-            Self::Level2 => "staying below recovery level 2",
-            Self::Level1 => "staying at recovery level 0",
-            Self::SeveralConnections => "keeping to one connection",
-            Self::SecurityStage => "logging in without a security stage",
-            Self::ChapOrder => "offering MD5 first for CHAP",
-            Self::SpreadWrites => "sending all writes on one connection",
-        })
+        f.write_str(self.meaning())
     }
 }
 
-/// Some features.
+/// A set of features.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FeatureSet(u8);
 
@@ -84,30 +51,26 @@ impl FeatureSet {
 
     /// These and `feature`.
     pub fn with(self, feature: Feature) -> Self {
-        Self(self.0 | 1u8.wrapping_shl(feature as u32))
+        self.with_if(feature, true)
     }
 
     /// These, and `feature` if it `is_among` them.
     pub(crate) fn with_if(self, feature: Feature, is_among: bool) -> Self {
-        match is_among {
-            true => self.with(feature),
-            false => self,
-        }
+        Self(self.0 | u8::from(is_among).wrapping_shl(feature as u32))
     }
 
-    /// What an operational offer of this level and this many connections has.
-    pub(crate) fn offered(level: u8, connections: u32) -> Self {
+    /// The features that a login uses when it offers this level, and several connections or one.
+    pub(crate) fn offered(level: u8, has_several_connections: bool) -> Self {
         Self::default()
             .with_if(Feature::Level2, level > 1)
             .with_if(Feature::Level1, level > 0)
-            .with_if(Feature::SeveralConnections, connections > 1)
+            .with_if(Feature::SeveralConnections, has_several_connections)
     }
 
     /// The features, in order.
     pub fn iter(self) -> impl Iterator<Item = Feature> {
-        Feature::ALL
-            .into_iter()
-            .filter(move |&feature| self.contains(feature))
+        let all = Feature::ALL.into_iter();
+        all.filter(move |&feature| self.contains(feature))
     }
 }
 

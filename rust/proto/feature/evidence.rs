@@ -40,7 +40,8 @@ impl fmt::Display for Cause {
     }
 }
 
-/// How much a failure counts against a feature. At [`Evidence::Proof`] in all, that is given up.
+/// How much a failure counts against a feature. The feature is given up when the weights of its
+/// failures add up to [`Evidence::Proof`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Evidence {
     Slight = 1,
@@ -67,7 +68,7 @@ pub struct Features {
     records: [Record; Feature::ALL.len()],
     product: Option<Product>,
     is_mended: bool,
-    /// What the last login failed over, if it failed without a word.
+    /// The feature that the last failed login is suspected of having failed over.
     suspect: Option<Feature>,
 }
 
@@ -81,12 +82,16 @@ impl Features {
         self.records.get_mut(feature as usize).map(change);
     }
 
+    fn withhold(&mut self, feature: Feature, cause: Cause) {
+        self.edit(feature, |record| record.withheld = Some(cause));
+    }
+
     /// Which target it is, if that is known.
     pub fn product(&self) -> Option<Product> {
         self.product
     }
 
-    /// Says whether that is news.
+    /// Records which target it is, if `product` names one, and says whether that has changed.
     pub(crate) fn recognise(&mut self, product: Option<Product>) -> bool {
         let known = self.product;
         self.product = product.or(known);
@@ -111,21 +116,18 @@ impl Features {
         habits
     }
 
-    /// Withholds what the target is known not to survive, of a session with this agreement.
+    /// Withholds those features of `agreement` that the target is known to crash on or to lose writes
+    /// with.
     pub(crate) fn take_precautions(&mut self, agreement: &Agreement, wants_several: bool) {
         let (Some(product), false) = (self.product, self.is_mended) else {
             return;
         };
         let (habits, params) = (product.habits(), agreement.params);
         if habits.crashes_in_recovery && params.retransmits() {
-            self.edit(Feature::Level1, |record| {
-                record.withheld = Some(Cause::Crashes(product))
-            });
+            self.withhold(Feature::Level1, Cause::Crashes(product));
         }
         if habits.mishandles_shared_sessions && wants_several && params.max_connections > 1 {
-            self.edit(Feature::SpreadWrites, |record| {
-                record.withheld = Some(Cause::LosesWrites(product))
-            });
+            self.withhold(Feature::SpreadWrites, Cause::LosesWrites(product));
         }
     }
 
@@ -137,7 +139,7 @@ impl Features {
         })
     }
 
-    /// Those of them that are not just on trial, each with its cause.
+    /// The features that are withheld for good, and not just on trial, each with its cause.
     pub fn causes(&self) -> impl Iterator<Item = (Feature, Cause)> + '_ {
         let records = Feature::ALL.into_iter().zip(&self.records);
         records
@@ -158,23 +160,21 @@ impl Features {
     /// A leading login has failed, after a request with the features `in_play`. Says whether the
     /// next one is to go without one of them, and so is worth trying even after a refusal.
     pub fn handle_login_failure(&mut self, in_play: FeatureSet, trouble: Trouble) -> bool {
+        use LoginError::{NoAlgorithm, Refused};
+        // The statuses are those of section 11.13.5. A plain failure is one that the target has stated,
+        // so that chance cannot explain it.
         let (is_about_chap, is_plain) = match trouble {
-            Trouble::Login(LoginError::Refused(LoginStatus(0x0201)) | LoginError::NoAlgorithm) => {
-                (true, true)
-            }
-            Trouble::Login(LoginError::Refused(LoginStatus(0x0200 | 0x0207 | 0x020b))) => {
-                (false, true)
-            }
-            Trouble::Login(LoginError::Refused(LoginStatus(0x0300)))
+            Trouble::Login(Refused(LoginStatus(0x0201)) | NoAlgorithm) => (true, true),
+            Trouble::Login(Refused(LoginStatus(0x0200 | 0x0207 | 0x020b))) => (false, true),
+            Trouble::Login(Refused(LoginStatus(0x0300)))
             | Trouble::Lost(Failure::Closed | Failure::Socket(_) | Failure::Malformed { .. })
             | Trouble::LoginTimeout => (false, false),
             _ => return self.end_trials(),
         };
         let is_suspect = |&feature: &Feature| {
             let record = self.record(feature);
-            !record.is_accepted
-                && record.withheld.is_none()
-                && (feature == Feature::ChapOrder || !is_about_chap)
+            let is_relevant = feature == Feature::ChapOrder || !is_about_chap;
+            is_relevant && !record.is_accepted && record.withheld.is_none()
         };
         let Some(suspect) = in_play.iter().find(is_suspect) else {
             return self.end_trials();
@@ -183,13 +183,13 @@ impl Features {
         if self.suspect.replace(suspect) != Some(suspect) && !is_plain {
             return false;
         }
-        self.edit(suspect, |record| {
-            (record.withheld, record.is_on_trial) = (Some(Cause::Login(trouble)), true)
-        });
+        self.withhold(suspect, Cause::Login(trouble));
+        self.edit(suspect, |record| record.is_on_trial = true);
         true
     }
 
-    /// Going without them has not helped.
+    /// Restores the features on trial, since going without them has not helped. Always returns false,
+    /// as [`Self::handle_login_failure`] then does.
     fn end_trials(&mut self) -> bool {
         self.suspect = None;
         for record in self.records.iter_mut().filter(|record| record.is_on_trial) {

@@ -25,11 +25,11 @@ impl Algorithm {
 
     /// The algorithm with this number.
     pub fn new(number: u32) -> Option<Self> {
-        Self::PREFERRED
-            .into_iter()
-            .find(|&algorithm| algorithm as u32 == number)
+        let mut known = Self::PREFERRED.into_iter();
+        known.find(|&algorithm| algorithm as u32 == number)
     }
 
+    /// The part of a buffer that a hash by this algorithm fills.
     pub(super) fn cut(self, hash: &[u8; MAX_HASH]) -> &[u8] {
         let length = match self {
             Self::Md5 => 16,
@@ -50,7 +50,8 @@ impl Algorithms {
         self.0.into_iter().flatten()
     }
 
-    /// The same ones for an array that looks only at the first, and knows only MD5.
+    /// The same algorithms, with MD5 first if it is among them. Some storage arrays look only at the
+    /// first, and know only MD5.
     pub(super) fn with_md5_first(self) -> Self {
         let md5 = self.iter().filter(|&algorithm| algorithm == Algorithm::Md5);
         md5.chain(self.iter()).collect()
@@ -61,10 +62,8 @@ impl FromIterator<Algorithm> for Algorithms {
     fn from_iter<I: IntoIterator<Item = Algorithm>>(algorithms: I) -> Self {
         let mut list = [None; 4];
         for algorithm in algorithms {
-            if let Some(place) = list
-                .iter_mut()
-                .find(|place| place.is_none_or(|other| other == algorithm))
-            {
+            let fits = |place: &&mut Option<_>| place.is_none_or(|other| other == algorithm);
+            if let Some(place) = list.iter_mut().find(fits) {
                 *place = Some(algorithm);
             }
         }
@@ -124,12 +123,14 @@ pub struct LoginConfig<'a> {
     pub initiator: &'a [u8],
     /// TargetName, or nothing for a discovery session.
     pub target: Option<&'a [u8]>,
-    /// Without this, the login fails if the target wants authentication. With it, if it does not.
+    /// Without this, the login fails if the target wants authentication. With it, the login fails if
+    /// the target would skip authentication.
     pub chap: Option<Chap<'a>>,
     /// The target has closed the last login without a word, as LIO does when it wants CHAP and is
     /// offered none. Naming CHAP as a second choice makes it say so.
     pub suspects_chap: bool,
-    /// What the target has failed at. The security stage and the order of CHAP algorithms count here.
+    /// The features that the target has failed at. Of these, only the security stage and the order
+    /// of CHAP algorithms matter here.
     pub withheld: FeatureSet,
     /// Hashes and randomness for CHAP.
     pub crypto: &'a dyn Crypto,

@@ -5,19 +5,14 @@
 //! iscsid offers the lengths of its node record, which are meant for TCP, and fails on
 //! the keys that it does not know.
 
+use super::keys::Key;
 use crate::{
     iser::{ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
     params::{Digests, IserParams, Params},
-    text::{self, Pair, TextError, Writer},
+    text::{self, TextError, Writer},
 };
 
-const RDMA: &[u8] = b"RDMAExtensions";
-const INITIATOR_SEGMENT: &[u8] = b"InitiatorRecvDataSegmentLength";
-const TARGET_SEGMENT: &[u8] = b"TargetRecvDataSegmentLength";
-const SEGMENT: &[u8] = b"MaxRecvDataSegmentLength";
-const UNEXPECTED: &[u8] = b"MaxOutstandingUnexpectedPDUs";
-const SOLICITED_ONLY: &[u8] = b"TaggedBufferForSolicitedDataOnly";
-
+/// What has been offered and answered of iSER's keys in one login.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Conversion {
     /// Set once RDMAExtensions has been offered, which it is not for a discovery.
@@ -26,23 +21,27 @@ pub(super) struct Conversion {
 }
 
 impl Conversion {
+    /// Copies iscsid's text to `out`, with its lengths cut to our buffers and our own keys added.
     pub(super) fn handle_request(
         &mut self,
         text: &[u8],
         out: &mut Writer<'_>,
     ) -> Result<(), TextError> {
         for pair in text::pairs(text) {
-            let Pair { key, value } = pair?;
-            match (key, text::number(value)) {
-                (INITIATOR_SEGMENT, Some(length)) => out.number(key, length.min(RECV_SEGMENT))?,
-                (TARGET_SEGMENT | SEGMENT, Some(length)) => {
-                    out.number(key, length.min(SEND_SEGMENT))?
-                }
-                _ => out.pair(key, value)?,
+            let pair = pair?;
+            let key = Key::of(pair);
+            let longest = match key {
+                Some(Key::InitiatorSegment) => Some(RECV_SEGMENT),
+                Some(Key::TargetSegment | Key::Segment) => Some(SEND_SEGMENT),
+                _ => None,
+            };
+            match text::number(pair.value).zip(longest) {
+                Some((length, longest)) => out.number(pair.key, length.min(longest))?,
+                None => out.pair(pair.key, pair.value)?,
             }
-            if key == RDMA && self.granted.is_none() {
-                out.number(UNEXPECTED, ALLOWANCE)?;
-                out.pair(SOLICITED_ONLY, b"Yes")?;
+            if key == Some(Key::Rdma) && self.granted.is_none() {
+                Key::Unexpected.write(ALLOWANCE, out)?;
+                Key::SolicitedOnly.write_text(b"Yes", out)?;
                 self.granted = Some(IserParams {
                     knows_allowance: true,
                     allowance: 0,
@@ -53,14 +52,13 @@ impl Conversion {
     }
 
     /// Takes a pair of the target's, and says whether iscsid must not see it.
-    pub(super) fn intercepts(&mut self, Pair { key, value }: Pair<'_>) -> bool {
-        if let (UNEXPECTED, Some(granted)) = (key, &mut self.granted) {
-            let allowance = text::number(value);
-            (granted.knows_allowance, granted.allowance) =
-                (allowance.is_some(), allowance.unwrap_or(0));
+    pub(super) fn intercepts(&mut self, key: Key, value: &[u8]) -> bool {
+        if let (Key::Unexpected, Some(granted)) = (key, &mut self.granted) {
+            granted.knows_allowance = text::number(value).is_some();
+            granted.allowance = text::number(value).unwrap_or(0);
         }
-        self.is_agreed |= key == RDMA && value == b"Yes";
-        matches!(key, UNEXPECTED | SOLICITED_ONLY | b"MaxAHSLength")
+        self.is_agreed |= key == Key::Rdma && value == b"Yes";
+        matches!(key, Key::Unexpected | Key::SolicitedOnly | Key::AhsLength)
     }
 
     pub(super) fn is_declined(&self) -> bool {
@@ -71,7 +69,7 @@ impl Conversion {
         let longest = self.granted.map_or(SEND_SEGMENT, |_| RECV_SEGMENT);
         params.max_recv_segment = params.max_recv_segment.min(longest);
         params.max_send_segment = params.max_send_segment.min(SEND_SEGMENT);
-        (params.digests, params.rdma) =
-            (Digests::default(), Some(self.granted.unwrap_or_default()));
+        params.digests = Digests::default();
+        params.rdma = Some(self.granted.unwrap_or_default());
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a login fails. No text of the target's is kept, so none can reach a log.
+//! Names the reasons for which a login fails. No text of the target's is kept, so none can reach a
+//! log.
 
 use crate::{pdu::LoginStatus, text::TextError};
 use core::fmt;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PDUs of a login, from the first request to the final response (RFC 7143, sections
-//! 6.3, 11.12 and 11.13).
+//! Sends and receives the PDUs of our own login, from the first request to the final response
+//! (RFC 7143, sections 6.3, 11.12 and 11.13).
 
 use super::{
-    chap::Security, keys::Negotiation, Agreement, Chap, Isid, LoginConfig, LoginError, Offer,
+    chap::Security, keys::Negotiation, Agreement, Algorithm, Chap, Isid, LoginConfig, LoginError,
+    Offer,
 };
 use crate::{
     address::TargetAddress,
@@ -59,14 +60,15 @@ pub struct Membership {
     pub session: Agreement,
 }
 
-/// One login. Each call gets the same config, and the same scratch buffer of [`SCRATCH_LENGTH`].
+/// The state of one login. Each call must get the same [`LoginConfig`], and the same scratch buffer
+/// of [`SCRATCH_LENGTH`] bytes.
 #[derive(Debug)]
 pub struct Login {
     isid: Isid,
     membership: Option<Membership>,
     is_probe: bool,
-    /// The features that the security stage has used.
-    offered: FeatureSet,
+    /// Whether the login began in the security stage.
+    has_security_stage: bool,
     stage: u8,
     security: Security,
     keys: Negotiation,
@@ -80,6 +82,7 @@ pub struct Login {
     responses: u8,
 }
 
+/// Splits the scratch buffer into the room for the target's text and the room for ours.
 fn halves(scratch: &mut [u8]) -> (&mut [u8], &mut [u8]) {
     scratch.split_at_mut_checked(MAX_TEXT).unwrap_or_default()
 }
@@ -108,18 +111,17 @@ impl Login {
     }
 
     /// Begins to reinstate a connection, and stops at the first answer of the operational stage. By
-    /// then LIO has ended the old connection. To finish would join a session that it is freeing.
+    /// then LIO has ended the old connection. To finish the login would join a session that LIO is
+    /// freeing.
     pub fn probing(
         isid: Isid,
         membership: Membership,
         config: &LoginConfig<'_>,
         scratch: &mut [u8],
     ) -> Result<Self, LoginError> {
-        let login = Self::joining(isid, membership, config, scratch)?;
-        Ok(Self {
-            is_probe: true,
-            ..login
-        })
+        let mut login = Self::joining(isid, membership, config, scratch)?;
+        login.is_probe = true;
+        Ok(login)
     }
 
     fn begin(
@@ -135,34 +137,28 @@ impl Login {
             out.pair(b"TargetName", name)?;
         }
         match (membership, config.target) {
-            (Some(_), _) => Ok(()),
-            (None, Some(_)) => out.pair(b"SessionType", b"Normal"),
-            (None, None) => out.pair(b"SessionType", b"Discovery"),
-        }?;
-        let (security, mut keys) = (
-            Security::default(),
-            Negotiation::new(offer, membership.is_none()),
-        );
-        let (stage, is_ready) =
-            match config.chap.is_none() && config.withheld.contains(Feature::SecurityStage) {
-                true => (OPERATIONAL, keys.offer(config.target.is_none(), &mut out)?),
-                false => {
-                    Security::offer(config, &mut out)?;
-                    (SECURITY, security.may_transit(config.chap.as_ref()))
-                }
-            };
+            (Some(_), _) => {}
+            (None, Some(_)) => out.pair(b"SessionType", b"Normal")?,
+            (None, None) => out.pair(b"SessionType", b"Discovery")?,
+        }
+        let mut keys = Negotiation::new(offer, membership.is_none());
+        let has_security_stage =
+            config.chap.is_some() || !config.withheld.contains(Feature::SecurityStage);
+        let (stage, security, is_ready) = if has_security_stage {
+            Security::offer(config, &mut out)?;
+            (SECURITY, Security::Method, config.chap.is_none())
+        } else {
+            let is_ready = keys.offer(config.target.is_none(), &mut out)?;
+            (OPERATIONAL, Security::Nothing(None), is_ready)
+        };
         Ok(Self {
             isid,
             membership,
             is_probe: false,
-            offered: FeatureSet::default().with_if(Feature::SecurityStage, stage == SECURITY),
+            has_security_stage,
             stage,
             is_ready,
-            security: if stage == SECURITY {
-                security
-            } else {
-                Security::Nothing(None)
-            },
+            security,
             keys,
             received: 0,
             written: out.length(),
@@ -176,10 +172,9 @@ impl Login {
     }
 
     fn next_stage(&self) -> u8 {
-        if self.stage == SECURITY {
-            OPERATIONAL
-        } else {
-            FULL_FEATURE
+        match self.stage {
+            SECURITY => OPERATIONAL,
+            _ => FULL_FEATURE,
         }
     }
 
@@ -203,10 +198,8 @@ impl Login {
 
     /// The request to send now, for [`crate::connection::Connection::handle_request`].
     pub fn request<'a>(&self, scratch: &'a mut [u8]) -> (Bhs, &'a [u8]) {
-        let rest = halves(scratch)
-            .1
-            .get(self.sent..self.written)
-            .unwrap_or_default();
+        let (_, outbox) = halves(scratch);
+        let rest = outbox.get(self.sent..self.written).unwrap_or_default();
         let text = rest.get(..MAX_CONTROL_DATA).unwrap_or(rest);
         let request = LoginRequest {
             isid: self.isid.0,
@@ -235,7 +228,8 @@ impl Login {
             }
             LoginStatus::SUCCESS => self.check_header(config, response)?,
             LoginStatus::REDIRECT => return redirect(status, data),
-            // LIO counts the connections after it has ended the old one, and counts that too.
+            // LIO checks MaxConnections after it has ended the old connection, and still counts that
+            // one. So only this status shows that it has the session.
             LoginStatus::INITIATOR_ERROR if self.is_probe => {
                 let is_gone = status != LoginStatus::TOO_MANY_CONNECTIONS;
                 return Ok(Progress::Probed { is_gone });
@@ -261,9 +255,8 @@ impl Login {
         if response.continues && next_stage.is_none() {
             return Ok(Progress::Continue);
         }
-        let text = inbox
-            .get(..core::mem::take(&mut self.received))
-            .unwrap_or_default();
+        let length = core::mem::take(&mut self.received);
+        let text = inbox.get(..length).unwrap_or_default();
         self.handle_text(config, text, response, next_stage, outbox)
     }
 
@@ -283,12 +276,9 @@ impl Login {
         }
         // The empty requests that fetch the rest of a text have no T bit, but the one before had.
         let may_transit = self.is_ready && !response.continues;
-        let is_right = response.isid == self.isid.0
-            && response.stage == self.stage
-            && response
-                .next_stage
-                .is_none_or(|next| may_transit && next == self.next_stage());
-        if !is_right {
+        let is_expected = |next| may_transit && next == self.next_stage();
+        let is_ours = response.isid == self.isid.0 && response.stage == self.stage;
+        if !is_ours || !response.next_stage.is_none_or(is_expected) {
             self.keys.departures.insert(Departure::LoginHeader);
         }
         Ok(match response.next_stage {
@@ -318,12 +308,7 @@ impl Login {
         if let Some(stage) = next_stage {
             let algorithm = self.security.finish()?;
             if stage == FULL_FEATURE {
-                let mut agreement = self.keys.finish(response.tsih, algorithm)?;
-                let offered = self
-                    .offered
-                    .with_if(Feature::ChapOrder, algorithm.is_some());
-                agreement.offered = agreement.offered.iter().chain(offered.iter()).collect();
-                return self.conclude(agreement);
+                return self.conclude(response.tsih, algorithm);
             }
             // Answers belong to the stage that has just ended, and nobody waits for them.
             out = Writer::new(outbox);
@@ -334,8 +319,15 @@ impl Login {
         Ok(Progress::Continue)
     }
 
-    /// A connection in another session would have sequence numbers of its own.
-    fn conclude(&self, got: Agreement) -> Result<Progress, LoginError> {
+    /// Ends the login. A further connection must have landed in our session, because in another it
+    /// would have sequence numbers of its own.
+    fn conclude(&self, tsih: u16, algorithm: Option<Algorithm>) -> Result<Progress, LoginError> {
+        let mut got = self.keys.finish(tsih)?;
+        got.algorithm = algorithm;
+        got.offered = got
+            .offered
+            .with_if(Feature::SecurityStage, self.has_security_stage)
+            .with_if(Feature::ChapOrder, algorithm.is_some());
         let is_stranger = |Membership { session, .. }| {
             let groups = session.portal_group.zip(got.portal_group);
             session.tsih != got.tsih || groups.is_some_and(|(ours, theirs)| ours != theirs)

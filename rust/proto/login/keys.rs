@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The keys of RFC 7143, section 13, and the rules by which they are negotiated (section 6.2).
+//! Lists the keys of RFC 7143, section 13, and negotiates them by the rules of section 6.2.
 
-use super::{Agreement, Algorithm, LoginError, Offer};
+use super::{Agreement, DigestChoice, LoginError, Offer};
 use crate::{
     departure::{Departure, Departures},
     feature::{Feature, FeatureSet},
@@ -16,11 +16,12 @@ use crate::{
 };
 use core::ops::RangeInclusive;
 
+/// How the result of a key follows from the values of the two sides.
 #[derive(PartialEq, Eq)]
 enum Rule {
     /// The lesser of two numbers in this range.
     Least(RangeInclusive<u32>),
-    /// The greater.
+    /// The greater of two numbers in this range.
     Most(RangeInclusive<u32>),
     And,
     Or,
@@ -37,15 +38,16 @@ enum Rule {
     Foreign,
 }
 
+/// Makes `Key` from a table. A row has the variant, the name on the wire, the rule and the default.
 macro_rules! keys {
     ($($key:ident $name:literal: $rule:expr, $default:expr;)*) => {
-        #[derive(Clone, Copy, PartialEq, Eq)]
-        enum Key { $($key,)* }
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+        pub(super) enum Key { $($key,)* }
 
         impl Key {
             const ALL: &[Self] = &[$(Self::$key,)*];
 
-            fn name(self) -> &'static str {
+            pub(super) fn name(self) -> &'static str {
                 match self { $(Self::$key => $name,)* }
             }
 
@@ -54,13 +56,15 @@ macro_rules! keys {
                 match self { $(Self::$key => $rule,)* }
             }
 
-            fn default(self) -> u32 {
+            pub(super) fn default(self) -> u32 {
                 match self { $(Self::$key => $default,)* }
             }
         }
     };
 }
 
+// The order of the rows matters: `Key::SESSION` and `Key::ISER` are ranges of them, and are offered
+// in this order.
 keys! {
     HeaderDigest "HeaderDigest": Digest, 0;
     DataDigest "DataDigest": Digest, 0;
@@ -106,49 +110,54 @@ keys! {
 }
 
 impl Key {
-    /// What only the leading login of a normal session offers. A discovery session needs none of it.
-    const SESSION: [Self; 10] = [
-        Self::TimeToWait,
-        Self::TimeToRetain,
-        Self::Level,
-        Self::Connections,
-        Self::InitialR2t,
-        Self::ImmediateData,
-        Self::MaxBurst,
-        Self::FirstBurst,
-        Self::PdusInOrder,
-        Self::SequencesInOrder,
-    ];
+    /// The keys that only the leading login of a normal session offers. A discovery session needs
+    /// none of them.
+    const SESSION: RangeInclusive<Self> = Self::TimeToWait..=Self::SequencesInOrder;
 
-    /// Those of RFC 7145, section 6, which a target without iSER does not understand.
-    const ISER: [Self; 4] = [
-        Self::Rdma,
-        Self::InitiatorSegment,
-        Self::TargetSegment,
-        Self::Unexpected,
-    ];
+    /// The keys of RFC 7145, section 6, which a target without iSER does not understand.
+    const ISER: RangeInclusive<Self> = Self::Rdma..=Self::Unexpected;
+
+    fn among(range: RangeInclusive<Self>) -> impl Iterator<Item = Self> {
+        let keys = Self::ALL.iter().copied();
+        keys.filter(move |key| range.contains(key))
+    }
+
+    /// The key of a pair, if we know it.
+    pub(super) fn of(pair: Pair<'_>) -> Option<Self> {
+        let mut keys = Self::ALL.iter().copied();
+        keys.find(|key| key.name().as_bytes() == pair.key)
+    }
+
+    /// The value of the first pair in `text` that has this key.
+    pub(super) fn value_in(self, text: &[u8]) -> Option<&[u8]> {
+        text::find(text, self.name().as_bytes()).map(|pair| pair.value)
+    }
+
+    /// That value, if it is a number that fits `T`.
+    pub(super) fn number_in<T: TryFrom<u32>>(self, text: &[u8]) -> Option<T> {
+        text::number(self.value_in(text)?)?.try_into().ok()
+    }
 
     /// Reads a value, which may be out of range.
     fn parse(self, value: &[u8]) -> Option<u32> {
-        let among = |words: [&[u8]; 2]| {
-            let mut numbered = (0..).zip(words);
-            numbered.find_map(|(number, word)| value.eq_ignore_ascii_case(word).then_some(number))
-        };
+        let is = |word: &[u8]| value.eq_ignore_ascii_case(word);
         match self.rule() {
             Rule::Least(_) | Rule::Most(_) | Rule::Declared(_) => text::number(value),
-            Rule::And | Rule::Or => among([b"No", b"Yes"]),
-            Rule::Digest => among([b"None", b"CRC32C"]),
+            Rule::And | Rule::Or if is(b"No") || is(b"Yes") => Some(is(b"Yes").into()),
+            Rule::Digest if is(b"None") || is(b"CRC32C") => Some(is(b"CRC32C").into()),
             _ => None,
         }
     }
 
-    /// The nearest value that can be used. A length that is too short is kept to, because the target
-    /// may really take no more.
+    fn is_length(self) -> bool {
+        [Rule::Least(LENGTHS), Rule::Declared(LENGTHS)].contains(&self.rule())
+    }
+
+    /// The nearest value that can be used. A length that is too short stays as it is, because the
+    /// target may really take no more.
     fn fit(self, value: u32) -> u32 {
         match self.rule() {
-            Rule::Least(range) | Rule::Declared(range) if range == LENGTHS => {
-                value.min(*range.end())
-            }
+            _ if self.is_length() => value.min(*LENGTHS.end()),
             Rule::Least(range) | Rule::Most(range) | Rule::Declared(range) => {
                 value.max(*range.start()).min(*range.end())
             }
@@ -164,16 +173,21 @@ impl Key {
         }
     }
 
-    fn write(self, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
-        let name = self.name().as_bytes();
+    /// Writes this key with a number, which for a Boolean key stands for No or Yes.
+    pub(super) fn write(self, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
         match (self.rule(), value) {
-            (Rule::And | Rule::Or, 0) => out.pair(name, b"No"),
-            (Rule::And | Rule::Or, _) => out.pair(name, b"Yes"),
-            _ => out.number(name, value),
+            (Rule::And | Rule::Or, 0) => self.write_text(b"No", out),
+            (Rule::And | Rule::Or, _) => self.write_text(b"Yes", out),
+            _ => out.number(self.name().as_bytes(), value),
         }
+    }
+
+    pub(super) fn write_text(self, value: &[u8], out: &mut Writer<'_>) -> Result<(), TextError> {
+        out.pair(self.name().as_bytes(), value)
     }
 }
 
+/// What has happened to one key in this login.
 #[derive(Clone, Copy, Debug, Default)]
 struct Entry {
     is_offered: bool,
@@ -185,7 +199,8 @@ struct Entry {
 #[derive(Debug)]
 pub(super) struct Negotiation {
     offer: Offer,
-    /// If not, the offer holds the session's settings, and only a connection's own keys count.
+    /// Whether this is the leading login. In any other, `offer` holds the session's settings, and
+    /// only the keys of the connection count.
     is_leading: bool,
     reporting: Reporting,
     entries: [Entry; Key::ALL.len()],
@@ -244,55 +259,53 @@ impl Negotiation {
     }
 
     fn allowed_r2ts(&self) -> u32 {
+        let level = self.result(Key::Level);
         let is_in_order = self.result(Key::SequencesInOrder) != 0;
-        Params::allowed_r2ts(
-            self.result(Key::Level),
-            is_in_order,
-            self.wanted(Key::MaxR2t),
-        )
+        Params::allowed_r2ts(level, is_in_order, self.wanted(Key::MaxR2t))
     }
 
-    fn propose(&mut self, key: Key, value: u32, out: &mut Writer<'_>) -> Result<(), TextError> {
+    /// Offers `key` with the value that we would choose.
+    fn propose(&mut self, key: Key, out: &mut Writer<'_>) -> Result<(), TextError> {
         self.update(key, |entry| entry.is_offered = true);
-        match key {
-            Key::HeaderDigest => out.pair(key.name().as_bytes(), self.offer.header_digest.list()),
-            Key::DataDigest => out.pair(key.name().as_bytes(), self.offer.data_digest.list()),
-            Key::TaskReporting => out.pair(key.name().as_bytes(), Reporting::OFFER),
-            // A login that repeats another may hold a value which that one's target had no right to.
-            _ => match key.rule() {
-                Rule::Least(range) => key.write(key.fit(value).max(*range.start()), out),
-                _ => key.write(value, out),
-            },
+        let value = self.wanted(key);
+        match (key, key.rule()) {
+            (Key::HeaderDigest, _) => key.write_text(self.offer.header_digest.list(), out),
+            (Key::DataDigest, _) => key.write_text(self.offer.data_digest.list(), out),
+            (Key::TaskReporting, _) => key.write_text(Reporting::OFFER, out),
+            // A login that repeats an earlier one may have got a value out of range from the target.
+            (_, Rule::Least(range)) => key.write(key.fit(value).max(*range.start()), out),
+            _ => key.write(value, out),
         }
     }
 
-    /// Writes the first request of the operational stage, and says whether that is all.
+    /// Writes the first request of the operational stage, and says whether no keys are held back.
     pub(super) fn offer(
         &mut self,
         is_discovery: bool,
         out: &mut Writer<'_>,
     ) -> Result<bool, TextError> {
-        match self.offer.params.rdma {
-            Some(_) => Key::ISER
-                .into_iter()
-                .try_for_each(|key| self.propose(key, self.wanted(key), out))
-                .and_then(|()| out.pair(Key::SolicitedOnly.name().as_bytes(), b"Yes")),
-            None => Key::Segment.write(self.offer.params.max_recv_segment, out),
-        }?;
-        self.propose(Key::HeaderDigest, 0, out)?;
-        self.propose(Key::DataDigest, 0, out)?;
+        if self.offer.params.rdma.is_some() {
+            for key in Key::among(Key::ISER) {
+                self.propose(key, out)?;
+            }
+            Key::SolicitedOnly.write_text(b"Yes", out)?;
+        } else {
+            Key::Segment.write(self.offer.params.max_recv_segment, out)?;
+        }
+        self.propose(Key::HeaderDigest, out)?;
+        self.propose(Key::DataDigest, out)?;
         if is_discovery || !self.is_leading {
             return Ok(true);
         }
-        for key in Key::SESSION {
-            self.propose(key, self.wanted(key), out)?;
+        for key in Key::among(Key::SESSION) {
+            self.propose(key, out)?;
         }
-        // How many R2Ts may be offered then depends on the answers.
-        let holds_r2ts = self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1;
-        if !holds_r2ts {
-            self.offer_r2ts(out)?;
+        // Above level 0, how many R2Ts may be offered depends on the answers (section 13.19).
+        if self.wanted(Key::Level) > 0 && self.wanted(Key::MaxR2t) > 1 {
+            return Ok(false);
         }
-        Ok(!holds_r2ts && self.offer.params.reporting == Reporting::Rfc3720)
+        self.offer_r2ts(out)?;
+        Ok(self.offer.params.reporting == Reporting::Rfc3720)
     }
 
     fn offer_r2ts(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
@@ -301,31 +314,31 @@ impl Negotiation {
         if entry.is_received || entry.is_offered {
             return Ok(());
         }
-        self.propose(Key::MaxR2t, self.wanted(Key::MaxR2t), out)
+        self.propose(Key::MaxR2t, out)
     }
 
-    /// Writes what [`Self::offer`] held back, unless the target has raised it since. Some targets
+    /// Writes what [`Self::offer`] held back, unless the target has proposed it since. Some targets
     /// fail at TaskReporting, so it is offered only if there can be several connections.
     pub(super) fn offer_rest(&mut self, out: &mut Writer<'_>) -> Result<(), TextError> {
         self.offer_r2ts(out)?;
         let is_of_use = self.offer.params.reporting != Reporting::Rfc3720
             && self.result(Key::Connections) > 1
             && !self.entry(Key::TaskReporting).is_received;
-        match is_of_use {
-            true => self.propose(Key::TaskReporting, 0, out),
-            false => Ok(()),
+        if is_of_use {
+            self.propose(Key::TaskReporting, out)?;
         }
+        Ok(())
     }
 
     /// The features of the keys that have been offered.
     pub(super) fn offered(&self) -> FeatureSet {
         let params = &self.offer.params;
         let is_offered = |key| self.entry(key).is_offered;
-        match is_offered(Key::Connections) {
-            true => FeatureSet::offered(params.recovery_level, params.max_connections),
+        let features = match is_offered(Key::Connections) {
+            true => FeatureSet::offered(params.recovery_level, params.max_connections > 1),
             false => FeatureSet::default(),
-        }
-        .with_if(Feature::TaskReporting, is_offered(Key::TaskReporting))
+        };
+        features.with_if(Feature::TaskReporting, is_offered(Key::TaskReporting))
     }
 
     /// Takes the whole text of a response, and writes the answers that it calls for.
@@ -335,19 +348,16 @@ impl Negotiation {
         text: &[u8],
         out: &mut Writer<'_>,
     ) -> Result<(), LoginError> {
-        // Our answer to a proposal of MaxOutstandingR2T depends on the keys around it.
+        // Our answer to a proposal of MaxOutstandingR2T depends on the keys around it, so that key
+        // is left for a second pass.
         for is_late in [false, true] {
             for pair in text::pairs(text) {
                 let Ok(pair) = pair else {
                     self.departures.insert(Departure::LoginText);
                     continue;
                 };
-                let key = Key::ALL
-                    .iter()
-                    .copied()
-                    .find(|key| key.name().as_bytes() == pair.key);
-                match key {
-                    _ if is_late != (key == Some(Key::MaxR2t)) => {}
+                match Key::of(pair) {
+                    key if is_late != (key == Some(Key::MaxR2t)) => {}
                     Some(key) => self.handle_pair(is_operational, key, pair, out)?,
                     // An answer to an answer could go on for ever.
                     None if is_reserved(pair.value) => {}
@@ -386,110 +396,85 @@ impl Negotiation {
             self.departures.insert(Departure::LoginText);
         }
         // Of two values, the later is what the target will act on. It gets no second answer.
-        let is_answer = entry.is_offered || entry.is_received;
+        let needs_answer =
+            !(entry.is_offered || entry.is_received || matches!(rule, Rule::Declared(_)));
         if !is_in_place || (is_repeat && value.is_none()) {
             return Ok(());
         }
-        let result = match (rule, pair.value) {
-            (Rule::Security, _) => None,
-            (Rule::Answer(_), answer) if entry.is_offered => {
+        // No target can object to a write without immediate data.
+        let fallback = (key == Key::ImmediateData).then_some(0);
+        let result = match (rule, pair.value, value) {
+            (Rule::Security, ..) => None,
+            (Rule::Answer(_), answer, _) if entry.is_offered => {
                 self.reporting = Reporting::from_answer(answer);
                 None
             }
-            (Rule::Answer(_), _) if is_reserved(pair.value) => None,
-            (Rule::Answer(answer), _) => {
+            (Rule::Answer(_), ..) if is_reserved(pair.value) => None,
+            (Rule::Answer(answer), ..) => {
                 let is_possible = key != Key::TaskReporting || pair.lists(answer.as_bytes());
-                out.pair(
-                    pair.key,
-                    if is_possible { answer } else { "Reject" }.as_bytes(),
-                )?;
+                let answer = if is_possible { answer } else { "Reject" };
+                key.write_text(answer.as_bytes(), out)?;
                 None
             }
             // The target will expect unsolicited data up to the default, and no less.
-            (_, b"Reject") if matches!(key, Key::FirstBurst | Key::MaxBurst) => Some(key.default()),
-            // No target can object to a write without immediate data.
-            (_, b"Irrelevant" | b"Reject") => (key == Key::ImmediateData).then_some(0),
+            (_, b"Reject", _) if matches!(key, Key::FirstBurst | Key::MaxBurst) => {
+                Some(key.default())
+            }
+            (_, b"Irrelevant" | b"Reject", _) => fallback,
             // LIO says this of whatever it takes for a key of the leading login.
-            (_, b"NotUnderstood") if !self.is_leading || Key::ISER.contains(&key) => None,
-            (rule, _) => match value {
-                Some(value) if is_answer || matches!(rule, Rule::Declared(_)) => {
-                    Some(self.take_answer(key, value)?)
+            (_, b"NotUnderstood", _) if !self.is_leading || Key::ISER.contains(&key) => None,
+            (.., Some(value)) if needs_answer => {
+                let ours = match key {
+                    Key::MaxR2t => self.allowed_r2ts(),
+                    _ => self.wanted(key),
+                };
+                let result = key.combine(ours, key.fit(value));
+                key.write(result, out)?;
+                Some(result)
+            }
+            (.., Some(value)) => Some(self.take_answer(key, value)?),
+            // Nobody could say which digests the PDUs will have.
+            (Rule::Digest, ..) if !is_reserved(pair.value) => {
+                return Err(LoginError::BadValue(key.name()))
+            }
+            _ => {
+                self.departures.insert(Departure::LoginValue);
+                if needs_answer && !is_reserved(pair.value) {
+                    key.write_text(b"Reject", out)?;
                 }
-                Some(value) => {
-                    let ours = if key == Key::MaxR2t {
-                        self.allowed_r2ts()
-                    } else {
-                        self.wanted(key)
-                    };
-                    let result = key.combine(ours, key.fit(value));
-                    key.write(result, out)?;
-                    Some(result)
-                }
-                // Nobody could say which digests the PDUs will have.
-                None if rule == Rule::Digest && !is_reserved(pair.value) => {
-                    return Err(LoginError::BadValue(key.name()))
-                }
-                None => {
-                    self.departures.insert(Departure::LoginValue);
-                    if !is_answer && !matches!(rule, Rule::Declared(_)) && !is_reserved(pair.value)
-                    {
-                        out.pair(pair.key, b"Reject")?;
-                    }
-                    (key == Key::ImmediateData).then_some(0)
-                }
-            },
+                fallback
+            }
         };
-        self.update(key, |entry| {
-            (entry.is_received, entry.result) = (true, result)
-        });
+        self.update(key, |entry| entry.is_received = true);
+        self.update(key, |entry| entry.result = result);
         Ok(())
     }
 
-    /// The result of a key that the target has answered or declared, whether or not it may so.
+    /// The result of a key that the target has answered or declared. A value that the key's rule
+    /// does not allow counts as a departure.
     fn take_answer(&mut self, key: Key, answer: u32) -> Result<u32, LoginError> {
         let by_rule = key.combine(self.wanted(key), key.fit(answer));
-        let is_short = answer < *LENGTHS.start()
-            && [Rule::Least(LENGTHS), Rule::Declared(LENGTHS)].contains(&key.rule());
-        if by_rule != answer || is_short {
+        if by_rule != answer || (key.is_length() && answer < *LENGTHS.start()) {
             self.departures.insert(Departure::LoginValue);
         }
-        Ok(match key {
-            // A missing digest gets an error of its own at the end.
-            Key::HeaderDigest if answer != 0 && !self.offer.header_digest.permits(true) => {
-                return Err(LoginError::BadValue(key.name()))
-            }
-            Key::DataDigest if answer != 0 && !self.offer.data_digest.permits(true) => {
-                return Err(LoginError::BadValue(key.name()))
-            }
-            Key::Segment if answer < SHORTEST_SEGMENT => key.default(),
-            // These say what the target will send or expect, and we can do with any of it.
-            Key::FirstBurst | Key::PdusInOrder | Key::SequencesInOrder => key.fit(answer),
+        let unwanted_digest = |choice: DigestChoice| answer != 0 && !choice.permits(true);
+        let bad_value = Err(LoginError::BadValue(key.name()));
+        match key {
+            // A required digest that is missing gets an error of its own in `finish`.
+            Key::HeaderDigest if unwanted_digest(self.offer.header_digest) => bad_value,
+            Key::DataDigest if unwanted_digest(self.offer.data_digest) => bad_value,
+            Key::Segment if answer < SHORTEST_SEGMENT => Ok(key.default()),
+            // These say what the target will send or expect, and we can work with any value.
+            Key::FirstBurst | Key::PdusInOrder | Key::SequencesInOrder => Ok(key.fit(answer)),
             // Above level 0 this limits a read, which must have room for a block.
-            Key::MaxBurst => key.fit(answer).max(*LENGTHS.start()),
-            _ => by_rule,
-        })
-    }
-
-    fn finish_rdma(&self, params: &mut Params) -> Result<(), LoginError> {
-        if self.result(Key::Rdma) == 0 {
-            return Err(LoginError::RdmaDeclined);
+            Key::MaxBurst => Ok(key.fit(answer).max(*LENGTHS.start())),
+            _ => Ok(by_rule),
         }
-        params.max_recv_segment = self.result(Key::InitiatorSegment);
-        params.max_send_segment = self.result(Key::TargetSegment);
-        let answer = self.entry(Key::Unexpected);
-        params.rdma = Some(IserParams {
-            // A declaration needs no answer.
-            knows_allowance: !answer.is_received || answer.result.is_some(),
-            allowance: answer.result.unwrap_or(0),
-        });
-        Ok(())
     }
 
-    pub(super) fn finish(
-        &self,
-        tsih: u16,
-        algorithm: Option<Algorithm>,
-    ) -> Result<Agreement, LoginError> {
+    /// Returns what has been negotiated, unless it lacks something that we require. The caller
+    /// adds the result of the security stage.
+    pub(super) fn finish(&self, tsih: u16) -> Result<Agreement, LoginError> {
         let is_on = |key| self.result(key) != 0;
         for (key, choice) in [
             (Key::HeaderDigest, self.offer.header_digest),
@@ -520,7 +505,17 @@ impl Negotiation {
             rdma: None,
         };
         if self.offer.params.rdma.is_some() {
-            self.finish_rdma(&mut params)?;
+            if !is_on(Key::Rdma) {
+                return Err(LoginError::RdmaDeclined);
+            }
+            params.max_recv_segment = self.result(Key::InitiatorSegment);
+            params.max_send_segment = self.result(Key::TargetSegment);
+            let answer = self.entry(Key::Unexpected);
+            params.rdma = Some(IserParams {
+                // A declaration needs no answer.
+                knows_allowance: !answer.is_received || answer.result.is_some(),
+                allowance: answer.result.unwrap_or(0),
+            });
         }
         if !self.is_leading {
             params = Params {
@@ -528,26 +523,25 @@ impl Negotiation {
                 ..self.offer.params
             };
         }
-        params
-            .check()
-            .map_err(|error| LoginError::BadValue(error.key))?;
-        Ok(Agreement {
+        if let Err(error) = params.check() {
+            return Err(LoginError::BadValue(error.key));
+        }
+        let portal_group = self.entry(Key::PortalGroup).result;
+        let agreement = Agreement {
             params,
             time_to_wait: self.result(Key::TimeToWait),
             tsih,
-            portal_group: self
-                .entry(Key::PortalGroup)
-                .result
-                .and_then(|tag| u16::try_from(tag).ok()),
-            algorithm,
+            portal_group: portal_group.and_then(|tag| u16::try_from(tag).ok()),
+            algorithm: None,
             product: self.product,
             offered: self.offered(),
             departures: self.departures,
-        }
-        .heeding_tsih())
+        };
+        Ok(agreement.heeding_tsih())
     }
 }
 
+/// Whether a value is one of the answers that section 6.2 reserves for all keys.
 fn is_reserved(value: &[u8]) -> bool {
     matches!(value, b"NotUnderstood" | b"Irrelevant" | b"Reject")
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a login asks for, and what it ends with.
+//! Describes what a login asks for, and what it ends with.
 
 use super::Algorithm;
 use crate::{
@@ -21,12 +21,12 @@ impl Isid {
     /// The first byte of the random format. iscsid's ISIDs begin with `00:02:3d`.
     pub const PREFIX: u8 = 0x80;
 
-    /// One of our own.
+    /// Makes an ISID in the format that we use for our own sessions.
     pub const fn own([a, b, c, d, e]: [u8; 5]) -> Self {
         Self([Self::PREFIX, a, b, c, d, e])
     }
 
-    /// Whether iscsid can never use it.
+    /// Whether it has our format, so that it cannot clash with an ISID of iscsid's.
     pub const fn is_own(self) -> bool {
         matches!(self.0, [Self::PREFIX, ..])
     }
@@ -46,15 +46,6 @@ pub enum DigestChoice {
 }
 
 impl DigestChoice {
-    /// The choice that leaves none.
-    pub(super) fn exactly(is_on: bool) -> Self {
-        if is_on {
-            Self::Require
-        } else {
-            Self::Off
-        }
-    }
-
     /// Whether it is asked for, and not just put up with.
     pub fn is_wanted(self) -> bool {
         matches!(self, Self::Prefer | Self::Require)
@@ -83,24 +74,25 @@ pub struct Preferences {
     pub level: Option<u8>,
     /// DefaultTime2Retain at level 2, in seconds.
     pub time_to_retain: Option<u32>,
-    /// Whether it wants more than one connection.
+    /// Whether the session wants more than one connection.
     pub has_several_connections: bool,
-    /// What it must go without all the same.
+    /// The features that the session must go without, whatever the other fields ask for.
     pub withheld: FeatureSet,
 }
 
 impl Preferences {
+    /// The ErrorRecoveryLevel to offer.
     pub(super) fn level(&self, has_data_digests: bool) -> u8 {
         let unasked = match self.max_level {
             1 => has_data_digests.into(),
             level => level,
         };
-        let highest =
-            match [Feature::Level1, Feature::Level2].map(|one| self.withheld.contains(one)) {
-                [true, _] => 0,
-                [false, true] => 1,
-                [false, false] => 2,
-            };
+        let is_withheld = |feature| self.withheld.contains(feature);
+        let highest = match (is_withheld(Feature::Level1), is_withheld(Feature::Level2)) {
+            (true, _) => 0,
+            (false, true) => 1,
+            (false, false) => 2,
+        };
         self.level.unwrap_or(unasked).min(highest)
     }
 
@@ -135,7 +127,7 @@ pub struct Offer {
 }
 
 impl Default for Offer {
-    /// As few round trips as the target allows.
+    /// Asks for the settings with which a command takes the fewest round trips.
     fn default() -> Self {
         Self {
             header_digest: DigestChoice::Allow,
@@ -157,11 +149,12 @@ impl Default for Offer {
 }
 
 impl Offer {
-    /// Asks for what `preferences` need too.
+    /// Adds the recovery level and the connections that `preferences` call for.
     pub fn with_preferences(mut self, preferences: &Preferences) -> Self {
         let params = &mut self.params;
         params.recovery_level = preferences.level(self.data_digest.is_wanted());
-        // Only out of order can any lost PDU be asked for again. The target may still insist.
+        // Only with sequences in any order can every lost PDU be asked for again. The target may
+        // still insist on order.
         params.sequences_in_order = params.recovery_level == 0;
         params.time_to_retain = match params.recovery_level {
             2 => preferences.time_to_retain(),
@@ -186,34 +179,29 @@ impl Offer {
     }
 
     /// Asks for iSER, with one connection at level 0. It has no digests (RFC 7145, section 6.1).
-    pub fn over_rdma(self) -> Self {
-        Self {
-            header_digest: DigestChoice::Off,
-            data_digest: DigestChoice::Off,
-            params: Params {
-                max_recv_segment: iser::RECV_SEGMENT,
-                first_burst: self.rdma_first_burst,
-                max_connections: 1,
-                rdma: Some(IserParams::default()),
-                ..self.params
-            },
-            ..self
-        }
-        .with_preferences(&Preferences::default())
+    pub fn over_rdma(mut self) -> Self {
+        self.header_digest = DigestChoice::Off;
+        self.data_digest = DigestChoice::Off;
+        self.params.max_recv_segment = iser::RECV_SEGMENT;
+        self.params.first_burst = self.rdma_first_burst;
+        self.params.rdma = Some(IserParams::default());
+        self.plain()
     }
 
     /// Asks for exactly what a login has got.
-    pub(super) fn repeating(params: Params, time_to_wait: u32) -> Self {
+    pub(super) fn repeating(mut params: Params, time_to_wait: u32) -> Self {
+        // Where it is irrelevant, iscsid may report any FirstBurstLength.
+        params.first_burst = params.first_burst.max(512);
+        let exactly = |is_on| match is_on {
+            true => DigestChoice::Require,
+            false => DigestChoice::Off,
+        };
         Self {
-            header_digest: DigestChoice::exactly(params.digests.header),
-            data_digest: DigestChoice::exactly(params.digests.data),
-            params: Params {
-                // Where it is irrelevant, iscsid may report any FirstBurstLength.
-                first_burst: params.first_burst.max(512),
-                ..params
-            },
+            header_digest: exactly(params.digests.header),
+            data_digest: exactly(params.digests.data),
+            params,
             time_to_wait,
-            rdma_first_burst: params.first_burst.max(512),
+            rdma_first_burst: params.first_burst,
         }
     }
 }

@@ -2,16 +2,15 @@
 
 //! Takes notes of a login that iscsid drives, so that the kernel can repeat it without iscsid.
 
-use super::{Agreement, Algorithm, Algorithms, Isid, Offer};
+use super::{keys::Key, Agreement, Algorithm, Algorithms, Isid, Offer};
 use crate::{
-    departure::{Departure, Departures},
+    departure::Departure,
     params::Params,
     pdu::{Bhs, LoginResponse, LoginStatus},
     product::Product,
-    text,
 };
 
-/// How a session is to be logged in, but for its names and secrets.
+/// Everything that a session's next login needs, except for its names and secrets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LoginTemplate {
     /// The ISID.
@@ -28,72 +27,61 @@ pub struct LoginTemplate {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Transcript {
     isid: Isid,
-    tsih: u16,
-    portal_group: Option<u16>,
+    /// The part of the result that the responses have given so far.
+    seen: Agreement,
     is_discovery: bool,
+    /// Whether iscsid has answered the target's CHAP challenge.
     has_responded: bool,
+    /// Whether iscsid has sent a CHAP challenge of its own.
     has_challenged: bool,
-    algorithm: Option<Algorithm>,
+    /// The greatest DefaultTime2Wait that either side has named.
     time_to_wait: Option<u32>,
     refusal: Option<LoginStatus>,
-    product: Option<Product>,
     has_declared_segment: bool,
-    departures: Departures,
 }
 
 fn time_to_wait(text: &[u8]) -> Option<u32> {
-    text::number(text::find(text, b"DefaultTime2Wait")?.value).map(|seconds| seconds.min(3600))
+    Some(Key::TimeToWait.number_in::<u32>(text)?.min(3600))
 }
 
 impl Transcript {
     /// Takes a Login Request.
     pub fn handle_request(&mut self, bhs: &Bhs, text: &[u8]) {
         self.isid = Isid(bhs.isid());
-        self.is_discovery |=
-            text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
-        self.has_responded |= text::find(text, b"CHAP_R").is_some();
-        self.has_challenged |= text::find(text, b"CHAP_C").is_some();
-        self.note_time_to_wait(text);
+        self.is_discovery |= Key::SessionType.value_in(text) == Some(b"Discovery");
+        self.has_responded |= Key::ChapR.value_in(text).is_some();
+        self.has_challenged |= Key::ChapC.value_in(text).is_some();
+        self.time_to_wait = self.time_to_wait.max(time_to_wait(text));
     }
 
     /// Takes a Login Response.
     pub fn handle_response(&mut self, response: &LoginResponse, text: &[u8]) {
         self.refusal = Some(response.status).filter(|status| status.is_refusal());
-        self.tsih = response.tsih;
         self.note_departures(response, text);
-        let tag =
-            text::find(text, b"TargetPortalGroupTag").and_then(|pair| text::number(pair.value));
-        self.portal_group = tag
-            .and_then(|tag| tag.try_into().ok())
-            .or(self.portal_group);
-        let alias = text::find(text, b"TargetAlias");
-        self.product = alias
-            .and_then(|pair| Product::from_alias(pair.value))
-            .or(self.product);
-        // What the target says after iscsid has answered the challenge has no bearing on that.
-        if let Some(pair) = text::find(text, b"CHAP_A").filter(|_| !self.has_responded) {
-            self.algorithm = text::number(pair.value).and_then(Algorithm::new);
+        let seen = &mut self.seen;
+        seen.tsih = response.tsih;
+        seen.portal_group = Key::PortalGroup.number_in(text).or(seen.portal_group);
+        let alias = Key::TargetAlias.value_in(text);
+        seen.product = alias.and_then(Product::from_alias).or(seen.product);
+        // Once iscsid has answered the challenge, the target cannot change which algorithm it used.
+        if !self.has_responded && Key::ChapA.value_in(text).is_some() {
+            seen.algorithm = Key::ChapA.number_in(text).and_then(Algorithm::new);
         }
-        self.note_time_to_wait(text);
+        self.time_to_wait = self.time_to_wait.max(time_to_wait(text));
     }
 
-    /// iscsid bears these without a word.
+    /// Records the departures from the RFC that iscsid accepts without reporting them.
     fn note_departures(&mut self, response: &LoginResponse, text: &[u8]) {
         if response.isid != self.isid.0 {
-            self.departures.insert(Departure::LoginHeader);
+            self.seen.departures.insert(Departure::LoginHeader);
         }
         if time_to_wait(text).is_some_and(|answer| Some(answer) < self.time_to_wait) {
-            self.departures.insert(Departure::LoginValue);
+            self.seen.departures.insert(Departure::LoginValue);
         }
-        if text::find(text, b"MaxRecvDataSegmentLength").is_some()
-            && core::mem::replace(&mut self.has_declared_segment, true)
-        {
-            self.departures.insert(Departure::LoginText);
+        let declares_segment = Key::Segment.value_in(text).is_some();
+        if declares_segment && core::mem::replace(&mut self.has_declared_segment, true) {
+            self.seen.departures.insert(Departure::LoginText);
         }
-    }
-
-    fn note_time_to_wait(&mut self, text: &[u8]) {
-        self.time_to_wait = self.time_to_wait.max(time_to_wait(text));
     }
 
     /// Whether the login is that of a discovery session.
@@ -110,25 +98,20 @@ impl Transcript {
     pub fn agreement(&self, params: Params) -> Agreement {
         Agreement {
             params,
-            time_to_wait: self.time_to_wait.unwrap_or(2),
-            tsih: self.tsih,
-            portal_group: self.portal_group,
-            algorithm: self.algorithm.filter(|_| self.has_responded),
-            product: self.product,
-            departures: self.departures,
-            ..Agreement::default()
+            time_to_wait: self.time_to_wait.unwrap_or(Key::TimeToWait.default()),
+            algorithm: self.seen.algorithm.filter(|_| self.has_responded),
+            ..self.seen
         }
         .heeding_tsih()
     }
 
-    /// A login that asks for what this one, which ended with `params`, got.
+    /// Describes a login that asks for what this one got, given that it has ended with `params`.
     pub fn template(&self, params: Params) -> LoginTemplate {
+        let algorithms = self.seen.algorithm.into_iter().collect();
         LoginTemplate {
             isid: self.isid,
             offer: Offer::repeating(params, self.agreement(params).time_to_wait),
-            chap: self
-                .has_responded
-                .then(|| self.algorithm.into_iter().collect()),
+            chap: self.has_responded.then_some(algorithms),
             is_mutual: self.has_challenged,
         }
     }

@@ -6,7 +6,7 @@
 //! does not cover the operational keys, so its offer can be raised on the way out and the answer
 //! lowered on the way in.
 
-use super::{conversion::Conversion, LoginError, Preferences};
+use super::{conversion::Conversion, keys::Key, LoginError, Preferences};
 use crate::{
     cid::MAX_CONNECTIONS,
     feature::{Feature, FeatureSet, Features},
@@ -16,13 +16,6 @@ use crate::{
     trouble::Trouble,
     u32_from,
 };
-
-const CONNECTIONS: &[u8] = b"MaxConnections";
-const RETAIN: &[u8] = b"DefaultTime2Retain";
-const REPORTING: &[u8] = b"TaskReporting";
-const LEVEL: &[u8] = b"ErrorRecoveryLevel";
-const IN_ORDER: &[u8] = b"DataSequenceInOrder";
-const MAX_R2T: &[u8] = b"MaxOutstandingR2T";
 
 /// MaxOutstandingR2T, when iscsid offers more than one.
 ///
@@ -42,12 +35,9 @@ pub struct Upgrade {
     preferences: Preferences,
     /// The level that was offered, once the offer has been raised.
     offered_level: Option<u8>,
-    level: u8,
-    sequences_in_any_order: bool,
+    /// What the target has granted of the keys that we raise. The other fields are not used.
+    granted: Params,
     max_r2t: MaxR2t,
-    max_connections: u32,
-    time_to_retain: u32,
-    reporting: Reporting,
     has_offered_reporting: bool,
     /// With CHAP, SessionType comes in an earlier request than the operational keys.
     is_discovery: bool,
@@ -63,7 +53,7 @@ enum Shown {
 }
 
 impl Upgrade {
-    /// Without preferences the text is never changed.
+    /// Begins to follow a login over TCP. With the default preferences, no text is changed.
     pub fn new(preferences: Preferences) -> Self {
         Self {
             preferences,
@@ -71,7 +61,7 @@ impl Upgrade {
         }
     }
 
-    /// For a login over RDMA, which stays at level 0 with one connection.
+    /// Begins to follow a login over RDMA, which stays at level 0 with one connection.
     pub fn over_rdma() -> Self {
         Self {
             rdma: Some(Conversion::default()),
@@ -87,40 +77,42 @@ impl Upgrade {
         out: &mut [u8],
     ) -> Result<(), TextError> {
         let mut writer = Writer::new(out);
-        self.is_discovery |=
-            text::find(text, b"SessionType").is_some_and(|pair| pair.value == b"Discovery");
+        self.is_discovery |= Key::SessionType.value_in(text) == Some(b"Discovery");
         if let Some(conversion) = &mut self.rdma {
             conversion.handle_request(text, &mut writer)?;
         } else if let Some(level) = self.level_to_raise_to(text) {
             self.raise(level, bhs, text, &mut writer)?;
         } else {
             writer.raw(text)?;
+            let granted = &self.granted;
             if let MaxR2t::Withheld(offer) = self.max_r2t {
-                let is_in_order = !self.sequences_in_any_order;
-                let offer = Params::allowed_r2ts(self.level.into(), is_in_order, offer);
-                writer.number(MAX_R2T, offer)?;
+                let (level, is_in_order) = (granted.recovery_level, granted.sequences_in_order);
+                let offer = Params::allowed_r2ts(level.into(), is_in_order, offer);
+                Key::MaxR2t.write(offer, &mut writer)?;
                 self.max_r2t = MaxR2t::Sent(offer);
             }
-            let is_due = self.max_connections > 1 && self.preferences.offers_reporting();
+            let is_due = granted.max_connections > 1 && self.preferences.offers_reporting();
             if is_due && !core::mem::replace(&mut self.has_offered_reporting, true) {
-                writer.pair(REPORTING, Reporting::OFFER)?;
+                Key::TaskReporting.write_text(Reporting::OFFER, &mut writer)?;
             }
         }
         bhs.set_data_length(u32_from(writer.length()));
         Ok(())
     }
 
-    /// Nothing unless this is the request with the operational keys, and they fall short.
+    /// The level to offer, if this is the request with the operational keys and our preferences go
+    /// beyond them.
     fn level_to_raise_to(&self, text: &[u8]) -> Option<u8> {
         let offers = |key, choice| text::find(text, key).is_some_and(|pair| pair.lists(choice));
         let level = self.preferences.level(offers(b"DataDigest", b"CRC32C"));
         let is_wanted = (level > 0 || self.preferences.offers_several_connections())
             && self.offered_level.is_none()
-            && offers(LEVEL, b"0")
+            && offers(b"ErrorRecoveryLevel", b"0")
             && !self.is_discovery;
         is_wanted.then_some(level)
     }
 
+    /// Copies iscsid's operational keys to `writer`, with our values in place of its own.
     fn raise(
         &mut self,
         level: u8,
@@ -129,24 +121,26 @@ impl Upgrade {
         writer: &mut Writer<'_>,
     ) -> Result<(), TextError> {
         self.offered_level = Some(level);
+        let preferences = self.preferences;
         let mut has_second_round = false;
         for pair in text::pairs(text) {
-            let Pair { key, value } = pair?;
-            match (key, text::number(value)) {
-                (LEVEL, _) => writer.number(key, level.into())?,
-                // Only then can any lost PDU be asked for again. The target may still insist.
-                (IN_ORDER, _) if level > 0 => writer.pair(key, b"No")?,
-                (MAX_R2T, Some(offer @ 2..)) if level > 0 => {
+            let pair @ Pair { key, value } = pair?;
+            match (Key::of(pair), text::number(value)) {
+                (Some(Key::Level), _) => writer.number(key, level.into())?,
+                // Only with sequences in any order can every lost PDU be asked for again. The target
+                // may still insist on order.
+                (Some(Key::SequencesInOrder), _) if level > 0 => writer.pair(key, b"No")?,
+                (Some(Key::MaxR2t), Some(offer @ 2..)) if level > 0 => {
                     self.max_r2t = MaxR2t::Withheld(offer);
                     has_second_round = true;
                 }
-                (RETAIN, _) if level == 2 => {
-                    writer.number(key, self.preferences.time_to_retain())?
+                (Some(Key::TimeToRetain), _) if level == 2 => {
+                    writer.number(key, preferences.time_to_retain())?
                 }
-                (CONNECTIONS, _) if self.preferences.offers_several_connections() => {
+                (Some(Key::Connections), _) if preferences.offers_several_connections() => {
                     writer.number(key, u32_from(MAX_CONNECTIONS))?;
                     // TaskReporting waits until the target has granted those.
-                    has_second_round |= self.preferences.offers_reporting();
+                    has_second_round |= preferences.offers_reporting();
                 }
                 _ => writer.pair(key, value)?,
             }
@@ -162,7 +156,7 @@ impl Upgrade {
     pub fn handle_response(&mut self, response: &LoginResponse, bhs: &mut Bhs, text: &mut [u8]) {
         let (mut read, mut written) = (0, 0usize);
         while let Some(rest) = text.get_mut(read..).filter(|rest| !rest.is_empty()) {
-            let item = rest.split(|&byte| byte == 0).next().unwrap_or_default();
+            let (item, _) = text::split(rest, 0);
             let length = item.len().saturating_add(1).min(rest.len());
             // iscsid reads a last pair that has no terminator.
             let is_whole = length > item.len() || !response.continues;
@@ -189,41 +183,44 @@ impl Upgrade {
         bhs.set_data_length(u32_from(written));
     }
 
-    /// An answer above our offer is left for iscsid to refuse.
-    fn note(&mut self, pair @ Pair { key, value }: Pair<'_>) -> Shown {
-        if self.rdma.as_mut().is_some_and(|rdma| rdma.intercepts(pair)) {
+    /// Records one answer of the target's. An answer above our offer is left for iscsid to refuse.
+    fn note(&mut self, pair: Pair<'_>) -> Shown {
+        let (Some(key), value) = (Key::of(pair), pair.value) else {
+            return Shown::AsItIs;
+        };
+        let rdma = self.rdma.as_mut();
+        if rdma.is_some_and(|rdma| rdma.intercepts(key, value)) {
             return Shown::Nothing;
         }
         let Some(offered_level) = self.offered_level else {
             return Shown::AsItIs;
         };
         let is_shared = self.preferences.offers_several_connections();
+        let most = u32_from(MAX_CONNECTIONS);
         match (key, text::number(value), self.max_r2t) {
-            (LEVEL, Some(level), _) if level <= offered_level.into() => {
-                self.level = u8::try_from(level).unwrap_or(0);
+            (Key::Level, Some(level), _) if level <= offered_level.into() => {
+                self.granted.recovery_level = u8::try_from(level).unwrap_or(0);
                 return Shown::With(b'0');
             }
-            (CONNECTIONS, Some(count @ 1..), _)
-                if is_shared && count <= u32_from(MAX_CONNECTIONS) =>
-            {
-                self.max_connections = count;
+            (Key::Connections, Some(count @ 1..), _) if is_shared && count <= most => {
+                self.granted.max_connections = count;
                 return Shown::With(b'1');
             }
-            (REPORTING, ..) if is_shared => {
+            (Key::TaskReporting, ..) if is_shared => {
                 if self.has_offered_reporting {
-                    self.reporting = Reporting::from_answer(value);
+                    self.granted.reporting = Reporting::from_answer(value);
                 }
                 return Shown::Nothing;
             }
-            (RETAIN, Some(seconds), _) if offered_level == 2 => {
-                self.time_to_retain = seconds.min(self.preferences.time_to_retain());
+            (Key::TimeToRetain, Some(seconds), _) if offered_level == 2 => {
+                self.granted.time_to_retain = seconds.min(self.preferences.time_to_retain());
                 return Shown::With(b'0');
             }
-            // What iscsid offered itself would not have been rejected.
-            (LEVEL | CONNECTIONS | RETAIN, None, _) => return Shown::Nothing,
-            (IN_ORDER, ..) => self.sequences_in_any_order = value == b"No",
+            // The target has rejected our value. It would have taken iscsid's, so hide that.
+            (Key::Level | Key::Connections | Key::TimeToRetain, None, _) => return Shown::Nothing,
+            (Key::SequencesInOrder, ..) => self.granted.sequences_in_order = value != b"No",
             // The target proposed the key itself, so what we send will be the answer.
-            (MAX_R2T, Some(proposal @ 1..), MaxR2t::Withheld(offer)) => {
+            (Key::MaxR2t, Some(proposal @ 1..), MaxR2t::Withheld(offer)) => {
                 self.max_r2t = MaxR2t::Withheld(offer.min(proposal));
             }
             _ => {}
@@ -236,11 +233,8 @@ impl Upgrade {
         let Some(level) = self.offered_level else {
             return FeatureSet::default();
         };
-        FeatureSet::offered(level, 1)
-            .with_if(
-                Feature::SeveralConnections,
-                self.preferences.offers_several_connections(),
-            )
+        let is_shared = self.preferences.offers_several_connections();
+        FeatureSet::offered(level, is_shared)
             .with_if(Feature::TaskReporting, self.has_offered_reporting)
     }
 
@@ -253,7 +247,7 @@ impl Upgrade {
         }
     }
 
-    /// Whether RDMAExtensions was offered and got no Yes. iscsid takes silence for one.
+    /// Whether RDMAExtensions was offered and got no Yes. iscsid takes no answer for a Yes.
     pub fn is_rdma_declined(&self) -> bool {
         self.rdma.is_some_and(|rdma| rdma.is_declined())
     }
@@ -261,11 +255,12 @@ impl Upgrade {
     /// Corrects what iscsid believes was negotiated.
     pub fn correct(&self, params: &mut Params) {
         self.rdma.inspect(|rdma| rdma.correct(params));
-        params.recovery_level = self.level;
-        params.max_connections = self.max_connections.max(1);
-        (params.time_to_retain, params.reporting) = (self.time_to_retain, self.reporting);
+        params.recovery_level = self.granted.recovery_level;
+        params.max_connections = self.granted.max_connections;
+        params.time_to_retain = self.granted.time_to_retain;
+        params.reporting = self.granted.reporting;
         // iscsid reports No for a key that the target left out, although the default is Yes.
-        params.sequences_in_order = !self.sequences_in_any_order;
+        params.sequences_in_order = self.granted.sequences_in_order;
         params.max_outstanding_r2t = match self.max_r2t {
             MaxR2t::Untouched => params.max_outstanding_r2t,
             MaxR2t::Withheld(_) => 1,
