@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a connection ends.
+//! Names the reasons for which an established connection is given up.
 
 use crate::{iser::Fault, pdu::opcode};
 use core::fmt;
@@ -81,15 +81,10 @@ impl Failure {
 
     /// Whether a digest has shown that the link damages bytes.
     pub(crate) fn is_damage(self) -> bool {
-        matches!(
-            self,
-            Self::HeaderDigest
-                | Self::DataDigest
-                | Self::Rejected {
-                    reason: DATA_DIGEST_ERROR,
-                    ..
-                }
-        )
+        match self {
+            Self::Rejected { reason, .. } => reason == DATA_DIGEST_ERROR,
+            _ => matches!(self, Self::HeaderDigest | Self::DataDigest),
+        }
     }
 
     /// Whether a bad link is enough to explain it.
@@ -110,22 +105,14 @@ impl Failure {
 
     /// Whether it is the connection's fault alone, so that its tasks could go on over another.
     pub(crate) fn spares_session(self) -> bool {
-        matches!(
-            self,
-            Self::Closed
-                | Self::Socket(_)
-                | Self::PingTimeout
-                | Self::HeaderDigest
-                | Self::RetriesExhausted
-                | Self::Rejected {
-                    opcode: opcode::SNACK,
-                    ..
-                }
-                | Self::Rejected {
-                    reason: WAITING_FOR_LOGOUT,
-                    ..
-                }
-        )
+        match self {
+            Self::Closed | Self::Socket(_) | Self::PingTimeout => true,
+            Self::HeaderDigest | Self::RetriesExhausted => true,
+            Self::Rejected { opcode, reason } => {
+                opcode == opcode::SNACK || reason == WAITING_FOR_LOGOUT
+            }
+            _ => false,
+        }
     }
 }
 
@@ -146,10 +133,8 @@ impl fmt::Display for Failure {
             }
             Self::RecoveryRefused { opcode, response } => {
                 let pdu = opcode::name(opcode);
-                return write!(
-                    f,
-                    "connection recovery: our {pdu} was refused with {response:#x}"
-                );
+                f.write_str("connection recovery: ")?;
+                return write!(f, "our {pdu} was refused with {response:#x}");
             }
             Self::RecoveryTimeout => "connection recovery ran out of time",
             Self::RecoveryFutile => "connection recovery keeps losing connections",

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The settings of a connection in the full feature phase.
+//! Holds the negotiated settings that a connection uses in the full feature phase.
 
 use crate::time::Millis;
 use core::{fmt, ops::RangeInclusive};
@@ -135,8 +135,8 @@ impl fmt::Display for OutOfRange {
 }
 
 impl Params {
-    /// Checks the numbers that nothing can be sent or received without. iscsid takes the target's
-    /// unseen, and any other does no harm outside its range.
+    /// Checks the numbers that nothing can be sent or received without. iscsid passes on the
+    /// target's values unchecked. The other numbers do no harm outside their ranges.
     pub fn check(&self) -> Result<(), OutOfRange> {
         let key = "MaxRecvDataSegmentLength";
         match (self.max_recv_segment, self.max_send_segment) {

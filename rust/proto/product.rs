@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The targets that we can recognise, and the one table of what is known of them.
+//! Recognises particular targets, and holds the one table of what is known of them.
 
 use crate::gate::identity::{
     designators, Designator, LOGICAL_UNIT_GROUP, NAA, SCSI_NAME, T10_VENDOR,

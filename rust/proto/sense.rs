@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! SCSI status bytes and sense data, as far as the transport has to understand them.
+//! Interprets SCSI status bytes and sense data, as far as the transport has to understand them.
 
 /// The status bytes of SAM.
 #[allow(missing_docs)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Time, as the caller reports it.
+//! Represents instants and spans of time. The crate has no clock, so the caller reports the time.
 
 /// A span of time, in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The PDUs that log in and out, exchange text or announce an event. They belong to no command.
+//! Builds and reads the PDUs that log in and out, exchange text or announce an event. They belong to
+//! no command.
 
 use super::{
     header::{Bhs, CONTINUE, FINAL, IMMEDIATE, NO_TTT},

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The basic header segment (RFC 7143, section 11.2.1), and the fields that many PDUs share.
+//! Reads and writes the fields of the basic header segment (RFC 7143, section 11.2.1) that many PDUs
+//! share.
 
 use super::opcode;
 use crate::{

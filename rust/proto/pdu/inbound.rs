@@ -31,21 +31,25 @@ pub(crate) struct Inbound {
     pub(crate) body: Body,
 }
 
+/// The fields that depend on the opcode.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Body {
+    /// Data for a read, perhaps with its status.
     DataIn(DataIn),
+    /// The status of a command.
     ScsiResponse(TaskStatus),
+    /// A request for the data of a write.
     R2t(R2t),
     /// A NOP-In that the target started, with what a reply must echo if it wants one.
     TargetNop(Option<Echo>),
+    /// A NOP-In that answers our NOP-Out.
     PingReply,
-    Management {
-        response: u8,
-    },
+    /// A Task Management Function Response, with its code of section 11.6.1.
+    Management { response: u8 },
+    /// A PDU that belongs to no task.
     Control(Message),
-    Reject {
-        reason: u8,
-    },
+    /// A Reject, with its code of section 11.17.1.
+    Reject { reason: u8 },
 }
 
 /// A target transfer tag and the LUN that qualifies it.
@@ -100,44 +104,32 @@ impl TaskStatus {
 
     fn parse(bhs: &Bhs, stats: &mut Stats) -> Self {
         let (flags, code) = (bhs.flags(), bhs.byte::<3>());
-        // Of the two, an underflow is the one that claims less.
+        // If both bits are set, the underflow counts, because it claims that less data has moved.
         if flags & (OVERFLOW | UNDERFLOW) == OVERFLOW | UNDERFLOW {
             stats.note(Departure::Flags);
         }
+        let has_underflow = flags & UNDERFLOW != 0;
+        let is_refused = matches!(
+            code,
+            BUSY | RESERVATION_CONFLICT | TASK_SET_FULL | ACA_ACTIVE
+        );
         Self {
             code: Some(code),
-            underflow: if flags & UNDERFLOW != 0 {
-                bhs.word::<44>()
-            } else {
-                0
-            },
-            is_success: !matches!(
-                code,
-                CHECK_CONDITION
-                    | BUSY
-                    | RESERVATION_CONFLICT
-                    | TASK_SET_FULL
-                    | ACA_ACTIVE
-                    | TASK_ABORTED
-            ),
+            underflow: if has_underflow { bhs.word::<44>() } else { 0 },
+            is_success: !is_refused && code != CHECK_CONDITION && code != TASK_ABORTED,
             ..Self::FAILURE
         }
     }
 
     fn parse_response(bhs: &Bhs, stats: &mut Stats) -> Self {
-        let snack_tag = bhs.word::<20>();
-        if bhs.byte::<2>() != 0 {
-            // Section 11.4.3: the status and the flags are undefined.
-            return Self {
-                snack_tag,
-                ..Self::FAILURE
-            };
+        let mut status = Self::FAILURE;
+        // Section 11.4.3: with any other Response, the status and the flags are undefined.
+        if bhs.byte::<2>() == 0 {
+            status = Self::parse(bhs, stats);
+            status.exp_data_sn = bhs.word::<36>();
         }
-        Self {
-            exp_data_sn: bhs.word::<36>(),
-            snack_tag,
-            ..Self::parse(bhs, stats)
-        }
+        status.snack_tag = bhs.word::<20>();
+        status
     }
 
     /// Completes the status with the data segment of its SCSI Response.
@@ -220,11 +212,8 @@ fn parse_r2t(bhs: &Bhs, stats: &mut Stats) -> Result<R2t, Failure> {
 }
 
 fn parse_nop_in(bhs: &Bhs, itt: Itt, stats: &mut Stats) -> Body {
-    let ttt = bhs.word::<20>();
-    let echo = (ttt != NO_TTT).then(|| Echo {
-        lun: Lun(bhs.get::<8, 8>()),
-        ttt,
-    });
+    let (lun, ttt) = (Lun(bhs.get::<8, 8>()), bhs.ttt());
+    let echo = (ttt != NO_TTT).then_some(Echo { lun, ttt });
     if itt == Itt::NONE {
         return Body::TargetNop(echo);
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The iSER header (RFC 7145, section 9.2), which precedes each PDU that travels by RDMA.
+//! Builds and reads the iSER header (RFC 7145, section 9.2), which precedes each PDU that travels by
+//! RDMA.
 
 use super::{Bhs, BHS_LEN};
 use crate::{

@@ -57,21 +57,13 @@ pub struct Outbound {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Snack {
     /// Data-In or R2T PDUs. A count of zero means all from `first` on.
-    Data {
-        first: u32,
-        count: u32,
-    },
-    Status {
-        first: StatSn,
-        count: u32,
-    },
-    DataAck {
-        ttt: u32,
-        next: u32,
-    },
-    Resegment {
-        tag: u32,
-    },
+    Data { first: u32, count: u32 },
+    /// Responses, by their StatSN.
+    Status { first: StatSn, count: u32 },
+    /// Nothing. It acknowledges the Data-In PDUs before `next`.
+    DataAck { ttt: u32, next: u32 },
+    /// A read's unacknowledged data, cut into new PDUs. The new status will carry this SNACK Tag.
+    Resegment { tag: u32 },
 }
 
 /// One Data-Out PDU's share of a burst.
@@ -179,11 +171,8 @@ impl Outbound {
     pub(crate) fn data_out(lun: Lun, itt: Itt, data: &DataOut) -> Self {
         let flags = if data.is_last { FINAL } else { 0 };
         // Section 11.7.4: without a tag the LUN field is reserved.
-        let lun = if data.ttt == NO_TTT {
-            Lun::default()
-        } else {
-            lun
-        };
+        let is_solicited = data.ttt != NO_TTT;
+        let lun = if is_solicited { lun } else { Lun::default() };
         let mut pdu = Self::addressed(opcode::DATA_OUT, flags, lun, itt, data.ttt);
         pdu.bhs.set_data_length(data.length);
         pdu.bhs.set_word::<36>(data.data_sn);
@@ -193,10 +182,7 @@ impl Outbound {
 
     /// A ping if `itt` is valid, a reply if `echo` is, and otherwise a bare acknowledgement.
     pub(crate) fn nop_out(itt: Itt, echo: Option<Echo>, cmd_sn: CmdSn) -> Self {
-        let Echo { lun, ttt } = echo.unwrap_or(Echo {
-            lun: Lun::default(),
-            ttt: NO_TTT,
-        });
+        let (lun, ttt) = echo.map_or((Lun::default(), NO_TTT), |echo| (echo.lun, echo.ttt));
         Self::addressed(opcode::NOP_OUT | IMMEDIATE, FINAL, lun, itt, ttt).numbered(cmd_sn)
     }
 
@@ -244,16 +230,11 @@ impl Outbound {
     /// A Login, Text or Logout Request whose other fields are already set.
     pub(crate) fn request(mut bhs: Bhs, itt: Itt, cmd_sn: CmdSn) -> Self {
         bhs.set_word::<16>(itt.0);
-        let payload = if bhs.data_length() == 0 {
-            Payload::None
-        } else {
-            Payload::Request
-        };
-        Self {
-            bhs,
-            payload,
-            ..Self::default()
+        let mut pdu = Self::default();
+        if bhs.data_length() != 0 {
+            pdu.payload = Payload::Request;
         }
-        .numbered(cmd_sn)
+        pdu.bhs = bhs;
+        pdu.numbered(cmd_sn)
     }
 }
