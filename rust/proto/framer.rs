@@ -4,7 +4,8 @@
 //!
 //! The caller asks what the framer [wants](Framer::want), moves that many bytes or fewer, and
 //! reports it. Headers, padding and digests go into the framer; data segments go wherever the
-//! caller puts them, and only their CRC comes back.
+//! caller puts them, and only their CRC comes back. [`serialize`] does the reverse, for a sender
+//! that has a whole PDU in memory.
 
 use crate::{
     failure::Failure,
@@ -23,6 +24,28 @@ pub type Crc32c = fn(u32, &[u8]) -> u32;
 #[inline]
 pub fn digest(state: u32) -> [u8; 4] {
     (!state).to_le_bytes()
+}
+
+/// Passes the bytes of a PDU to `put` in order: the header, its digest, the data segment, the padding
+/// and the data digest. The PDU has no additional header segment, and `data` is all of its data.
+pub fn serialize(
+    bhs: &Bhs,
+    data: &[u8],
+    digests: Digests,
+    crc32c: Crc32c,
+    mut put: impl FnMut(&[u8]),
+) {
+    put(&bhs.0);
+    if digests.header {
+        put(&digest(crc32c(CRC_START, &bhs.0)));
+    }
+    let pad_length = usize_from(padding(u32_from(data.len())));
+    let pad = [0; 3].get(..pad_length).unwrap_or_default();
+    put(data);
+    put(pad);
+    if digests.data && !data.is_empty() {
+        put(&digest(crc32c(crc32c(CRC_START, data), pad)));
+    }
 }
 
 /// What comes next in the stream.
@@ -235,5 +258,33 @@ impl Framer {
                 .is_some_and(|(pad, sent)| *sent == digest((self.crc32c)(self.crc, pad)));
         self.start(Part::Header, u32_from(BHS_LEN));
         Frame::End { is_intact }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stands in for CRC32C. It counts the bytes, and so shows what a digest covers.
+    fn count(state: u32, bytes: &[u8]) -> u32 {
+        state - u32_from(bytes.len())
+    }
+
+    #[test]
+    fn data_is_padded_and_its_digest_covers_the_padding() {
+        let after_header = |text: &[u8], header, data| {
+            let (bhs, mut bytes) = (Bhs::text_request(text), Vec::new());
+            serialize(&bhs, text, Digests { header, data }, count, |part| {
+                bytes.extend_from_slice(part)
+            });
+            bytes.strip_prefix(&bhs.0).unwrap().to_vec()
+        };
+        assert_eq!(after_header(b"abcde", false, false), b"abcde\0\0\0");
+        assert_eq!(after_header(b"abcd", false, true), b"abcd\x04\0\0\0");
+        assert_eq!(
+            after_header(b"a", true, true),
+            b"\x30\0\0\0a\0\0\0\x04\0\0\0"
+        );
+        assert_eq!(after_header(b"", true, true), b"\x30\0\0\0");
     }
 }

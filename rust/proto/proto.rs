@@ -39,6 +39,7 @@ pub mod latency;
 pub mod login;
 pub mod losses;
 mod management;
+pub mod nexus;
 pub mod params;
 pub mod pdu;
 pub mod placement;

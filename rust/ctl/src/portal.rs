@@ -7,7 +7,10 @@ use crate::{
     error::{Error, Exit, Result as Outcome},
     names::{self, as_text, Interface, IscsiName},
 };
-use proto::address::{DEFAULT_PORT, MAX_ADDRESSES};
+use proto::{
+    address::{DEFAULT_PORT, MAX_ADDRESSES},
+    nexus::Destination,
+};
 use std::{
     fmt,
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
@@ -178,6 +181,18 @@ pub struct Url {
 }
 
 impl Url {
+    /// Where the URL leads, given the addresses of its portal.
+    pub fn destination<'a>(
+        &'a self,
+        addresses: &'a [SocketAddr],
+    ) -> Destination<'a, impl Iterator<Item = SocketAddr> + Clone + 'a> {
+        Destination {
+            target: self.target.0.as_bytes(),
+            host: Some((self.portal.host.as_bytes(), self.portal.port)),
+            addresses: addresses.iter().copied(),
+        }
+    }
+
     /// Nothing if `text` is not meant as a URL. An error does not quote it, as it may hold a secret.
     pub fn parse(text: &str) -> Outcome<Option<Self>> {
         let Some(rest) = text.strip_prefix(SCHEME) else {

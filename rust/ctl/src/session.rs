@@ -8,6 +8,7 @@ use crate::{
     output,
     portal::{url_text, Portal, Url},
 };
+use proto::nexus::Destination;
 use serde::{Deserialize, Serialize};
 use std::{
     fmt, io,
@@ -309,14 +310,22 @@ impl Session {
         format!("{}/{}", up.count(), self.connections.len())
     }
 
-    /// Whether the session goes to this target at this portal, which has these addresses.
+    /// The session's target and portal, once it has a target.
+    pub fn destination(
+        &self,
+    ) -> Option<Destination<'_, impl Iterator<Item = SocketAddr> + Clone + '_>> {
+        let port = self.portals.first().map(|first| first.port);
+        Some(Destination {
+            target: self.target.as_ref()?.as_bytes(),
+            host: self.host.as_deref().map(str::as_bytes).zip(port),
+            addresses: self.portals.iter().map(|&end| end.into()),
+        })
+    }
+
+    /// Whether the session goes to this URL, whose portal has these addresses.
     pub fn leads_to(&self, url: &Url, addresses: &[SocketAddr]) -> bool {
-        let is_at_portal = self.portal().as_ref() == Some(&url.portal)
-            || self
-                .portals
-                .iter()
-                .any(|&end| addresses.contains(&end.into()));
-        is_at_portal && self.target.as_ref() == Some(&url.target.0)
+        self.destination()
+            .is_some_and(|ours| ours.is_same(url.destination(addresses)))
     }
 }
 

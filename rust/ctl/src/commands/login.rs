@@ -19,6 +19,7 @@ use crate::{
     output, route,
     session::{Endpoint, Session},
 };
+use proto::nexus::Nexus;
 use serde_json::json;
 use std::{
     cell::OnceCell,
@@ -69,6 +70,11 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
     let interface = interface.map(|name| name.0);
     let (url, addresses) = (plan.definition.url(), portal.resolve(*source)?);
 
+    let wanted = Nexus {
+        initiator: initiator.0.as_bytes(),
+        origin: (&interface, *source),
+        destination: url.destination(&addresses),
+    };
     let mut isid = plan.isid();
     for session in sessions
         .iter()
@@ -78,8 +84,14 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
             .isid
             .as_ref()
             .is_some_and(|isid| known.saved_isids.contains(isid));
-        let has_same_route = (&session.interface, &session.source) == (&interface, source)
-            && session.initiator.as_ref() == Some(&initiator.0);
+        let ends = session.initiator.as_ref().zip(session.destination());
+        let has_same_route = ends.is_some_and(|(initiator, destination)| {
+            wanted.has_same_route(Nexus {
+                initiator: initiator.as_bytes(),
+                origin: (&session.interface, session.source),
+                destination,
+            })
+        });
         if !session.is_kernels() {
             output::note(format!(
                 "{url}: iscsid has session {} to it too, so its disks appear twice",
@@ -90,7 +102,7 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
             isid = None;
         }
     }
-    let portals: Vec<_> = addresses.into_iter().map(Endpoint::from).collect();
+    let portals: Vec<_> = addresses.iter().copied().map(Endpoint::from).collect();
     let created = driver.create(&json!({
         "target": target,
         "initiator": initiator,

@@ -36,7 +36,8 @@ impl Crypto for Hashes {
     }
 }
 
-pub fn terms(chap: &Chap) -> login::Chap<'_> {
+/// The credentials in the form that a login takes.
+pub fn borrow(chap: &Chap) -> login::Chap<'_> {
     fn credentials<'a>((name, secret): (&'a ChapName, &'a Secret)) -> Credentials<'a> {
         Credentials {
             name: name.0.as_bytes(),

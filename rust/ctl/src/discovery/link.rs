@@ -9,12 +9,13 @@ use crate::{
 };
 use proto::{
     connection::{Connection, Delivery, State},
+    discovery::open_window,
     failure::Failure,
-    framer::{digest, Frame, Framer, Want, CRC_START},
+    framer::{serialize, Frame, Framer, Want},
     params::Params,
-    pdu::{padding, Bhs, Message, Payload},
+    pdu::{Bhs, Message, Payload},
     serial::CmdSn,
-    window::{LocalNumbers, Number, Numbers, Window},
+    window::{LocalNumbers, Window},
 };
 use socket2::{Domain, Socket, Type};
 use std::{
@@ -127,17 +128,9 @@ impl Link {
         self.connection().handle_start(Default::default(), params);
     }
 
-    /// Some targets never open the window of a discovery session, and iscsiadm does not look at it.
-    fn open_window(&self) {
-        if !Window(&self.numbers).is_open() {
-            let [max, next] = [Number::Max, Number::Next].map(|word| self.numbers.load(word));
-            self.numbers.replace(Number::Max, max, next);
-        }
-    }
-
     /// Sends a request, and returns its response.
     pub fn exchange(&mut self, request: &Bhs, text: &[u8]) -> Result<(Message, Vec<u8>)> {
-        self.open_window();
+        open_window(Window(&self.numbers));
         let taken = self
             .connection()
             .handle_request(Default::default(), request);
@@ -159,25 +152,15 @@ impl Link {
 
     fn flush(&mut self, text: &[u8]) -> io::Result<()> {
         while let Some(pdu) = self.connection().poll_transmit() {
-            let mut data = if matches!(pdu.payload, Payload::Request) {
-                text.to_vec()
+            let data = if pdu.payload == Payload::Request {
+                text
             } else {
-                Vec::new()
+                &[]
             };
-            data.extend((0..padding(pdu.bhs.data_length())).map(|_| 0));
             let mut bytes = Vec::new();
-            for (part, has_digest) in [
-                (&pdu.bhs.0[..], pdu.digests.header),
-                (&data, pdu.digests.data && !data.is_empty()),
-            ] {
-                bytes.extend(part);
-                bytes.extend(
-                    has_digest
-                        .then(|| digest(crc32c(CRC_START, part)))
-                        .iter()
-                        .flatten(),
-                );
-            }
+            serialize(&pdu.bhs, data, pdu.digests, crc32c, |part| {
+                bytes.extend_from_slice(part)
+            });
             self.socket
                 .set_write_timeout(Some(time_left(self.deadline)?))?;
             self.socket.write_all(&bytes)?;

@@ -15,9 +15,9 @@ use crate::{
     session::login_error,
 };
 use proto::{
-    feature::{Feature, FeatureSet},
+    discovery::{first_login_config, next_login_config},
     login::{Crypto, Login, LoginConfig, LoginError, Offer, Progress, SCRATCH_LENGTH},
-    pdu::{LoginStatus, Message},
+    pdu::Message,
     text,
 };
 
@@ -61,7 +61,7 @@ fn negotiate(
     mut link: Link,
     portal: &Portal,
     login: &mut Login,
-    terms: &LoginConfig<'_>,
+    config: &LoginConfig<'_>,
     scratch: &mut [u8],
 ) -> std::result::Result<Outcome, Setback> {
     loop {
@@ -70,7 +70,7 @@ fn negotiate(
         let Message::Login(response) = response else {
             unreachable!("a connection takes nothing else during its login")
         };
-        match login.handle_response(terms, scratch, &response, &text) {
+        match login.handle_response(config, scratch, &response, &text) {
             Ok(Progress::Continue) => {}
             Ok(Progress::Probed { .. }) => unreachable!("only a probe ends this way"),
             Ok(Progress::Done(agreement)) => {
@@ -89,52 +89,13 @@ fn negotiate(
     }
 }
 
-/// The terms to try after a login with `terms` has failed, if others might do better.
-fn next_terms<'a>(
-    mut terms: LoginConfig<'a>,
-    login: &Login,
-    setback: &Setback,
-) -> Option<LoginConfig<'a>> {
-    match setback {
-        Setback::Link(_) | Setback::Login(LoginError::NoAlgorithm) => {}
-        // The target is short of something, and says what.
-        Setback::Login(LoginError::Refused(LoginStatus(0x0301..))) => return None,
-        Setback::Login(error) if error.is_about_authentication() => return None,
-        Setback::Login(_) => {}
-    }
-    let may_want_md5_first = login
-        .features_in_play(terms.chap.as_ref())
-        .contains(Feature::ChapOrder);
-    match terms.chap {
-        Some(_) if may_want_md5_first && !terms.withheld.contains(Feature::ChapOrder) => {
-            terms.withheld = terms.withheld.with(Feature::ChapOrder)
-        }
-        None if terms.withheld.contains(Feature::SecurityStage) => {
-            terms.withheld = FeatureSet::default()
-        }
-        None if matches!(setback, Setback::Link(_)) && !terms.suspects_chap => {
-            terms.suspects_chap = true
-        }
-        _ => return None,
-    }
-    Some(terms)
-}
-
 pub fn log_in(
     portal: &Portal,
     route: &Route,
     initiator: &IscsiName,
     chap: Option<&Chap>,
 ) -> Result<Outcome> {
-    let mut terms = LoginConfig {
-        initiator: initiator.0.as_bytes(),
-        target: None,
-        chap: chap.map(chap::terms),
-        suspects_chap: false,
-        // open-iscsi leaves that stage out too, and gotgt ignores a SessionType that comes in it.
-        withheld: FeatureSet::default().with(Feature::SecurityStage),
-        crypto: &Hashes,
-    };
+    let mut config = first_login_config(initiator.0.as_bytes(), chap.map(chap::borrow), &Hashes);
     let (addresses, mut scratch) = (portal.resolve(route.source)?, vec![0; SCRATCH_LENGTH]);
     let mut reason = None;
     loop {
@@ -144,19 +105,23 @@ pub fn log_in(
         };
         let isid = Isid::derived_from(&hex::encode(Hashes.random()));
         let mut login =
-            Login::new(isid.0, Offer::default(), &terms, &mut scratch).map_err(failed)?;
-        let setback = match negotiate(link, portal, &mut login, &terms, &mut scratch) {
+            Login::new(isid.0, Offer::default(), &config, &mut scratch).map_err(failed)?;
+        let setback = match negotiate(link, portal, &mut login, &config, &mut scratch) {
             Ok(outcome) => return Ok(outcome),
             Err(setback) => setback,
         };
-        let next = next_terms(terms, &login, &setback);
+        let error = match setback {
+            Setback::Link(_) => None,
+            Setback::Login(error) => Some(error),
+        };
+        let next = next_login_config(config, login.features_in_play(config.chap.as_ref()), error);
         // What the target has said tells more than a connection that it has closed since.
         let setback = match (reason, setback) {
             (Some(said @ Setback::Login(_)), Setback::Link(_)) => said,
             (_, setback) => setback,
         };
         match next {
-            Some(next) => (terms, reason) = (next, Some(setback)),
+            Some(next) => (config, reason) = (next, Some(setback)),
             None => return Err(setback.into_error()),
         }
     }
