@@ -3,15 +3,17 @@
 //! The command line. The man page and the completions are made from it.
 
 use crate::{
-    definition::{Algorithm, Chap},
+    definition::ChapSettings,
     error::{Error, Result, EXIT_STATUS},
     input,
-    names::{ChapName, Interface, IscsiName, Isid},
+    names::{ChapName, Interface, IscsiName, OwnIsid},
     output,
     settings::{PolicySettings, Settings},
     store::check_name,
+    word::Word,
 };
 use clap::{value_parser, Args, Parser, Subcommand};
+use proto::login::Algorithm;
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 /// Shorter secrets can be guessed from a capture (RFC 7143, section 9.2.1).
@@ -26,7 +28,7 @@ const SAFE_SECRET: usize = 12;
 #[command(name = "iscsictl", version, after_long_help = EXIT_STATUS)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
     /// Print JSON
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,
@@ -42,21 +44,21 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// List the targets of a portal, as URLs
     ///
     /// Discovery always runs over TCP, also for targets that offer iSER.
-    Discover(Discover),
+    Discover(DiscoverArgs),
     /// Log in, wait for the disks, and print them
-    Login(Box<Login>),
+    Login(Box<LoginArgs>),
     /// Flush and remove a session's disks, and log out
-    Logout(Logout),
+    Logout(LogoutArgs),
     /// List the sessions of this network namespace
     List,
     /// Say what is wrong with sessions, or what limits their speed
-    Status(Watched),
+    Status(StatusArgs),
     /// Log a session out and in again, and keep its disks
-    Reconnect(Reconnect),
+    Reconnect(ReconnectArgs),
     /// Add, remove or list the connections of live sessions
     #[command(subcommand)]
     Connection(ConnectionCommand),
@@ -64,9 +66,9 @@ pub enum Command {
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Print events as they happen
-    Monitor(Monitor),
+    Monitor(MonitorArgs),
     /// Show each session's speed, live
-    Top(Top),
+    Top(TopArgs),
     /// List the saved sessions, and check their files
     Saved,
     /// Delete a saved session, without logging it out
@@ -76,7 +78,7 @@ pub enum Command {
         name: String,
     },
     /// Save open-iscsi's node records as sessions
-    Import(Import),
+    Import(ImportArgs),
     /// Say which driver is loaded, what stands in the way of iscsi_tcp_rs, and what sessions lack
     Doctor,
     /// Print a shell's completion script
@@ -128,11 +130,11 @@ pub struct Authentication {
         ignore_case = true,
         requires = "chap_name"
     )]
-    chap_algorithms: Vec<Algorithm>,
+    chap_algorithms: Vec<Word<Algorithm>>,
 }
 
 impl Authentication {
-    pub fn read(self) -> Result<Option<Chap>> {
+    pub fn read(self) -> Result<Option<ChapSettings>> {
         let Some((name, file)) = self.chap_name.zip(self.chap_secret_file) else {
             return Ok(None);
         };
@@ -155,7 +157,7 @@ impl Authentication {
                 "a CHAP secret of fewer than {SAFE_SECRET} bytes is easy to guess"
             ));
         }
-        let chap = Chap {
+        let chap = ChapSettings {
             name,
             secret,
             target_name: self.chap_target_name,
@@ -181,7 +183,7 @@ impl Patience {
 }
 
 #[derive(Args)]
-pub struct Discover {
+pub struct DiscoverArgs {
     /// HOST[:PORT], with an IPv6 address in brackets: [fe80::1%eth0]:3260
     pub portal: String,
     #[command(flatten)]
@@ -193,7 +195,7 @@ pub struct Discover {
 }
 
 #[derive(Args)]
-pub struct Login {
+pub struct LoginArgs {
     /// iscsi://HOST[:PORT]/TARGET, or the name of a saved session
     #[arg(value_name = "URL|NAME", required_unless_present = "saved")]
     pub sessions: Vec<String>,
@@ -211,7 +213,7 @@ pub struct Login {
     pub keep_trying: bool,
     /// The session's ISID. Another one makes a second session to the same portal [default: random]
     #[arg(long, value_name = "HEX")]
-    pub isid: Option<Isid>,
+    pub isid: Option<OwnIsid>,
     /// A further portal of the same portal group, for another connection. Up to 15 times
     #[arg(long = "portal", value_name = "HOST[:PORT][,source=ADDRESS]")]
     pub portals: Vec<String>,
@@ -226,7 +228,7 @@ pub struct Login {
 }
 
 #[derive(Args)]
-pub struct Logout {
+pub struct LogoutArgs {
     /// The sessions
     #[arg(value_name = "SESSION", required_unless_present_any = ["all", "saved"])]
     pub sessions: Vec<String>,
@@ -252,7 +254,7 @@ fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
 }
 
 #[derive(Args)]
-pub struct Watched {
+pub struct StatusArgs {
     /// The sessions [default: all]
     #[arg(value_name = "SESSION")]
     pub sessions: Vec<String>,
@@ -262,16 +264,16 @@ pub struct Watched {
 }
 
 #[derive(Args)]
-pub struct Top {
+pub struct TopArgs {
     #[command(flatten)]
-    pub watched: Watched,
+    pub watched: StatusArgs,
     /// Stop after this many intervals
     #[arg(long)]
     pub count: Option<u64>,
 }
 
 #[derive(Args)]
-pub struct Reconnect {
+pub struct ReconnectArgs {
     /// The sessions
     #[arg(value_name = "SESSION", required = true)]
     pub sessions: Vec<String>,
@@ -282,9 +284,9 @@ pub struct Reconnect {
 #[derive(Subcommand)]
 pub enum ConnectionCommand {
     /// Give a live session one more connection, wait for its login, and print its number
-    Add(AddConnection),
+    Add(AddConnectionArgs),
     /// Let a connection finish its commands, and take it from the live session
-    Remove(RemoveConnection),
+    Remove(RemoveConnectionArgs),
     /// List the connections of sessions
     List {
         /// The sessions [default: all]
@@ -294,7 +296,7 @@ pub enum ConnectionCommand {
 }
 
 #[derive(Args)]
-pub struct AddConnection {
+pub struct AddConnectionArgs {
     /// The session
     pub session: String,
     /// A portal of the same portal group [default: the session's]
@@ -311,7 +313,7 @@ pub struct AddConnection {
 }
 
 #[derive(Args)]
-pub struct RemoveConnection {
+pub struct RemoveConnectionArgs {
     /// The session
     pub session: String,
     /// The connection's number
@@ -324,7 +326,7 @@ pub struct RemoveConnection {
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Replace a target's policy and save it. It holds from the next login
-    Set(SetPolicy),
+    Set(SetPolicyArgs),
     /// Take a target's policy from the kernel, and delete its file
     Remove {
         /// The target's iSCSI name
@@ -337,7 +339,7 @@ pub enum PolicyCommand {
 }
 
 #[derive(Args)]
-pub struct SetPolicy {
+pub struct SetPolicyArgs {
     /// The target's iSCSI name
     pub target: IscsiName,
     /// A further portal of the same portal group, for another connection. Up to 15 times
@@ -348,14 +350,14 @@ pub struct SetPolicy {
 }
 
 #[derive(Args)]
-pub struct Monitor {
+pub struct MonitorArgs {
     /// Stop after this many events
     #[arg(long)]
     pub count: Option<u64>,
 }
 
 #[derive(Args)]
-pub struct Import {
+pub struct ImportArgs {
     /// Records, or folders of them [default: /var/lib/iscsi/nodes and /etc/iscsi/nodes]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,

@@ -20,47 +20,42 @@ mod status;
 mod wait;
 
 use crate::{
-    cli::{Cli, Command},
+    cli::{Cli, CliCommand},
     error::{Error, Result},
+    globals::Globals,
     output,
     policy::Policies,
     store::Store,
 };
 use clap::CommandFactory;
 
-pub struct Context {
-    json: bool,
-    store: Store,
-    policies: Policies,
-}
-
 pub fn run(cli: Cli) -> Result {
-    let context = &Context {
+    let globals = &Globals {
         json: cli.json,
         policies: Policies::new(&cli.config),
         store: Store::new(cli.config),
     };
     match cli.command {
-        Command::Discover(arguments) => discover::run(context, arguments),
-        Command::Login(arguments) => login::run(context, *arguments),
-        Command::Logout(arguments) => logout::run(context, &arguments),
-        Command::List => list::run(context),
-        Command::Status(arguments) => status::once(context, &arguments),
-        Command::Reconnect(arguments) => reconnect::run(context, &arguments),
-        Command::Connection(command) => connection::run(context, &command),
-        Command::Policy(command) => policy::run(context, command),
-        Command::Monitor(arguments) => monitor::run(context, &arguments),
-        Command::Top(arguments) => status::live(context, &arguments),
-        Command::Saved => saved::list(context),
-        Command::Forget { name } => saved::forget(context, &name),
-        Command::Import(arguments) => import::run(context, &arguments),
-        Command::Doctor => doctor::run(context),
-        Command::Completions { shell } => {
+        CliCommand::Discover(arguments) => discover::run(globals, arguments),
+        CliCommand::Login(arguments) => login::run(globals, *arguments),
+        CliCommand::Logout(arguments) => logout::run(globals, &arguments),
+        CliCommand::List => list::run(globals),
+        CliCommand::Status(arguments) => status::once(globals, &arguments),
+        CliCommand::Reconnect(arguments) => reconnect::run(globals, &arguments),
+        CliCommand::Connection(command) => connection::run(globals, &command),
+        CliCommand::Policy(command) => policy::run(globals, command),
+        CliCommand::Monitor(arguments) => monitor::run(globals, &arguments),
+        CliCommand::Top(arguments) => status::live(globals, &arguments),
+        CliCommand::Saved => saved::list(globals),
+        CliCommand::Forget { name } => saved::forget(globals, &name),
+        CliCommand::Import(arguments) => import::run(globals, &arguments),
+        CliCommand::Doctor => doctor::run(globals),
+        CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "iscsictl", &mut script);
             output::raw(&script)
         }
-        Command::Manual { folder } => {
+        CliCommand::Manual { folder } => {
             write_manual(&folder).map_err(|error| Error::io(folder.display(), error))
         }
     }

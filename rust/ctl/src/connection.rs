@@ -2,18 +2,121 @@
 
 //! What the driver says of one of a session's connections.
 
-use crate::session::{Endpoint, Negotiated, Tcp, Trouble};
+use crate::{
+    error::{login_error, Error},
+    output,
+};
 use serde::{Deserialize, Serialize};
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub port: u16,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(end: SocketAddr) -> Self {
+        Self {
+            address: end.ip(),
+            port: end.port(),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        SocketAddr::from(*self).fmt(f)
+    }
+}
+
+impl From<Endpoint> for SocketAddr {
+    fn from(Endpoint { address, port }: Endpoint) -> Self {
+        Self::new(address, port)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ErrorReport {
+    pub reason: String,
+    pub message: String,
+    pub time: u64,
+    pub login_status: Option<u16>,
+    pub errno: Option<i32>,
+}
+
+impl ErrorReport {
+    /// The driver has no names for errnos.
+    pub fn describe(&self) -> String {
+        match (
+            self.errno.map(io::Error::from_raw_os_error),
+            self.reason.as_str(),
+        ) {
+            (Some(error), "unreachable") => format!("cannot connect: {error}"),
+            // Only the message says which step has failed.
+            (Some(error), "rdma") => format!("{}: {error}", self.message),
+            (Some(error), _) => format!("the connection failed: {error}"),
+            (None, _) => self.message.clone(),
+        }
+    }
+
+    pub fn describe_with_time(&self) -> String {
+        format!("{} at {}", self.describe(), output::time(self.time))
+    }
+
+    /// Whether another attempt would end the same way.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.reason.as_str(), "authentication" | "negotiation")
+            || matches!(self.login_status, Some(0x0200..0x0300))
+    }
+
+    pub fn to_error(&self) -> Error {
+        login_error(&self.reason, self.login_status, self.describe())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Negotiated {
+    pub header_digest: bool,
+    pub data_digest: bool,
+    pub max_recv_segment: u32,
+    pub max_send_segment: u32,
+    pub first_burst: u32,
+    pub max_burst: u32,
+    pub max_r2t: u32,
+    pub initial_r2t: bool,
+    pub immediate_data: bool,
+    pub recovery_level: u32,
+    pub time_to_wait: u32,
+    pub portal_group: Option<u32>,
+    pub chap_algorithm: Option<String>,
+    pub mutual_chap: bool,
+    pub logged_in_by: String,
+    pub max_connections: Option<u32>,
+    pub time_to_retain: Option<u32>,
+    pub fast_abort: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tcp {
+    pub round_trip_us: u32,
+    pub min_round_trip_us: u32,
+    pub retransmits: u32,
+    pub out_of_order: u32,
+    pub congestion_window: u32,
+}
 
 /// The way that a connection takes. What is left out is as for the session.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Route {
+pub struct ConnectionRoute {
     pub portal: Option<Endpoint>,
     pub source: Option<IpAddr>,
 }
 
-impl fmt::Display for Route {
+impl fmt::Display for ConnectionRoute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.portal {
             Some(portal) => write!(f, "{portal}")?,
@@ -25,10 +128,10 @@ impl fmt::Display for Route {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Connection {
+pub struct ConnectionReport {
     pub id: u32,
     pub state: String,
-    pub route: Option<Route>,
+    pub route: Option<ConnectionRoute>,
     pub peer: Option<Endpoint>,
     pub local: Option<Endpoint>,
     pub commands: Option<u64>,
@@ -36,10 +139,10 @@ pub struct Connection {
     pub bytes_sent: Option<u64>,
     pub bytes_received: Option<u64>,
     pub tcp: Option<Tcp>,
-    pub error: Option<Trouble>,
+    pub error: Option<ErrorReport>,
 }
 
-impl Connection {
+impl ConnectionReport {
     pub fn is_logged_in(&self) -> bool {
         matches!(self.state.as_str(), "logged-in" | "stalled")
     }
@@ -86,9 +189,20 @@ mod tests {
             ("logged-in", &Value::Null, false),
             ("not-granted", &Value::Null, false),
         ] {
-            let connection: Connection =
+            let connection: ConnectionReport =
                 serde_json::from_value(json!({ "id": 1, "state": state, "error": error })).unwrap();
             assert_eq!(connection.is_pending(), is_pending, "{state}");
+        }
+    }
+
+    #[test]
+    fn an_rdma_failure_is_unreachable_and_keeps_its_message() {
+        for errno in [None, Some(19)] {
+            let report =
+                json!({ "reason": "rdma", "message": "no device", "time": 0, "errno": errno });
+            let error = ErrorReport::deserialize(report).unwrap().to_error();
+            assert_eq!(error.exit, crate::error::Exit::Unreachable);
+            assert!(error.message.starts_with("no device"), "{}", error.message);
         }
     }
 }

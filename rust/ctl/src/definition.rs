@@ -6,40 +6,28 @@ use crate::{
     document::{self, VERSION},
     error::Result,
     input,
-    names::{ChapName, Interface, IscsiName, Isid, Secret},
+    names::{ChapName, Interface, IscsiName, OwnIsid, Secret},
     portal::{Portal, Url},
     route::{self, FurtherPortal},
     settings::Settings,
+    word::Word,
 };
-use clap::ValueEnum;
+use proto::login::Algorithm;
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::Path};
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Algorithm {
-    Md5,
-    Sha1,
-    Sha256,
-    #[serde(rename = "sha3-256")]
-    #[value(name = "sha3-256")]
-    Sha3_256,
-}
-
-document::as_word!(Algorithm);
-
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Chap {
+#[serde(deny_unknown_fields, expecting = "struct Chap")]
+pub struct ChapSettings {
     pub name: ChapName,
     pub secret: Secret,
     pub target_name: Option<ChapName>,
     pub target_secret: Option<Secret>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub algorithms: Vec<Algorithm>,
+    pub algorithms: Vec<Word<Algorithm>>,
 }
 
-impl Chap {
+impl ChapSettings {
     /// These credentials, and whatever more `base` demands.
     pub fn over(self, base: Self) -> Self {
         Self {
@@ -74,12 +62,12 @@ pub struct Definition {
     pub portals: Vec<FurtherPortal>,
     pub target: IscsiName,
     pub initiator: Option<IscsiName>,
-    pub isid: Option<Isid>,
+    pub isid: Option<OwnIsid>,
     pub interface: Option<Interface>,
     pub source: Option<IpAddr>,
     #[serde(default = "yes")]
     pub at_boot: bool,
-    pub chap: Option<Chap>,
+    pub chap: Option<ChapSettings>,
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
 }
@@ -127,7 +115,7 @@ impl Definition {
         let this: Self = document::parse(path, text)?;
         this.chap
             .as_ref()
-            .map_or(Ok(()), Chap::check)
+            .map_or(Ok(()), ChapSettings::check)
             .map_err(|cause| input::at_line(path, document::line_of_key(text, "chap"), cause))?;
         route::check_file(path, text, &this.portals, this.settings.connections)?;
         Ok(this)

@@ -142,7 +142,7 @@ impl Sample {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::session::Tcp;
+    use crate::connection::Tcp;
 
     #[test]
     fn percentiles_are_the_buckets_that_reach_their_rank() {

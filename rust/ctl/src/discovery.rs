@@ -8,15 +8,15 @@ mod list;
 mod login;
 
 use crate::{
-    definition::Chap,
+    definition::ChapSettings,
     error::{Error, Exit, Result},
     names::IscsiName,
     portal::Portal,
 };
-use link::Link;
-pub use link::Route;
+pub use link::ConnectOptions;
+use link::DiscoveryLink;
 use list::Found;
-use login::Outcome;
+use login::LoginOutcome;
 use proto::{
     address::MAX_REDIRECTS,
     discovery::SEND_TARGETS,
@@ -27,7 +27,7 @@ use proto::{
 /// Enough for some 30,000 targets. It may all come in one segment, whatever we have declared.
 const MAX_ANSWER: usize = 8 << 20;
 
-fn send_targets(link: &mut Link) -> Result<Vec<u8>> {
+fn send_targets(link: &mut DiscoveryLink) -> Result<Vec<u8>> {
     let (mut response, mut answer) =
         link.exchange(&Bhs::text_request(SEND_TARGETS), SEND_TARGETS)?;
     while answer.len() <= MAX_ANSWER {
@@ -49,15 +49,15 @@ fn send_targets(link: &mut Link) -> Result<Vec<u8>> {
 
 pub fn discover(
     portal: &Portal,
-    route: &Route,
+    options: &ConnectOptions,
     initiator: &IscsiName,
-    chap: Option<&Chap>,
+    chap: Option<&ChapSettings>,
 ) -> Result<Vec<Found>> {
     let mut current = portal.clone();
     for _ in 0..=MAX_REDIRECTS {
-        match login::log_in(&current, route, initiator, chap)? {
-            Outcome::Redirected(to) => current = to,
-            Outcome::LoggedIn(mut link) => {
+        match login::log_in(&current, options, initiator, chap)? {
+            LoginOutcome::Redirected(to) => current = to,
+            LoginOutcome::LoggedIn(mut link) => {
                 let answer = send_targets(&mut link)?;
                 link.say_goodbye(&Logout::Session.header());
                 return list::read(&answer, portal);

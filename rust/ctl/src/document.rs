@@ -6,8 +6,8 @@ use crate::{
     error::{Error, Result},
     input,
 };
-use clap::ValueEnum;
-use serde::{de::DeserializeOwned, Deserialize, Deserializer};
+
+use serde::{de::DeserializeOwned, Deserialize};
 use std::path::Path;
 
 pub const VERSION: i64 = 1;
@@ -17,29 +17,6 @@ pub const VERSION: i64 = 1;
 struct Outline {
     version: Option<toml::Spanned<i64>>,
 }
-
-/// Reads one of a flag's words, in any letter case.
-pub fn word<'de, T: ValueEnum, D: Deserializer<'de>>(from: D) -> std::result::Result<T, D::Error> {
-    T::from_str(&String::deserialize(from)?, true).map_err(|_| {
-        let words = T::value_variants().iter().filter_map(T::to_possible_value);
-        let words: Vec<_> = words.map(|word| format!("`{}`", word.get_name())).collect();
-        serde::de::Error::custom(format!("expected one of {}", words.join(", ")))
-    })
-}
-
-/// Has files read these types with [`word`].
-macro_rules! as_word {
-    ($($type:ty),*) => {$(
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(
-                from: D,
-            ) -> std::result::Result<Self, D::Error> {
-                crate::document::word(from)
-            }
-        }
-    )*};
-}
-pub(crate) use as_word;
 
 fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
     // serde quotes a value of the wrong type, which may be a secret.

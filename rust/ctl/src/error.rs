@@ -2,7 +2,6 @@
 
 //! Errors, with their exit codes and what to do next.
 
-use crate::output;
 use rustix::io::Errno;
 use std::{fmt::Display, io};
 
@@ -40,7 +39,7 @@ pub const EXIT_STATUS: &str = "Exit status:
 pub struct Error {
     pub exit: Exit,
     pub message: String,
-    advice: Option<String>,
+    pub advice: Option<String>,
     /// What the driver has refused a request with.
     pub errno: Option<Errno>,
 }
@@ -90,28 +89,40 @@ impl Error {
             ..self
         }
     }
-
-    pub fn report(&self) {
-        if self.exit != Exit::Quiet {
-            output::note(&self.message);
-            self.advice.iter().for_each(output::note);
-        }
-    }
 }
 
-/// Lets a command go on after one of its items has failed.
-#[derive(Default)]
-pub struct Failures(Option<Error>);
-
-impl Failures {
-    pub fn check<T>(&mut self, result: Result<T>) -> Option<T> {
-        // The latest waits, because `main` reports it.
-        result
-            .map_err(|error| self.0.replace(error).inspect(Error::report))
-            .ok()
-    }
-
-    pub fn finish(self) -> Result {
-        self.0.map_or(Ok(()), Err)
-    }
+/// The error for a login that has failed for `reason`, as the netlink family names it.
+pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error {
+    let (exit, advice) = match (reason, status) {
+        ("unreachable", _) => (
+            Exit::Unreachable,
+            "check the address, the port and the route, and that the target runs",
+        ),
+        ("rdma", _) => (
+            Exit::Unreachable,
+            "check `rdma link` and the target's iSER portal, or use --transport auto",
+        ),
+        ("authentication", _) | (_, Some(0x0201)) => (
+            Exit::Authentication,
+            "check the CHAP names, secrets and algorithms on both sides",
+        ),
+        (_, Some(0x0202)) => (
+            Exit::Authentication,
+            "have the target allow this initiator's name",
+        ),
+        (_, Some(0x0203 | 0x0204)) => (
+            Exit::NoTarget,
+            "`iscsictl discover PORTAL` lists the targets that this initiator may use",
+        ),
+        (_, Some(0x0300..)) => (
+            Exit::Login,
+            "try again later, or wait longer with --timeout",
+        ),
+        ("negotiation", _) => (Exit::Login, "compare the settings with the target's"),
+        _ => (
+            Exit::Login,
+            "check that this is an iSCSI portal, and see the target's log",
+        ),
+    };
+    Error::new(exit, message).advise(advice)
 }

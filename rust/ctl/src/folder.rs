@@ -5,7 +5,7 @@
 use crate::{
     error::{Error, Result},
     input,
-    names::Isid,
+    names::OwnIsid,
 };
 use serde::Serialize;
 use std::{
@@ -35,7 +35,7 @@ pub fn name_for(name: &str) -> String {
             .chars()
             .take(48)
             .collect::<String>(),
-        Isid::derived_from(name)
+        OwnIsid::derived_from(name)
     )
 }
 

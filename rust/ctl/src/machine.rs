@@ -10,7 +10,7 @@ const CAN_BUILD: &str = "/usr/share/iscsi-rs/can-build";
 
 /// A transport, with the two modules that can serve it.
 #[derive(Default, Serialize)]
-pub struct Transport {
+pub struct TransportModules {
     pub name: &'static str,
     pub ours: &'static str,
     pub stock: &'static str,
@@ -24,7 +24,7 @@ pub struct Transport {
 #[derive(Default)]
 pub struct Machine {
     pub kernel: String,
-    pub transports: [Transport; 2],
+    pub transports: [TransportModules; 2],
     /// modprobe's rules, in the order of their precedence.
     pub rules: Vec<String>,
     /// Why ours is not built for this kernel, if DKMS has a reason.
@@ -53,7 +53,7 @@ fn ask(program: &str, arguments: &[&str]) -> Option<(bool, String)> {
     Some((output.status.success(), printed))
 }
 
-impl Transport {
+impl TransportModules {
     fn probe(name: &'static str, stock: &'static str, ours: &'static str) -> Self {
         let hosts = fs::read_dir("/sys/class/scsi_host").into_iter().flatten();
         Self {
@@ -83,8 +83,8 @@ impl Machine {
         let verdict = ask(CAN_BUILD, &[&kernel]);
         Self {
             transports: [
-                Transport::probe("tcp", "iscsi_tcp", "iscsi_tcp_rs"),
-                Transport::probe("iser", "ib_iser", "ib_iser_rs"),
+                TransportModules::probe("tcp", "iscsi_tcp", "iscsi_tcp_rs"),
+                TransportModules::probe("iser", "ib_iser", "ib_iser_rs"),
             ],
             // After the comment come the modules' own aliases.
             rules: configuration

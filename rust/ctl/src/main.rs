@@ -16,6 +16,7 @@ mod disks;
 mod document;
 mod error;
 mod folder;
+mod globals;
 mod input;
 mod machine;
 mod names;
@@ -28,6 +29,7 @@ mod route;
 mod session;
 mod settings;
 mod store;
+mod word;
 
 use clap::Parser;
 use std::process::ExitCode;
@@ -36,7 +38,7 @@ fn main() -> ExitCode {
     match commands::run(cli::Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            error.report();
+            output::report(&error);
             ExitCode::from(error.exit as u8)
         }
     }

@@ -108,9 +108,9 @@ impl TryFrom<String> for Secret {
 
 /// An ISID that iscsid never uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Isid(pub proto::login::Isid);
+pub struct OwnIsid(pub proto::login::Isid);
 
-impl Isid {
+impl OwnIsid {
     /// The same for the same seed, in every release: saved sessions depend on it.
     pub fn derived_from(seed: &str) -> Self {
         let hash = <sha2::Sha256 as sha2::Digest>::digest(seed);
@@ -120,7 +120,7 @@ impl Isid {
     }
 }
 
-impl FromStr for Isid {
+impl FromStr for OwnIsid {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -133,10 +133,10 @@ impl FromStr for Isid {
     }
 }
 
-impl fmt::Display for Isid {
+impl fmt::Display for OwnIsid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0 .0))
     }
 }
 
-as_text!(Isid);
+as_text!(OwnIsid);

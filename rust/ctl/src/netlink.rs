@@ -7,13 +7,13 @@ mod socket;
 
 use crate::{
     abi::{self, Operation},
-    connection::Route,
+    connection::ConnectionRoute,
     error::{Error, Exit, Result},
     names::IscsiName,
-    policy::Loaded,
-    session::{Event, Session},
+    policy::LoadedPolicy,
+    session::{EventReport, SessionReport},
 };
-use codec::Payload;
+use codec::GenlPayload;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use netlink_packet_generic::ctrl::{
     nlas::{GenlCtrlAttrs, McastGrpAttrs},
@@ -22,7 +22,7 @@ use netlink_packet_generic::ctrl::{
 use rustix::io::Errno;
 use serde::{de::DeserializeOwned, Deserialize};
 use serde_json::{json, Value};
-use socket::{Refusal, Socket};
+use socket::{NetlinkError, Socket};
 use std::{path::Path, time::Duration};
 
 pub struct Driver {
@@ -51,8 +51,8 @@ fn not_loaded() -> Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(Refusal { errno, message }: Refusal) -> Self {
+impl From<NetlinkError> for Error {
+    fn from(NetlinkError { errno, message }: NetlinkError) -> Self {
         let message = message.unwrap_or_else(|| format!("the driver refused the request: {errno}"));
         let mut error = match errno {
             Errno::NOENT => not_loaded(),
@@ -136,9 +136,9 @@ impl Driver {
         request: &Value,
     ) -> Result<Vec<T>> {
         self.socket
-            .call(self.family, flags, Payload::new(&operation, request)?)?
+            .call(self.family, flags, GenlPayload::new(&operation, request)?)?
             .iter()
-            .map(Payload::read)
+            .map(GenlPayload::read)
             .collect()
     }
 
@@ -148,11 +148,11 @@ impl Driver {
             .ok_or_else(|| Error::new(Exit::Other, "the driver sent no reply"))
     }
 
-    pub fn sessions(&self) -> Result<Vec<Session>> {
+    pub fn sessions(&self) -> Result<Vec<SessionReport>> {
         self.call(abi::SESSION_GET, NLM_F_DUMP, &json!({}))
     }
 
-    pub fn session(&self, id: u32) -> Result<Option<Session>> {
+    pub fn session(&self, id: u32) -> Result<Option<SessionReport>> {
         unless_gone(self.ask(abi::SESSION_GET, &json!({ "id": id })))
     }
 
@@ -177,7 +177,7 @@ impl Driver {
     }
 
     /// Returns the new connection's number.
-    pub fn add_connection(&self, id: u32, route: Route) -> Result<u32> {
+    pub fn add_connection(&self, id: u32, route: ConnectionRoute) -> Result<u32> {
         self.ask(abi::CONNECTION_ADD, &json!({ "id": id, "route": route }))
             .map(|added: Added| added.connection_id)
     }
@@ -193,14 +193,14 @@ impl Driver {
     }
 
     /// Nothing if the module is too old to have policies.
-    pub fn policies(&self) -> Result<Option<Vec<Loaded>>> {
+    pub fn policies(&self) -> Result<Option<Vec<LoadedPolicy>>> {
         match self.call(abi::POLICY_GET, NLM_F_DUMP, &json!({})) {
             Err(error) if error.errno == Some(Errno::OPNOTSUPP) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    pub fn set_policy(&self, policy: &Loaded) -> Result {
+    pub fn set_policy(&self, policy: &LoadedPolicy) -> Result {
         self.call::<Value>(abi::POLICY_SET, NLM_F_ACK, &json!(policy))
             .map(drop)
     }
@@ -235,13 +235,13 @@ pub struct Events {
 
 impl Events {
     /// The next event, if one comes in time.
-    pub fn next(&mut self, patience: Duration) -> Result<Option<Event>> {
-        match self.socket.receive::<Payload>(patience) {
+    pub fn next(&mut self, patience: Duration) -> Result<Option<EventReport>> {
+        match self.socket.receive::<GenlPayload>(patience) {
             Err(refusal) if refusal.errno == Errno::NOBUFS => {
                 self.have_been_lost = true;
                 self.next(Duration::ZERO)
             }
-            other => other?.as_ref().map(Payload::read).transpose(),
+            other => other?.as_ref().map(GenlPayload::read).transpose(),
         }
     }
 }
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn iser_without_its_module_is_a_missing_driver() {
-        let exit = |errno| explain_missing_iser(Refusal::from(errno).into()).exit;
+        let exit = |errno| explain_missing_iser(NetlinkError::from(errno).into()).exit;
         assert_eq!(exit(Errno::PROTONOSUPPORT), Exit::NoDriver);
         assert_eq!(exit(Errno::INVAL), Exit::Invalid);
     }

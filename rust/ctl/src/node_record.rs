@@ -3,13 +3,18 @@
 //! Reads one of open-iscsi's node records.
 
 use crate::{
-    definition::{Algorithm, Chap, Definition},
+    definition::{ChapSettings, Definition},
     error::{Error, Result},
     input,
     portal::{Portal, Url},
-    settings::{Digest, Settings, Transport},
+    settings::Settings,
+    word::Word,
 };
 use clap::ValueEnum;
+use proto::{
+    iser::Transport,
+    login::{Algorithm, DigestChoice},
+};
 use serde::Serialize;
 use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
 
@@ -142,7 +147,7 @@ pub struct Omission {
 }
 
 /// The lines that have not been used yet.
-struct Record<'a> {
+struct NodeRecord<'a> {
     path: &'a Path,
     lines: BTreeMap<&'a str, (usize, &'a str)>,
     omissions: Vec<Omission>,
@@ -174,16 +179,15 @@ fn yes_or_no(text: &str) -> Parsed<bool> {
     choice(text, &[("Yes", true), ("No", false)])
 }
 
-fn digest(text: &str) -> Parsed<Digest> {
-    choice(
-        text,
-        &[
-            ("None", Digest::Never),
-            ("None,CRC32C", Digest::Allow),
-            ("CRC32C,None", Digest::Prefer),
-            ("CRC32C", Digest::Require),
-        ],
-    )
+fn digest(text: &str) -> Parsed<Word<DigestChoice>> {
+    use DigestChoice::{Allow, Off, Prefer, Require};
+    let lists = [
+        ("None", Off),
+        ("None,CRC32C", Allow),
+        ("CRC32C,None", Prefer),
+        ("CRC32C", Require),
+    ];
+    choice(text, &lists).map(Word)
 }
 
 fn startup(text: &str) -> Parsed<bool> {
@@ -193,15 +197,15 @@ fn startup(text: &str) -> Parsed<bool> {
     )
 }
 
-fn algorithms(text: &str) -> Parsed<Vec<Algorithm>> {
+fn algorithms(text: &str) -> Parsed<Vec<Word<Algorithm>>> {
     let one = |name: &str| {
-        Algorithm::from_str(name.trim(), true)
+        Word::from_str(name.trim(), true)
             .map_err(|_| "expected a list of MD5, SHA1, SHA256 and SHA3-256".to_owned())
     };
     text.split(',').map(one).collect()
 }
 
-impl Record<'_> {
+impl NodeRecord<'_> {
     fn omit(&mut self, key: &str, line: usize, reason: impl Display) {
         self.omissions.push(Omission {
             key: key.to_owned(),
@@ -247,7 +251,7 @@ impl Record<'_> {
         .map(Option::flatten)
     }
 
-    fn chap(&mut self) -> Result<Option<Chap>> {
+    fn chap(&mut self) -> Result<Option<ChapSettings>> {
         let key = |name| format!("node.session.auth.{name}");
         let method = self
             .lines
@@ -259,7 +263,7 @@ impl Record<'_> {
         // open-iscsi offers only MD5 unless the record says otherwise.
         let algorithms = self
             .vital(&key("chap_algs"), algorithms)?
-            .unwrap_or_else(|| vec![Algorithm::Md5]);
+            .unwrap_or_else(|| vec![Word(Algorithm::Md5)]);
         let has_credentials = ["username", "password", "username_in", "password_in"]
             .map(key)
             .iter()
@@ -281,7 +285,7 @@ impl Record<'_> {
                 "the record has CHAP credentials, so CHAP is required",
             );
         }
-        let chap = Chap {
+        let chap = ChapSettings {
             name: self.required(&key("username"))?,
             secret: self.required(&key("password"))?,
             target_name: self.vital(&key("username_in"), plain)?,
@@ -401,7 +405,7 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     let lines = lines
         .into_iter()
         .map(|(line, key, value)| (key, (line, if value == "<empty>" { "" } else { value })));
-    let mut record = Record {
+    let mut record = NodeRecord {
         path,
         lines: lines.collect(),
         omissions: Vec::new(),
@@ -449,7 +453,7 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     definition.source = record.unless_default("iface.ipaddress")?;
     definition.chap = record.chap()?;
     definition.settings = Settings {
-        transport,
+        transport: transport.map(Word),
         ..record.settings()?
     };
     record.omit_the_rest();

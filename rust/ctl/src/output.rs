@@ -47,6 +47,31 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "iscsictl: {}", escape(text));
 }
 
+/// Prints an error and its advice on standard error.
+pub fn report(error: &Error) {
+    if error.exit != Exit::Quiet {
+        note(&error.message);
+        error.advice.iter().for_each(note);
+    }
+}
+
+/// Lets a command go on after one of its items has failed.
+#[derive(Default)]
+pub struct Failures(Option<Error>);
+
+impl Failures {
+    pub fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        // Only the previous error is printed here. `finish` returns the last one to `main`.
+        result
+            .map_err(|error| self.0.replace(error).inspect(report))
+            .ok()
+    }
+
+    pub fn finish(self) -> Result {
+        self.0.map_or(Ok(()), Err)
+    }
+}
+
 /// One line of JSON.
 pub fn json(value: &impl Serialize) -> Result {
     let text = serde_json::to_string(value).map_err(|error| Error::new(Exit::Other, error))?;

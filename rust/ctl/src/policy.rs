@@ -3,15 +3,18 @@
 //! Policies for the sessions that iscsid makes: a folder with one file for each target.
 
 use crate::{
-    connection::Route,
+    connection::ConnectionRoute,
     document::{self, VERSION},
-    error::{Error, Failures, Result},
+    error::{Error, Result},
     folder::{self, Folder},
     input,
     names::IscsiName,
+    output::Failures,
     route::{self, FurtherPortal},
-    settings::{self, Placement, PolicySettings},
+    settings::{self, PolicySettings},
+    word::Word,
 };
+use proto::placement::Placement;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 use std::{
@@ -25,7 +28,7 @@ const TIME_TO_RETAIN: u32 = 20;
 /// A policy as it is saved.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Policy {
+pub struct SavedPolicy {
     version: i64,
     pub target: IscsiName,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -36,13 +39,13 @@ pub struct Policy {
 
 /// A policy as the driver has it.
 #[derive(Serialize, Deserialize)]
-pub struct Loaded {
+pub struct LoadedPolicy {
     pub target: String,
     pub settings: Value,
-    pub routes: Vec<Route>,
+    pub routes: Vec<ConnectionRoute>,
 }
 
-impl Loaded {
+impl LoadedPolicy {
     /// The settings that are given, as a file has them. The driver reports a switch as 0 or 1.
     pub fn given_settings(&self) -> Map<String, Value> {
         let mut given = settings::given(&self.settings);
@@ -55,7 +58,7 @@ impl Loaded {
     fn settings_with_defaults(&self) -> Map<String, Value> {
         let mut all = settings::given(&json!({
             "connections": 1 + self.routes.len(),
-            "placement": Placement::default(),
+            "placement": Word(Placement::default()),
             "time_to_retain": TIME_TO_RETAIN,
         }));
         all.extend(self.given_settings());
@@ -87,7 +90,7 @@ pub fn check_target(target: &IscsiName) -> std::result::Result<(), &'static str>
     }
 }
 
-impl Policy {
+impl SavedPolicy {
     pub fn new(
         target: IscsiName,
         portals: Vec<FurtherPortal>,
@@ -113,8 +116,8 @@ impl Policy {
         Ok(this)
     }
 
-    pub fn resolve(&self) -> Result<Loaded> {
-        Ok(Loaded {
+    pub fn resolve(&self) -> Result<LoadedPolicy> {
+        Ok(LoadedPolicy {
             target: self.target.0.clone(),
             settings: json!(self.settings),
             routes: route::resolve_all(&self.portals, None, None)?,
@@ -130,15 +133,15 @@ impl Policies {
         Self(Folder::new(configuration.join("policies")))
     }
 
-    fn get(&self, name: &str) -> Result<Option<Policy>> {
+    fn get(&self, name: &str) -> Result<Option<SavedPolicy>> {
         let text = self.0.read(name)?;
-        text.map(|text| Policy::from_toml(&self.0.path(name), &text))
+        text.map(|text| SavedPolicy::from_toml(&self.0.path(name), &text))
             .transpose()
     }
 
     /// In the order of their targets. A file that is not valid, or repeats a target, is a failure.
-    pub fn readable(&self, failures: &mut Failures) -> Result<Vec<Policy>> {
-        let mut found = BTreeMap::<String, (PathBuf, Policy)>::new();
+    pub fn readable(&self, failures: &mut Failures) -> Result<Vec<SavedPolicy>> {
+        let mut found = BTreeMap::<String, (PathBuf, SavedPolicy)>::new();
         for name in self.0.names()? {
             let Some(policy) = failures.check(self.get(&name)).flatten() else {
                 continue;
@@ -172,7 +175,7 @@ impl Policies {
     }
 
     /// Replaces what is saved for the target. Another target's file is never overwritten.
-    pub fn put(&self, policy: &Policy) -> Result {
+    pub fn put(&self, policy: &SavedPolicy) -> Result {
         let names = self.names_of(&policy.target)?;
         if let Some((first, repeats)) = names.split_first() {
             self.0.put(first, policy)?;

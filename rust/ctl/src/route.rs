@@ -3,7 +3,7 @@
 //! The further portals of a session or a policy, and the routes that they become.
 
 use crate::{
-    connection::Route,
+    connection::ConnectionRoute,
     document,
     error::{Error, Result},
     input,
@@ -65,7 +65,11 @@ as_text!(FurtherPortal);
 
 impl FurtherPortal {
     /// The route for a session that has this interface and this source.
-    pub fn resolve(&self, interface: Option<&Interface>, source: Option<IpAddr>) -> Result<Route> {
+    pub fn resolve(
+        &self,
+        interface: Option<&Interface>,
+        source: Option<IpAddr>,
+    ) -> Result<ConnectionRoute> {
         if let (Some(scope), None) = (self.portal.interface(interface)?, interface) {
             return Err(Error::invalid(format!(
                 "{} is on {scope}, and the session is bound to no interface",
@@ -76,7 +80,7 @@ impl FurtherPortal {
             ));
         }
         let addresses = self.portal.resolve(self.source.or(source))?;
-        Ok(Route {
+        Ok(ConnectionRoute {
             portal: addresses.first().map(|&address| address.into()),
             source: self.source,
         })
@@ -87,7 +91,7 @@ pub fn resolve_all(
     portals: &[FurtherPortal],
     interface: Option<&Interface>,
     source: Option<IpAddr>,
-) -> Result<Vec<Route>> {
+) -> Result<Vec<ConnectionRoute>> {
     portals
         .iter()
         .map(|portal| portal.resolve(interface, source))

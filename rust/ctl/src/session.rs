@@ -3,144 +3,18 @@
 //! What the driver says of a session. Enumerations stay text, so that new values pass through.
 
 use crate::{
-    connection::Connection,
-    error::{Error, Exit},
-    output,
+    connection::{ConnectionReport, Endpoint, ErrorReport, Negotiated, Tcp},
     portal::{url_text, Portal, Url},
 };
 use proto::nexus::Destination;
 use serde::{Deserialize, Serialize};
 use std::{
-    fmt, io,
+    fmt,
     net::{IpAddr, SocketAddr},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: IpAddr,
-    pub port: u16,
-}
-
-impl From<SocketAddr> for Endpoint {
-    fn from(end: SocketAddr) -> Self {
-        Self {
-            address: end.ip(),
-            port: end.port(),
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        SocketAddr::from(*self).fmt(f)
-    }
-}
-
-impl From<Endpoint> for SocketAddr {
-    fn from(Endpoint { address, port }: Endpoint) -> Self {
-        Self::new(address, port)
-    }
-}
-
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Trouble {
-    pub reason: String,
-    pub message: String,
-    pub time: u64,
-    pub login_status: Option<u16>,
-    pub errno: Option<i32>,
-}
-
-/// The error for a login that has failed for `reason`, as the family names it.
-pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error {
-    let (exit, advice) = match (reason, status) {
-        ("unreachable", _) => (
-            Exit::Unreachable,
-            "check the address, the port and the route, and that the target runs",
-        ),
-        ("rdma", _) => (
-            Exit::Unreachable,
-            "check `rdma link` and the target's iSER portal, or use --transport auto",
-        ),
-        ("authentication", _) | (_, Some(0x0201)) => (
-            Exit::Authentication,
-            "check the CHAP names, secrets and algorithms on both sides",
-        ),
-        (_, Some(0x0202)) => (
-            Exit::Authentication,
-            "have the target allow this initiator's name",
-        ),
-        (_, Some(0x0203 | 0x0204)) => (
-            Exit::NoTarget,
-            "`iscsictl discover PORTAL` lists the targets that this initiator may use",
-        ),
-        (_, Some(0x0300..)) => (
-            Exit::Login,
-            "try again later, or wait longer with --timeout",
-        ),
-        ("negotiation", _) => (Exit::Login, "compare the settings with the target's"),
-        _ => (
-            Exit::Login,
-            "check that this is an iSCSI portal, and see the target's log",
-        ),
-    };
-    Error::new(exit, message).advise(advice)
-}
-
-impl Trouble {
-    /// The driver has no names for errnos.
-    pub fn describe(&self) -> String {
-        match (
-            self.errno.map(io::Error::from_raw_os_error),
-            self.reason.as_str(),
-        ) {
-            (Some(error), "unreachable") => format!("cannot connect: {error}"),
-            // Only the message says which step has failed.
-            (Some(error), "rdma") => format!("{}: {error}", self.message),
-            (Some(error), _) => format!("the connection failed: {error}"),
-            (None, _) => self.message.clone(),
-        }
-    }
-
-    pub fn describe_with_time(&self) -> String {
-        format!("{} at {}", self.describe(), output::time(self.time))
-    }
-
-    /// Whether another attempt would end the same way.
-    pub fn is_lasting(&self) -> bool {
-        matches!(self.reason.as_str(), "authentication" | "negotiation")
-            || matches!(self.login_status, Some(0x0200..0x0300))
-    }
-
-    pub fn to_error(&self) -> Error {
-        login_error(&self.reason, self.login_status, self.describe())
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Negotiated {
-    pub header_digest: bool,
-    pub data_digest: bool,
-    pub max_recv_segment: u32,
-    pub max_send_segment: u32,
-    pub first_burst: u32,
-    pub max_burst: u32,
-    pub max_r2t: u32,
-    pub initial_r2t: bool,
-    pub immediate_data: bool,
-    pub recovery_level: u32,
-    pub time_to_wait: u32,
-    pub portal_group: Option<u32>,
-    pub chap_algorithm: Option<String>,
-    pub mutual_chap: bool,
-    pub logged_in_by: String,
-    pub max_connections: Option<u32>,
-    pub time_to_retain: Option<u32>,
-    pub fast_abort: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Counter {
+pub struct NamedCount {
     pub name: String,
     pub count: u64,
 }
@@ -149,15 +23,6 @@ pub struct Counter {
 pub struct Bucket {
     pub limit_us: u32,
     pub count: u64,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Tcp {
-    pub round_trip_us: u32,
-    pub min_round_trip_us: u32,
-    pub retransmits: u32,
-    pub out_of_order: u32,
-    pub congestion_window: u32,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -172,14 +37,14 @@ pub struct Statistics {
     pub busy_ms: u64,
     pub window_closed_ms: u64,
     pub network_ms: u64,
-    pub recovery: Vec<Counter>,
+    pub recovery: Vec<NamedCount>,
     pub latency: Vec<Bucket>,
     pub tcp: Option<Tcp>,
 }
 
 /// One way in which the target has departed from the RFC without harm.
 #[derive(Serialize, Deserialize)]
-pub struct Departure {
+pub struct DepartureReport {
     pub name: String,
     pub meaning: String,
     pub count: u64,
@@ -210,7 +75,7 @@ pub struct Summary {
     pub host: Option<String>,
     pub portals: Vec<Endpoint>,
     pub peer: Option<Endpoint>,
-    pub error: Option<Trouble>,
+    pub error: Option<ErrorReport>,
 }
 
 impl Summary {
@@ -234,7 +99,7 @@ impl Summary {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Session {
+pub struct SessionReport {
     #[serde(flatten)]
     pub summary: Summary,
     pub initiator: Option<String>,
@@ -245,18 +110,18 @@ pub struct Session {
     pub negotiated: Option<Negotiated>,
     pub statistics: Statistics,
     /// Empty if the module knows only one connection for each session.
-    pub connections: Vec<Connection>,
+    pub connections: Vec<ConnectionReport>,
     pub placement: Option<String>,
     /// What was asked for. A module that knows only TCP leaves this and the next two out.
     pub transport: Option<String>,
     /// What is used, while the session is logged in.
     pub carrier: Option<String>,
     /// Why the carrier is TCP, if the transport is `auto`.
-    pub fallback: Option<Trouble>,
+    pub fallback: Option<ErrorReport>,
     /// The kind of target, if the driver recognises it.
     pub product: Option<String>,
     #[serde(default)]
-    pub departures: Vec<Departure>,
+    pub departures: Vec<DepartureReport>,
     #[serde(default)]
     pub withheld: Vec<Withheld>,
     /// The LUNs whose disks fail all I/O, because another volume has taken their place.
@@ -264,7 +129,7 @@ pub struct Session {
     pub replaced_luns: Vec<u64>,
 }
 
-impl std::ops::Deref for Session {
+impl std::ops::Deref for SessionReport {
     type Target = Summary;
 
     fn deref(&self) -> &Summary {
@@ -272,8 +137,8 @@ impl std::ops::Deref for Session {
     }
 }
 
-impl Session {
-    pub fn connection(&self, id: u32) -> Option<&Connection> {
+impl SessionReport {
+    pub fn connection(&self, id: u32) -> Option<&ConnectionReport> {
         self.connections
             .iter()
             .find(|connection| connection.id == id)
@@ -330,7 +195,7 @@ impl Session {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Event {
+pub struct EventReport {
     pub event: String,
     pub connection_id: Option<u32>,
     pub lun: Option<u64>,
@@ -338,7 +203,7 @@ pub struct Event {
     pub session: Summary,
 }
 
-impl Event {
+impl EventReport {
     /// Whether it is about one connection of a session that goes on.
     pub fn is_of_connection(&self) -> bool {
         self.event.starts_with("connection-")
@@ -397,7 +262,7 @@ mod tests {
                 "statistics": Statistics::default(), "connections": [],
                 "transport": transport, "carrier": carrier, "fallback": fallback,
             });
-            let session: Session = serde_json::from_value(reply.clone()).unwrap();
+            let session: SessionReport = serde_json::from_value(reply.clone()).unwrap();
             assert_eq!(session.describe_carrier().as_deref(), text);
             assert_eq!(session.is_on_rdma(), is_on_rdma, "{text:?}");
             let printed = json!(session);
@@ -418,24 +283,13 @@ mod tests {
                 "connection-up 3: 192.0.2.1:3260",
             ),
         ] {
-            let event: Event = serde_json::from_value(json!({
+            let event: EventReport = serde_json::from_value(json!({
                 "event": name, key: 3, "id": 1, "owner": "kernel", "state": "logged-in",
                 "io": "running", "portals": [], "peer": { "address": "192.0.2.1", "port": 3260 },
             }))
             .unwrap();
             assert_eq!(event.describe(), text);
             assert_eq!(json!(event)[key], 3);
-        }
-    }
-
-    #[test]
-    fn an_rdma_failure_is_unreachable_and_keeps_its_message() {
-        let mut trouble: Trouble = serde_json::from_value(rdma_failure()).unwrap();
-        for errno in [None, Some(19)] {
-            trouble.errno = errno;
-            let error = trouble.to_error();
-            assert_eq!(error.exit, Exit::Unreachable);
-            assert!(error.message.starts_with(NO_DEVICE), "{}", error.message);
         }
     }
 }

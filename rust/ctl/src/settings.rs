@@ -4,9 +4,10 @@
 
 use crate::{
     abi::{settings as id, Kind},
-    document::as_word,
+    word::Word,
 };
-use clap::{builder::BoolishValueParser, Args, ValueEnum};
+use clap::{builder::BoolishValueParser, Args};
+use proto::{iser::Transport, login::DigestChoice, placement::Placement};
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 use std::str::FromStr;
@@ -14,15 +15,15 @@ use std::str::FromStr;
 /// A number in the range of the setting with this attribute.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
-pub struct Number<const ID: u16>(i64);
+pub struct Bounded<const ID: u16>(i64);
 
-impl<const ID: u16> Number<ID> {
+impl<const ID: u16> Bounded<ID> {
     pub fn get(self) -> i64 {
         self.0
     }
 }
 
-impl<const ID: u16> TryFrom<i64> for Number<ID> {
+impl<const ID: u16> TryFrom<i64> for Bounded<ID> {
     type Error = String;
 
     fn try_from(value: i64) -> Result<Self, String> {
@@ -42,7 +43,7 @@ impl<const ID: u16> TryFrom<i64> for Number<ID> {
     }
 }
 
-impl<const ID: u16> FromStr for Number<ID> {
+impl<const ID: u16> FromStr for Bounded<ID> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -52,48 +53,8 @@ impl<const ID: u16> FromStr for Number<ID> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Digest {
-    /// Never use it
-    Never,
-    /// Only if the target insists
-    Allow,
-    /// Unless the target refuses
-    Prefer,
-    /// Fail the login without it
-    Require,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Placement {
-    /// That of the submitting CPU
-    #[default]
-    Cpu,
-    /// Each in turn
-    RoundRobin,
-    /// The one with the fewest bytes outstanding
-    LeastBytes,
-    /// The first that is logged in
-    Failover,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Transport {
-    /// iSCSI over TCP
-    Tcp,
-    /// iSER over RDMA, or nothing. It needs the module ib_iser_rs
-    Iser,
-    /// iSER where that works, and otherwise TCP to the same portal
-    Auto,
-}
-
-as_word!(Digest, Placement, Transport);
-
-pub type Connections = Number<{ id::CONNECTIONS.id }>;
-pub type Level = Number<{ id::ERL.id }>;
+pub type Connections = Bounded<{ id::CONNECTIONS.id }>;
+pub type Level = Bounded<{ id::ERL.id }>;
 
 const ERL_HELP: &str =
     "The ErrorRecoveryLevel to offer, 0 to 2. LIO stays at 0 without --mended-target";
@@ -119,12 +80,12 @@ pub struct PolicySettings {
     pub connections: Option<Connections>,
     /// Which connection gets a new command [default: cpu]
     #[arg(long, value_name = "HOW", ignore_case = true)]
-    pub placement: Option<Placement>,
+    pub placement: Option<Word<Placement>>,
     #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
     pub erl: Option<Level>,
     /// DefaultTime2Retain, at level 2 [default: 20]
     #[arg(long, value_name = "SECONDS")]
-    pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
+    pub time_to_retain: Option<Bounded<{ id::TIME_TO_RETAIN.id }>>,
     #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub mended_target: Option<bool>,
@@ -137,22 +98,22 @@ pub struct PolicySettings {
 pub struct Settings {
     /// Checksum headers [default: allow]
     #[arg(long, value_name = "WHEN", ignore_case = true)]
-    pub header_digest: Option<Digest>,
+    pub header_digest: Option<Word<DigestChoice>>,
     /// Checksum data, and have damaged PDUs sent again if the target can [default: allow]
     #[arg(long, value_name = "WHEN", ignore_case = true)]
-    pub data_digest: Option<Digest>,
+    pub data_digest: Option<Word<DigestChoice>>,
     /// MaxRecvDataSegmentLength [default: 262144]
     #[arg(long, value_name = "BYTES")]
-    pub max_recv_segment: Option<Number<{ id::MAX_RECV_SEGMENT.id }>>,
+    pub max_recv_segment: Option<Bounded<{ id::MAX_RECV_SEGMENT.id }>>,
     /// FirstBurstLength [default: 262144, or 8192 over RDMA]
     #[arg(long, value_name = "BYTES")]
-    pub first_burst: Option<Number<{ id::FIRST_BURST.id }>>,
+    pub first_burst: Option<Bounded<{ id::FIRST_BURST.id }>>,
     /// MaxBurstLength [default: 16776192]
     #[arg(long, value_name = "BYTES")]
-    pub max_burst: Option<Number<{ id::MAX_BURST.id }>>,
+    pub max_burst: Option<Bounded<{ id::MAX_BURST.id }>>,
     /// MaxOutstandingR2T [default: 1]
     #[arg(long, value_name = "COUNT")]
-    pub max_r2t: Option<Number<{ id::MAX_R2T.id }>>,
+    pub max_r2t: Option<Bounded<{ id::MAX_R2T.id }>>,
     /// InitialR2T [default: no]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub initial_r2t: Option<bool>,
@@ -161,34 +122,34 @@ pub struct Settings {
     pub immediate_data: Option<bool>,
     /// DefaultTime2Wait, which the target can raise [default: 0]
     #[arg(long, value_name = "SECONDS")]
-    pub time_to_wait: Option<Number<{ id::TIME_TO_WAIT.id }>>,
+    pub time_to_wait: Option<Bounded<{ id::TIME_TO_WAIT.id }>>,
     /// Commands at once in the session [default: 128]
     #[arg(long, value_name = "COUNT")]
-    pub commands: Option<Number<{ id::COMMANDS.id }>>,
+    pub commands: Option<Bounded<{ id::COMMANDS.id }>>,
     /// Commands at once for each LUN [default: 128]
     #[arg(long, value_name = "COUNT")]
-    pub queue_depth: Option<Number<{ id::QUEUE_DEPTH.id }>>,
+    pub queue_depth: Option<Bounded<{ id::QUEUE_DEPTH.id }>>,
     /// How long I/O waits for a new login, or -1 for no limit [default: 120]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
-    pub recovery_timeout: Option<Number<{ id::RECOVERY_TIMEOUT.id }>>,
+    pub recovery_timeout: Option<Bounded<{ id::RECOVERY_TIMEOUT.id }>>,
     /// How long one login may take [default: 15]
     #[arg(long, value_name = "SECONDS")]
-    pub login_timeout: Option<Number<{ id::LOGIN_TIMEOUT.id }>>,
+    pub login_timeout: Option<Bounded<{ id::LOGIN_TIMEOUT.id }>>,
     /// The silence before a ping, or 0 for no pings [default: 5]
     #[arg(long, value_name = "SECONDS")]
-    pub ping_interval: Option<Number<{ id::PING_INTERVAL.id }>>,
+    pub ping_interval: Option<Bounded<{ id::PING_INTERVAL.id }>>,
     /// How long a ping may take [default: 5]
     #[arg(long, value_name = "SECONDS")]
-    pub ping_timeout: Option<Number<{ id::PING_TIMEOUT.id }>>,
+    pub ping_timeout: Option<Bounded<{ id::PING_TIMEOUT.id }>>,
     /// How long an abort may take [default: 15]
     #[arg(long, value_name = "SECONDS")]
-    pub abort_timeout: Option<Number<{ id::ABORT_TIMEOUT.id }>>,
+    pub abort_timeout: Option<Bounded<{ id::ABORT_TIMEOUT.id }>>,
     /// How long a LUN reset may take [default: 30]
     #[arg(long, value_name = "SECONDS")]
-    pub lun_reset_timeout: Option<Number<{ id::LUN_RESET_TIMEOUT.id }>>,
+    pub lun_reset_timeout: Option<Bounded<{ id::LUN_RESET_TIMEOUT.id }>>,
     /// How long a target reset may take [default: 30]
     #[arg(long, value_name = "SECONDS")]
-    pub target_reset_timeout: Option<Number<{ id::TARGET_RESET_TIMEOUT.id }>>,
+    pub target_reset_timeout: Option<Bounded<{ id::TARGET_RESET_TIMEOUT.id }>>,
     /// Look for LUNs [default: yes]
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub scan: Option<bool>,
@@ -197,15 +158,15 @@ pub struct Settings {
     pub connections: Option<Connections>,
     /// Which connection gets a new command [default: cpu]
     #[arg(long, value_name = "HOW", ignore_case = true)]
-    pub placement: Option<Placement>,
+    pub placement: Option<Word<Placement>>,
     #[arg(long, value_name = "LEVEL", help = ERL_HELP)]
     pub erl: Option<Level>,
     /// DefaultTime2Retain, at level 2 [default: 20]
     #[arg(long, value_name = "SECONDS")]
-    pub time_to_retain: Option<Number<{ id::TIME_TO_RETAIN.id }>>,
+    pub time_to_retain: Option<Bounded<{ id::TIME_TO_RETAIN.id }>>,
     /// What carries the session. With iser or auto: no --interface, and at most 512 --commands [default: tcp]
     #[arg(long, value_name = "WHICH", ignore_case = true)]
-    pub transport: Option<Transport>,
+    pub transport: Option<Word<Transport>>,
     #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub mended_target: Option<bool>,

@@ -4,10 +4,10 @@
 
 use crate::{
     definition::Definition,
-    error::{Error, Exit, Failures, Result},
+    error::{Error, Exit, Result},
     folder::{self, is_name_character, Folder, MAX_NAME},
-    names::Isid,
-    output,
+    names::OwnIsid,
+    output::{self, Failures},
 };
 use std::path::PathBuf;
 
@@ -23,10 +23,10 @@ pub struct Saved {
 
 impl Saved {
     /// A file without an ISID still gets the same one each time.
-    pub fn isid(&self) -> Isid {
+    pub fn isid(&self) -> OwnIsid {
         self.definition
             .isid
-            .unwrap_or_else(|| Isid::derived_from(&self.name))
+            .unwrap_or_else(|| OwnIsid::derived_from(&self.name))
     }
 }
 

@@ -2,35 +2,36 @@
 
 //! `iscsictl connection`.
 
-use super::{select, wait::TICK, Context};
+use super::{select, wait::TICK};
 use crate::{
-    cli::{AddConnection, ConnectionCommand, RemoveConnection},
-    connection::{Connection, Route},
+    cli::{AddConnectionArgs, ConnectionCommand, RemoveConnectionArgs},
+    connection::{ConnectionReport, ConnectionRoute, ErrorReport},
     error::{Error, Exit, Result},
+    globals::Globals,
     names::Interface,
     netlink::Driver,
     output::{self, or_dash},
     route::{self, FurtherPortal},
-    session::{Session, Trouble},
+    session::SessionReport,
 };
 use serde::Serialize;
 use std::{thread, time::Instant};
 
 /// A connection as `add` and `list` print it.
 #[derive(Serialize)]
-struct Listed<'a> {
+struct ConnectionListing<'a> {
     session: u32,
     #[serde(flatten)]
-    connection: &'a Connection,
+    connection: &'a ConnectionReport,
 }
 
 fn route_for(
-    session: &Session,
+    session: &SessionReport,
     further: Option<FurtherPortal>,
-    arguments: &AddConnection,
-) -> Result<Route> {
+    arguments: &AddConnectionArgs,
+) -> Result<ConnectionRoute> {
     let Some(mut further) = further else {
-        return Ok(Route {
+        return Ok(ConnectionRoute {
             portal: None,
             source: arguments.source,
         });
@@ -57,7 +58,7 @@ fn outcome(
     session: u32,
     id: u32,
     deadline: Instant,
-) -> Result<(Session, Connection)> {
+) -> Result<(SessionReport, ConnectionReport)> {
     let mut first_route = None;
     loop {
         let now = driver
@@ -75,7 +76,10 @@ fn outcome(
                 )
                 .advise("`iscsictl connection list` shows the connections")
             })?;
-        let is_refused = connection.error.as_ref().is_some_and(Trouble::is_lasting);
+        let is_refused = connection
+            .error
+            .as_ref()
+            .is_some_and(ErrorReport::is_lasting);
         if connection.is_logged_in()
             || !connection.is_granted()
             || is_refused
@@ -108,10 +112,10 @@ fn take_away(driver: &Driver, session: u32, id: u32, deadline: Instant) -> Resul
     Ok(true)
 }
 
-fn add(context: &Context, arguments: &AddConnection) -> Result {
+fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
     let further = route::parse_flags(arguments.portal.as_slice())?.pop();
     let driver = Driver::open()?;
-    let session = select::one(&context.store, &arguments.session, driver.sessions()?)?;
+    let session = select::one(&globals.store, &arguments.session, driver.sessions()?)?;
     let id = driver.add_connection(session.id, route_for(&session, further, arguments)?)?;
     let deadline = || Instant::now() + arguments.patience.duration();
     let (session, connection) = outcome(&driver, session.id, id, deadline())?;
@@ -129,17 +133,17 @@ fn add(context: &Context, arguments: &AddConnection) -> Result {
     } else if !connection.is_logged_in() {
         let mut error = connection.error.as_ref().map_or_else(
             || Error::new(Exit::Login, "the connection is not ready in time"),
-            Trouble::to_error,
+            ErrorReport::to_error,
         );
         if arguments.keep_trying {
             error.message += &format!("; connection {id} keeps trying");
         } else if let Err(stays) = take_away(&driver, session.id, id, deadline()) {
-            stays.report();
+            output::report(&stays);
         }
         return Err(error.about(format!("session {}", session.id)));
     }
-    match context.json {
-        true => output::json(&Listed {
+    match globals.json {
+        true => output::json(&ConnectionListing {
             session: session.id,
             connection: &connection,
         }),
@@ -147,9 +151,9 @@ fn add(context: &Context, arguments: &AddConnection) -> Result {
     }
 }
 
-fn remove(context: &Context, arguments: &RemoveConnection) -> Result {
+fn remove(globals: &Globals, arguments: &RemoveConnectionArgs) -> Result {
     let driver = Driver::open()?;
-    let session = select::one(&context.store, &arguments.session, driver.sessions()?)?;
+    let session = select::one(&globals.store, &arguments.session, driver.sessions()?)?;
     let deadline = Instant::now() + arguments.patience.duration();
     if !take_away(&driver, session.id, arguments.id, deadline)? {
         output::note(format!(
@@ -161,10 +165,10 @@ fn remove(context: &Context, arguments: &RemoveConnection) -> Result {
 }
 
 fn row(
-    Listed {
+    ConnectionListing {
         session,
         connection,
-    }: &Listed,
+    }: &ConnectionListing,
 ) -> [String; 9] {
     [
         session.to_string(),
@@ -179,13 +183,18 @@ fn row(
                 .tcp
                 .map(|tcp| output::microseconds(tcp.round_trip_us)),
         ),
-        or_dash(connection.error.as_ref().map(Trouble::describe_with_time)),
+        or_dash(
+            connection
+                .error
+                .as_ref()
+                .map(ErrorReport::describe_with_time),
+        ),
     ]
 }
 
-fn list(context: &Context, words: &[String]) -> Result {
+fn list(globals: &Globals, words: &[String]) -> Result {
     let mut sessions = Driver::open()?.sessions()?;
-    let ids = select::existing(&context.store, words, &sessions)?;
+    let ids = select::existing(&globals.store, words, &sessions)?;
     sessions.retain(|session| ids.is_empty() || ids.contains(&session.id));
     let mut listed = Vec::new();
     for session in &sessions {
@@ -195,12 +204,17 @@ fn list(context: &Context, words: &[String]) -> Result {
                 session.id
             ));
         }
-        listed.extend(session.connections.iter().map(|connection| Listed {
-            session: session.id,
-            connection,
-        }));
+        listed.extend(
+            session
+                .connections
+                .iter()
+                .map(|connection| ConnectionListing {
+                    session: session.id,
+                    connection,
+                }),
+        );
     }
-    if context.json {
+    if globals.json {
         return output::json(&listed);
     }
     let heading = [
@@ -217,10 +231,10 @@ fn list(context: &Context, words: &[String]) -> Result {
     output::table(Some(heading), listed.iter().map(row))
 }
 
-pub fn run(context: &Context, command: &ConnectionCommand) -> Result {
+pub fn run(globals: &Globals, command: &ConnectionCommand) -> Result {
     match command {
-        ConnectionCommand::Add(arguments) => add(context, arguments),
-        ConnectionCommand::Remove(arguments) => remove(context, arguments),
-        ConnectionCommand::List { sessions } => list(context, sessions),
+        ConnectionCommand::Add(arguments) => add(globals, arguments),
+        ConnectionCommand::Remove(arguments) => remove(globals, arguments),
+        ConnectionCommand::List { sessions } => list(globals, sessions),
     }
 }

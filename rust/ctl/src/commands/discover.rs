@@ -2,17 +2,17 @@
 
 //! `iscsictl discover`.
 
-use super::Context;
 use crate::{
-    cli::Discover,
-    discovery::{self, Route},
+    cli::DiscoverArgs,
+    discovery::{self, ConnectOptions},
     error::{Error, Result},
+    globals::Globals,
     input, output,
     portal::Portal,
 };
 use std::time::Instant;
 
-pub fn run(context: &Context, arguments: Discover) -> Result {
+pub fn run(globals: &Globals, arguments: DiscoverArgs) -> Result {
     // clap would quote a portal that it refuses, credentials and all.
     let portal: Portal = arguments.portal.parse().map_err(Error::invalid)?;
     let initiator = arguments
@@ -20,14 +20,14 @@ pub fn run(context: &Context, arguments: Discover) -> Result {
         .initiator
         .map_or_else(input::default_initiator, Ok)?;
     let chap = arguments.authentication.read()?;
-    let route = Route {
+    let options = ConnectOptions {
         interface: portal.interface(arguments.origin.interface.as_ref())?,
         source: arguments.origin.source,
         deadline: Instant::now() + arguments.patience.duration(),
     };
-    let found = discovery::discover(&portal, &route, &initiator, chap.as_ref())
+    let found = discovery::discover(&portal, &options, &initiator, chap.as_ref())
         .map_err(|error| error.about(&portal))?;
-    if context.json {
+    if globals.json {
         return output::json(&found);
     }
     if found.is_empty() {

@@ -3,13 +3,13 @@
 //! `iscsictl doctor`.
 
 use super::{
-    findings::{self, Finding},
-    list::Listed,
-    Context,
+    findings::{self, SessionFinding},
+    list::SessionListing,
 };
 use crate::{
     error::{Error, Exit, Result},
-    machine::{Machine, Transport},
+    globals::Globals,
+    machine::{Machine, TransportModules},
     netlink::Driver,
     output,
 };
@@ -45,8 +45,8 @@ fn not_installed(machine: &Machine, ours: &str) -> Obstacle {
     }
 }
 
-fn stock_is_loaded(transport: &Transport) -> Obstacle {
-    let Transport { ours, stock, .. } = transport;
+fn stock_is_loaded(transport: &TransportModules) -> Obstacle {
+    let TransportModules { ours, stock, .. } = transport;
     let swap = format!("run `modprobe -r {stock}` and `modprobe {ours}`");
     obstacle(
         "stock-loaded",
@@ -58,7 +58,10 @@ fn stock_is_loaded(transport: &Transport) -> Obstacle {
     )
 }
 
-fn in_the_rules(machine: &Machine, Transport { ours, stock, .. }: &Transport) -> Vec<Obstacle> {
+fn in_the_rules(
+    machine: &Machine,
+    TransportModules { ours, stock, .. }: &TransportModules,
+) -> Vec<Obstacle> {
     let mut found = Vec::new();
     let rule = machine.rule("install", stock);
     if !rule.is_some_and(|command| command.contains(ours)) {
@@ -122,7 +125,7 @@ fn obstacles(machine: &Machine) -> Vec<Obstacle> {
 }
 
 /// The diagnosis of the machine does not depend on the driver's answer, so a failure is only noted.
-fn in_the_sessions(machine: &Machine) -> Vec<Finding> {
+fn in_the_sessions(machine: &Machine) -> Vec<SessionFinding> {
     if !machine.transports[0].is_ours() {
         return Vec::new();
     }
@@ -131,14 +134,14 @@ fn in_the_sessions(machine: &Machine) -> Vec<Finding> {
         .inspect_err(|error| output::note(format!("cannot check the sessions: {}", error.message)))
         .into_iter()
         .flatten()
-        .flat_map(|session| findings::of(&Listed::new(session)))
+        .flat_map(|session| findings::of(&SessionListing::new(session)))
         .collect()
 }
 
-pub fn run(context: &Context) -> Result {
+pub fn run(globals: &Globals) -> Result {
     let machine = Machine::probe();
     let (obstacles, findings) = (obstacles(&machine), in_the_sessions(&machine));
-    if context.json {
+    if globals.json {
         output::json(&json!({
             "kernel": machine.kernel,
             "transports": machine.transports,
@@ -146,7 +149,7 @@ pub fn run(context: &Context) -> Result {
             "findings": findings,
         }))?;
     } else {
-        let row = |transport: &Transport| {
+        let row = |transport: &TransportModules| {
             [
                 transport.name.into(),
                 output::or_dash(transport.driver),
@@ -180,11 +183,11 @@ mod tests {
     use super::*;
 
     fn kinds(change: impl FnOnce(&mut Machine)) -> Vec<&'static str> {
-        let transport = |stock, ours, installed| Transport {
+        let transport = |stock, ours, installed| TransportModules {
             stock,
             ours,
             installed,
-            ..Transport::default()
+            ..TransportModules::default()
         };
         let mut machine = Machine {
             transports: [

@@ -2,13 +2,13 @@
 
 //! What `status` and `doctor` point out about a session: replaced disks and withheld features.
 
-use super::list::Listed;
+use super::list::SessionListing;
 use serde::Serialize;
 use std::fmt;
 
 /// Something that a session lacks although it is logged in.
 #[derive(Serialize)]
-pub struct Finding {
+pub struct SessionFinding {
     /// `replaced` or `withheld`.
     pub kind: &'static str,
     pub session: u32,
@@ -16,7 +16,7 @@ pub struct Finding {
     advice: Option<String>,
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for SessionFinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
         self.advice
@@ -25,11 +25,11 @@ impl fmt::Display for Finding {
     }
 }
 
-fn replaced(listed: &Listed, lun: u64) -> Finding {
+fn replaced(listed: &SessionListing, lun: u64) -> SessionFinding {
     let disk = listed.disks.iter().find(|disk| disk.lun == lun);
     let name = disk.and_then(|disk| disk.device.file_name()?.to_str());
     let name = name.unwrap_or("its device");
-    Finding {
+    SessionFinding {
         kind: "replaced",
         session: listed.session.id,
         message: format!("LUN {lun} now has another volume, so {name} fails all I/O"),
@@ -39,9 +39,9 @@ fn replaced(listed: &Listed, lun: u64) -> Finding {
     }
 }
 
-pub fn of(listed: &Listed) -> Vec<Finding> {
+pub fn of(listed: &SessionListing) -> Vec<SessionFinding> {
     let session = &listed.session;
-    let withheld = session.withheld.iter().map(|withheld| Finding {
+    let withheld = session.withheld.iter().map(|withheld| SessionFinding {
         kind: "withheld",
         session: session.id,
         message: withheld.to_string(),
@@ -74,7 +74,7 @@ mod tests {
             size: None,
             by_path: None,
         };
-        let listed = Listed {
+        let listed = SessionListing {
             session: serde_json::from_value(reply.clone()).unwrap(),
             url: String::new(),
             disks: [(0, "/dev/sda"), (1, "/dev/sdb")].map(disk).into(),

@@ -2,15 +2,16 @@
 
 //! `iscsictl import`.
 
-use super::{saved, Context};
+use super::saved;
 use crate::{
-    cli::Import,
+    cli::ImportArgs,
     definition::Definition,
-    error::{Error, Failures, Result},
+    error::{Error, Result},
+    globals::Globals,
     input,
-    names::Isid,
+    names::OwnIsid,
     node_record::{self, Omission},
-    output,
+    output::{self, Failures},
     store::{self, Saved},
 };
 use serde::Serialize;
@@ -60,8 +61,8 @@ fn find_records(path: &Path, depth: u32, records: &mut Vec<PathBuf>) -> Result {
 }
 
 fn import(
-    context: &Context,
-    arguments: &Import,
+    globals: &Globals,
+    arguments: &ImportArgs,
     record: &Path,
     seen: &mut Vec<(PathBuf, Definition)>,
 ) -> Result<Imported> {
@@ -84,7 +85,7 @@ fn import(
     {
         name += &format!(
             "_{}",
-            Isid::derived_from(
+            OwnIsid::derived_from(
                 definition
                     .initiator
                     .as_ref()
@@ -93,7 +94,7 @@ fn import(
         );
     }
     seen.push((record.to_owned(), definition.clone()));
-    let old = context.store.get(&name).or_else(|error| {
+    let old = globals.store.get(&name).or_else(|error| {
         if arguments.replace {
             Ok(None)
         } else {
@@ -114,12 +115,12 @@ fn import(
     let result = match (is_unchanged, arguments.dry_run) {
         (true, _) => "unchanged",
         (false, true) => "new",
-        (false, false) => context
+        (false, false) => globals
             .store
             .put(&saved.name, &saved.definition)
             .map(|()| "saved")?,
     };
-    if !context.json {
+    if !globals.json {
         output::line(format!("{}: {result}", saved.name))?;
         for Omission { key, line, reason } in &omitted {
             output::line(format!(
@@ -136,7 +137,7 @@ fn import(
     })
 }
 
-pub fn run(context: &Context, arguments: &Import) -> Result {
+pub fn run(globals: &Globals, arguments: &ImportArgs) -> Result {
     let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), Vec::new());
     let defaults = DATABASES
         .iter()
@@ -150,9 +151,9 @@ pub fn run(context: &Context, arguments: &Import) -> Result {
     records.retain(|record| real_paths.insert(record.canonicalize().unwrap_or(record.clone())));
     let imported: Vec<_> = records
         .iter()
-        .filter_map(|record| failures.check(import(context, arguments, record, &mut seen)))
+        .filter_map(|record| failures.check(import(globals, arguments, record, &mut seen)))
         .collect();
-    if context.json {
+    if globals.json {
         output::json(&imported)?;
     }
     if records.is_empty() {

@@ -2,27 +2,27 @@
 
 //! `iscsictl list`.
 
-use super::Context;
 use crate::{
     disks::{self, Disk},
     error::Result,
+    globals::Globals,
     netlink::Driver,
     output,
-    session::Session,
+    session::SessionReport,
 };
 use serde::Serialize;
 
 /// A session as `list`, `login` and `status` print it.
 #[derive(Serialize)]
-pub struct Listed {
+pub struct SessionListing {
     #[serde(flatten)]
-    pub session: Session,
+    pub session: SessionReport,
     pub url: String,
     pub disks: Vec<Disk>,
 }
 
-impl Listed {
-    pub fn new(session: Session) -> Self {
+impl SessionListing {
+    pub fn new(session: SessionReport) -> Self {
         Self {
             url: session.url(),
             disks: disks::of_session(session.id),
@@ -44,16 +44,16 @@ impl Listed {
     }
 }
 
-pub fn run(context: &Context) -> Result {
+pub fn run(globals: &Globals) -> Result {
     let sessions: Vec<_> = Driver::open()?
         .sessions()?
         .into_iter()
-        .map(Listed::new)
+        .map(SessionListing::new)
         .collect();
-    if context.json {
+    if globals.json {
         return output::json(&sessions);
     }
-    let row = |listed: &Listed| {
+    let row = |listed: &SessionListing| {
         [
             listed.session.id.to_string(),
             listed.session.owner.clone(),

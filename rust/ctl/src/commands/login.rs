@@ -3,21 +3,23 @@
 //! `iscsictl login`.
 
 use super::{
-    list::Listed,
+    list::SessionListing,
     plan::{name_to_save, plan, save, Plan},
     wait::Waiter,
-    Context,
 };
 use crate::{
-    cli::Login,
+    cli::LoginArgs,
+    connection::Endpoint,
     definition::Definition,
     disks,
-    error::{Error, Exit, Failures, Result},
+    error::{Error, Exit, Result},
+    globals::Globals,
     input,
     names::IscsiName,
     netlink::Driver,
-    output, route,
-    session::{Endpoint, Session},
+    output::{self, Failures},
+    route,
+    session::SessionReport,
 };
 use proto::nexus::Nexus;
 use serde_json::json;
@@ -41,14 +43,14 @@ const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 
 /// What all the logins of one command look up.
 struct Known {
-    sessions: Vec<Session>,
+    sessions: Vec<SessionReport>,
     saved_isids: HashSet<String>,
     /// Read when the first login needs it.
     default_initiator: OnceCell<Result<IscsiName>>,
 }
 
 /// Returns the session's number.
-fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Result<u32> {
+fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> Result<u32> {
     let sessions = &known.sessions;
     let Definition {
         portal,
@@ -124,7 +126,7 @@ fn start(driver: &Driver, arguments: &Login, plan: &Plan, known: &Known) -> Resu
             .as_ref()
             .is_none_or(|saved| saved.definition != plan.definition)
     {
-        let is_plain = |session: &Session| {
+        let is_plain = |session: &SessionReport| {
             session.id == created.id
                 && session.negotiated.as_ref().is_some_and(|got| {
                     got.chap_algorithm.is_none() && !got.header_digest && !got.data_digest
@@ -173,7 +175,7 @@ fn wait_for_disks(session: u32) {
 }
 
 /// CHAP that was asked for must not be taken for granted because an older session is there.
-fn check_authentication(plan: &Plan, session: &Session) -> Result {
+fn check_authentication(plan: &Plan, session: &SessionReport) -> Result {
     let (Some(chap), Some(got)) = (&plan.definition.chap, &session.negotiated) else {
         return Ok(());
     };
@@ -199,7 +201,7 @@ fn check_authentication(plan: &Plan, session: &Session) -> Result {
     }
 }
 
-fn note_missing_connections(session: &Session) {
+fn note_missing_connections(session: &SessionReport) {
     for connection in session
         .connections
         .iter()
@@ -219,9 +221,9 @@ fn note_missing_connections(session: &Session) {
     }
 }
 
-fn print(context: &Context, sessions: Vec<Session>) -> Result {
-    let listed: Vec<_> = sessions.into_iter().map(Listed::new).collect();
-    if context.json {
+fn print(globals: &Globals, sessions: Vec<SessionReport>) -> Result {
+    let listed: Vec<_> = sessions.into_iter().map(SessionListing::new).collect();
+    if globals.json {
         return output::json(&listed);
     }
     for empty in listed.iter().filter(|listed| listed.disks.is_empty()) {
@@ -245,7 +247,7 @@ fn print(context: &Context, sessions: Vec<Session>) -> Result {
     output::table(None, rows)
 }
 
-pub fn run(context: &Context, mut arguments: Login) -> Result {
+pub fn run(globals: &Globals, mut arguments: LoginArgs) -> Result {
     if arguments.sessions.len() > 1 && arguments.name.is_some() {
         return Err(Error::invalid("--name is for one session"));
     }
@@ -255,7 +257,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
     );
     let (all_saved, plans): (Vec<_>, Vec<_>);
     if arguments.saved {
-        all_saved = context.store.readable(&mut failures)?;
+        all_saved = globals.store.readable(&mut failures)?;
         let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
         plans = wanted
             .map(|saved| Plan {
@@ -265,7 +267,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
             .collect();
     } else {
         // A file that cannot be read may be the one that demands authentication for a URL.
-        let files = context.store.all().or_else(|error| {
+        let files = globals.store.all().or_else(|error| {
             if error.exit == Exit::Permission {
                 Ok(Vec::new())
             } else {
@@ -281,7 +283,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         plans = arguments
             .sessions
             .iter()
-            .map(|word| plan(context, &arguments, chap.as_ref(), &all_saved, word))
+            .map(|word| plan(globals, &arguments, chap.as_ref(), &all_saved, word))
             .collect::<Result<_>>()?;
     }
     for Plan { definition, .. } in &plans {
@@ -293,7 +295,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         .map(|plan| {
             arguments
                 .save
-                .then(|| name_to_save(context, &arguments, plan))
+                .then(|| name_to_save(globals, &arguments, plan))
                 .transpose()
         })
         .collect::<Result<_>>()?;
@@ -332,7 +334,7 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
             continue;
         };
         if let Some(name) = name {
-            failures.check(save(context, &name, plan, &session));
+            failures.check(save(globals, &name, plan, &session));
         }
         if let Some(why) = &session.fallback {
             output::note(format!(
@@ -359,6 +361,6 @@ pub fn run(context: &Context, mut arguments: Login) -> Result {
         }
         note_missing_connections(session);
     }
-    print(context, sessions)?;
+    print(globals, sessions)?;
     failures.finish()
 }

@@ -2,14 +2,15 @@
 
 //! `iscsictl logout`.
 
-use super::{select::Selector, Context};
+use super::select::Selector;
 use crate::{
-    cli::Logout,
+    cli::LogoutArgs,
     disks,
-    error::{Error, Exit, Failures, Result},
+    error::{Error, Exit, Result},
+    globals::Globals,
     netlink::Driver,
-    output,
-    session::Session,
+    output::{self, Failures},
+    session::SessionReport,
 };
 use std::{
     thread,
@@ -23,18 +24,18 @@ const LAST_FLUSH: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(80);
 
 fn choose(
-    context: &Context,
-    arguments: &Logout,
-    mut sessions: Vec<Session>,
+    globals: &Globals,
+    arguments: &LogoutArgs,
+    mut sessions: Vec<SessionReport>,
     failures: &mut Failures,
-) -> Result<Vec<Session>> {
+) -> Result<Vec<SessionReport>> {
     let mut selectors = Vec::new();
     if arguments.saved {
-        let all = context.store.readable(failures)?;
+        let all = globals.store.readable(failures)?;
         selectors.extend(all.into_iter().map(Box::new).map(Selector::Saved));
     }
     for word in &arguments.sessions {
-        let selector = Selector::parse(&context.store, word)?;
+        let selector = Selector::parse(&globals.store, word)?;
         if !sessions.iter().any(|session| selector.matches(session)) {
             output::note(format!("there is no session for {word}"));
         }
@@ -47,7 +48,7 @@ fn choose(
     Ok(sessions)
 }
 
-fn begin(driver: &Driver, session: &Session, is_forced: bool) -> Result {
+fn begin(driver: &Driver, session: &SessionReport, is_forced: bool) -> Result {
     if is_forced {
         return driver
             .remove(session.id, false)
@@ -84,9 +85,9 @@ fn wait(driver: &Driver, ids: &mut Vec<u32>, patience: Duration) -> Result {
     Ok(())
 }
 
-pub fn run(context: &Context, arguments: &Logout) -> Result {
+pub fn run(globals: &Globals, arguments: &LogoutArgs) -> Result {
     let (driver, mut failures, mut ids) = (Driver::open()?, Failures::default(), Vec::new());
-    for session in choose(context, arguments, driver.sessions()?, &mut failures)? {
+    for session in choose(globals, arguments, driver.sessions()?, &mut failures)? {
         let begun = begin(&driver, &session, arguments.force)
             .map_err(|error| error.about(format!("session {}", session.id)));
         ids.extend(failures.check(begun).map(|()| session.id));

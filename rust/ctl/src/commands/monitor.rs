@@ -2,8 +2,10 @@
 
 //! `iscsictl monitor`.
 
-use super::Context;
-use crate::{cli::Monitor, error::Result, netlink::Driver, output, session::Event};
+use crate::{
+    cli::MonitorArgs, error::Result, globals::Globals, netlink::Driver, output,
+    session::EventReport,
+};
 use serde::Serialize;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,16 +17,16 @@ struct Line {
     time: u64,
     url: String,
     #[serde(flatten)]
-    event: Event,
+    event: EventReport,
 }
 
-fn print(context: &Context, event: Event) -> Result {
+fn print(globals: &Globals, event: EventReport) -> Result {
     let line = Line {
         time: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
         url: event.session.url(),
         event,
     };
-    if context.json {
+    if globals.json {
         return output::json(&line);
     }
     output::line(format!(
@@ -36,7 +38,7 @@ fn print(context: &Context, event: Event) -> Result {
     ))
 }
 
-pub fn run(context: &Context, arguments: &Monitor) -> Result {
+pub fn run(globals: &Globals, arguments: &MonitorArgs) -> Result {
     let driver = Driver::open()?;
     let (mut events, mut count) = (driver.subscribe()?, 0);
     output::note("listening");
@@ -46,7 +48,7 @@ pub fn run(context: &Context, arguments: &Monitor) -> Result {
             output::note("some events were lost");
         }
         count += u64::from(event.is_some());
-        event.map_or_else(|| driver.check_presence(), |event| print(context, event))?;
+        event.map_or_else(|| driver.check_presence(), |event| print(globals, event))?;
     }
     Ok(())
 }

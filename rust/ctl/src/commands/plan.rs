@@ -2,16 +2,16 @@
 
 //! Joins the flags of `iscsictl login` with what is saved, and saves the result.
 
-use super::Context;
 use crate::{
-    cli::Login,
-    definition::{Chap, Definition},
+    cli::LoginArgs,
+    definition::{ChapSettings, Definition},
     error::{Error, Result},
-    names::Isid,
+    globals::Globals,
+    names::OwnIsid,
     output,
     portal::Url,
     route,
-    session::Session,
+    session::SessionReport,
     store::{self, Saved},
 };
 
@@ -23,7 +23,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn isid(&self) -> Option<Isid> {
+    pub fn isid(&self) -> Option<OwnIsid> {
         self.definition
             .isid
             .or(self.saved.as_ref().map(Saved::isid))
@@ -32,9 +32,9 @@ impl Plan {
 
 /// Flags win over what is saved for the same name or route.
 pub fn plan(
-    context: &Context,
-    arguments: &Login,
-    chap: Option<&Chap>,
+    globals: &Globals,
+    arguments: &LoginArgs,
+    chap: Option<&ChapSettings>,
     all_saved: &[Saved],
     word: &str,
 ) -> Result<Plan> {
@@ -56,7 +56,7 @@ pub fn plan(
         definition
     };
     let Some(url) = Url::parse(word)? else {
-        let saved = context.store.require(word)?;
+        let saved = globals.store.require(word)?;
         return Ok(Plan {
             definition: with_flags(saved.definition.clone()),
             saved: Some(saved),
@@ -76,7 +76,7 @@ pub fn plan(
 }
 
 /// Where to save a session. Another session's file is never overwritten.
-pub fn name_to_save(context: &Context, arguments: &Login, plan: &Plan) -> Result<String> {
+pub fn name_to_save(globals: &Globals, arguments: &LoginArgs, plan: &Plan) -> Result<String> {
     let known = plan.saved.as_ref().map(|saved| saved.name.clone());
     let name = arguments
         .name
@@ -88,10 +88,10 @@ pub fn name_to_save(context: &Context, arguments: &Login, plan: &Plan) -> Result
         Some(known) => Err(
             Error::invalid(format!("this session is saved as {known}")).advise(format!(
                 "to rename it, move {}",
-                context.store.path(&known).display()
+                globals.store.path(&known).display()
             )),
         ),
-        None if context.store.get(&name)?.is_some() => Err(Error::invalid(format!(
+        None if globals.store.get(&name)?.is_some() => Err(Error::invalid(format!(
             "another session is saved as {name}"
         ))
         .advise("choose another --name, or `iscsictl forget` that one")),
@@ -99,7 +99,7 @@ pub fn name_to_save(context: &Context, arguments: &Login, plan: &Plan) -> Result
     }
 }
 
-pub fn save(context: &Context, name: &str, plan: Plan, session: &Session) -> Result {
+pub fn save(globals: &Globals, name: &str, plan: Plan, session: &SessionReport) -> Result {
     let mut definition = plan.definition;
     let isid = session.isid.as_ref().and_then(|isid| isid.parse().ok());
     // A file that is right already keeps its comments.
@@ -110,7 +110,7 @@ pub fn save(context: &Context, name: &str, plan: Plan, session: &Session) -> Res
         return Ok(());
     }
     definition.isid = isid;
-    context.store.put(name, &definition)?;
+    globals.store.put(name, &definition)?;
     output::note(format!("saved as {name}"));
     Ok(())
 }

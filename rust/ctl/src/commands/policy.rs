@@ -2,21 +2,21 @@
 
 //! `iscsictl policy`.
 
-use super::Context;
 use crate::{
-    cli::{PolicyCommand, SetPolicy},
-    error::{Error, Exit, Failures, Result},
+    cli::{PolicyCommand, SetPolicyArgs},
+    error::{Error, Exit, Result},
+    globals::Globals,
     names::IscsiName,
     netlink::Driver,
-    output,
-    policy::{check_target, Loaded, Policy},
+    output::{self, Failures},
+    policy::{check_target, LoadedPolicy, SavedPolicy},
     route, settings,
 };
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 /// The driver and its policies. If it can have none, a note says why, and what follows.
-fn kernel(consequence: &str) -> Result<Option<(Driver, Vec<Loaded>)>> {
+fn kernel(consequence: &str) -> Result<Option<(Driver, Vec<LoadedPolicy>)>> {
     let cause = match Driver::open() {
         Ok(driver) => match driver.policies()? {
             Some(loaded) => return Ok(Some((driver, loaded))),
@@ -29,39 +29,39 @@ fn kernel(consequence: &str) -> Result<Option<(Driver, Vec<Loaded>)>> {
     Ok(None)
 }
 
-fn set(context: &Context, arguments: SetPolicy) -> Result {
+fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
     let portals = route::parse_flags(&arguments.portals)?;
-    let policy = Policy::new(arguments.target, portals, arguments.settings)?;
+    let policy = SavedPolicy::new(arguments.target, portals, arguments.settings)?;
     let resolved = policy.resolve()?;
     // What the driver refuses is not saved.
     match kernel("the policy waits for `iscsictl policy load`")? {
         Some((driver, _)) => {
             driver.set_policy(&resolved)?;
-            context
+            globals
                 .policies
                 .put(&policy)
                 .map_err(|error| error.about("the kernel has the policy, but it is not saved"))
         }
-        None => context.policies.put(&policy),
+        None => globals.policies.put(&policy),
     }
 }
 
-fn remove(context: &Context, target: &IscsiName) -> Result {
+fn remove(globals: &Globals, target: &IscsiName) -> Result {
     check_target(target).map_err(Error::invalid)?;
     let mut was_loaded = false;
     if let Some((driver, loaded)) = kernel("only a saved policy is removed")? {
         was_loaded = loaded.iter().any(|policy| policy.target == target.0);
         driver.remove_policy(target)?;
     }
-    if !context.policies.remove(target)? && !was_loaded {
+    if !globals.policies.remove(target)? && !was_loaded {
         output::note(format!("there is no policy for {target}"));
     }
     Ok(())
 }
 
-fn load(context: &Context) -> Result {
+fn load(globals: &Globals) -> Result {
     let (driver, mut failures) = (Driver::open()?, Failures::default());
-    for policy in context.policies.readable(&mut failures)? {
+    for policy in globals.policies.readable(&mut failures)? {
         let sent = policy
             .resolve()
             .and_then(|resolved| driver.set_policy(&resolved));
@@ -71,7 +71,7 @@ fn load(context: &Context) -> Result {
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct PolicyListing {
     target: String,
     portals: Vec<String>,
     settings: Map<String, Value>,
@@ -80,9 +80,10 @@ struct Listed {
     kernel: &'static str,
 }
 
-impl Listed {
-    fn saved(policy: &Policy, loaded: Option<&Loaded>) -> Self {
-        let is_current = |loaded: &Loaded| policy.resolve().is_ok_and(|ours| ours.is_like(loaded));
+impl PolicyListing {
+    fn saved(policy: &SavedPolicy, loaded: Option<&LoadedPolicy>) -> Self {
+        let is_current =
+            |loaded: &LoadedPolicy| policy.resolve().is_ok_and(|ours| ours.is_like(loaded));
         Self {
             target: policy.target.0.clone(),
             portals: policy.portals.iter().map(ToString::to_string).collect(),
@@ -96,7 +97,7 @@ impl Listed {
         }
     }
 
-    fn unsaved(loaded: Loaded) -> Self {
+    fn unsaved(loaded: LoadedPolicy) -> Self {
         Self {
             portals: loaded.routes.iter().map(ToString::to_string).collect(),
             settings: loaded.given_settings(),
@@ -126,20 +127,20 @@ impl Listed {
     }
 }
 
-fn list(context: &Context) -> Result {
+fn list(globals: &Globals) -> Result {
     let (mut failures, mut listed) = (Failures::default(), Vec::new());
     let mut loaded = kernel("no policy is in force")?.map_or(Vec::new(), |(_, loaded)| loaded);
-    for policy in context.policies.readable(&mut failures)? {
+    for policy in globals.policies.readable(&mut failures)? {
         let place = loaded
             .iter()
             .position(|other| other.target == policy.target.0);
-        listed.push(Listed::saved(
+        listed.push(PolicyListing::saved(
             &policy,
             place.map(|place| loaded.remove(place)).as_ref(),
         ));
     }
-    listed.extend(loaded.into_iter().map(Listed::unsaved));
-    if context.json {
+    listed.extend(loaded.into_iter().map(PolicyListing::unsaved));
+    if globals.json {
         output::json(&listed)?;
     } else {
         let heading = [
@@ -159,17 +160,17 @@ fn list(context: &Context) -> Result {
         output::first_columns(
             heading.len() - usize::from(!has_mended),
             Some(heading),
-            listed.iter().map(Listed::row),
+            listed.iter().map(PolicyListing::row),
         )?;
     }
     failures.finish()
 }
 
-pub fn run(context: &Context, command: PolicyCommand) -> Result {
+pub fn run(globals: &Globals, command: PolicyCommand) -> Result {
     match command {
-        PolicyCommand::Set(arguments) => set(context, arguments),
-        PolicyCommand::Remove { target } => remove(context, &target),
-        PolicyCommand::List => list(context),
-        PolicyCommand::Load => load(context),
+        PolicyCommand::Set(arguments) => set(globals, arguments),
+        PolicyCommand::Remove { target } => remove(globals, &target),
+        PolicyCommand::List => list(globals),
+        PolicyCommand::Load => load(globals),
     }
 }

@@ -2,22 +2,20 @@
 
 //! `iscsictl reconnect`.
 
-use super::{select, wait::Waiter, Context};
+use super::{select, wait::Waiter};
 use crate::{
-    cli::Reconnect,
-    error::{Failures, Result},
-    netlink::Driver,
+    cli::ReconnectArgs, error::Result, globals::Globals, netlink::Driver, output::Failures,
 };
 use std::time::Instant;
 
-pub fn run(context: &Context, arguments: &Reconnect) -> Result {
+pub fn run(globals: &Globals, arguments: &ReconnectArgs) -> Result {
     let driver = Driver::open()?;
     let (mut waiter, mut sessions, mut failures) = (
         Waiter::new(&driver)?,
         driver.sessions()?,
         Failures::default(),
     );
-    let ids = select::existing(&context.store, &arguments.sessions, &sessions)?;
+    let ids = select::existing(&globals.store, &arguments.sessions, &sessions)?;
     sessions.retain(|session| ids.contains(&session.id));
     for &id in &ids {
         waiter.watch(id)?;

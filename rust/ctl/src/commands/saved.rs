@@ -2,10 +2,11 @@
 
 //! `iscsictl saved` and `iscsictl forget`.
 
-use super::Context;
 use crate::{
-    error::{Failures, Result},
-    output, settings,
+    error::Result,
+    globals::Globals,
+    output::{self, Failures},
+    settings,
     store::Saved,
 };
 use serde_json::{json, Value};
@@ -29,10 +30,10 @@ pub fn describe(saved: &Saved) -> Value {
     })
 }
 
-pub fn list(context: &Context) -> Result {
+pub fn list(globals: &Globals) -> Result {
     let mut failures = Failures::default();
-    let all = context.store.readable(&mut failures)?;
-    if context.json {
+    let all = globals.store.readable(&mut failures)?;
+    if globals.json {
         output::json(&all.iter().map(describe).collect::<Vec<_>>())?;
     } else {
         let row = |Saved { name, definition }: &Saved| {
@@ -55,8 +56,8 @@ pub fn list(context: &Context) -> Result {
     failures.finish()
 }
 
-pub fn forget(context: &Context, name: &str) -> Result {
-    if !context.store.remove(name)? {
+pub fn forget(globals: &Globals, name: &str) -> Result {
+    if !globals.store.remove(name)? {
         output::note(format!("no session is saved as {name}"));
     }
     Ok(())

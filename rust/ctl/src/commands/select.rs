@@ -5,7 +5,7 @@
 use crate::{
     error::{Error, Exit, Result},
     portal::Url,
-    session::Session,
+    session::SessionReport,
     store::{session_number, Saved, Store},
 };
 use std::net::SocketAddr;
@@ -34,7 +34,7 @@ impl Selector {
         })
     }
 
-    pub fn matches(&self, session: &Session) -> bool {
+    pub fn matches(&self, session: &SessionReport) -> bool {
         match self {
             Self::Id(id) => session.id == *id,
             Self::Url(url, addresses) => session.leads_to(url, addresses),
@@ -48,7 +48,7 @@ impl Selector {
 }
 
 /// The numbers of the sessions that `words` mean. Each word must mean some.
-pub fn existing(store: &Store, words: &[String], sessions: &[Session]) -> Result<Vec<u32>> {
+pub fn existing(store: &Store, words: &[String], sessions: &[SessionReport]) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
     for word in words {
         let selector = Selector::parse(store, word)?;
@@ -72,10 +72,10 @@ pub fn existing(store: &Store, words: &[String], sessions: &[Session]) -> Result
 }
 
 /// The session that `word` means, which must be only one.
-pub fn one(store: &Store, word: &str, mut sessions: Vec<Session>) -> Result<Session> {
+pub fn one(store: &Store, word: &str, mut sessions: Vec<SessionReport>) -> Result<SessionReport> {
     let ids = existing(store, &[word.to_owned()], &sessions)?;
     sessions.retain(|session| ids.contains(&session.id));
-    <[Session; 1]>::try_from(sessions)
+    <[SessionReport; 1]>::try_from(sessions)
         .map(|[session]| session)
         .map_err(|_| {
             Error::invalid(format!("{word} means the sessions {ids:?}"))

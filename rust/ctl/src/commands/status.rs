@@ -2,15 +2,16 @@
 
 //! `iscsictl status` and `iscsictl top`.
 
-use super::{findings, list::Listed, select, Context};
+use super::{findings, list::SessionListing, select};
 use crate::{
-    cli::{Top, Watched},
-    connection::Connection,
+    cli::{StatusArgs, TopArgs},
+    connection::{ConnectionReport, ErrorReport, Negotiated},
     diagnosis::{Percentiles, Sample},
     error::Result,
+    globals::Globals,
     netlink::Driver,
     output::{self, bytes, microseconds, or_dash},
-    session::{Departure, Negotiated, Session, Statistics, Trouble},
+    session::{DepartureReport, SessionReport, Statistics},
 };
 use serde::Serialize;
 use std::{
@@ -24,7 +25,7 @@ const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
 #[derive(Serialize)]
 struct Measured {
     #[serde(flatten)]
-    listed: Listed,
+    listed: SessionListing,
     /// Over the session's life.
     latency: Option<Percentiles>,
     sample: Sample,
@@ -33,17 +34,17 @@ struct Measured {
 /// Takes one reading after another.
 struct Meter<'a> {
     driver: Driver,
-    watched: &'a Watched,
+    watched: &'a StatusArgs,
     /// Empty for all, including those that come later.
     ids: Vec<u32>,
     last: HashMap<u32, Statistics>,
 }
 
 impl<'a> Meter<'a> {
-    fn new(context: &Context, watched: &'a Watched) -> Result<Self> {
+    fn new(globals: &Globals, watched: &'a StatusArgs) -> Result<Self> {
         let driver = Driver::open()?;
         let sessions = driver.sessions()?;
-        let ids = select::existing(&context.store, &watched.sessions, &sessions)?;
+        let ids = select::existing(&globals.store, &watched.sessions, &sessions)?;
         let last = sessions
             .into_iter()
             .map(|session| (session.id, session.statistics))
@@ -67,14 +68,14 @@ impl<'a> Meter<'a> {
                 .map(|session| (session.id, session.statistics.clone()))
                 .collect(),
         );
-        let measure = |session: Session| Measured {
+        let measure = |session: SessionReport| Measured {
             sample: Sample::between(
                 &before.remove(&session.id).unwrap_or_default(),
                 &session.statistics,
                 session.is_on_rdma(),
             ),
             latency: Percentiles::of(&session.statistics.latency),
-            listed: Listed::new(session),
+            listed: SessionListing::new(session),
         };
         Ok(sessions.into_iter().map(measure).collect())
     }
@@ -98,7 +99,7 @@ fn describe_login(negotiated: &Negotiated) -> String {
     )
 }
 
-fn describe_connection(connection: &Connection) -> String {
+fn describe_connection(connection: &ConnectionReport) -> String {
     let mut parts = vec![connection.state.clone()];
     parts.extend(match connection.local.zip(connection.peer) {
         Some((local, peer)) => Some(format!("{local} to {peer}")),
@@ -154,7 +155,7 @@ fn describe(
         session
             .error
             .as_ref()
-            .map_or("none".into(), Trouble::describe_with_time),
+            .map_or("none".into(), ErrorReport::describe_with_time),
     );
     row(
         "logins",
@@ -181,7 +182,7 @@ fn describe(
     for finding in findings::of(listed) {
         row(finding.kind, finding.to_string());
     }
-    for Departure {
+    for DepartureReport {
         name,
         meaning,
         count,
@@ -288,9 +289,9 @@ fn describe(
     output::table(None, rows)
 }
 
-pub fn once(context: &Context, arguments: &Watched) -> Result {
-    let sessions = Meter::new(context, arguments)?.measure()?;
-    if context.json {
+pub fn once(globals: &Globals, arguments: &StatusArgs) -> Result {
+    let sessions = Meter::new(globals, arguments)?.measure()?;
+    if globals.json {
         return output::json(&sessions);
     }
     if sessions.is_empty() {
@@ -321,11 +322,11 @@ fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 13] {
     ]
 }
 
-pub fn live(context: &Context, arguments: &Top) -> Result {
-    let mut meter = Meter::new(context, &arguments.watched)?;
+pub fn live(globals: &Globals, arguments: &TopArgs) -> Result {
+    let mut meter = Meter::new(globals, &arguments.watched)?;
     for _ in 0..arguments.count.unwrap_or(u64::MAX) {
         let mut sessions = meter.measure()?;
-        if context.json {
+        if globals.json {
             output::json(&sessions)?;
             continue;
         }

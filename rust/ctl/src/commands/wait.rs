@@ -3,11 +3,11 @@
 //! Waits for sessions to log in, and learns from events why one has not.
 
 use crate::{
-    connection::Connection,
+    connection::{ConnectionReport, ErrorReport},
     error::{Error, Exit, Result},
     netlink::{Driver, Events},
     output,
-    session::{Session, Trouble},
+    session::SessionReport,
 };
 use std::{
     collections::HashMap,
@@ -23,7 +23,7 @@ pub struct Waiter<'a> {
     driver: &'a Driver,
     events: Events,
     /// The sessions that are waited for, each with its last error.
-    troubles: HashMap<u32, Option<Trouble>>,
+    troubles: HashMap<u32, Option<ErrorReport>>,
 }
 
 impl<'a> Waiter<'a> {
@@ -68,13 +68,13 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits until none of the session's connections is about to log in, and describes it anew.
-    pub fn until_settled(&mut self, id: u32, deadline: Instant) -> Result<Option<Session>> {
+    pub fn until_settled(&mut self, id: u32, deadline: Instant) -> Result<Option<SessionReport>> {
         loop {
             let session = self.driver.session(id)?;
             let is_pending = session
                 .iter()
                 .flat_map(|session| &session.connections)
-                .any(Connection::is_pending);
+                .any(ConnectionReport::is_pending);
             if !is_pending || Instant::now() >= deadline {
                 return Ok(session);
             }
@@ -83,9 +83,14 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits until the session has had more than `logins` logins, and has its LUNs.
-    pub fn until_logged_in(&mut self, id: u32, logins: u64, deadline: Instant) -> Result<Session> {
-        let fail = |trouble: Option<&Trouble>, otherwise| {
-            trouble.map_or(Error::new(Exit::Login, otherwise), Trouble::to_error)
+    pub fn until_logged_in(
+        &mut self,
+        id: u32,
+        logins: u64,
+        deadline: Instant,
+    ) -> Result<SessionReport> {
+        let fail = |trouble: Option<&ErrorReport>, otherwise| {
+            trouble.map_or(Error::new(Exit::Login, otherwise), ErrorReport::to_error)
         };
         loop {
             let Some(session) = self.driver.session(id)? else {

@@ -3,7 +3,7 @@
 //! The hashes and the credentials of a discovery's CHAP.
 
 use crate::{
-    definition::{self, Chap},
+    definition::ChapSettings,
     names::{ChapName, Secret},
 };
 use proto::login::{self, Algorithm, Credentials, Crypto, MAX_HASH};
@@ -37,19 +37,14 @@ impl Crypto for Hashes {
 }
 
 /// The credentials in the form that a login takes.
-pub fn borrow(chap: &Chap) -> login::Chap<'_> {
+pub fn borrow(chap: &ChapSettings) -> login::Chap<'_> {
     fn credentials<'a>((name, secret): (&'a ChapName, &'a Secret)) -> Credentials<'a> {
         Credentials {
             name: name.0.as_bytes(),
             secret: secret.0.as_bytes(),
         }
     }
-    let named = chap.algorithms.iter().map(|algorithm| match algorithm {
-        definition::Algorithm::Md5 => Algorithm::Md5,
-        definition::Algorithm::Sha1 => Algorithm::Sha1,
-        definition::Algorithm::Sha256 => Algorithm::Sha256,
-        definition::Algorithm::Sha3_256 => Algorithm::Sha3_256,
-    });
+    let named = chap.algorithms.iter().map(|word| word.0);
     login::Chap {
         initiator: credentials((&chap.name, &chap.secret)),
         target: chap

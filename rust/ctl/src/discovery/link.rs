@@ -3,9 +3,8 @@
 //! The protocol's connection, on a blocking socket and with no room for commands.
 
 use crate::{
-    error::{Error, Result},
+    error::{login_error, Error, Result},
     names::Interface,
-    session::login_error,
 };
 use proto::{
     connection::{Connection, Delivery, State},
@@ -29,13 +28,13 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 const READ_LENGTH: u32 = 64 << 10;
 
-pub struct Route {
+pub struct ConnectOptions {
     pub interface: Option<Interface>,
     pub source: Option<IpAddr>,
     pub deadline: Instant,
 }
 
-pub struct Link {
+pub struct DiscoveryLink {
     socket: Socket,
     deadline: Instant,
     state: State,
@@ -80,22 +79,22 @@ fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result
     }
 }
 
-impl Link {
+impl DiscoveryLink {
     /// Tries the addresses in turn, each with its share of the time.
-    pub fn connect(addresses: &[SocketAddr], route: &Route) -> Result<Self> {
+    pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Self> {
         let attempt = |address: SocketAddr, share: u32| {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            route
+            options
                 .interface
                 .iter()
                 .try_for_each(|name| socket.bind_device(Some(name.0.as_bytes())))?;
-            route
+            options
                 .source
                 .iter()
                 .try_for_each(|&source| socket.bind(&SocketAddr::new(source, 0).into()))?;
             socket.set_tcp_nodelay(true)?;
             socket
-                .connect_timeout(&address.into(), time_left(route.deadline)? / share)
+                .connect_timeout(&address.into(), time_left(options.deadline)? / share)
                 .map(|()| socket)
         };
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
@@ -110,7 +109,7 @@ impl Link {
         })?;
         let mut this = Self {
             socket,
-            deadline: route.deadline,
+            deadline: options.deadline,
             state: State::default(),
             numbers: LocalNumbers::default(),
             framer: Framer::new(crc32c),

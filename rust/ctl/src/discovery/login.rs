@@ -4,15 +4,14 @@
 
 use super::{
     chap::{self, Hashes},
-    link::{Link, Route},
+    link::{ConnectOptions, DiscoveryLink},
     list,
 };
 use crate::{
-    definition::Chap,
-    error::{Error, Result},
-    names::{IscsiName, Isid},
+    definition::ChapSettings,
+    error::{login_error, Error, Result},
+    names::{IscsiName, OwnIsid},
     portal::Portal,
-    session::login_error,
 };
 use proto::{
     discovery::{first_login_config, next_login_config},
@@ -21,8 +20,8 @@ use proto::{
     text,
 };
 
-pub enum Outcome {
-    LoggedIn(Box<Link>),
+pub enum LoginOutcome {
+    LoggedIn(Box<DiscoveryLink>),
     Redirected(Portal),
 }
 
@@ -58,12 +57,12 @@ pub fn failed(error: LoginError) -> Error {
 }
 
 fn negotiate(
-    mut link: Link,
+    mut link: DiscoveryLink,
     portal: &Portal,
     login: &mut Login,
     config: &LoginConfig<'_>,
     scratch: &mut [u8],
-) -> std::result::Result<Outcome, Setback> {
+) -> std::result::Result<LoginOutcome, Setback> {
     loop {
         let (request, text) = login.request(scratch);
         let (response, text) = link.exchange(&request, text).map_err(Setback::Link)?;
@@ -75,13 +74,13 @@ fn negotiate(
             Ok(Progress::Probed { .. }) => unreachable!("only a probe ends this way"),
             Ok(Progress::Done(agreement)) => {
                 link.start(agreement.params);
-                return Ok(Outcome::LoggedIn(Box::new(link)));
+                return Ok(LoginOutcome::LoggedIn(Box::new(link)));
             }
             // Unlike the kernel, we can resolve a host's name.
             Ok(Progress::Redirect { .. }) | Err(LoginError::BadRedirect) => {
                 return text::find(&text, b"TargetAddress")
                     .and_then(|pair| list::portal(pair.value, portal))
-                    .map(|(portal, _)| Outcome::Redirected(portal))
+                    .map(|(portal, _)| LoginOutcome::Redirected(portal))
                     .ok_or(Setback::Login(LoginError::BadRedirect))
             }
             Err(error) => return Err(Setback::Login(error)),
@@ -91,19 +90,19 @@ fn negotiate(
 
 pub fn log_in(
     portal: &Portal,
-    route: &Route,
+    options: &ConnectOptions,
     initiator: &IscsiName,
-    chap: Option<&Chap>,
-) -> Result<Outcome> {
+    chap: Option<&ChapSettings>,
+) -> Result<LoginOutcome> {
     let mut config = first_login_config(initiator.0.as_bytes(), chap.map(chap::borrow), &Hashes);
-    let (addresses, mut scratch) = (portal.resolve(route.source)?, vec![0; SCRATCH_LENGTH]);
+    let (addresses, mut scratch) = (portal.resolve(options.source)?, vec![0; SCRATCH_LENGTH]);
     let mut reason = None;
     loop {
-        let link = match Link::connect(&addresses, route) {
+        let link = match DiscoveryLink::connect(&addresses, options) {
             Ok(link) => link,
             Err(error) => return Err(reason.map_or(error, Setback::into_error)),
         };
-        let isid = Isid::derived_from(&hex::encode(Hashes.random()));
+        let isid = OwnIsid::derived_from(&hex::encode(Hashes.random()));
         let mut login =
             Login::new(isid.0, Offer::default(), &config, &mut scratch).map_err(failed)?;
         let setback = match negotiate(link, portal, &mut login, &config, &mut scratch) {

@@ -16,13 +16,13 @@ use serde_json::{json, Map, Value};
 use std::{fmt, net::IpAddr};
 
 /// The attributes of a message.
-pub struct Payload {
+pub struct GenlPayload {
     command: u8,
     bytes: Vec<u8>,
 }
 
 /// It leaves the attributes out, as they may hold secrets.
-impl fmt::Debug for Payload {
+impl fmt::Debug for GenlPayload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "command {}", self.command)
     }
@@ -121,7 +121,7 @@ fn decode(table: &[Attribute], bytes: &[u8]) -> std::result::Result<Value, Decod
     Ok(fields.into())
 }
 
-impl Payload {
+impl GenlPayload {
     pub fn new(operation: &Operation, request: &Value) -> Result<Self> {
         let bytes = encode(operation.request, request)
             .ok_or_else(|| Error::new(Exit::Other, "a request does not fit the netlink family"))?;
@@ -143,7 +143,7 @@ impl Payload {
     }
 }
 
-impl GenlFamily for Payload {
+impl GenlFamily for GenlPayload {
     fn family_name() -> &'static str {
         abi::NAME
     }
@@ -157,7 +157,7 @@ impl GenlFamily for Payload {
     }
 }
 
-impl Emitable for Payload {
+impl Emitable for GenlPayload {
     fn buffer_len(&self) -> usize {
         self.bytes.len()
     }
@@ -167,7 +167,7 @@ impl Emitable for Payload {
     }
 }
 
-impl ParseableParametrized<[u8], GenlHeader> for Payload {
+impl ParseableParametrized<[u8], GenlHeader> for GenlPayload {
     fn parse_with_param(
         bytes: &[u8],
         header: GenlHeader,
@@ -201,12 +201,12 @@ mod tests {
     #[test]
     fn a_policy_reads_back() {
         let text = include_str!("../../tests/data/policy.toml");
-        let policy = crate::policy::Policy::from_toml("f".as_ref(), text)
+        let policy = crate::policy::SavedPolicy::from_toml("f".as_ref(), text)
             .unwrap()
             .resolve()
             .unwrap();
-        let payload = Payload::new(&abi::POLICY_SET, &json!(policy)).unwrap();
-        let read: crate::policy::Loaded = payload.read().unwrap();
+        let payload = GenlPayload::new(&abi::POLICY_SET, &json!(policy)).unwrap();
+        let read: crate::policy::LoadedPolicy = payload.read().unwrap();
         assert!(read.is_like(&policy));
         assert_eq!(
             json!(read.routes),
@@ -223,12 +223,12 @@ mod tests {
         let policy = |value: bool| {
             let text =
                 format!("version = 1\ntarget = 'iqn.a'\n[settings]\nmended_target = {value}");
-            let policy = crate::policy::Policy::from_toml("f".as_ref(), &text);
+            let policy = crate::policy::SavedPolicy::from_toml("f".as_ref(), &text);
             policy.unwrap().resolve().unwrap()
         };
         for value in [false, true] {
-            let payload = Payload::new(&abi::POLICY_SET, &json!(policy(value))).unwrap();
-            let read: crate::policy::Loaded = payload.read().unwrap();
+            let payload = GenlPayload::new(&abi::POLICY_SET, &json!(policy(value))).unwrap();
+            let read: crate::policy::LoadedPolicy = payload.read().unwrap();
             assert_eq!(read.settings["mended_target"], u32::from(value));
             assert!(read.is_like(&policy(value)) && !read.is_like(&policy(!value)));
         }
@@ -236,7 +236,7 @@ mod tests {
 
     #[test]
     fn no_routes_send_nothing_that_an_older_module_would_refuse() {
-        let payload = Payload::new(&abi::SESSION_NEW, &json!({ "routes": [] })).unwrap();
+        let payload = GenlPayload::new(&abi::SESSION_NEW, &json!({ "routes": [] })).unwrap();
         assert!(payload.bytes.is_empty());
     }
 
@@ -264,7 +264,7 @@ mod tests {
         });
         let table = abi::negotiated::ALL;
         let read = decode(table, &encode(table, &old).unwrap()).unwrap();
-        let read: crate::session::Negotiated = serde_json::from_value(read).unwrap();
+        let read: crate::connection::Negotiated = serde_json::from_value(read).unwrap();
         assert_eq!((read.max_connections, read.fast_abort), (None, false));
     }
 
@@ -292,7 +292,7 @@ mod tests {
             "target": "iqn.a", "isid": [0x80, 0, 0, 0, 0, 1], "portals": [{ "address": "::1", "port": 1 }, { "address": "10.0.0.1", "port": 2 }],
             "settings": { "data_digest": "prefer", "recovery_timeout": -1, "scan": false },
         });
-        let read: Value = Payload::new(&abi::SESSION_NEW, &request)
+        let read: Value = GenlPayload::new(&abi::SESSION_NEW, &request)
             .unwrap()
             .read()
             .unwrap();

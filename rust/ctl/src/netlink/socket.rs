@@ -20,12 +20,12 @@ const NLMSGERR_ATTR_MSG: u16 = 1;
 /// Room for the events of a few thousand sessions, if the machine allows it.
 const EVENT_ROOM: i32 = 8 << 20;
 
-pub struct Refusal {
+pub struct NetlinkError {
     pub errno: Errno,
     pub message: Option<String>,
 }
 
-impl From<Errno> for Refusal {
+impl From<Errno> for NetlinkError {
     fn from(errno: Errno) -> Self {
         Self {
             errno,
@@ -34,7 +34,7 @@ impl From<Errno> for Refusal {
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for NetlinkError {
     fn from(error: io::Error) -> Self {
         Self {
             errno: Errno::from_io_error(&error).unwrap_or(Errno::IO),
@@ -56,7 +56,7 @@ fn explanation(acknowledgement: &[u8]) -> Option<String> {
 }
 
 impl Socket {
-    pub fn open() -> Result<Self, Refusal> {
+    pub fn open() -> Result<Self, NetlinkError> {
         let mut socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_GENERIC)?;
         socket.bind_auto()?;
         // Connected to the kernel, it takes nothing from other processes.
@@ -66,12 +66,12 @@ impl Socket {
         Ok(Self(socket))
     }
 
-    pub fn join(&self, group: u32) -> Result<(), Refusal> {
+    pub fn join(&self, group: u32) -> Result<(), NetlinkError> {
         self.0.set_rx_buf_sz(EVENT_ROOM)?;
         Ok(self.0.add_membership(group)?)
     }
 
-    fn read<F: Family>(&self) -> Result<Vec<NetlinkPayload<GenlMessage<F>>>, Refusal> {
+    fn read<F: Family>(&self) -> Result<Vec<NetlinkPayload<GenlMessage<F>>>, NetlinkError> {
         let (bytes, _) = self.0.recv_from_full()?;
         let (mut messages, mut rest) = (Vec::new(), &bytes[..]);
         while !rest.is_empty() {
@@ -85,7 +85,12 @@ impl Socket {
     }
 
     /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and collects the replies.
-    pub fn call<F: Family>(&self, family: u16, flags: u16, request: F) -> Result<Vec<F>, Refusal> {
+    pub fn call<F: Family>(
+        &self,
+        family: u16,
+        flags: u16,
+        request: F,
+    ) -> Result<Vec<F>, NetlinkError> {
         let mut inner = GenlMessage::from_payload(request);
         inner.set_resolved_family_id(family);
         let mut message = NetlinkMessage::new(NetlinkHeader::default(), inner.into());
@@ -108,7 +113,7 @@ impl Socket {
                     _ => continue,
                 };
                 return match code {
-                    ..0 => Err(Refusal {
+                    ..0 => Err(NetlinkError {
                         errno: Errno::from_raw_os_error(-code),
                         message,
                     }),
@@ -119,7 +124,7 @@ impl Socket {
     }
 
     /// The next multicast message, if one comes in time.
-    pub fn receive<F: Family>(&self, patience: Duration) -> Result<Option<F>, Refusal> {
+    pub fn receive<F: Family>(&self, patience: Duration) -> Result<Option<F>, NetlinkError> {
         match poll(
             &mut [PollFd::new(&self.0, PollFlags::IN)],
             patience.try_into().ok().as_ref(),
