@@ -95,8 +95,8 @@ pub struct Negotiated {
     pub chap_algorithm: Option<String>,
     pub mutual_chap: bool,
     pub logged_in_by: String,
-    pub max_connections: Option<u32>,
-    pub time_to_retain: Option<u32>,
+    pub max_connections: u32,
+    pub time_to_retain: u32,
     pub fast_abort: bool,
 }
 
@@ -165,7 +165,7 @@ impl ConnectionReport {
         match (
             self.is_granted(),
             &self.error,
-            negotiated.and_then(|got| got.max_connections),
+            negotiated.map(|got| got.max_connections),
         ) {
             (false, _, Some(most)) => format!("the session has negotiated MaxConnections={most}"),
             (true, Some(trouble), _) => trouble.describe(),

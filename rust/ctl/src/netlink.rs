@@ -66,8 +66,6 @@ impl From<NetlinkError> for Error {
             Errno::BUSY => Self::new(Exit::Busy, message)
                 .advise("wait, or hurry it with `iscsictl logout --force`"),
             Errno::INVAL | Errno::RANGE | Errno::EXIST => Self::invalid(message),
-            Errno::OPNOTSUPP => Self::new(Exit::Other, message)
-                .advise("the loaded iscsi_tcp_rs may be older than this iscsictl"),
             _ => Self::new(Exit::Other, message),
         };
         error.errno = Some(errno);
@@ -192,12 +190,8 @@ impl Driver {
         }
     }
 
-    /// Nothing if the module is too old to have policies.
-    pub fn policies(&self) -> Result<Option<Vec<LoadedPolicy>>> {
-        match self.call(abi::POLICY_GET, NLM_F_DUMP, &json!({})) {
-            Err(error) if error.errno == Some(Errno::OPNOTSUPP) => Ok(None),
-            other => other.map(Some),
-        }
+    pub fn policies(&self) -> Result<Vec<LoadedPolicy>> {
+        self.call(abi::POLICY_GET, NLM_F_DUMP, &json!({}))
     }
 
     pub fn set_policy(&self, policy: &LoadedPolicy) -> Result {

@@ -109,23 +109,19 @@ pub struct SessionReport {
     pub local: Option<Endpoint>,
     pub negotiated: Option<Negotiated>,
     pub statistics: Statistics,
-    /// Empty if the module knows only one connection for each session.
     pub connections: Vec<ConnectionReport>,
-    pub placement: Option<String>,
-    /// What was asked for. A module that knows only TCP leaves this and the next two out.
-    pub transport: Option<String>,
+    pub placement: String,
+    /// What was asked for.
+    pub transport: String,
     /// What is used, while the session is logged in.
     pub carrier: Option<String>,
     /// Why the carrier is TCP, if the transport is `auto`.
     pub fallback: Option<ErrorReport>,
     /// The kind of target, if the driver recognises it.
     pub product: Option<String>,
-    #[serde(default)]
     pub departures: Vec<DepartureReport>,
-    #[serde(default)]
     pub withheld: Vec<Withheld>,
     /// The LUNs whose disks fail all I/O, because another volume has taken their place.
-    #[serde(default)]
     pub replaced_luns: Vec<u64>,
 }
 
@@ -150,11 +146,11 @@ impl SessionReport {
 
     /// A session that is down has no carrier, but one that may use only iSER is not on TCP.
     pub fn is_on_rdma(&self) -> bool {
-        self.carrier.as_deref().or(self.transport.as_deref()) == Some("iser")
+        self.carrier.as_ref().unwrap_or(&self.transport) == "iser"
     }
 
     pub fn describe_carrier(&self) -> Option<String> {
-        let asked = self.transport.as_deref().unwrap_or("tcp");
+        let asked = &self.transport;
         Some(match (self.carrier.as_deref(), &self.fallback) {
             (None, _) if asked == "tcp" => return None,
             (None, _) => format!("none ({asked})"),
@@ -229,9 +225,22 @@ impl EventReport {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use serde_json::{json, Value};
+
+    /// A session that is logged in, with these fields changed.
+    pub fn session_with(fields: &Value) -> SessionReport {
+        let mut reply = json!({
+            "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
+            "statistics": Statistics::default(), "connections": [], "placement": "cpu",
+            "transport": "tcp", "departures": [], "withheld": [], "replaced_luns": [],
+        });
+        for (key, value) in fields.as_object().unwrap() {
+            reply[key] = value.clone();
+        }
+        serde_json::from_value(reply).unwrap()
+    }
 
     const NO_DEVICE: &str = "no RDMA device reaches the portal";
 
@@ -243,26 +252,21 @@ mod tests {
     fn the_carrier_is_described_and_reaches_the_json() {
         let fell_back = format!("tcp (auto; RDMA failed: {NO_DEVICE})");
         for (transport, carrier, fallback, text, is_on_rdma) in [
-            (None, None, None, None, false),
-            (Some("tcp"), None, None, None, false),
-            (Some("tcp"), Some("tcp"), None, Some("tcp"), false),
-            (Some("iser"), Some("iser"), None, Some("iser"), true),
-            (Some("iser"), None, None, Some("none (iser)"), true),
-            (Some("auto"), Some("iser"), None, Some("iser (auto)"), true),
+            ("tcp", None, None, None, false),
+            ("tcp", Some("tcp"), None, Some("tcp"), false),
+            ("iser", Some("iser"), None, Some("iser"), true),
+            ("iser", None, None, Some("none (iser)"), true),
+            ("auto", Some("iser"), None, Some("iser (auto)"), true),
             (
-                Some("auto"),
+                "auto",
                 Some("tcp"),
                 Some(rdma_failure()),
                 Some(fell_back.as_str()),
                 false,
             ),
         ] {
-            let reply = json!({
-                "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
-                "statistics": Statistics::default(), "connections": [],
-                "transport": transport, "carrier": carrier, "fallback": fallback,
-            });
-            let session: SessionReport = serde_json::from_value(reply.clone()).unwrap();
+            let reply = json!({ "transport": transport, "carrier": carrier, "fallback": fallback });
+            let session = session_with(&reply);
             assert_eq!(session.describe_carrier().as_deref(), text);
             assert_eq!(session.is_on_rdma(), is_on_rdma, "{text:?}");
             let printed = json!(session);

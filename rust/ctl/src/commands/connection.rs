@@ -198,12 +198,6 @@ fn list(globals: &Globals, words: &[String]) -> Result {
     sessions.retain(|session| ids.is_empty() || ids.contains(&session.id));
     let mut listed = Vec::new();
     for session in &sessions {
-        if session.connections.is_empty() {
-            output::note(format!(
-                "the module lists no connections for session {}",
-                session.id
-            ));
-        }
         listed.extend(
             session
                 .connections

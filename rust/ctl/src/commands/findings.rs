@@ -56,14 +56,12 @@ pub fn of(listed: &SessionListing) -> Vec<SessionFinding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{disks::Disk, session::Statistics};
+    use crate::{disks::Disk, session::tests::session_with};
     use serde_json::json;
 
     #[test]
     fn a_replaced_lun_is_named_by_its_disk_and_all_reaches_the_json() {
         let reply = json!({
-            "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
-            "statistics": Statistics::default(), "connections": [],
             "product": "LIO", "replaced_luns": [1, 2],
             "departures": [{ "name": "stat_sn", "meaning": "out of sequence", "count": 7 }],
             "withheld": [{ "name": "recovery-level-1", "effect": "at level 0", "reason": "it crashes" }],
@@ -75,7 +73,7 @@ mod tests {
             by_path: None,
         };
         let listed = SessionListing {
-            session: serde_json::from_value(reply.clone()).unwrap(),
+            session: session_with(&reply),
             url: String::new(),
             disks: [(0, "/dev/sda"), (1, "/dev/sdb")].map(disk).into(),
         };

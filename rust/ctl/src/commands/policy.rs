@@ -15,18 +15,15 @@ use crate::{
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// The driver and its policies. If it can have none, a note says why, and what follows.
-fn kernel(consequence: &str) -> Result<Option<(Driver, Vec<LoadedPolicy>)>> {
-    let cause = match Driver::open() {
-        Ok(driver) => match driver.policies()? {
-            Some(loaded) => return Ok(Some((driver, loaded))),
-            None => "the loaded iscsi_tcp_rs is too old for policies".into(),
-        },
-        Err(error) if error.exit == Exit::NoDriver => error.message,
-        Err(error) => return Err(error),
-    };
-    output::note(format!("{cause}, so {consequence}"));
-    Ok(None)
+/// Opens the driver. If it is not loaded, a note says so and names the `consequence`.
+fn driver_if_loaded(consequence: &str) -> Result<Option<Driver>> {
+    match Driver::open() {
+        Err(error) if error.exit == Exit::NoDriver => {
+            output::note(format!("{}, so {consequence}", error.message));
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
 }
 
 fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
@@ -34,8 +31,8 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
     let policy = SavedPolicy::new(arguments.target, portals, arguments.settings)?;
     let resolved = policy.resolve()?;
     // What the driver refuses is not saved.
-    match kernel("the policy waits for `iscsictl policy load`")? {
-        Some((driver, _)) => {
+    match driver_if_loaded("the policy waits for `iscsictl policy load`")? {
+        Some(driver) => {
             driver.set_policy(&resolved)?;
             globals
                 .policies
@@ -49,8 +46,11 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
 fn remove(globals: &Globals, target: &IscsiName) -> Result {
     check_target(target).map_err(Error::invalid)?;
     let mut was_loaded = false;
-    if let Some((driver, loaded)) = kernel("only a saved policy is removed")? {
-        was_loaded = loaded.iter().any(|policy| policy.target == target.0);
+    if let Some(driver) = driver_if_loaded("only a saved policy is removed")? {
+        was_loaded = driver
+            .policies()?
+            .iter()
+            .any(|policy| policy.target == target.0);
         driver.remove_policy(target)?;
     }
     if !globals.policies.remove(target)? && !was_loaded {
@@ -129,7 +129,8 @@ impl PolicyListing {
 
 fn list(globals: &Globals) -> Result {
     let (mut failures, mut listed) = (Failures::default(), Vec::new());
-    let mut loaded = kernel("no policy is in force")?.map_or(Vec::new(), |(_, loaded)| loaded);
+    let mut loaded = driver_if_loaded("no policy is in force")?
+        .map_or(Ok(Vec::new()), |driver| driver.policies())?;
     for policy in globals.policies.readable(&mut failures)? {
         let place = loaded
             .iter()

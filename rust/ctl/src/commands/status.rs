@@ -171,8 +171,8 @@ fn describe(
                 "negotiated",
                 format!(
                     "MaxConnections {}, DefaultTime2Retain {}, FastAbort {}",
-                    or_dash(negotiated.max_connections),
-                    or_dash(negotiated.time_to_retain),
+                    negotiated.max_connections,
+                    negotiated.time_to_retain,
                     if negotiated.fast_abort { "yes" } else { "no" }
                 ),
             );
@@ -196,7 +196,7 @@ fn describe(
             format!(
                 "{} logged in, placement {}",
                 session.connection_count(),
-                or_dash(session.placement.as_ref())
+                session.placement
             ),
         );
         for connection in &session.connections {

@@ -235,12 +235,6 @@ mod tests {
     }
 
     #[test]
-    fn no_routes_send_nothing_that_an_older_module_would_refuse() {
-        let payload = GenlPayload::new(&abi::SESSION_NEW, &json!({ "routes": [] })).unwrap();
-        assert!(payload.bytes.is_empty());
-    }
-
-    #[test]
     fn the_transport_is_sent_only_if_it_is_given() {
         let sent = |text| {
             let settings: Settings = toml::from_str(text).unwrap();
@@ -254,18 +248,6 @@ mod tests {
             sent("transport = 'auto'"),
             [&header[..], &2u32.to_ne_bytes()].concat()
         );
-    }
-
-    #[test]
-    fn an_older_modules_login_is_read() {
-        let old = json!({
-            "max_recv_segment": 512, "max_send_segment": 512, "first_burst": 512, "max_burst": 512,
-            "max_r2t": 1, "recovery_level": 0, "time_to_wait": 0, "logged_in_by": "kernel",
-        });
-        let table = abi::negotiated::ALL;
-        let read = decode(table, &encode(table, &old).unwrap()).unwrap();
-        let read: crate::connection::Negotiated = serde_json::from_value(read).unwrap();
-        assert_eq!((read.max_connections, read.fast_abort), (None, false));
     }
 
     #[test]
