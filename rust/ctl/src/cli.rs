@@ -9,7 +9,7 @@ use crate::{
     names::{ChapName, Interface, IscsiName, OwnIsid},
     output,
     settings::{PolicySettings, Settings},
-    store::check_name,
+    store::{check_name, Saved},
     word::Word,
 };
 use clap::{value_parser, Args, Parser, Subcommand};
@@ -107,7 +107,7 @@ pub struct Origin {
     pub source: Option<IpAddr>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Authentication")]
 pub struct Authentication {
     /// Require CHAP, with this name
@@ -134,8 +134,8 @@ pub struct Authentication {
 }
 
 impl Authentication {
-    pub fn read(self) -> Result<Option<ChapSettings>> {
-        let Some((name, file)) = self.chap_name.zip(self.chap_secret_file) else {
+    pub fn read(&self) -> Result<Option<ChapSettings>> {
+        let Some((name, file)) = self.chap_name.clone().zip(self.chap_secret_file.clone()) else {
             return Ok(None);
         };
         let one = |file| input::secrets(file).map(|[secret]| secret);
@@ -160,9 +160,9 @@ impl Authentication {
         let chap = ChapSettings {
             name,
             secret,
-            target_name: self.chap_target_name,
+            target_name: self.chap_target_name.clone(),
             target_secret,
-            algorithms: self.chap_algorithms,
+            algorithms: self.chap_algorithms.clone(),
         };
         chap.check().map_err(Error::invalid)?;
         Ok(Some(chap))

@@ -100,6 +100,14 @@ pub struct Negotiated {
     pub fast_abort: bool,
 }
 
+impl Negotiated {
+    /// Whether the session has neither CHAP nor digests.
+    pub fn is_plain(&self) -> bool {
+        self.chap_algorithm.is_none() && !self.header_digest && !self.data_digest
+    }
+}
+
+/// What the kernel's TCP knows of a connection.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tcp {
     pub round_trip_us: u32,

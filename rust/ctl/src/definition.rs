@@ -72,6 +72,9 @@ pub struct Definition {
     pub settings: Settings,
 }
 
+/// Equal for two definitions that spell out the same way to the same target. No name is resolved.
+pub type RouteKey = (Url, Option<Interface>, Option<IpAddr>, Option<IscsiName>);
+
 fn yes() -> bool {
     true
 }
@@ -100,15 +103,13 @@ impl Definition {
         }
     }
 
-    /// Whether both go to the same target the same way.
-    pub fn has_route_of(&self, other: &Self) -> bool {
-        (self.url(), &self.interface, self.source, &self.initiator)
-            == (
-                other.url(),
-                &other.interface,
-                other.source,
-                &other.initiator,
-            )
+    pub fn route_key(&self) -> RouteKey {
+        (
+            self.url(),
+            self.interface.clone(),
+            self.source,
+            self.initiator.clone(),
+        )
     }
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {

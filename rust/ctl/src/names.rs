@@ -51,7 +51,7 @@ pub fn check(
 
 macro_rules! name {
     ($type:ident, $what:literal, $attribute:expr, $is_allowed:expr) => {
-        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
         pub struct $type(pub String);
 
         impl FromStr for $type {

@@ -23,7 +23,7 @@ use rustix::io::Errno;
 use serde::{de::DeserializeOwned, Deserialize};
 use serde_json::{json, Value};
 use socket::{NetlinkError, Socket};
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
 pub struct Driver {
     socket: Socket,
@@ -152,6 +152,17 @@ impl Driver {
 
     pub fn session(&self, id: u32) -> Result<Option<SessionReport>> {
         unless_gone(self.ask(abi::SESSION_GET, &json!({ "id": id })))
+    }
+
+    /// Those of these sessions that exist, or all sessions if no numbers are given.
+    pub fn numbered_or_all(&self, ids: &BTreeSet<u32>) -> Result<Vec<SessionReport>> {
+        if ids.is_empty() {
+            return self.sessions();
+        }
+        // No session has the number 0, and the family would refuse it as out of range.
+        ids.range(1..)
+            .filter_map(|&id| self.session(id).transpose())
+            .collect()
     }
 
     pub fn create(&self, request: &Value) -> Result<Created> {

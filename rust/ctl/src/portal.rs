@@ -20,7 +20,7 @@ use std::{
 const SCHEME: &str = "iscsi://";
 
 /// `HOST[:PORT]`, where an IPv6 address can have a scope, and needs brackets before a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Portal {
     /// Without brackets, and with its scope.
     pub host: String,
@@ -174,7 +174,7 @@ impl fmt::Display for Portal {
 as_text!(Portal);
 
 /// `iscsi://HOST[:PORT]/TARGET`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url {
     pub portal: Portal,
     pub target: IscsiName,

@@ -115,7 +115,7 @@ fn take_away(driver: &Driver, session: u32, id: u32, deadline: Instant) -> Resul
 fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
     let further = route::parse_flags(arguments.portal.as_slice())?.pop();
     let driver = Driver::open()?;
-    let session = select::one(&globals.store, &arguments.session, driver.sessions()?)?;
+    let session = select::one(&driver, &globals.store, &arguments.session)?;
     let id = driver.add_connection(session.id, route_for(&session, further, arguments)?)?;
     let deadline = || Instant::now() + arguments.patience.duration();
     let (session, connection) = outcome(&driver, session.id, id, deadline())?;
@@ -153,7 +153,7 @@ fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
 
 fn remove(globals: &Globals, arguments: &RemoveConnectionArgs) -> Result {
     let driver = Driver::open()?;
-    let session = select::one(&globals.store, &arguments.session, driver.sessions()?)?;
+    let session = select::one(&driver, &globals.store, &arguments.session)?;
     let deadline = Instant::now() + arguments.patience.duration();
     if !take_away(&driver, session.id, arguments.id, deadline)? {
         output::note(format!(
@@ -193,9 +193,7 @@ fn row(
 }
 
 fn list(globals: &Globals, words: &[String]) -> Result {
-    let mut sessions = Driver::open()?.sessions()?;
-    let ids = select::existing(&globals.store, words, &sessions)?;
-    sessions.retain(|session| ids.is_empty() || ids.contains(&session.id));
+    let sessions = select::existing(&Driver::open()?, &globals.store, words)?;
     let mut listed = Vec::new();
     for session in &sessions {
         listed.extend(

@@ -5,7 +5,7 @@
 use super::saved;
 use crate::{
     cli::ImportArgs,
-    definition::Definition,
+    definition::RouteKey,
     error::{Error, Result},
     globals::Globals,
     input,
@@ -16,6 +16,7 @@ use crate::{
 };
 use serde::Serialize;
 use std::{
+    collections::{HashMap, HashSet},
     fs, io,
     path::{Path, PathBuf},
 };
@@ -32,6 +33,13 @@ struct Imported {
     result: &'static str,
     session: serde_json::Value,
     omitted: Vec<Omission>,
+}
+
+/// The routes and the default names of the records that have been read so far.
+#[derive(Default)]
+struct Seen {
+    routes: HashMap<RouteKey, PathBuf>,
+    names: HashSet<String>,
 }
 
 fn find_records(path: &Path, depth: u32, records: &mut Vec<PathBuf>) -> Result {
@@ -64,14 +72,11 @@ fn import(
     globals: &Globals,
     arguments: &ImportArgs,
     record: &Path,
-    seen: &mut Vec<(PathBuf, Definition)>,
+    seen: &mut Seen,
 ) -> Result<Imported> {
     let (mut definition, omitted) = node_record::parse(record, &input::read(record)?)?;
     let mut name = store::default_name(&definition);
-    if let Some((other, _)) = seen
-        .iter()
-        .find(|(_, other)| other.has_route_of(&definition))
-    {
+    if let Some(other) = seen.routes.get(&definition.route_key()) {
         return Err(Error::invalid(format!(
             "{} describes the same session as {}",
             record.display(),
@@ -79,21 +84,12 @@ fn import(
         )));
     }
     // Two ifaces can differ in the initiator's name alone.
-    if seen
-        .iter()
-        .any(|(_, other)| store::default_name(other) == name)
-    {
-        name += &format!(
-            "_{}",
-            OwnIsid::derived_from(
-                definition
-                    .initiator
-                    .as_ref()
-                    .map_or("", |initiator| &initiator.0)
-            )
-        );
+    if !seen.names.insert(name.clone()) {
+        let initiator = definition.initiator.as_ref().map_or("", |name| &name.0);
+        name += &format!("_{}", OwnIsid::derived_from(initiator));
     }
-    seen.push((record.to_owned(), definition.clone()));
+    seen.routes
+        .insert(definition.route_key(), record.to_owned());
     let old = globals.store.get(&name).or_else(|error| {
         if arguments.replace {
             Ok(None)
@@ -138,7 +134,7 @@ fn import(
 }
 
 pub fn run(globals: &Globals, arguments: &ImportArgs) -> Result {
-    let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), Vec::new());
+    let (mut records, mut failures, mut seen) = (Vec::new(), Failures::default(), Seen::default());
     let defaults = DATABASES
         .iter()
         .map(PathBuf::from)
@@ -147,7 +143,7 @@ pub fn run(globals: &Globals, arguments: &ImportArgs) -> Result {
         failures.check(find_records(&path, DEPTH, &mut records));
     }
     // One database can be a link to the other.
-    let mut real_paths = std::collections::HashSet::new();
+    let mut real_paths = HashSet::new();
     records.retain(|record| real_paths.insert(record.canonicalize().unwrap_or(record.clone())));
     let imported: Vec<_> = records
         .iter()

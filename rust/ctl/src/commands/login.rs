@@ -4,12 +4,12 @@
 
 use super::{
     list::SessionListing,
-    plan::{name_to_save, plan, save, Plan},
+    plan::{name_to_save, plans, save, Plan},
     wait::Waiter,
 };
 use crate::{
     cli::LoginArgs,
-    connection::Endpoint,
+    connection::{Endpoint, Negotiated},
     definition::Definition,
     disks,
     error::{Error, Exit, Result},
@@ -20,12 +20,13 @@ use crate::{
     output::{self, Failures},
     route,
     session::SessionReport,
+    store::Saved,
 };
 use proto::nexus::Nexus;
 use serde_json::json;
 use std::{
     cell::OnceCell,
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     thread,
     time::{Duration, Instant},
 };
@@ -41,17 +42,44 @@ const BUSY_UDEV_LIMIT: Duration = Duration::from_secs(120);
 /// What the further connections get, once their sessions are logged in.
 const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 
-/// What all the logins of one command look up.
+/// What the logins of one command need to know, gathered once for all of them.
+#[derive(Default)]
 struct Known {
-    sessions: Vec<SessionReport>,
-    saved_isids: HashSet<String>,
+    /// The sessions that no saved file accounts for, by target. All of iscsid's are among them.
+    unsaved: HashMap<String, Vec<SessionReport>>,
+    /// The numbers of the sessions that are logged in without CHAP and without digests.
+    plain: HashSet<u32>,
     /// Read when the first login needs it.
     default_initiator: OnceCell<Result<IscsiName>>,
 }
 
-/// Returns the session's number.
+impl Known {
+    fn new(sessions: Vec<SessionReport>, all_saved: &[Saved]) -> Self {
+        let isids: HashSet<_> = all_saved
+            .iter()
+            .map(|saved| saved.isid().to_string())
+            .collect();
+        let mut this = Self::default();
+        for session in sessions {
+            if session
+                .negotiated
+                .as_ref()
+                .is_some_and(Negotiated::is_plain)
+            {
+                this.plain.insert(session.id);
+            }
+            let has_saved_isid = session.isid.as_ref().is_some_and(|id| isids.contains(id));
+            if !(session.is_kernels() && has_saved_isid) {
+                let target = session.target.clone().unwrap_or_default();
+                this.unsaved.entry(target).or_default().push(session);
+            }
+        }
+        this
+    }
+}
+
+/// Asks the driver for a session, and returns its number.
 fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> Result<u32> {
-    let sessions = &known.sessions;
     let Definition {
         portal,
         target,
@@ -78,14 +106,8 @@ fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> 
         destination: url.destination(&addresses),
     };
     let mut isid = plan.isid();
-    for session in sessions
-        .iter()
-        .filter(|session| session.leads_to(&url, &addresses))
-    {
-        let is_saved = session
-            .isid
-            .as_ref()
-            .is_some_and(|isid| known.saved_isids.contains(isid));
+    let unsaved = known.unsaved.get(&target.0).into_iter().flatten();
+    for session in unsaved.filter(|session| session.leads_to(&url, &addresses)) {
         let ends = session.initiator.as_ref().zip(session.destination());
         let has_same_route = ends.is_some_and(|(initiator, destination)| {
             wanted.has_same_route(Nexus {
@@ -99,7 +121,7 @@ fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> 
                 "{url}: iscsid has session {} to it too, so its disks appear twice",
                 session.id
             ));
-        } else if has_same_route && !is_saved && arguments.isid.is_none() {
+        } else if has_same_route && arguments.isid.is_none() {
             // It was logged in before it was saved, and has another ISID until it logs out.
             isid = None;
         }
@@ -118,38 +140,22 @@ fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> 
         "settings": settings,
         "first_login_timeout": if arguments.keep_trying { 0 } else { arguments.patience.timeout },
     }))?;
-    // Only what has logged in is saved, and the session's secrets cannot be compared with ours.
-    if created.existed
-        && arguments.save
-        && plan
-            .saved
-            .as_ref()
-            .is_none_or(|saved| saved.definition != plan.definition)
-    {
-        let is_plain = |session: &SessionReport| {
-            session.id == created.id
-                && session.negotiated.as_ref().is_some_and(|got| {
-                    got.chap_algorithm.is_none() && !got.header_digest && !got.data_digest
-                })
-        };
-        if chap.is_some() || !sessions.iter().any(is_plain) {
-            return Err(Error::new(
-                Exit::Busy,
-                format!(
-                    "session {} exists, so these settings cannot be tried",
-                    created.id
-                ),
-            )
-            .advise("log it out first, or edit the saved file"));
-        }
-    }
+    let id = created.id;
     if created.existed {
+        // Only settings that have logged in are saved, and a session's secrets cannot be compared
+        // with ours. So an existing session vouches for them only if neither has CHAP.
+        let is_tried = chap.is_none() && known.plain.contains(&id);
+        if arguments.save && !plan.is_as_saved() && !is_tried {
+            let message = format!("session {id} exists, so these settings cannot be tried");
+            return Err(
+                Error::new(Exit::Busy, message).advise("log it out first, or edit the saved file")
+            );
+        }
         output::note(format!(
-            "{url}: session {} exists, and keeps its settings",
-            created.id
+            "{url}: session {id} exists, and keeps its settings"
         ));
     }
-    Ok(created.id)
+    Ok(id)
 }
 
 fn wait_for_disks(session: u32) {
@@ -247,45 +253,12 @@ fn print(globals: &Globals, sessions: Vec<SessionReport>) -> Result {
     output::table(None, rows)
 }
 
-pub fn run(globals: &Globals, mut arguments: LoginArgs) -> Result {
+pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
     if arguments.sessions.len() > 1 && arguments.name.is_some() {
         return Err(Error::invalid("--name is for one session"));
     }
-    let (chap, mut failures) = (
-        std::mem::take(&mut arguments.authentication).read()?,
-        Failures::default(),
-    );
-    let (all_saved, plans): (Vec<_>, Vec<_>);
-    if arguments.saved {
-        all_saved = globals.store.readable(&mut failures)?;
-        let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
-        plans = wanted
-            .map(|saved| Plan {
-                definition: saved.definition.clone(),
-                saved: Some(saved.clone()),
-            })
-            .collect();
-    } else {
-        // A file that cannot be read may be the one that demands authentication for a URL.
-        let files = globals.store.all().or_else(|error| {
-            if error.exit == Exit::Permission {
-                Ok(Vec::new())
-            } else {
-                Err(error)
-            }
-        })?;
-        let has_url = arguments.sessions.iter().any(|word| word.contains('/'));
-        all_saved = files
-            .into_iter()
-            .filter(|saved| has_url || saved.is_ok())
-            .collect::<Result<_>>()
-            .map_err(|error| error.advise("correct that file, or `iscsictl forget` it"))?;
-        plans = arguments
-            .sessions
-            .iter()
-            .map(|word| plan(globals, &arguments, chap.as_ref(), &all_saved, word))
-            .collect::<Result<_>>()?;
-    }
+    let mut failures = Failures::default();
+    let (plans, all_saved) = plans(&globals.store, &arguments, &mut failures)?;
     for Plan { definition, .. } in &plans {
         route::check_flags(&definition.portals, definition.settings.connections)
             .map_err(|error| error.about(definition.url()))?;
@@ -295,21 +268,14 @@ pub fn run(globals: &Globals, mut arguments: LoginArgs) -> Result {
         .map(|plan| {
             arguments
                 .save
-                .then(|| name_to_save(globals, &arguments, plan))
+                .then(|| name_to_save(&globals.store, &arguments, plan))
                 .transpose()
         })
         .collect::<Result<_>>()?;
 
     let driver = Driver::open()?;
     let (mut waiter, mut started) = (Waiter::new(&driver)?, Vec::new());
-    let known = Known {
-        sessions: driver.sessions()?,
-        saved_isids: all_saved
-            .iter()
-            .map(|saved| saved.isid().to_string())
-            .collect(),
-        default_initiator: OnceCell::new(),
-    };
+    let known = Known::new(driver.sessions()?, &all_saved);
     for (plan, name) in plans.into_iter().zip(names) {
         let id = start(&driver, &arguments, &plan, &known)
             .map_err(|error| error.about(plan.definition.url()));
@@ -334,7 +300,7 @@ pub fn run(globals: &Globals, mut arguments: LoginArgs) -> Result {
             continue;
         };
         if let Some(name) = name {
-            failures.check(save(globals, &name, plan, &session));
+            failures.check(save(&globals.store, &name, plan, &session));
         }
         if let Some(why) = &session.fallback {
             output::note(format!(

@@ -2,7 +2,7 @@
 
 //! `iscsictl logout`.
 
-use super::select::Selector;
+use super::select::Selection;
 use crate::{
     cli::LogoutArgs,
     disks,
@@ -11,6 +11,7 @@ use crate::{
     netlink::Driver,
     output::{self, Failures},
     session::SessionReport,
+    store::Store,
 };
 use std::{
     thread,
@@ -24,28 +25,28 @@ const LAST_FLUSH: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(80);
 
 fn choose(
-    globals: &Globals,
+    driver: &Driver,
+    store: &Store,
     arguments: &LogoutArgs,
-    mut sessions: Vec<SessionReport>,
     failures: &mut Failures,
 ) -> Result<Vec<SessionReport>> {
-    let mut selectors = Vec::new();
+    if arguments.all {
+        let mut sessions = driver.sessions()?;
+        sessions.retain(|session| session.is_kernels());
+        return Ok(sessions);
+    }
+    let mut selection = Selection::fetch(driver, &arguments.sessions)?;
     if arguments.saved {
-        let all = globals.store.readable(failures)?;
-        selectors.extend(all.into_iter().map(Box::new).map(Selector::Saved));
+        for saved in store.readable(failures)? {
+            selection.choose_saved(&saved);
+        }
     }
     for word in &arguments.sessions {
-        let selector = Selector::parse(&globals.store, word)?;
-        if !sessions.iter().any(|session| selector.matches(session)) {
+        if !selection.choose_word(store, word)? {
             output::note(format!("there is no session for {word}"));
         }
-        selectors.push(selector);
     }
-    sessions.retain(|session| {
-        (arguments.all && session.is_kernels())
-            || selectors.iter().any(|selector| selector.matches(session))
-    });
-    Ok(sessions)
+    Ok(selection.into_chosen())
 }
 
 fn begin(driver: &Driver, session: &SessionReport, is_forced: bool) -> Result {
@@ -67,37 +68,36 @@ fn begin(driver: &Driver, session: &SessionReport, is_forced: bool) -> Result {
     }
 }
 
-/// Leaves in `ids` the sessions that stay for longer than `patience` after the last one that went.
-fn wait(driver: &Driver, ids: &mut Vec<u32>, patience: Duration) -> Result {
-    let mut deadline = Instant::now() + patience;
-    while let Some(&id) = ids.first() {
-        if driver.session(id)?.is_none() {
-            ids.remove(0);
-            deadline = Instant::now() + patience;
-        } else if Instant::now() < deadline {
+/// Waits for the sessions to go. Returns those that are left once none has gone for `patience`.
+fn wait(driver: &Driver, ids: Vec<u32>, patience: Duration) -> Result<Vec<u32>> {
+    let (mut left, mut deadline) = (Vec::new(), Instant::now() + patience);
+    for id in ids {
+        while driver.session(id)?.is_some() {
+            if Instant::now() >= deadline {
+                left.push(id);
+                break;
+            }
             thread::sleep(Duration::from_millis(20));
-        } else {
-            let left = driver.sessions()?;
-            ids.retain(|&id| left.iter().any(|session| session.id == id));
-            break;
+        }
+        if left.is_empty() {
+            deadline = Instant::now() + patience;
         }
     }
-    Ok(())
+    Ok(left)
 }
 
 pub fn run(globals: &Globals, arguments: &LogoutArgs) -> Result {
     let (driver, mut failures, mut ids) = (Driver::open()?, Failures::default(), Vec::new());
-    for session in choose(globals, arguments, driver.sessions()?, &mut failures)? {
+    for session in choose(&driver, &globals.store, arguments, &mut failures)? {
         let begun = begin(&driver, &session, arguments.force)
             .map_err(|error| error.about(format!("session {}", session.id)));
         ids.extend(failures.check(begun).map(|()| session.id));
     }
     if arguments.force {
-        wait(&driver, &mut ids, LAST_FLUSH)?;
+        ids = wait(&driver, ids, LAST_FLUSH)?;
         ids.iter().try_for_each(|&id| driver.remove(id, true))?;
     }
-    wait(&driver, &mut ids, PATIENCE)?;
-    for id in ids {
+    for id in wait(&driver, ids, PATIENCE)? {
         failures.check::<()>(Err(Error::new(
             Exit::Busy,
             format!("session {id} is still being removed"),

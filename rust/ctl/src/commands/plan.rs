@@ -4,16 +4,16 @@
 
 use crate::{
     cli::LoginArgs,
-    definition::{ChapSettings, Definition},
-    error::{Error, Result},
-    globals::Globals,
+    definition::Definition,
+    error::{Error, Exit, Result},
     names::OwnIsid,
-    output,
+    output::{self, Failures},
     portal::Url,
     route,
     session::SessionReport,
-    store::{self, Saved},
+    store::{self, Saved, Store},
 };
+use std::collections::HashMap;
 
 /// A session to log in.
 pub struct Plan {
@@ -23,6 +23,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it comes from a saved session, and no flag has changed it.
+    pub fn is_as_saved(&self) -> bool {
+        self.saved
+            .as_ref()
+            .is_some_and(|saved| saved.definition == self.definition)
+    }
+
     pub fn isid(&self) -> Option<OwnIsid> {
         self.definition
             .isid
@@ -30,14 +37,46 @@ impl Plan {
     }
 }
 
-/// Flags win over what is saved for the same name or route.
-pub fn plan(
-    globals: &Globals,
+/// The plans of `login --saved`, and all saved sessions.
+fn plans_for_boot(store: &Store, failures: &mut Failures) -> Result<(Vec<Plan>, Vec<Saved>)> {
+    let all_saved = store.readable(failures)?;
+    let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
+    let plans = wanted.map(|saved| Plan {
+        definition: saved.definition.clone(),
+        saved: Some(saved.clone()),
+    });
+    Ok((plans.collect(), all_saved))
+}
+
+/// The sessions that the command line asks for, and all saved sessions. Flags win over what is saved
+/// for the same name or route.
+pub fn plans(
+    store: &Store,
     arguments: &LoginArgs,
-    chap: Option<&ChapSettings>,
-    all_saved: &[Saved],
-    word: &str,
-) -> Result<Plan> {
+    failures: &mut Failures,
+) -> Result<(Vec<Plan>, Vec<Saved>)> {
+    if arguments.saved {
+        return plans_for_boot(store, failures);
+    }
+    let chap = arguments.authentication.read()?;
+    let mut files = match store.all() {
+        Err(error) if error.exit == Exit::Permission => Vec::new(),
+        other => other?,
+    };
+    // A file that cannot be read may be the one that demands authentication for a URL.
+    let has_url = arguments.sessions.iter().any(|word| word.contains('/'));
+    files.retain(|saved| has_url || saved.is_ok());
+    let all_saved: Vec<_> = files
+        .into_iter()
+        .collect::<Result<_>>()
+        .map_err(|error| error.advise("correct that file, or `iscsictl forget` it"))?;
+    let mut by_route = HashMap::<_, Vec<_>>::new();
+    for saved in &all_saved {
+        by_route
+            .entry(saved.definition.route_key())
+            .or_default()
+            .push(saved);
+    }
     let portals = route::parse_flags(&arguments.portals)?;
     let with_flags = |mut definition: Definition| {
         let origin = &arguments.origin;
@@ -45,7 +84,7 @@ pub fn plan(
         definition.interface = origin.interface.clone().or(definition.interface);
         definition.source = origin.source.or(definition.source);
         definition.isid = arguments.isid.or(definition.isid);
-        definition.chap = match (chap.cloned(), definition.chap) {
+        definition.chap = match (chap.clone(), definition.chap) {
             (Some(flags), Some(saved)) => Some(flags.over(saved)),
             (flags, saved) => flags.or(saved),
         };
@@ -55,28 +94,35 @@ pub fn plan(
         definition.settings = arguments.settings.clone().over(definition.settings);
         definition
     };
-    let Some(url) = Url::parse(word)? else {
-        let saved = globals.store.require(word)?;
-        return Ok(Plan {
+    let plan = |word: &String| {
+        let saved = match Url::parse(word)? {
+            None => store.require(word)?,
+            Some(url) => {
+                let definition = with_flags(Definition::new(url));
+                let mut on_route = by_route.get(&definition.route_key()).into_iter().flatten();
+                match on_route.find(|saved| definition.isid.is_none_or(|isid| isid == saved.isid()))
+                {
+                    Some(&saved) => saved.clone(),
+                    None => {
+                        return Ok(Plan {
+                            definition,
+                            saved: None,
+                        })
+                    }
+                }
+            }
+        };
+        Ok(Plan {
             definition: with_flags(saved.definition.clone()),
             saved: Some(saved),
-        });
+        })
     };
-    let fresh = with_flags(Definition::new(url));
-    let is_same = |saved: &&Saved| {
-        saved.definition.has_route_of(&fresh) && fresh.isid.is_none_or(|isid| isid == saved.isid())
-    };
-    let saved = all_saved.iter().find(is_same).cloned();
-    Ok(Plan {
-        definition: saved
-            .as_ref()
-            .map_or(fresh, |saved| with_flags(saved.definition.clone())),
-        saved,
-    })
+    let plans = arguments.sessions.iter().map(plan).collect::<Result<_>>()?;
+    Ok((plans, all_saved))
 }
 
 /// Where to save a session. Another session's file is never overwritten.
-pub fn name_to_save(globals: &Globals, arguments: &LoginArgs, plan: &Plan) -> Result<String> {
+pub fn name_to_save(store: &Store, arguments: &LoginArgs, plan: &Plan) -> Result<String> {
     let known = plan.saved.as_ref().map(|saved| saved.name.clone());
     let name = arguments
         .name
@@ -88,10 +134,10 @@ pub fn name_to_save(globals: &Globals, arguments: &LoginArgs, plan: &Plan) -> Re
         Some(known) => Err(
             Error::invalid(format!("this session is saved as {known}")).advise(format!(
                 "to rename it, move {}",
-                globals.store.path(&known).display()
+                store.path(&known).display()
             )),
         ),
-        None if globals.store.get(&name)?.is_some() => Err(Error::invalid(format!(
+        None if store.get(&name)?.is_some() => Err(Error::invalid(format!(
             "another session is saved as {name}"
         ))
         .advise("choose another --name, or `iscsictl forget` that one")),
@@ -99,18 +145,15 @@ pub fn name_to_save(globals: &Globals, arguments: &LoginArgs, plan: &Plan) -> Re
     }
 }
 
-pub fn save(globals: &Globals, name: &str, plan: Plan, session: &SessionReport) -> Result {
-    let mut definition = plan.definition;
+pub fn save(store: &Store, name: &str, plan: Plan, session: &SessionReport) -> Result {
     let isid = session.isid.as_ref().and_then(|isid| isid.parse().ok());
     // A file that is right already keeps its comments.
-    if plan
-        .saved
-        .is_some_and(|saved| saved.definition == definition && Some(saved.isid()) == isid)
-    {
+    if plan.is_as_saved() && plan.isid() == isid {
         return Ok(());
     }
+    let mut definition = plan.definition;
     definition.isid = isid;
-    globals.store.put(name, &definition)?;
+    store.put(name, &definition)?;
     output::note(format!("saved as {name}"));
     Ok(())
 }

@@ -10,16 +10,11 @@ use std::time::Instant;
 
 pub fn run(globals: &Globals, arguments: &ReconnectArgs) -> Result {
     let driver = Driver::open()?;
-    let (mut waiter, mut sessions, mut failures) = (
-        Waiter::new(&driver)?,
-        driver.sessions()?,
-        Failures::default(),
-    );
-    let ids = select::existing(&globals.store, &arguments.sessions, &sessions)?;
-    sessions.retain(|session| ids.contains(&session.id));
-    for &id in &ids {
-        waiter.watch(id)?;
-        driver.reconnect(id)?;
+    let (mut waiter, mut failures) = (Waiter::new(&driver)?, Failures::default());
+    let sessions = select::existing(&driver, &globals.store, &arguments.sessions)?;
+    for session in &sessions {
+        waiter.watch(session.id)?;
+        driver.reconnect(session.id)?;
     }
     let deadline = Instant::now() + arguments.patience.duration();
     for session in sessions {

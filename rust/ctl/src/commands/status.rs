@@ -15,9 +15,10 @@ use crate::{
 };
 use serde::Serialize;
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io::{self, IsTerminal},
     thread,
+    time::Duration,
 };
 
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
@@ -31,43 +32,41 @@ struct Measured {
     sample: Sample,
 }
 
-/// Takes one reading after another.
-struct Meter<'a> {
+/// Reads the sessions' counters at intervals, and compares each reading with the last.
+struct Meter {
     driver: Driver,
-    watched: &'a StatusArgs,
-    /// Empty for all, including those that come later.
-    ids: Vec<u32>,
+    interval: Duration,
+    /// Empty for all sessions, including those that come later.
+    ids: BTreeSet<u32>,
     last: HashMap<u32, Statistics>,
 }
 
-impl<'a> Meter<'a> {
-    fn new(globals: &Globals, watched: &'a StatusArgs) -> Result<Self> {
+fn readings(sessions: &[SessionReport]) -> HashMap<u32, Statistics> {
+    let reading = |session: &SessionReport| (session.id, session.statistics.clone());
+    sessions.iter().map(reading).collect()
+}
+
+impl Meter {
+    fn new(globals: &Globals, arguments: &StatusArgs) -> Result<Self> {
         let driver = Driver::open()?;
-        let sessions = driver.sessions()?;
-        let ids = select::existing(&globals.store, &watched.sessions, &sessions)?;
-        let last = sessions
-            .into_iter()
-            .map(|session| (session.id, session.statistics))
-            .collect();
+        let last = readings(&select::existing(
+            &driver,
+            &globals.store,
+            &arguments.sessions,
+        )?);
+        let named = last.keys().filter(|_| !arguments.sessions.is_empty());
         Ok(Self {
             driver,
-            watched,
-            ids,
+            interval: arguments.interval,
+            ids: named.copied().collect(),
             last,
         })
     }
 
     fn measure(&mut self) -> Result<Vec<Measured>> {
-        thread::sleep(self.watched.interval);
-        let mut sessions = self.driver.sessions()?;
-        sessions.retain(|session| self.ids.is_empty() || self.ids.contains(&session.id));
-        let mut before = std::mem::replace(
-            &mut self.last,
-            sessions
-                .iter()
-                .map(|session| (session.id, session.statistics.clone()))
-                .collect(),
-        );
+        thread::sleep(self.interval);
+        let sessions = self.driver.numbered_or_all(&self.ids)?;
+        let mut before = std::mem::replace(&mut self.last, readings(&sessions));
         let measure = |session: SessionReport| Measured {
             sample: Sample::between(
                 &before.remove(&session.id).unwrap_or_default(),
