@@ -9,12 +9,16 @@ use crate::{
     names::{ChapName, Interface, IscsiName, OwnIsid},
     output,
     settings::{PolicySettings, Settings},
-    store::{check_name, Saved},
+    store::check_name,
     word::Word,
 };
 use clap::{value_parser, Args, Parser, Subcommand};
 use proto::login::Algorithm;
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 /// Shorter secrets can be guessed from a capture (RFC 7143, section 9.2.1).
 const SAFE_SECRET: usize = 12;
@@ -177,8 +181,9 @@ pub struct Patience {
 }
 
 impl Patience {
-    pub fn duration(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+    /// When to give up on something that starts now.
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + Duration::from_secs(self.timeout.into())
     }
 }
 
@@ -243,7 +248,7 @@ pub struct LogoutArgs {
     pub force: bool,
 }
 
-fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
+fn interval(text: &str) -> Result<Duration, &'static str> {
     let seconds = text
         .parse()
         .ok()

@@ -5,7 +5,6 @@
 use crate::{
     document::{self, VERSION},
     error::Result,
-    input,
     names::{ChapName, Interface, IscsiName, OwnIsid, Secret},
     portal::{Portal, Url},
     route::{self, FurtherPortal},
@@ -42,7 +41,7 @@ impl ChapSettings {
         }
     }
 
-    pub fn check(&self) -> std::result::Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), &'static str> {
         if self.target_name.is_some() != self.target_secret.is_some() {
             return Err("mutual CHAP needs both the target's name and its secret");
         }
@@ -114,10 +113,9 @@ impl Definition {
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
         let this: Self = document::parse(path, text)?;
-        this.chap
-            .as_ref()
-            .map_or(Ok(()), ChapSettings::check)
-            .map_err(|cause| input::at_line(path, document::line_of_key(text, "chap"), cause))?;
+        if let Some(Err(cause)) = this.chap.as_ref().map(ChapSettings::check) {
+            return Err(document::at_key(path, text, "chap", cause));
+        }
         route::check_file(path, text, &this.portals, this.settings.connections)?;
         Ok(this)
     }

@@ -12,6 +12,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The peripheral device types, the first byte of INQUIRY data, that sd, st and sr make nodes for.
+const NODE_TYPES: [u8; 7] = [0x00, 0x01, 0x04, 0x05, 0x07, 0x0e, 0x14];
+
 #[derive(Serialize)]
 pub struct Disk {
     pub lun: u64,
@@ -23,12 +26,7 @@ pub struct Disk {
 
 fn children(folder: impl AsRef<Path>) -> impl Iterator<Item = (String, PathBuf)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| {
-        (
-            entry.file_name().to_string_lossy().into_owned(),
-            entry.path(),
-        )
-    })
+    entries.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
 }
 
 /// Each LUN with its folder.
@@ -59,11 +57,8 @@ fn node(unit: &Path) -> Option<(String, PathBuf, Option<String>)> {
     let number = fs::read_to_string(folder.join("dev")).ok()?;
     let sequence = fs::read_to_string(folder.join("diskseq")).unwrap_or_default();
     let record = fs::read_to_string(format!("/run/udev/data/{kind}{}", number.trim())).ok();
-    Some((
-        name,
-        folder,
-        record.filter(|record| !is_of_another_disk(record, sequence.trim())),
-    ))
+    let record = record.filter(|record| !is_of_another_disk(record, sequence.trim()));
+    Some((name, folder, record))
 }
 
 /// Device numbers are reused, and udev may not have heard yet that the last owner has gone.
@@ -84,14 +79,11 @@ pub fn of_session(session: u32) -> Vec<Disk> {
         let sectors = fs::read_to_string(folder.join("size"))
             .ok()
             .and_then(|text| text.trim().parse::<u64>().ok());
-        let links = record
-            .iter()
-            .flat_map(|record| record.lines())
-            .filter_map(|line| line.strip_prefix("S:"));
+        let links = record.iter().flat_map(|record| record.lines());
         let by_path = links
-            .filter(|link| link.contains("/by-path/"))
-            .map(|link| Path::new("/dev").join(link))
-            .next();
+            .filter_map(|line| line.strip_prefix("S:"))
+            .find(|link| link.contains("/by-path/"))
+            .map(|link| Path::new("/dev").join(link));
         Some(Disk {
             lun,
             device: Path::new("/dev").join(name),
@@ -103,25 +95,16 @@ pub fn of_session(session: u32) -> Vec<Disk> {
 }
 
 fn try_open(device: &Path, flags: OFlags) -> Result<(), Errno> {
-    rustix::fs::open(
-        device,
-        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | flags,
-        Mode::empty(),
-    )
-    .map(drop)
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | flags;
+    rustix::fs::open(device, flags, Mode::empty()).map(drop)
 }
 
 /// The LUNs whose device or whose links are still to come.
 pub fn unready_luns(session: u32) -> Vec<u64> {
     let has_udev = Path::new("/run/udev/control").exists();
     let is_ready = |unit: &Path| {
-        // The first byte of the INQUIRY data: what sd, st and sr take.
-        let gets_a_node = fs::read(unit.join("inquiry")).is_ok_and(|data| {
-            matches!(
-                data.first(),
-                Some(0x00 | 0x01 | 0x04 | 0x05 | 0x07 | 0x0e | 0x14)
-            )
-        });
+        let inquiry = fs::read(unit.join("inquiry")).unwrap_or_default();
+        let gets_a_node = inquiry.first().is_some_and(|it| NODE_TYPES.contains(it));
         !gets_a_node
             || node(unit).is_some_and(|(name, _, record)| match has_udev {
                 true => record.is_some_and(|record| !record.contains("ID_PROCESSING=1")),
@@ -140,6 +123,11 @@ pub fn unready_luns(session: u32) -> Vec<u64> {
 }
 
 impl Disk {
+    /// The name of its device, such as `sda`.
+    pub fn name(&self) -> Option<&str> {
+        self.device.file_name()?.to_str()
+    }
+
     /// Whether the disk or a partition of it is mounted, is swap, or is under another device.
     pub fn is_claimed(&self) -> bool {
         // Closing a tape would rewind it.

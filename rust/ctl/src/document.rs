@@ -8,7 +8,7 @@ use crate::{
 };
 
 use serde::{de::DeserializeOwned, Deserialize};
-use std::path::Path;
+use std::{fmt::Display, path::Path};
 
 pub const VERSION: i64 = 1;
 
@@ -44,32 +44,24 @@ fn explain(path: &Path, text: &str, error: &toml::de::Error) -> Error {
 
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     let outline: Outline = toml::from_str(text).map_err(|error| explain(path, text, &error))?;
-    match outline.version {
-        None => {
-            return Err(input::at_line(
-                path,
-                1,
-                format!("`version = {VERSION}` is missing"),
-            ))
-        }
-        Some(version) if *version.get_ref() != VERSION => {
-            let cause = format!(
-                "this iscsictl reads version {VERSION}, and not {}",
-                version.get_ref()
-            );
-            return Err(input::at_line(
-                path,
-                input::line_of(text, version.span().start),
-                cause,
-            ));
-        }
-        Some(_) => {}
+    let Some(version) = outline.version else {
+        let cause = format!("`version = {VERSION}` is missing");
+        return Err(input::at_line(path, 1, cause));
+    };
+    let (line, found) = (
+        input::line_of(text, version.span().start),
+        version.into_inner(),
+    );
+    if found != VERSION {
+        let cause = format!("this iscsictl reads version {VERSION}, and not {found}");
+        return Err(input::at_line(path, line, cause));
     }
     toml::from_str(text).map_err(|error| explain(path, text, &error))
 }
 
-/// The first line that begins with this key or table, for an error that involves several keys.
-pub fn line_of_key(text: &str, key: &str) -> usize {
+/// An error at the first line that begins with this key or table. It serves for the checks that
+/// involve several keys, which serde cannot place.
+pub fn at_key(path: &Path, text: &str, key: &str, cause: impl Display) -> Error {
     let has_key = |line: &str| line.trim_start_matches([' ', '\t', '[']).starts_with(key);
-    1 + text.lines().position(has_key).unwrap_or(0)
+    input::at_line(path, 1 + text.lines().position(has_key).unwrap_or(0), cause)
 }

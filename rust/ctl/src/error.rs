@@ -44,7 +44,7 @@ pub struct Error {
     pub errno: Option<Errno>,
 }
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(exit: Exit, message: impl Display) -> Self {
@@ -61,33 +61,26 @@ impl Error {
     }
 
     pub fn io(subject: impl Display, error: io::Error) -> Self {
-        let this = Self::new(Exit::Other, format!("{subject}: {error}"));
+        let message = format!("{subject}: {error}");
         match error.kind() {
-            io::ErrorKind::PermissionDenied => Self {
-                exit: Exit::Permission,
-                ..this
+            io::ErrorKind::PermissionDenied => {
+                Self::new(Exit::Permission, message).advise("run iscsictl as root")
             }
-            .advise("run iscsictl as root"),
-            io::ErrorKind::NotFound | io::ErrorKind::IsADirectory => Self {
-                exit: Exit::Invalid,
-                ..this
-            },
-            _ => this,
+            io::ErrorKind::NotFound | io::ErrorKind::IsADirectory => Self::invalid(message),
+            _ => Self::new(Exit::Other, message),
         }
     }
 
-    pub fn advise(self, advice: impl Display) -> Self {
-        Self {
-            advice: Some(advice.to_string()),
-            ..self
-        }
+    /// Adds a second line that tells the user what to do.
+    pub fn advise(mut self, advice: impl Display) -> Self {
+        self.advice = Some(advice.to_string());
+        self
     }
 
-    pub fn about(self, subject: impl Display) -> Self {
-        Self {
-            message: format!("{subject}: {}", self.message),
-            ..self
-        }
+    /// Puts the name of what has failed in front of the message.
+    pub fn about(mut self, subject: impl Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
     }
 }
 

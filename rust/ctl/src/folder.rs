@@ -28,15 +28,8 @@ pub fn name_for(name: &str) -> String {
     if plain == name && name.len() <= MAX_NAME && !name.starts_with('.') {
         return plain;
     }
-    format!(
-        "{}_{}",
-        plain
-            .trim_start_matches('.')
-            .chars()
-            .take(48)
-            .collect::<String>(),
-        OwnIsid::derived_from(name)
-    )
+    let start: String = plain.trim_start_matches('.').chars().take(48).collect();
+    format!("{start}_{}", OwnIsid::derived_from(name))
 }
 
 pub struct Folder(PathBuf);

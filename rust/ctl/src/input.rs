@@ -55,10 +55,8 @@ fn read_from(path: &Path, source: impl Read) -> Result<String> {
 
 /// The text of a file, with Unix line ends.
 pub fn read(path: &Path) -> Result<String> {
-    read_from(
-        path,
-        File::open(path).map_err(|error| Error::io(path.display(), error))?,
-    )
+    let file = File::open(path).map_err(|error| Error::io(path.display(), error))?;
+    read_from(path, file)
 }
 
 /// The `key = value` lines of an open-iscsi file, with their numbers.
@@ -77,14 +75,11 @@ pub fn assignments<'a>(path: &Path, text: &'a str) -> Result<Vec<(usize, &'a str
 
 /// `N` secrets, one to a line, from a file or from standard input for `-`.
 pub fn secrets<const N: usize>(path: &Path) -> Result<[Secret; N]> {
-    let (path, text) = match path.to_str() {
-        Some("-") => (
-            Path::new("standard input"),
-            read_from(Path::new("standard input"), io::stdin())?,
-        ),
-        _ => (path, read(path)?),
-    };
-    parse_secrets(path, &text)
+    if path.as_os_str() != "-" {
+        return parse_secrets(path, &read(path)?);
+    }
+    let name = Path::new("standard input");
+    parse_secrets(name, &read_from(name, io::stdin())?)
 }
 
 fn parse_secrets<const N: usize>(path: &Path, text: &str) -> Result<[Secret; N]> {

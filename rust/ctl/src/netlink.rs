@@ -89,6 +89,16 @@ fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Finds the number of the multicast group that carries events.
+fn event_group(groups: &[Vec<McastGrpAttrs>]) -> Option<u32> {
+    let name = McastGrpAttrs::Name(abi::GROUP.into());
+    let ours = groups.iter().find(|group| group.contains(&name))?;
+    ours.iter().find_map(|part| match part {
+        McastGrpAttrs::Id(id) => Some(*id),
+        _ => None,
+    })
+}
+
 impl Driver {
     pub fn open() -> Result<Self> {
         let socket = Socket::open()?;
@@ -97,25 +107,11 @@ impl Driver {
             nlas: vec![GenlCtrlAttrs::FamilyName(abi::NAME.into())],
         };
         let (mut family, mut group) = (None, None);
-        for attribute in socket
-            .call(0, NLM_F_ACK, query)?
-            .into_iter()
-            .flat_map(|reply| reply.nlas)
-        {
+        let replies = socket.call(0, NLM_F_ACK, query)?;
+        for attribute in replies.into_iter().flat_map(|reply| reply.nlas) {
             match attribute {
                 GenlCtrlAttrs::FamilyId(id) => family = Some(id),
-                GenlCtrlAttrs::McastGroups(groups) => {
-                    let ours = groups
-                        .into_iter()
-                        .filter(|group| group.contains(&McastGrpAttrs::Name(abi::GROUP.into())));
-                    group = ours.flatten().find_map(|part| {
-                        if let McastGrpAttrs::Id(id) = part {
-                            Some(id)
-                        } else {
-                            None
-                        }
-                    });
-                }
+                GenlCtrlAttrs::McastGroups(groups) => group = event_group(&groups),
                 _ => {}
             }
         }
@@ -127,27 +123,31 @@ impl Driver {
         })
     }
 
-    fn call<T: DeserializeOwned>(
-        &self,
-        operation: Operation,
-        flags: u16,
-        request: &Value,
-    ) -> Result<Vec<T>> {
-        self.socket
-            .call(self.family, flags, GenlPayload::new(&operation, request)?)?
-            .iter()
-            .map(GenlPayload::read)
-            .collect()
+    fn call(&self, operation: Operation, flags: u16, request: &Value) -> Result<Vec<GenlPayload>> {
+        let payload = GenlPayload::new(&operation, request)?;
+        Ok(self.socket.call(self.family, flags, payload)?)
     }
 
+    /// Sends a request that has no reply.
+    fn tell(&self, operation: Operation, request: &Value) -> Result {
+        self.call(operation, NLM_F_ACK, request).map(drop)
+    }
+
+    /// Sends a request that has one reply.
     fn ask<T: DeserializeOwned>(&self, operation: Operation, request: &Value) -> Result<T> {
-        self.call(operation, NLM_F_ACK, request)?
-            .pop()
-            .ok_or_else(|| Error::new(Exit::Other, "the driver sent no reply"))
+        let reply = self.call(operation, NLM_F_ACK, request)?.pop();
+        reply
+            .ok_or_else(|| Error::new(Exit::Other, "the driver sent no reply"))?
+            .read()
+    }
+
+    fn dump<T: DeserializeOwned>(&self, operation: Operation) -> Result<Vec<T>> {
+        let replies = self.call(operation, NLM_F_DUMP, &json!({}))?;
+        replies.iter().map(GenlPayload::read).collect()
     }
 
     pub fn sessions(&self) -> Result<Vec<SessionReport>> {
-        self.call(abi::SESSION_GET, NLM_F_DUMP, &json!({}))
+        self.dump(abi::SESSION_GET)
     }
 
     pub fn session(&self, id: u32) -> Result<Option<SessionReport>> {
@@ -172,17 +172,12 @@ impl Driver {
 
     /// Begins to remove a session, unless it is gone already.
     pub fn remove(&self, id: u32, force: bool) -> Result {
-        unless_gone(self.call::<Value>(
-            abi::SESSION_DEL,
-            NLM_F_ACK,
-            &json!({ "id": id, "force": force }),
-        ))
-        .map(drop)
+        let request = json!({ "id": id, "force": force });
+        unless_gone(self.tell(abi::SESSION_DEL, &request)).map(drop)
     }
 
     pub fn reconnect(&self, id: u32) -> Result {
-        self.call::<Value>(abi::SESSION_RECONNECT, NLM_F_ACK, &json!({ "id": id }))
-            .map(drop)
+        self.tell(abi::SESSION_RECONNECT, &json!({ "id": id }))
     }
 
     /// Returns the new connection's number.
@@ -194,7 +189,7 @@ impl Driver {
     /// Begins to remove a connection, and says whether it was there.
     pub fn remove_connection(&self, id: u32, connection: u32) -> Result<bool> {
         let request = json!({ "id": id, "connection_id": connection });
-        match self.call::<Value>(abi::CONNECTION_DEL, NLM_F_ACK, &request) {
+        match self.tell(abi::CONNECTION_DEL, &request) {
             Err(error) if error.errno == Some(Errno::NXIO) => Ok(false),
             Err(error) if error.errno == Some(Errno::BUSY) => Err(error.advise("another connection must be logged in first: `iscsictl connection add` makes one, and `iscsictl logout` ends the session")),
             other => other.map(|_| true),
@@ -202,17 +197,15 @@ impl Driver {
     }
 
     pub fn policies(&self) -> Result<Vec<LoadedPolicy>> {
-        self.call(abi::POLICY_GET, NLM_F_DUMP, &json!({}))
+        self.dump(abi::POLICY_GET)
     }
 
     pub fn set_policy(&self, policy: &LoadedPolicy) -> Result {
-        self.call::<Value>(abi::POLICY_SET, NLM_F_ACK, &json!(policy))
-            .map(drop)
+        self.tell(abi::POLICY_SET, &json!(policy))
     }
 
     pub fn remove_policy(&self, target: &IscsiName) -> Result {
-        self.call::<Value>(abi::POLICY_DEL, NLM_F_ACK, &json!({ "target": target }))
-            .map(drop)
+        self.tell(abi::POLICY_DEL, &json!({ "target": target }))
     }
 
     /// Fails if the module has been unloaded since, even if it is back.

@@ -12,7 +12,7 @@ use crate::{
 };
 use clap::ValueEnum;
 use proto::{
-    iser::Transport,
+    iser::{Transport, MAX_COMMANDS},
     login::{Algorithm, DigestChoice},
 };
 use serde::Serialize;
@@ -27,113 +27,40 @@ const DESCRIPTIVE: [&str; 5] = [
     "iface.iscsi_ifacename",
 ];
 
-/// Keys that we have no setting for. With one of these values, which are open-iscsi's defaults or
-/// what the driver does anyway, nothing that the user chose is lost.
-const WITHOUT_COUNTERPART: [(&str, &[&str], &str); 20] = [
-    (
-        "node.leading_login",
-        &["No"],
-        "each saved session logs in by itself",
-    ),
-    (
-        "node.session.initial_cmdsn",
-        &["0"],
-        "the driver chooses it",
-    ),
-    (
-        "node.session.initial_login_retry_max",
-        &["4", "8"],
-        "use `login --timeout`",
-    ),
-    (
-        "node.session.reopen_max",
-        &["0"],
-        "the driver never stops reconnecting",
-    ),
-    (
-        "node.session.conn_reopen_log_freq",
-        &["1"],
-        "the driver logs each new cause once",
-    ),
-    (
-        "node.session.xmit_thread_priority",
-        &["0", "-20"],
-        "there is no such thread",
-    ),
-    (
-        "node.session.nr_sessions",
-        &["1"],
-        "copy the saved file once for each session, without its isid",
-    ),
-    (
-        "node.session.err_timeo.host_reset_timeout",
-        &["60"],
-        "the recovery timeout applies",
-    ),
-    (
-        "node.session.iscsi.FastAbort",
-        &["Yes"],
-        "R2Ts are always answered during an abort",
-    ),
-    (
-        "node.session.iscsi.DefaultTime2Retain",
-        &["0"],
-        "the driver offers 0",
-    ),
-    (
-        "node.session.iscsi.MaxConnections",
-        &["1"],
-        "a session has one connection",
-    ),
-    (
-        "node.session.iscsi.ERL",
-        &["0"],
-        "level 1 is offered whenever data digests are",
-    ),
-    (
-        "node.conn[0].tcp.window_size",
-        &["524288"],
-        "TCP sizes its own buffers",
-    ),
-    (
-        "node.conn[0].tcp.type_of_service",
-        &["0"],
-        "the driver does not set it",
-    ),
-    (
-        "node.conn[0].timeo.logout_timeout",
-        &["15"],
-        "a logout has fixed limits",
-    ),
-    (
-        "node.conn[0].timeo.auth_timeout",
-        &["45"],
-        "the login timeout applies",
-    ),
-    (
-        "node.conn[0].iscsi.MaxXmitDataSegmentLength",
-        &["0"],
-        "the target's limit applies",
-    ),
-    (
-        "node.conn[0].iscsi.IFMarker",
-        &["No"],
-        "markers are obsolete",
-    ),
-    (
-        "node.conn[0].iscsi.OFMarker",
-        &["No"],
-        "markers are obsolete",
-    ),
-    (
-        "iface.hwaddress",
-        &["default"],
-        "name the interface with `interface = ...` in the saved file",
-    ),
-];
-
-/// The most commands that the driver takes for iSER.
-const ISER_COMMANDS: i64 = 512;
+/// For a key that we have no setting for, the values that are harmless to drop, and why another
+/// cannot be carried over. The harmless ones are open-iscsi's defaults or what the driver does anyway.
+fn without_counterpart(key: &str) -> (&[&str], &str) {
+    match key {
+        "node.leading_login" => (&["No"], "each saved session logs in by itself"),
+        "node.session.initial_cmdsn" => (&["0"], "the driver chooses it"),
+        "node.session.initial_login_retry_max" => (&["4", "8"], "use `login --timeout`"),
+        "node.session.reopen_max" => (&["0"], "the driver never stops reconnecting"),
+        "node.session.conn_reopen_log_freq" => (&["1"], "the driver logs each new cause once"),
+        "node.session.xmit_thread_priority" => (&["0", "-20"], "there is no such thread"),
+        "node.session.nr_sessions" => (
+            &["1"],
+            "copy the saved file once for each session, without its isid",
+        ),
+        "node.session.err_timeo.host_reset_timeout" => (&["60"], "the recovery timeout applies"),
+        "node.session.iscsi.FastAbort" => (&["Yes"], "R2Ts are always answered during an abort"),
+        "node.session.iscsi.DefaultTime2Retain" => (&["0"], "the driver offers 0"),
+        "node.session.iscsi.MaxConnections" => (&["1"], "a session has one connection"),
+        "node.session.iscsi.ERL" => (&["0"], "level 1 is offered whenever data digests are"),
+        "node.conn[0].tcp.window_size" => (&["524288"], "TCP sizes its own buffers"),
+        "node.conn[0].tcp.type_of_service" => (&["0"], "the driver does not set it"),
+        "node.conn[0].timeo.logout_timeout" => (&["15"], "a logout has fixed limits"),
+        "node.conn[0].timeo.auth_timeout" => (&["45"], "the login timeout applies"),
+        "node.conn[0].iscsi.MaxXmitDataSegmentLength" => (&["0"], "the target's limit applies"),
+        "node.conn[0].iscsi.IFMarker" => (&["No"], "markers are obsolete"),
+        "node.conn[0].iscsi.OFMarker" => (&["No"], "markers are obsolete"),
+        "iface.hwaddress" => (
+            &["default"],
+            "name the interface with `interface = ...` in the saved file",
+        ),
+        _ if key.starts_with("iface.") => (&["0"], "there is no such setting"),
+        _ => (&[], "there is no such setting"),
+    }
+}
 
 /// open-iscsi writes this FirstBurstLength into each record, whatever its transport.
 const USUAL_FIRST_BURST: i64 = 262144;
@@ -153,26 +80,22 @@ struct NodeRecord<'a> {
     omissions: Vec<Omission>,
 }
 
-type Parsed<T> = std::result::Result<T, String>;
+type Parsed<T> = Result<T, String>;
 
 fn plain<T: FromStr<Err: Display>>(text: &str) -> Parsed<T> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
-    let found = choices
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(&text.replace(' ', "")));
-    found.map(|&(_, value)| value).ok_or_else(|| {
-        format!(
+    let text = text.replace(' ', "");
+    let names = || choices.iter().map(|&(name, _)| name);
+    match names().position(|name| name.eq_ignore_ascii_case(&text)) {
+        Some(place) => Ok(choices[place].1),
+        None => Err(format!(
             "expected one of: {}",
-            choices
-                .iter()
-                .map(|(name, _)| *name)
-                .collect::<Vec<_>>()
-                .join("; ")
-        )
-    })
+            Vec::from_iter(names()).join("; ")
+        )),
+    }
 }
 
 fn yes_or_no(text: &str) -> Parsed<bool> {
@@ -205,7 +128,7 @@ fn algorithms(text: &str) -> Parsed<Vec<Word<Algorithm>>> {
     text.split(',').map(one).collect()
 }
 
-impl NodeRecord<'_> {
+impl<'a> NodeRecord<'a> {
     fn omit(&mut self, key: &str, line: usize, reason: impl Display) {
         self.omissions.push(Omission {
             key: key.to_owned(),
@@ -214,34 +137,33 @@ impl NodeRecord<'_> {
         });
     }
 
-    /// A value that the session would be another, or less safe, without.
+    /// The line number and the value of a key, unless the value is empty.
+    fn take(&mut self, key: &str) -> Option<(usize, &'a str)> {
+        self.lines.remove(key).filter(|(_, text)| !text.is_empty())
+    }
+
+    /// Reads a value on which the session's identity or safety depends, so a bad one is an error.
     fn vital<T>(&mut self, key: &str, parse: fn(&str) -> Parsed<T>) -> Result<Option<T>> {
-        let found = self
-            .lines
-            .remove(key)
-            .filter(|(_, value)| !value.is_empty());
-        found
-            .map(|(line, value)| {
-                parse(value)
-                    .map_err(|cause| input::at_line(self.path, line, format!("{key}: {cause}")))
-            })
-            .transpose()
+        let Some((line, value)) = self.take(key) else {
+            return Ok(None);
+        };
+        let at_line = |cause| input::at_line(self.path, line, format!("{key}: {cause}"));
+        parse(value).map(Some).map_err(at_line)
     }
 
-    fn required<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<T> {
-        self.vital(key, plain)?
-            .ok_or_else(|| Error::invalid(format!("{}: {key} is missing", self.path.display())))
+    fn invalid(&self, cause: impl Display) -> Error {
+        Error::invalid(cause).about(self.path.display())
     }
 
-    /// A value for which the default will do.
+    fn required<T>(&mut self, key: &str, parse: fn(&str) -> Parsed<T>) -> Result<T> {
+        self.vital(key, parse)?
+            .ok_or_else(|| self.invalid(format!("{key} is missing")))
+    }
+
+    /// Reads a value for which the default will do, so a bad one is only an omission.
     fn tuning<T>(&mut self, key: &str, parse: fn(&str) -> Parsed<T>) -> Option<T> {
-        let (line, value) = self
-            .lines
-            .remove(key)
-            .filter(|(_, value)| !value.is_empty())?;
-        parse(value)
-            .map_err(|cause| self.omit(key, line, cause))
-            .ok()
+        let (line, value) = self.take(key)?;
+        parse(value).map_err(|why| self.omit(key, line, why)).ok()
     }
 
     fn unless_default<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<T>> {
@@ -253,10 +175,14 @@ impl NodeRecord<'_> {
 
     fn chap(&mut self) -> Result<Option<ChapSettings>> {
         let key = |name| format!("node.session.auth.{name}");
-        let method = self
-            .lines
-            .get(key("authmethod").as_str())
-            .map(|&(line, _)| line);
+        let line_of = |name| {
+            self.lines
+                .get(&*key(name))
+                .filter(|(_, text)| !text.is_empty())
+        };
+        let method = line_of("authmethod").map(|&(line, _)| line);
+        let credentials = ["username", "password", "username_in", "password_in"];
+        let has_credentials = credentials.into_iter().any(|name| line_of(name).is_some());
         let is_on = self.vital(&key("authmethod"), |text| {
             choice(text, &[("None", false), ("CHAP", true)])
         })?;
@@ -264,14 +190,6 @@ impl NodeRecord<'_> {
         let algorithms = self
             .vital(&key("chap_algs"), algorithms)?
             .unwrap_or_else(|| vec![Word(Algorithm::Md5)]);
-        let has_credentials = ["username", "password", "username_in", "password_in"]
-            .map(key)
-            .iter()
-            .any(|key| {
-                self.lines
-                    .get(key.as_str())
-                    .is_some_and(|(_, value)| !value.is_empty())
-            });
         for length in ["password_length", "password_in_length"] {
             self.lines.remove(key(length).as_str());
         }
@@ -279,32 +197,25 @@ impl NodeRecord<'_> {
             return Ok(None);
         }
         if let (Some(line), Some(false)) = (method, is_on) {
-            self.omit(
-                &key("authmethod"),
-                line,
-                "the record has CHAP credentials, so CHAP is required",
-            );
+            let reason = "the record has CHAP credentials, so CHAP is required";
+            self.omit(&key("authmethod"), line, reason);
         }
         let chap = ChapSettings {
-            name: self.required(&key("username"))?,
-            secret: self.required(&key("password"))?,
+            name: self.required(&key("username"), plain)?,
+            secret: self.required(&key("password"), plain)?,
             target_name: self.vital(&key("username_in"), plain)?,
             target_secret: self.vital(&key("password_in"), plain)?,
             algorithms,
         };
-        chap.check()
-            .map_err(|cause| Error::invalid(cause).about(self.path.display()))?;
+        chap.check().map_err(|cause| self.invalid(cause))?;
         Ok(Some(chap))
     }
 
     fn settings(&mut self) -> Result<Settings> {
         // Any negative number means no limit to open-iscsi.
-        let timeout = |text: &str| {
-            plain(if text.parse::<i64>().is_ok_and(|seconds| seconds < 0) {
-                "-1"
-            } else {
-                text
-            })
+        let timeout = |text: &str| match text.parse::<i64>() {
+            Ok(..0) => plain("-1"),
+            _ => plain(text),
         };
         Ok(Settings {
             header_digest: self.vital("node.conn[0].iscsi.HeaderDigest", digest)?,
@@ -334,47 +245,29 @@ impl NodeRecord<'_> {
 
     /// Takes out what the driver would refuse for iSER, and what the user did not choose.
     fn fit_to_iser(&mut self) {
-        let mut take = |key: &'static str, is_unfit: fn(&str) -> bool| {
-            let &(line, value) = self.lines.get(key)?;
-            is_unfit(value).then(|| {
+        let mut drop_if = |key, is_unfit: fn(&str) -> bool, reason: Option<&str>| {
+            if let Some(&(line, _)) = self.lines.get(key).filter(|(_, text)| is_unfit(text)) {
                 self.lines.remove(key);
-                (key, line)
-            })
+                reason.inspect(|reason| self.omit(key, line, reason));
+            }
         };
         // The driver has a default of its own for RDMA.
-        take("node.session.iscsi.FirstBurstLength", |text| {
-            text.parse() == Ok(USUAL_FIRST_BURST)
-        });
-        let interface = take("iface.net_ifacename", |name| {
-            !matches!(name, "" | "default")
-        });
-        let commands = take("node.session.cmds_max", |text| {
-            text.parse::<i64>().is_ok_and(|count| count > ISER_COMMANDS)
-        });
-        if let Some((key, line)) = interface {
-            self.omit(
-                key,
-                line,
-                "iSER takes no interface: choose the way with `source = ...` in the saved file",
-            );
-        }
-        if let Some((key, line)) = commands {
-            self.omit(
-                key,
-                line,
-                format!("iSER takes at most {ISER_COMMANDS} commands"),
-            );
-        }
+        let is_usual = |text: &str| text.parse() == Ok(USUAL_FIRST_BURST);
+        drop_if("node.session.iscsi.FirstBurstLength", is_usual, None);
+        let reason =
+            "iSER takes no interface: choose the way with `source = ...` in the saved file";
+        let is_named = |name: &str| !matches!(name, "" | "default");
+        drop_if("iface.net_ifacename", is_named, Some(reason));
+        let reason = format!("iSER takes at most {MAX_COMMANDS} commands");
+        let is_too_many = |text: &str| text.parse().is_ok_and(|n: i64| n > MAX_COMMANDS.into());
+        drop_if("node.session.cmds_max", is_too_many, Some(&reason));
     }
 
     fn omit_the_rest(&mut self) {
         for (key, (line, value)) in std::mem::take(&mut self.lines) {
-            match WITHOUT_COUNTERPART.iter().find(|(known, ..)| *known == key) {
-                _ if value.is_empty() || DESCRIPTIVE.contains(&key) => {}
-                Some((_, harmless, _)) if harmless.contains(&value) => {}
-                None if key.starts_with("iface.") && value == "0" => {}
-                None => self.omit(key, line, "there is no such setting"),
-                Some((_, _, reason)) => self.omit(key, line, reason),
+            let (harmless, reason) = without_counterpart(key);
+            if !(value.is_empty() || DESCRIPTIVE.contains(&key) || harmless.contains(&value)) {
+                self.omit(key, line, reason);
             }
         }
         self.omissions.sort_by_key(|omission| omission.line);
@@ -383,23 +276,14 @@ impl NodeRecord<'_> {
 
 pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     let lines = input::assignments(path, text)?;
-    if let Some((line, ..)) = lines
-        .iter()
-        .filter(|(_, key, _)| *key == "node.name")
-        .nth(1)
-    {
-        return Err(input::at_line(
-            path,
-            *line,
-            "a second record begins: a file holds one",
-        ));
+    let mut names = lines.iter().filter(|(_, key, _)| *key == "node.name");
+    if let Some(&(line, ..)) = names.nth(1) {
+        let cause = "a second record begins: a file holds one";
+        return Err(input::at_line(path, line, cause));
     }
-    if let Some((line, ..)) = lines.iter().find(|(.., value)| *value == "********") {
-        return Err(input::at_line(
-            path,
-            *line,
-            "iscsiadm has masked this secret: import the record itself",
-        ));
+    if let Some(&(line, ..)) = lines.iter().find(|(.., value)| *value == "********") {
+        let cause = "iscsiadm has masked this secret: import the record itself";
+        return Err(input::at_line(path, line, cause));
     }
     // As in open-iscsi, the last of two lines counts.
     let lines = lines
@@ -410,7 +294,7 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
         lines: lines.collect(),
         omissions: Vec::new(),
     };
-    let target = record.required("node.name")?;
+    let target = record.required("node.name", plain)?;
     // TCP is left unsaid, so that what an earlier release has imported stays unchanged.
     let transport = record
         .vital("iface.transport_name", |text| {
@@ -418,31 +302,17 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
         })?
         .flatten();
     let port: Option<std::num::NonZeroU16> = record.vital("node.conn[0].port", plain)?;
-    let portal = record.vital("node.conn[0].address", |text| {
-        Portal::new(text.trim_matches(['[', ']']), 0)
+    let mut portal = record.required("node.conn[0].address", |text| {
+        Portal::new(text.trim_matches(['[', ']']), proto::address::DEFAULT_PORT)
     })?;
-    let portal = portal.ok_or_else(|| {
-        Error::invalid(format!(
-            "{}: node.conn[0].address is missing",
-            path.display()
-        ))
-    })?;
+    portal.port = port.map_or(portal.port, Into::into);
     if transport == Some(Transport::Iser) {
         if portal.host.contains('%') {
-            return Err(Error::invalid(format!(
-                "{}: node.conn[0].address: iSER takes no link-local portal",
-                path.display()
-            )));
+            return Err(record.invalid("node.conn[0].address: iSER takes no link-local portal"));
         }
         record.fit_to_iser();
     }
-    let mut definition = Definition::new(Url {
-        portal: Portal {
-            port: port.map_or(proto::address::DEFAULT_PORT, Into::into),
-            ..portal
-        },
-        target,
-    });
+    let mut definition = Definition::new(Url { portal, target });
     definition.at_boot = [
         record.vital("node.startup", startup)?,
         record.vital("node.conn[0].startup", startup)?,
@@ -452,10 +322,8 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     definition.interface = record.unless_default("iface.net_ifacename")?;
     definition.source = record.unless_default("iface.ipaddress")?;
     definition.chap = record.chap()?;
-    definition.settings = Settings {
-        transport: transport.map(Word),
-        ..record.settings()?
-    };
+    definition.settings = record.settings()?;
+    definition.settings.transport = transport.map(Word);
     record.omit_the_rest();
     Ok((definition, record.omissions))
 }

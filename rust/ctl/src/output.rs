@@ -17,15 +17,14 @@ fn is_active(c: char) -> bool {
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Replaces each character that a terminal would obey.
+fn replace_active(text: &str, with: fn(char) -> String) -> String {
+    let one = |c| if is_active(c) { with(c) } else { c.into() };
+    text.chars().map(one).collect()
+}
+
 fn escape(text: impl Display) -> String {
-    let one = |c: char| {
-        if is_active(c) {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.to_string().chars().map(one).collect()
+    replace_active(&text.to_string(), |c| c.escape_default().to_string())
 }
 
 pub fn raw(bytes: &[u8]) -> Result {
@@ -61,10 +60,12 @@ pub struct Failures(Option<Error>);
 
 impl Failures {
     pub fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.add(error)).ok()
+    }
+
+    pub fn add(&mut self, error: Error) {
         // Only the previous error is printed here. `finish` returns the last one to `main`.
-        result
-            .map_err(|error| self.0.replace(error).inspect(report))
-            .ok()
+        self.0.replace(error).inspect(report);
     }
 
     pub fn finish(self) -> Result {
@@ -75,46 +76,50 @@ impl Failures {
 /// One line of JSON.
 pub fn json(value: &impl Serialize) -> Result {
     let text = serde_json::to_string(value).map_err(|error| Error::new(Exit::Other, error))?;
-    // JSON lets these stand as they are, and a terminal would obey them.
-    let one = |c: char| {
-        if is_active(c) {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.to_string()
-        }
-    };
-    raw((text.chars().map(one).collect::<String>() + "\n").as_bytes())
+    // JSON allows some of these characters unescaped.
+    line(replace_active(&text, |c| {
+        format!("\\u{:04x}", u32::from(c))
+    }))
 }
 
-/// Aligned columns. Without rows, not even the heading is printed.
+/// Prints aligned columns. Without rows, not even the heading is printed.
 pub fn table<const N: usize>(
     heading: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result {
-    first_columns(N, heading, rows)
+    table_with_last(true, heading, rows)
 }
 
-/// A table of the first `count` columns.
-pub fn first_columns<const N: usize>(
-    count: usize,
+/// Prints a table whose last column is left out unless `has_last`.
+pub fn table_with_last<const N: usize>(
+    has_last: bool,
     heading: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result {
-    let mut text: String = rows
-        .into_iter()
-        .map(|row| row.map(escape)[..count].join("\t") + "\n")
-        .collect();
-    if let Some(heading) = heading.filter(|_| !text.is_empty()) {
-        text.insert_str(0, &(heading[..count].join("\t") + "\n"));
+    let mut rows = rows.into_iter().peekable();
+    let heading = rows.peek().and(heading).map(|row| row.map(String::from));
+    let mut writer = TabWriter::new(Vec::new());
+    let failed = |error| Error::io("a table", error);
+    for row in heading.into_iter().chain(rows) {
+        let cells = &row.map(escape)[..N - usize::from(!has_last)];
+        writeln!(writer, "{}", cells.join("\t")).map_err(failed)?;
     }
-    let mut aligned = Vec::new();
-    let mut writer = TabWriter::new(&mut aligned);
-    writer
-        .write_all(text.as_bytes())
-        .and_then(|()| writer.flush())
-        .map_err(|error| Error::io("a table", error))?;
-    drop(writer);
-    raw(&aligned)
+    raw(&writer
+        .into_inner()
+        .map_err(|error| failed(io::Error::other(error.to_string())))?)
+}
+
+/// Joins the items, or gives `otherwise` if there are none.
+pub fn list_or(otherwise: &str, separator: &str, items: impl Iterator<Item: Display>) -> String {
+    let items: Vec<_> = items.map(|item| item.to_string()).collect();
+    match items.is_empty() {
+        true => otherwise.into(),
+        false => items.join(separator),
+    }
+}
+
+pub fn yes_or_no(is_so: bool) -> String {
+    if is_so { "yes" } else { "no" }.into()
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

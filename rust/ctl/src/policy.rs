@@ -7,7 +7,6 @@ use crate::{
     document::{self, VERSION},
     error::{Error, Result},
     folder::{self, Folder},
-    input,
     names::IscsiName,
     output::Failures,
     route::{self, FurtherPortal},
@@ -18,7 +17,7 @@ use proto::placement::Placement;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Map, Value};
 use std::{
-    collections::{btree_map::Entry, BTreeMap},
+    collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
@@ -72,18 +71,15 @@ impl LoadedPolicy {
     }
 }
 
-fn check_scopes(portals: &[FurtherPortal]) -> std::result::Result<(), &'static str> {
-    match portals
-        .iter()
-        .any(|further| further.portal.host.contains('%'))
-    {
+fn check_scopes(portals: &[FurtherPortal]) -> Result<(), &'static str> {
+    match portals.iter().any(|each| each.portal.host.contains('%')) {
         true => Err("a policy's portal has no scope: its connections use the session's interface"),
         false => Ok(()),
     }
 }
 
 /// A URL would pass for a name, and its policy would never apply.
-pub fn check_target(target: &IscsiName) -> std::result::Result<(), &'static str> {
+pub fn check_target(target: &IscsiName) -> Result<(), &'static str> {
     match target.0.contains("://") {
         true => Err("a policy is for a target's name, and not for a URL"),
         false => Ok(()),
@@ -110,7 +106,7 @@ impl SavedPolicy {
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
         let this: Self = document::parse(path, text)?;
         route::check_file(path, text, &this.portals, this.settings.connections)?;
-        let at = |key, cause| input::at_line(path, document::line_of_key(text, key), cause);
+        let at = |key, cause| document::at_key(path, text, key, cause);
         check_target(&this.target).map_err(|cause| at("target", cause))?;
         check_scopes(&this.portals).map_err(|cause| at("portals", cause))?;
         Ok(this)
@@ -147,18 +143,12 @@ impl Policies {
                 continue;
             };
             let path = self.0.path(&name);
-            match found.entry(policy.target.0.clone()) {
-                Entry::Vacant(entry) => {
-                    entry.insert((path, policy));
-                }
-                Entry::Occupied(first) => {
-                    let message = format!(
-                        "{} is for the same target as {}",
-                        path.display(),
-                        first.get().0.display()
-                    );
-                    failures.check::<()>(Err(Error::invalid(message).advise("delete one of them")));
-                }
+            if let Some((first, _)) = found.get(&policy.target.0) {
+                let (path, first) = (path.display(), first.display());
+                let message = format!("{path} is for the same target as {first}");
+                failures.add(Error::invalid(message).advise("delete one of them"));
+            } else {
+                found.insert(policy.target.0.clone(), (path, policy));
             }
         }
         Ok(found.into_values().map(|(_, policy)| policy).collect())
@@ -176,12 +166,9 @@ impl Policies {
 
     /// Replaces what is saved for the target. Another target's file is never overwritten.
     pub fn put(&self, policy: &SavedPolicy) -> Result {
-        let names = self.names_of(&policy.target)?;
-        if let Some((first, repeats)) = names.split_first() {
+        if let Some((first, repeats)) = self.names_of(&policy.target)?.split_first() {
             self.0.put(first, policy)?;
-            return repeats
-                .iter()
-                .try_for_each(|name| self.0.remove(name).map(drop));
+            return self.remove_files(repeats);
         }
         let name = folder::name_for(&policy.target.0);
         match self.get(&name)? {
@@ -195,12 +182,15 @@ impl Policies {
         }
     }
 
-    /// Says whether it was there.
-    pub fn remove(&self, target: &IscsiName) -> Result<bool> {
-        let names = self.names_of(target)?;
+    fn remove_files(&self, names: &[String]) -> Result {
         names
             .iter()
-            .try_for_each(|name| self.0.remove(name).map(drop))?;
-        Ok(!names.is_empty())
+            .try_for_each(|name| self.0.remove(name).map(drop))
+    }
+
+    /// Deletes the target's policy, and says whether there was one.
+    pub fn remove(&self, target: &IscsiName) -> Result<bool> {
+        let names = self.names_of(target)?;
+        self.remove_files(&names).map(|()| !names.is_empty())
     }
 }

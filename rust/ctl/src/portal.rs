@@ -4,7 +4,7 @@
 
 use crate::{
     abi,
-    error::{Error, Exit, Result as Outcome},
+    error::{Error, Exit, Result},
     names::{self, as_text, Interface, IscsiName},
 };
 use proto::{
@@ -27,13 +27,14 @@ pub struct Portal {
     pub port: u16,
 }
 
+fn split_scope(host: &str) -> (&str, Option<&str>) {
+    host.split_once('%')
+        .map_or((host, None), |(address, scope)| (address, Some(scope)))
+}
+
 impl Portal {
     pub fn new(host: &str, port: u16) -> Result<Self, String> {
-        let this = Self {
-            host: host.to_owned(),
-            port,
-        };
-        let (address, scope) = this.split();
+        let (address, scope) = split_scope(host);
         if address.contains(':') || scope.is_some() {
             address
                 .parse::<Ipv6Addr>()
@@ -44,42 +45,27 @@ impl Portal {
                 c.is_ascii_alphanumeric() || ".-_".contains(c)
             })?;
             // The resolver would read 010 as 8, and 10.1 as 10.0.0.1.
-            if host
-                .bytes()
-                .all(|byte| byte.is_ascii_digit() || byte == b'.')
-                && host.parse::<IpAddr>().is_err()
-            {
+            let is_numeric = host.chars().all(|c| c.is_ascii_digit() || c == '.');
+            if is_numeric && host.parse::<IpAddr>().is_err() {
                 return Err(format!(
                     "{host:?} is not an IPv4 address: four numbers to 255, without leading zeros"
                 ));
             }
         }
-        Ok(this)
-    }
-
-    fn split(&self) -> (&str, Option<&str>) {
-        self.host
-            .split_once('%')
-            .map_or((&self.host, None), |(address, scope)| {
-                (address, Some(scope))
-            })
+        let host = host.to_owned();
+        Ok(Self { host, port })
     }
 
     /// The interface to use: that of the scope, or `chosen`.
-    pub fn interface(&self, chosen: Option<&Interface>) -> Outcome<Option<Interface>> {
+    pub fn interface(&self, chosen: Option<&Interface>) -> Result<Option<Interface>> {
         let by_number = |number| {
             let socket =
                 socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::DGRAM, None).ok()?;
             rustix::net::netdevice::index_to_name(socket, number).ok()
         };
-        let scope = self.split().1.map(|scope| {
-            Interface(
-                scope
-                    .parse()
-                    .ok()
-                    .and_then(by_number)
-                    .unwrap_or(scope.to_owned()),
-            )
+        let scope = split_scope(&self.host).1.map(|scope| {
+            let name = scope.parse().ok().and_then(by_number);
+            Interface(name.unwrap_or(scope.to_owned()))
         });
         match (scope, chosen) {
             (Some(scope), Some(chosen)) if scope != *chosen => Err(Error::invalid(format!(
@@ -90,30 +76,25 @@ impl Portal {
     }
 
     /// The addresses that can be reached from `source`, best first.
-    pub fn resolve(&self, source: Option<IpAddr>) -> Outcome<Vec<SocketAddr>> {
-        let found = (self.split().0, self.port).to_socket_addrs();
+    pub fn resolve(&self, source: Option<IpAddr>) -> Result<Vec<SocketAddr>> {
+        let host = &self.host;
+        let found = (split_scope(host).0, self.port).to_socket_addrs();
         let found = found.map_err(|error| {
-            Error::new(
-                Exit::Unreachable,
-                format!("cannot resolve {}: {error}", self.host),
-            )
-            .advise("check the host name")
+            Error::new(Exit::Unreachable, format!("cannot resolve {host}: {error}"))
+                .advise("check the host name")
         })?;
         let mut addresses = Vec::new();
-        for address in found
-            .filter(|address| source.is_none_or(|source| source.is_ipv4() == address.is_ipv4()))
-        {
-            if !addresses.contains(&address) && addresses.len() < MAX_ADDRESSES {
+        for address in found {
+            let fits = source.is_none_or(|source| source.is_ipv4() == address.is_ipv4());
+            if fits && !addresses.contains(&address) && addresses.len() < MAX_ADDRESSES {
                 addresses.push(address);
             }
         }
-        match addresses.is_empty() {
-            true => Err(Error::invalid(format!(
-                "{} has no address of the source's IP version",
-                self.host
-            ))),
-            false => Ok(addresses),
+        if addresses.is_empty() {
+            let message = format!("{host} has no address of the source's IP version");
+            return Err(Error::invalid(message));
         }
+        Ok(addresses)
     }
 }
 
@@ -132,19 +113,17 @@ impl FromStr for Portal {
             .rsplit_once(',')
             .filter(|(_, tag)| tag.parse::<i32>().is_ok())
             .map_or(text, |(portal, _)| portal);
-        let (host, port) = match (
-            text.strip_prefix('[').map(|rest| rest.split_once(']')),
-            text.split_once(':'),
-        ) {
-            (Some(Some((host, ""))), _) => (host, None),
-            (Some(Some((host, rest))), _) => (
-                host,
-                Some(
-                    rest.strip_prefix(':')
-                        .ok_or("expected :PORT after the bracket")?,
-                ),
-            ),
-            (Some(None), _) => return Err("the closing bracket is missing".into()),
+        let (host, port) = match (text.strip_prefix('['), text.split_once(':')) {
+            (Some(rest), _) => {
+                let (host, rest) = rest
+                    .split_once(']')
+                    .ok_or("the closing bracket is missing")?;
+                let port = rest.strip_prefix(':');
+                if port.is_none() && !rest.is_empty() {
+                    return Err("expected :PORT after the bracket".into());
+                }
+                (host, port)
+            }
             (None, Some((host, port))) if !port.contains(':') => (host, Some(port)),
             (None, _) => (text, None),
         };
@@ -194,7 +173,7 @@ impl Url {
     }
 
     /// Nothing if `text` is not meant as a URL. An error does not quote it, as it may hold a secret.
-    pub fn parse(text: &str) -> Outcome<Option<Self>> {
+    pub fn parse(text: &str) -> Result<Option<Self>> {
         let Some(rest) = text.strip_prefix(SCHEME) else {
             return match text.contains('/') {
                 true => Err(Error::invalid(
@@ -203,10 +182,8 @@ impl Url {
                 false => Ok(None),
             };
         };
-        let (portal, target) = rest
-            .trim_end_matches('/')
-            .split_once('/')
-            .unwrap_or((rest.trim_end_matches('/'), ""));
+        let rest = rest.trim_end_matches('/');
+        let (portal, target) = rest.split_once('/').unwrap_or((rest, ""));
         let portal: Portal = portal.parse().map_err(Error::invalid)?;
         if target.is_empty() {
             return Err(Error::invalid("the URL names no target")

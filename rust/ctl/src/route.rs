@@ -6,7 +6,6 @@ use crate::{
     connection::ConnectionRoute,
     document,
     error::{Error, Result},
-    input,
     names::{as_text, Interface},
     portal::Portal,
     settings::Connections,
@@ -26,7 +25,7 @@ pub struct FurtherPortal {
 impl FromStr for FurtherPortal {
     type Err = String;
 
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, String> {
         const FORM: &str = "expected one HOST[:PORT][,source=ADDRESS]";
         let (portal, source) = match text.split_once('=') {
             None => (text, None),
@@ -111,7 +110,7 @@ pub fn parse_flags(words: &[String]) -> Result<Vec<FurtherPortal>> {
 fn count(
     portals: &[FurtherPortal],
     connections: Option<Connections>,
-) -> std::result::Result<(), (&'static str, String)> {
+) -> Result<(), (&'static str, String)> {
     let further = portals.len();
     if further > MAX_PORTALS {
         return Err((
@@ -143,8 +142,7 @@ pub fn check_file(
     portals: &[FurtherPortal],
     connections: Option<Connections>,
 ) -> Result {
-    count(portals, connections)
-        .map_err(|(key, cause)| input::at_line(path, document::line_of_key(text, key), cause))
+    count(portals, connections).map_err(|(key, cause)| document::at_key(path, text, key, cause))
 }
 
 #[cfg(test)]

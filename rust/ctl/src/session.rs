@@ -225,21 +225,23 @@ impl EventReport {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
     use serde_json::{json, Value};
 
-    /// A session that is logged in, with these fields changed.
-    pub fn session_with(fields: &Value) -> SessionReport {
-        let mut reply = json!({
-            "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
-            "statistics": Statistics::default(), "connections": [], "placement": "cpu",
-            "transport": "tcp", "departures": [], "withheld": [], "replaced_luns": [],
-        });
-        for (key, value) in fields.as_object().unwrap() {
-            reply[key] = value.clone();
+    impl SessionReport {
+        /// A session that is logged in, with these fields changed.
+        pub fn example(fields: &Value) -> Self {
+            let mut reply = json!({
+                "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
+                "statistics": Statistics::default(), "connections": [], "placement": "cpu",
+                "transport": "tcp", "departures": [], "withheld": [], "replaced_luns": [],
+            });
+            for (key, value) in fields.as_object().unwrap() {
+                reply[key] = value.clone();
+            }
+            serde_json::from_value(reply).unwrap()
         }
-        serde_json::from_value(reply).unwrap()
     }
 
     const NO_DEVICE: &str = "no RDMA device reaches the portal";
@@ -266,7 +268,7 @@ pub mod tests {
             ),
         ] {
             let reply = json!({ "transport": transport, "carrier": carrier, "fallback": fallback });
-            let session = session_with(&reply);
+            let session = SessionReport::example(&reply);
             assert_eq!(session.describe_carrier().as_deref(), text);
             assert_eq!(session.is_on_rdma(), is_on_rdma, "{text:?}");
             let printed = json!(session);

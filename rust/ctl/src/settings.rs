@@ -27,11 +27,8 @@ impl<const ID: u16> TryFrom<i64> for Bounded<ID> {
     type Error = String;
 
     fn try_from(value: i64) -> Result<Self, String> {
-        let (min, max) = match id::ALL
-            .iter()
-            .find(|attribute| attribute.id == ID)
-            .map(|attribute| attribute.kind)
-        {
+        let attribute = id::ALL.iter().find(|attribute| attribute.id == ID);
+        let (min, max) = match attribute.map(|attribute| attribute.kind) {
             Some(Kind::U32(min, max)) => (min.into(), max.into()),
             Some(Kind::S32(min, max)) => (min.into(), max.into()),
             _ => return Err("this setting is not a number".into()),

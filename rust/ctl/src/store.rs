@@ -32,16 +32,10 @@ impl Saved {
 
 /// The name for a session that is saved without one.
 pub fn default_name(definition: &Definition) -> String {
-    let Definition {
-        target,
-        portal,
-        interface,
-        source,
-        ..
-    } = definition;
+    let (target, portal) = (&definition.target, &definition.portal);
     let mut name = format!("{target}@{}_{}", portal.host, portal.port);
-    name.extend(interface.iter().map(|interface| format!("_{interface}")));
-    name.extend(source.iter().map(|source| format!("_{source}")));
+    name.extend(definition.interface.iter().map(|name| format!("_{name}")));
+    name.extend(definition.source.map(|source| format!("_{source}")));
     folder::name_for(&name)
 }
 
@@ -50,7 +44,7 @@ pub fn session_number(word: &str) -> Option<u32> {
     word.strip_prefix("session").unwrap_or(word).parse().ok()
 }
 
-pub fn check_name(name: &str) -> std::result::Result<String, String> {
+pub fn check_name(name: &str) -> Result<String, String> {
     let is_plain = name.chars().all(is_name_character)
         && !name.starts_with('.')
         && !name.is_empty()
@@ -106,11 +100,8 @@ impl Store {
 
     /// The saved sessions whose files can be read. The others count as failures.
     pub fn readable(&self, failures: &mut Failures) -> Result<Vec<Saved>> {
-        Ok(self
-            .all()?
-            .into_iter()
-            .filter_map(|saved| failures.check(saved))
-            .collect())
+        let all = self.all()?.into_iter();
+        Ok(all.filter_map(|saved| failures.check(saved)).collect())
     }
 
     pub fn put(&self, name: &str, definition: &Definition) -> Result {

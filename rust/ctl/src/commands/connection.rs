@@ -15,7 +15,7 @@ use crate::{
     session::SessionReport,
 };
 use serde::Serialize;
-use std::{thread, time::Instant};
+use std::{net::IpAddr, thread, time::Instant};
 
 /// A connection as `add` and `list` print it.
 #[derive(Serialize)]
@@ -28,28 +28,22 @@ struct ConnectionListing<'a> {
 fn route_for(
     session: &SessionReport,
     further: Option<FurtherPortal>,
-    arguments: &AddConnectionArgs,
+    source: Option<IpAddr>,
 ) -> Result<ConnectionRoute> {
     let Some(mut further) = further else {
         return Ok(ConnectionRoute {
             portal: None,
-            source: arguments.source,
+            source,
         });
     };
-    if further
-        .source
-        .zip(arguments.source)
-        .is_some_and(|(one, other)| one != other)
-    {
+    further.source = further.source.or(source);
+    if source.is_some() && source != further.source {
         return Err(Error::invalid(
             "--portal and --source name different sources",
         ));
     }
-    further.source = further.source.or(arguments.source);
-    further.resolve(
-        session.interface.clone().map(Interface).as_ref(),
-        session.source,
-    )
+    let interface = session.interface.clone().map(Interface);
+    further.resolve(interface.as_ref(), session.source)
 }
 
 /// Waits until the connection is logged in, is not granted, is refused for good, or time is up.
@@ -65,26 +59,19 @@ fn outcome(
             .session(session)?
             .ok_or_else(|| Error::new(Exit::NoSession, format!("session {session} was removed")))?;
         // A new session login can give the number to another connection.
-        let connection = now
-            .connection(id)
-            .filter(|found| *first_route.get_or_insert(found.route) == found.route)
-            .cloned()
-            .ok_or_else(|| {
-                Error::new(
-                    Exit::Login,
-                    format!("connection {id} was removed or renumbered"),
-                )
-                .advise("`iscsictl connection list` shows the connections")
-            })?;
+        let is_ours =
+            |found: &&ConnectionReport| *first_route.get_or_insert(found.route) == found.route;
+        let Some(connection) = now.connection(id).filter(is_ours).cloned() else {
+            let message = format!("connection {id} was removed or renumbered");
+            return Err(Error::new(Exit::Login, message)
+                .advise("`iscsictl connection list` shows the connections"));
+        };
         let is_refused = connection
             .error
             .as_ref()
             .is_some_and(ErrorReport::is_lasting);
-        if connection.is_logged_in()
-            || !connection.is_granted()
-            || is_refused
-            || Instant::now() >= deadline
-        {
+        let is_decided = connection.is_logged_in() || !connection.is_granted() || is_refused;
+        if is_decided || Instant::now() >= deadline {
             return Ok((now, connection));
         }
         thread::sleep(TICK);
@@ -96,16 +83,12 @@ fn take_away(driver: &Driver, session: u32, id: u32, deadline: Instant) -> Resul
     if !driver.remove_connection(session, id)? {
         return Ok(false);
     }
-    while driver
-        .session(session)?
-        .is_some_and(|now| now.connection(id).is_some())
-    {
+    let has_it = |now: SessionReport| now.connection(id).is_some();
+    while driver.session(session)?.is_some_and(has_it) {
         if Instant::now() >= deadline {
-            return Err(Error::new(
-                Exit::Busy,
-                format!("connection {id} is still being removed"),
-            )
-            .advise("it goes by itself once its commands have finished"));
+            let message = format!("connection {id} is still being removed");
+            return Err(Error::new(Exit::Busy, message)
+                .advise("it goes by itself once its commands have finished"));
         }
         thread::sleep(TICK);
     }
@@ -116,19 +99,15 @@ fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
     let further = route::parse_flags(arguments.portal.as_slice())?.pop();
     let driver = Driver::open()?;
     let session = select::one(&driver, &globals.store, &arguments.session)?;
-    let id = driver.add_connection(session.id, route_for(&session, further, arguments)?)?;
-    let deadline = || Instant::now() + arguments.patience.duration();
-    let (session, connection) = outcome(&driver, session.id, id, deadline())?;
+    let id = driver.add_connection(session.id, route_for(&session, further, arguments.source)?)?;
+    let deadline = || arguments.patience.deadline();
+    let (report, connection) = outcome(&driver, session.id, id, deadline())?;
+    let (negotiated, is_kernels, session) = (&report.negotiated, report.is_kernels(), report.id);
     if !connection.is_granted() {
-        output::note(format!(
-            "connection {id} stays, and is not granted: {}",
-            connection.hindrance(session.negotiated.as_ref())
-        ));
-        if !session.is_kernels() {
-            output::note(format!(
-                "`iscsictl reconnect {}` negotiates anew",
-                session.id
-            ));
+        let why = connection.hindrance(negotiated.as_ref());
+        output::note(format!("connection {id} stays, and is not granted: {why}"));
+        if !is_kernels {
+            output::note(format!("`iscsictl reconnect {session}` negotiates anew"));
         }
     } else if !connection.is_logged_in() {
         let mut error = connection.error.as_ref().map_or_else(
@@ -137,14 +116,14 @@ fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
         );
         if arguments.keep_trying {
             error.message += &format!("; connection {id} keeps trying");
-        } else if let Err(stays) = take_away(&driver, session.id, id, deadline()) {
+        } else if let Err(stays) = take_away(&driver, session, id, deadline()) {
             output::report(&stays);
         }
-        return Err(error.about(format!("session {}", session.id)));
+        return Err(error.about(format!("session {session}")));
     }
     match globals.json {
         true => output::json(&ConnectionListing {
-            session: session.id,
+            session,
             connection: &connection,
         }),
         false => output::line(id),
@@ -154,22 +133,17 @@ fn add(globals: &Globals, arguments: &AddConnectionArgs) -> Result {
 fn remove(globals: &Globals, arguments: &RemoveConnectionArgs) -> Result {
     let driver = Driver::open()?;
     let session = select::one(&driver, &globals.store, &arguments.session)?;
-    let deadline = Instant::now() + arguments.patience.duration();
-    if !take_away(&driver, session.id, arguments.id, deadline)? {
-        output::note(format!(
-            "session {} has no connection {}",
-            session.id, arguments.id
-        ));
+    let deadline = arguments.patience.deadline();
+    let (session, id) = (session.id, arguments.id);
+    if !take_away(&driver, session, id, deadline)? {
+        output::note(format!("session {session} has no connection {id}"));
     }
     Ok(())
 }
 
-fn row(
-    ConnectionListing {
-        session,
-        connection,
-    }: &ConnectionListing,
-) -> [String; 9] {
+fn row(listing: &ConnectionListing) -> [String; 9] {
+    let (session, connection) = (listing.session, listing.connection);
+    let round_trip = connection.tcp.map(|tcp| tcp.round_trip_us);
     [
         session.to_string(),
         connection.id.to_string(),
@@ -178,11 +152,7 @@ fn row(
         or_dash(connection.peer),
         or_dash(connection.commands),
         or_dash(connection.outstanding),
-        or_dash(
-            connection
-                .tcp
-                .map(|tcp| output::microseconds(tcp.round_trip_us)),
-        ),
+        or_dash(round_trip.map(output::microseconds)),
         or_dash(
             connection
                 .error

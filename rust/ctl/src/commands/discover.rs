@@ -10,7 +10,6 @@ use crate::{
     input, output,
     portal::Portal,
 };
-use std::time::Instant;
 
 pub fn run(globals: &Globals, arguments: DiscoverArgs) -> Result {
     // clap would quote a portal that it refuses, credentials and all.
@@ -23,7 +22,7 @@ pub fn run(globals: &Globals, arguments: DiscoverArgs) -> Result {
     let options = ConnectOptions {
         interface: portal.interface(arguments.origin.interface.as_ref())?,
         source: arguments.origin.source,
-        deadline: Instant::now() + arguments.patience.duration(),
+        deadline: arguments.patience.deadline(),
     };
     let found = discovery::discover(&portal, &options, &initiator, chap.as_ref())
         .map_err(|error| error.about(&portal))?;

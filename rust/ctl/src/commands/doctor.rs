@@ -158,11 +158,8 @@ pub fn run(globals: &Globals) -> Result {
         };
         let heading = ["TRANSPORT", "DRIVER", "SESSIONS"];
         output::table(Some(heading), machine.transports.iter().map(row))?;
-        for Obstacle {
-            message, advice, ..
-        } in &obstacles
-        {
-            output::line(format!("{message}: {advice}"))?;
+        for obstacle in &obstacles {
+            output::line(format!("{}: {}", obstacle.message, obstacle.advice))?;
         }
         for finding in &findings {
             output::line(format!("session {}: {finding}", finding.session))?;

@@ -3,6 +3,7 @@
 //! What `status` and `doctor` point out about a session: replaced disks and withheld features.
 
 use super::list::SessionListing;
+use crate::disks::Disk;
 use serde::Serialize;
 use std::fmt;
 
@@ -27,8 +28,7 @@ impl fmt::Display for SessionFinding {
 
 fn replaced(listed: &SessionListing, lun: u64) -> SessionFinding {
     let disk = listed.disks.iter().find(|disk| disk.lun == lun);
-    let name = disk.and_then(|disk| disk.device.file_name()?.to_str());
-    let name = name.unwrap_or("its device");
+    let name = disk.and_then(Disk::name).unwrap_or("its device");
     SessionFinding {
         kind: "replaced",
         session: listed.session.id,
@@ -56,7 +56,7 @@ pub fn of(listed: &SessionListing) -> Vec<SessionFinding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{disks::Disk, session::tests::session_with};
+    use crate::session::SessionReport;
     use serde_json::json;
 
     #[test]
@@ -73,7 +73,7 @@ mod tests {
             by_path: None,
         };
         let listed = SessionListing {
-            session: session_with(&reply),
+            session: SessionReport::example(&reply),
             url: String::new(),
             disks: [(0, "/dev/sda"), (1, "/dev/sdb")].map(disk).into(),
         };

@@ -55,13 +55,10 @@ fn find_records(path: &Path, depth: u32, records: &mut Vec<PathBuf>) -> Result {
             path.display()
         )));
     }
-    let mut entries = fs::read_dir(path)
-        .and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<io::Result<Vec<_>>>()
-        })
-        .map_err(failed)?;
+    let entries = fs::read_dir(path)
+        .map_err(failed)?
+        .map(|entry| Ok(entry?.path()));
+    let mut entries = entries.collect::<io::Result<Vec<_>>>().map_err(failed)?;
     entries.sort();
     entries
         .iter()
@@ -75,13 +72,10 @@ fn import(
     seen: &mut Seen,
 ) -> Result<Imported> {
     let (mut definition, omitted) = node_record::parse(record, &input::read(record)?)?;
-    let mut name = store::default_name(&definition);
+    let (path, mut name) = (record.display(), store::default_name(&definition));
     if let Some(other) = seen.routes.get(&definition.route_key()) {
-        return Err(Error::invalid(format!(
-            "{} describes the same session as {}",
-            record.display(),
-            other.display()
-        )));
+        let message = format!("{path} describes the same session as {}", other.display());
+        return Err(Error::invalid(message));
     }
     // Two ifaces can differ in the initiator's name alone.
     if !seen.names.insert(name.clone()) {
@@ -90,21 +84,17 @@ fn import(
     }
     seen.routes
         .insert(definition.route_key(), record.to_owned());
-    let old = globals.store.get(&name).or_else(|error| {
-        if arguments.replace {
-            Ok(None)
-        } else {
-            Err(error)
-        }
-    })?;
+    let old = match globals.store.get(&name) {
+        Err(_) if arguments.replace => None,
+        other => other?,
+    };
     definition.isid = old.as_ref().and_then(|old| old.definition.isid);
     let is_unchanged = old.as_ref().is_some_and(|old| old.definition == definition);
     if old.is_some() && !is_unchanged && !arguments.replace {
-        return Err(Error::invalid(format!(
-            "{}: {name} is saved already, with other settings",
-            record.display()
-        ))
-        .advise("use --replace to overwrite it"));
+        let error = Error::invalid(format!(
+            "{path}: {name} is saved already, with other settings"
+        ));
+        return Err(error.advise("use --replace to overwrite it"));
     }
     let mut saved = Saved { name, definition };
     saved.definition.isid = Some(saved.isid());
@@ -120,13 +110,12 @@ fn import(
         output::line(format!("{}: {result}", saved.name))?;
         for Omission { key, line, reason } in &omitted {
             output::line(format!(
-                "  not carried over: {key} ({}, line {line}): {reason}",
-                record.display()
+                "  not carried over: {key} ({path}, line {line}): {reason}"
             ))?;
         }
     }
     Ok(Imported {
-        record: record.display().to_string(),
+        record: path.to_string(),
         result,
         session: saved::describe(&saved),
         omitted,

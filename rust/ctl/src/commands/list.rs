@@ -31,27 +31,16 @@ impl SessionListing {
     }
 
     pub fn disk_names(&self) -> String {
-        let names: Vec<_> = self
-            .disks
-            .iter()
-            .filter_map(|disk| disk.device.file_name()?.to_str())
-            .collect();
-        if names.is_empty() {
-            "-".into()
-        } else {
-            names.join(",")
-        }
+        output::list_or("-", ",", self.disks.iter().filter_map(Disk::name))
     }
 }
 
 pub fn run(globals: &Globals) -> Result {
-    let sessions: Vec<_> = Driver::open()?
-        .sessions()?
-        .into_iter()
-        .map(SessionListing::new)
-        .collect();
+    let sessions = Driver::open()?.sessions()?;
+    let has_several = sessions.iter().any(SessionReport::has_several_connections);
+    let listings: Vec<_> = sessions.into_iter().map(SessionListing::new).collect();
     if globals.json {
-        return output::json(&sessions);
+        return output::json(&listings);
     }
     let row = |listed: &SessionListing| {
         [
@@ -64,12 +53,5 @@ pub fn run(globals: &Globals) -> Result {
         ]
     };
     let heading = ["ID", "OWNER", "STATE", "URL", "DISKS", "CONNS"];
-    let has_several = sessions
-        .iter()
-        .any(|listed| listed.session.has_several_connections());
-    output::first_columns(
-        heading.len() - usize::from(!has_several),
-        Some(heading),
-        sessions.iter().map(row),
-    )
+    output::table_with_last(has_several, Some(heading), listings.iter().map(row))
 }

@@ -9,8 +9,7 @@ use super::{
 };
 use crate::{
     cli::LoginArgs,
-    connection::{Endpoint, Negotiated},
-    definition::Definition,
+    connection::{Endpoint, ErrorReport, Negotiated},
     disks,
     error::{Error, Exit, Result},
     globals::Globals,
@@ -80,29 +79,23 @@ impl Known {
 
 /// Asks the driver for a session, and returns its number.
 fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> Result<u32> {
-    let Definition {
-        portal,
-        target,
-        source,
-        chap,
-        settings,
-        ..
-    } = &plan.definition;
-    let initiator = match &plan.definition.initiator {
+    let definition = &plan.definition;
+    let (portal, target, source) = (&definition.portal, &definition.target, definition.source);
+    let initiator = match &definition.initiator {
         Some(name) => name.clone(),
         None => known
             .default_initiator
             .get_or_init(input::default_initiator)
             .clone()?,
     };
-    let interface = portal.interface(plan.definition.interface.as_ref())?;
-    let routes = route::resolve_all(&plan.definition.portals, interface.as_ref(), *source)?;
+    let interface = portal.interface(definition.interface.as_ref())?;
+    let routes = route::resolve_all(&definition.portals, interface.as_ref(), source)?;
     let interface = interface.map(|name| name.0);
-    let (url, addresses) = (plan.definition.url(), portal.resolve(*source)?);
+    let (url, addresses) = (definition.url(), portal.resolve(source)?);
 
     let wanted = Nexus {
         initiator: initiator.0.as_bytes(),
-        origin: (&interface, *source),
+        origin: (&interface, source),
         destination: url.destination(&addresses),
     };
     let mut isid = plan.isid();
@@ -136,15 +129,15 @@ fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> 
         "isid": isid.map(|isid| isid.0 .0),
         "interface": interface,
         "source": source,
-        "chap": chap,
-        "settings": settings,
+        "chap": definition.chap,
+        "settings": definition.settings,
         "first_login_timeout": if arguments.keep_trying { 0 } else { arguments.patience.timeout },
     }))?;
     let id = created.id;
     if created.existed {
         // Only settings that have logged in are saved, and a session's secrets cannot be compared
         // with ours. So an existing session vouches for them only if neither has CHAP.
-        let is_tried = chap.is_none() && known.plain.contains(&id);
+        let is_tried = definition.chap.is_none() && known.plain.contains(&id);
         if arguments.save && !plan.is_as_saved() && !is_tried {
             let message = format!("session {id} exists, so these settings cannot be tried");
             return Err(
@@ -180,50 +173,33 @@ fn wait_for_disks(session: u32) {
     }
 }
 
-/// CHAP that was asked for must not be taken for granted because an older session is there.
+/// Fails if the session has less authentication than was asked for, as one that existed before can.
 fn check_authentication(plan: &Plan, session: &SessionReport) -> Result {
     let (Some(chap), Some(got)) = (&plan.definition.chap, &session.negotiated) else {
         return Ok(());
     };
     let is_allowed = |used: &String| {
-        chap.algorithms.is_empty()
-            || chap
-                .algorithms
-                .iter()
-                .any(|algorithm| json!(algorithm) == **used)
+        chap.algorithms.is_empty() || chap.algorithms.iter().any(|word| json!(word) == **used)
     };
-    match got.chap_algorithm.as_ref().is_some_and(is_allowed)
-        && (got.mutual_chap || chap.target_name.is_none())
-    {
-        true => Ok(()),
-        false => Err(Error::new(
-            Exit::Authentication,
-            format!(
-                "session {} has weaker authentication than was asked for",
-                session.id
-            ),
-        )
-        .advise("log it out first")),
+    let is_mutual_enough = got.mutual_chap || chap.target_name.is_none();
+    if got.chap_algorithm.as_ref().is_some_and(is_allowed) && is_mutual_enough {
+        return Ok(());
     }
+    let id = session.id;
+    let message = format!("session {id} has weaker authentication than was asked for");
+    Err(Error::new(Exit::Authentication, message).advise("log it out first"))
 }
 
 fn note_missing_connections(session: &SessionReport) {
-    for connection in session
-        .connections
-        .iter()
-        .filter(|connection| !connection.is_logged_in())
-    {
-        output::note(format!(
-            "session {}: connection {} is not {}: {}",
-            session.id,
-            connection.id,
-            if connection.is_granted() {
-                "logged in"
-            } else {
-                "granted"
-            },
-            connection.hindrance(session.negotiated.as_ref())
-        ));
+    for connection in &session.connections {
+        let lacks = match connection.is_granted() {
+            _ if connection.is_logged_in() => continue,
+            true => "logged in",
+            false => "granted",
+        };
+        let why = connection.hindrance(session.negotiated.as_ref());
+        let name = format!("session {}: connection {}", session.id, connection.id);
+        output::note(format!("{name} is not {lacks}: {why}"));
     }
 }
 
@@ -233,21 +209,17 @@ fn print(globals: &Globals, sessions: Vec<SessionReport>) -> Result {
         return output::json(&listed);
     }
     for empty in listed.iter().filter(|listed| listed.disks.is_empty()) {
+        let (url, id) = (&empty.url, empty.session.id);
         output::note(format!(
-            "{}: session {} is logged in, and has no disks",
-            empty.url, empty.session.id
+            "{url}: session {id} is logged in, and has no disks"
         ));
     }
     let rows = listed.iter().flat_map(|listed| &listed.disks).map(|disk| {
-        let link = disk
-            .by_path
-            .as_ref()
-            .map_or("-".into(), |link| link.display().to_string());
         [
             disk.device.display().to_string(),
             format!("LUN {}", disk.lun),
             disk.size.map_or("tape".into(), output::bytes),
-            link,
+            output::or_dash(disk.by_path.as_ref().map(|link| link.display())),
         ]
     });
     output::table(None, rows)
@@ -263,50 +235,40 @@ pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
         route::check_flags(&definition.portals, definition.settings.connections)
             .map_err(|error| error.about(definition.url()))?;
     }
-    let names: Vec<_> = plans
+    let name = |plan| name_to_save(&globals.store, &arguments, plan);
+    let names = plans
         .iter()
-        .map(|plan| {
-            arguments
-                .save
-                .then(|| name_to_save(&globals.store, &arguments, plan))
-                .transpose()
-        })
-        .collect::<Result<_>>()?;
+        .map(|plan| arguments.save.then(|| name(plan)).transpose());
+    let names: Vec<_> = names.collect::<Result<_>>()?;
 
+    // All logins are started before any is waited for, so that they run side by side.
     let driver = Driver::open()?;
     let (mut waiter, mut started) = (Waiter::new(&driver)?, Vec::new());
     let known = Known::new(driver.sessions()?, &all_saved);
     for (plan, name) in plans.into_iter().zip(names) {
-        let id = start(&driver, &arguments, &plan, &known)
-            .map_err(|error| error.about(plan.definition.url()));
-        if let Some(id) = failures.check(id) {
-            waiter.watch(id)?;
-            started.push((
-                id,
-                plan,
-                name,
-                Instant::now() + arguments.patience.duration() + MARGIN,
-            ));
+        match start(&driver, &arguments, &plan, &known) {
+            Ok(id) => {
+                waiter.watch(id)?;
+                let deadline = arguments.patience.deadline() + MARGIN;
+                started.push((id, plan, name, deadline));
+            }
+            Err(error) => failures.add(error.about(plan.definition.url())),
         }
     }
     let mut sessions = Vec::new();
     for (id, plan, name, deadline) in started {
         let session = waiter
             .until_logged_in(id, 0, deadline)
-            .and_then(|session| check_authentication(&plan, &session).map(|()| session));
-        let Some(session) =
-            failures.check(session.map_err(|error| error.about(plan.definition.url())))
-        else {
+            .and_then(|session| check_authentication(&plan, &session).map(|()| session))
+            .map_err(|error| error.about(plan.definition.url()));
+        let Some(session) = failures.check(session) else {
             continue;
         };
         if let Some(name) = name {
             failures.check(save(&globals.store, &name, plan, &session));
         }
-        if let Some(why) = &session.fallback {
-            output::note(format!(
-                "session {id} runs over TCP, as RDMA failed: {}",
-                why.describe()
-            ));
+        if let Some(why) = session.fallback.as_ref().map(ErrorReport::describe) {
+            output::note(format!("session {id} runs over TCP, as RDMA failed: {why}"));
         }
         for withheld in &session.withheld {
             output::note(format!("session {id} is {withheld}"));
@@ -315,17 +277,13 @@ pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
         sessions.push(session);
     }
     let deadline = Instant::now() + CONNECTION_LIMIT;
-    for session in sessions
-        .iter_mut()
-        .filter(|session| session.has_several_connections())
-    {
-        if let Some(settled) = failures
-            .check(waiter.until_settled(session.id, deadline))
-            .flatten()
-        {
-            *session = settled;
+    for session in &mut sessions {
+        if session.has_several_connections() {
+            if let Some(Some(now)) = failures.check(waiter.until_settled(session.id, deadline)) {
+                *session = now;
+            }
+            note_missing_connections(session);
         }
-        note_missing_connections(session);
     }
     print(globals, sessions)?;
     failures.finish()

@@ -98,11 +98,8 @@ pub fn run(globals: &Globals, arguments: &LogoutArgs) -> Result {
         ids.iter().try_for_each(|&id| driver.remove(id, true))?;
     }
     for id in wait(&driver, ids, PATIENCE)? {
-        failures.check::<()>(Err(Error::new(
-            Exit::Busy,
-            format!("session {id} is still being removed"),
-        )
-        .advise("--force fails the I/O that it waits for")));
+        let error = Error::new(Exit::Busy, format!("session {id} is still being removed"));
+        failures.add(error.advise("--force fails the I/O that it waits for"));
     }
     failures.finish()
 }

@@ -21,21 +21,13 @@ struct Line {
 }
 
 fn print(globals: &Globals, event: EventReport) -> Result {
-    let line = Line {
-        time: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-        url: event.session.url(),
-        event,
-    };
+    let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let (id, url) = (event.session.id, event.session.url());
     if globals.json {
-        return output::json(&line);
+        return output::json(&Line { time, url, event });
     }
-    output::line(format!(
-        "{} session {} {} {}",
-        output::time(line.time),
-        line.event.session.id,
-        line.url,
-        line.event.describe()
-    ))
+    let (time, what) = (output::time(time), event.describe());
+    output::line(format!("{time} session {id} {url} {what}"))
 }
 
 pub fn run(globals: &Globals, arguments: &MonitorArgs) -> Result {

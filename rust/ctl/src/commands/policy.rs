@@ -31,16 +31,12 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
     let policy = SavedPolicy::new(arguments.target, portals, arguments.settings)?;
     let resolved = policy.resolve()?;
     // What the driver refuses is not saved.
-    match driver_if_loaded("the policy waits for `iscsictl policy load`")? {
-        Some(driver) => {
-            driver.set_policy(&resolved)?;
-            globals
-                .policies
-                .put(&policy)
-                .map_err(|error| error.about("the kernel has the policy, but it is not saved"))
-        }
-        None => globals.policies.put(&policy),
-    }
+    let Some(driver) = driver_if_loaded("the policy waits for `iscsictl policy load`")? else {
+        return globals.policies.put(&policy);
+    };
+    driver.set_policy(&resolved)?;
+    let saved = globals.policies.put(&policy);
+    saved.map_err(|error| error.about("the kernel has the policy, but it is not saved"))
 }
 
 fn remove(globals: &Globals, target: &IscsiName) -> Result {
@@ -110,18 +106,18 @@ impl PolicyListing {
     fn row(&self) -> [String; 9] {
         let setting = |name| match self.settings.get(name) {
             Some(Value::String(text)) => text.clone(),
-            Some(&Value::Bool(is_on)) => if is_on { "yes" } else { "no" }.into(),
+            Some(&Value::Bool(is_on)) => output::yes_or_no(is_on),
             other => output::or_dash(other),
         };
         [
             self.target.clone(),
-            if self.saved { "yes" } else { "no" }.into(),
+            output::yes_or_no(self.saved),
             self.kernel.into(),
             setting("connections"),
             setting("placement"),
             setting("erl"),
             setting("time_to_retain"),
-            output::or_dash((!self.portals.is_empty()).then(|| self.portals.join(" "))),
+            output::list_or("-", " ", self.portals.iter()),
             setting("mended_target"),
         ]
     }
@@ -132,13 +128,9 @@ fn list(globals: &Globals) -> Result {
     let mut loaded = driver_if_loaded("no policy is in force")?
         .map_or(Ok(Vec::new()), |driver| driver.policies())?;
     for policy in globals.policies.readable(&mut failures)? {
-        let place = loaded
-            .iter()
-            .position(|other| other.target == policy.target.0);
-        listed.push(PolicyListing::saved(
-            &policy,
-            place.map(|place| loaded.remove(place)).as_ref(),
-        ));
+        let is_same = |other: &LoadedPolicy| other.target == policy.target.0;
+        let current = loaded.iter().position(is_same).map(|at| loaded.remove(at));
+        listed.push(PolicyListing::saved(&policy, current.as_ref()));
     }
     listed.extend(loaded.into_iter().map(PolicyListing::unsaved));
     if globals.json {
@@ -158,8 +150,8 @@ fn list(globals: &Globals) -> Result {
         let has_mended = listed
             .iter()
             .any(|policy| policy.settings.contains_key("mended_target"));
-        output::first_columns(
-            heading.len() - usize::from(!has_mended),
+        output::table_with_last(
+            has_mended,
             Some(heading),
             listed.iter().map(PolicyListing::row),
         )?;

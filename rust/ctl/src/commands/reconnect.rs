@@ -6,7 +6,6 @@ use super::{select, wait::Waiter};
 use crate::{
     cli::ReconnectArgs, error::Result, globals::Globals, netlink::Driver, output::Failures,
 };
-use std::time::Instant;
 
 pub fn run(globals: &Globals, arguments: &ReconnectArgs) -> Result {
     let driver = Driver::open()?;
@@ -16,7 +15,7 @@ pub fn run(globals: &Globals, arguments: &ReconnectArgs) -> Result {
         waiter.watch(session.id)?;
         driver.reconnect(session.id)?;
     }
-    let deadline = Instant::now() + arguments.patience.duration();
+    let deadline = arguments.patience.deadline();
     for session in sessions {
         let result = waiter.until_logged_in(session.id, session.statistics.logins, deadline);
         failures.check(result.map_err(|error| error.about(session.url())));

@@ -37,19 +37,13 @@ pub fn list(globals: &Globals) -> Result {
         output::json(&all.iter().map(describe).collect::<Vec<_>>())?;
     } else {
         let row = |Saved { name, definition }: &Saved| {
-            let chap = definition.chap.as_ref().map_or("no", |chap| {
-                if chap.target_name.is_some() {
-                    "mutual"
-                } else {
-                    "one-way"
-                }
-            });
-            [
-                name.clone(),
-                if definition.at_boot { "yes" } else { "no" }.into(),
-                chap.into(),
-                definition.url().to_string(),
-            ]
+            let chap = match &definition.chap {
+                None => "no",
+                Some(chap) if chap.target_name.is_some() => "mutual",
+                Some(_) => "one-way",
+            };
+            let (boot, url) = (output::yes_or_no(definition.at_boot), definition.url());
+            [name.clone(), boot, chap.into(), url.to_string()]
         };
         output::table(Some(["NAME", "BOOT", "CHAP", "URL"]), all.iter().map(row))?;
     }

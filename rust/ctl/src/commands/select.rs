@@ -130,7 +130,7 @@ pub fn one(driver: &Driver, store: &Store, word: &str) -> Result<SessionReport> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::session::tests::session_with;
+
     use serde_json::json;
 
     #[test]
@@ -143,7 +143,7 @@ mod tests {
             let sessions = [(1, "iqn.a"), (2, "iqn.a"), (3, "iqn.b")].map(|(id, target)| {
                 let portal = json!({ "address": format!("192.0.2.{id}"), "port": 3260 });
                 let isid = format!("80000000000{id}");
-                session_with(
+                SessionReport::example(
                     &json!({ "id": id, "target": target, "isid": isid, "portals": [portal] }),
                 )
             });

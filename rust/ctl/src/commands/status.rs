@@ -5,17 +5,19 @@
 use super::{findings, list::SessionListing, select};
 use crate::{
     cli::{StatusArgs, TopArgs},
-    connection::{ConnectionReport, ErrorReport, Negotiated},
+    connection::{ConnectionReport, ErrorReport, Negotiated, Tcp},
     diagnosis::{Percentiles, Sample},
     error::Result,
     globals::Globals,
     netlink::Driver,
-    output::{self, bytes, microseconds, or_dash},
-    session::{DepartureReport, SessionReport, Statistics},
+    output::{self, bytes, list_or, microseconds, or_dash},
+    session::{SessionReport, Statistics},
 };
 use serde::Serialize;
 use std::{
+    cmp::Reverse,
     collections::{BTreeSet, HashMap},
+    fmt::Display,
     io::{self, IsTerminal},
     thread,
     time::Duration,
@@ -98,194 +100,140 @@ fn describe_login(negotiated: &Negotiated) -> String {
     )
 }
 
-fn describe_connection(connection: &ConnectionReport) -> String {
-    let mut parts = vec![connection.state.clone()];
-    parts.extend(match connection.local.zip(connection.peer) {
-        Some((local, peer)) => Some(format!("{local} to {peer}")),
-        None => connection.route.map(|route| format!("to {route}")),
-    });
-    parts.extend(connection.commands.map(|count| format!("{count} commands")));
-    parts.extend(
-        connection
-            .outstanding
-            .map(|count| format!("{count} outstanding")),
-    );
-    parts.extend(connection.tcp.map(|tcp| {
-        format!(
-            "round trip {}, {} retransmits",
-            microseconds(tcp.round_trip_us),
-            tcp.retransmits
-        )
-    }));
-    parts.extend(
-        connection
-            .error
-            .as_ref()
-            .map(|trouble| format!("last error: {}", trouble.describe_with_time())),
-    );
-    parts.join(", ")
+fn describe_tcp(tcp: Tcp) -> String {
+    let round_trip = microseconds(tcp.round_trip_us);
+    format!("round trip {round_trip}, {} retransmits", tcp.retransmits)
 }
 
-fn describe(
-    Measured {
-        listed,
-        latency,
-        sample,
-    }: &Measured,
-) -> Result {
-    let (session, mut rows) = (&listed.session, Vec::new());
-    let statistics = &session.statistics;
-    let mut row = |label: &str, text: String| rows.push([format!("  {label}"), text]);
-    row(
-        "state",
-        format!(
-            "{}, I/O {}, made by {}",
-            session.state, session.io, session.owner
-        ),
-    );
-    if let Some(product) = &session.product {
-        row("product", product.clone());
-    }
-    if let Some(carrier) = session.describe_carrier() {
-        row("carrier", carrier);
-    }
-    row(
-        "last error",
-        session
-            .error
-            .as_ref()
-            .map_or("none".into(), ErrorReport::describe_with_time),
-    );
-    row(
-        "logins",
-        format!(
-            "{}, and {} failed",
-            statistics.logins, statistics.failed_logins
-        ),
-    );
-    if let Some(negotiated) = &session.negotiated {
-        row("login", describe_login(negotiated));
-        if session.has_several_connections() || negotiated.recovery_level == 2 {
-            row(
-                "negotiated",
-                format!(
-                    "MaxConnections {}, DefaultTime2Retain {}, FastAbort {}",
-                    negotiated.max_connections,
-                    negotiated.time_to_retain,
-                    if negotiated.fast_abort { "yes" } else { "no" }
-                ),
-            );
-        }
-    }
-    row("disks", listed.disk_names());
-    for finding in findings::of(listed) {
-        row(finding.kind, finding.to_string());
-    }
-    for DepartureReport {
-        name,
-        meaning,
-        count,
-    } in &session.departures
-    {
-        row("departure", format!("{name} {count}: {meaning}"));
-    }
-    if session.has_several_connections() {
-        row(
-            "connections",
-            format!(
-                "{} logged in, placement {}",
-                session.connection_count(),
-                session.placement
-            ),
-        );
-        for connection in &session.connections {
-            row(
-                &format!("connection {}", connection.id),
-                describe_connection(connection),
-            );
-        }
-    } else if let (Some(local), Some(peer), Some(tcp)) =
-        (session.local, session.peer, statistics.tcp)
-    {
-        row("connection", format!("{local} to {peer}"));
-        row(
-            "TCP",
-            format!(
-                "round trip {}, {} retransmits, {} packets out of order",
-                microseconds(tcp.round_trip_us),
-                tcp.retransmits,
-                tcp.out_of_order
-            ),
-        );
-    } else if let (Some(local), Some(peer), true) =
-        (session.local, session.peer, session.is_on_rdma())
-    {
-        row("connection", format!("{local} to {peer}"));
-    }
-    row(
-        "traffic",
-        format!(
-            "{} commands, {} outstanding, {} received, {} sent",
-            statistics.commands,
-            statistics.outstanding,
-            bytes(statistics.bytes_received),
-            bytes(statistics.bytes_sent)
-        ),
-    );
-    let seconds = |ms: u64| format!("{:.1} s", ms as f64 / 1e3);
-    let mut busy = format!(
-        "{}, with the window closed {}",
-        seconds(statistics.busy_ms),
-        seconds(statistics.window_closed_ms)
-    );
-    if !session.is_on_rdma() {
-        busy += &format!(", waiting for TCP {}", seconds(statistics.network_ms));
-    }
-    row("busy", busy);
-    if let Some(latency) = latency {
-        let [p50, p90, p99, max] = [
-            latency.p50_us,
-            latency.p90_us,
-            latency.p99_us,
-            latency.max_us,
-        ]
-        .map(microseconds);
-        row(
-            "latency",
-            format!("50% {p50}, 90% {p90}, 99% {p99}, worst {max}"),
-        );
-    }
-    let steps: Vec<_> = statistics
-        .recovery
-        .iter()
-        .filter(|step| step.count > 0)
-        .map(|step| format!("{} {}", step.name, step.count))
-        .collect();
-    row(
-        "recovery",
-        if steps.is_empty() {
-            "none".into()
-        } else {
-            steps.join(", ")
+fn describe_connection(connection: &ConnectionReport) -> String {
+    let error = connection.error.as_ref();
+    let parts = [
+        Some(connection.state.clone()),
+        match connection.local.zip(connection.peer) {
+            Some((local, peer)) => Some(format!("{local} to {peer}")),
+            None => connection.route.map(|route| format!("to {route}")),
         },
-    );
-    if session.io == "running" {
-        row(
-            "speed",
-            format!(
-                "{} commands/s, {}/s received, {}/s sent",
-                sample.commands_per_second,
-                bytes(sample.bytes_received_per_second),
-                bytes(sample.bytes_sent_per_second)
-            ),
+        connection.commands.map(|count| format!("{count} commands")),
+        connection.outstanding.map(|n| format!("{n} outstanding")),
+        connection.tcp.map(describe_tcp),
+        error.map(|error| format!("last error: {}", error.describe_with_time())),
+    ];
+    list_or("", ", ", parts.into_iter().flatten())
+}
+
+/// The labelled lines that describe one session.
+#[derive(Default)]
+struct StatusRows(Vec<[String; 2]>);
+
+impl StatusRows {
+    fn add(&mut self, label: &str, text: impl Display) {
+        self.0.push([format!("  {label}"), text.to_string()]);
+    }
+
+    fn add_state(&mut self, session: &SessionReport) {
+        let (state, io, owner) = (&session.state, &session.io, &session.owner);
+        self.add("state", format!("{state}, I/O {io}, made by {owner}"));
+        if let Some(product) = &session.product {
+            self.add("product", product);
+        }
+        if let Some(carrier) = session.describe_carrier() {
+            self.add("carrier", carrier);
+        }
+        let error = session.error.as_ref().map(ErrorReport::describe_with_time);
+        self.add("last error", error.as_deref().unwrap_or("none"));
+        let (logins, failed) = (session.statistics.logins, session.statistics.failed_logins);
+        self.add("logins", format!("{logins}, and {failed} failed"));
+        let Some(got) = &session.negotiated else {
+            return;
+        };
+        self.add("login", describe_login(got));
+        if session.has_several_connections() || got.recovery_level == 2 {
+            let (most, retain) = (got.max_connections, got.time_to_retain);
+            let fast = output::yes_or_no(got.fast_abort);
+            let keys =
+                format!("MaxConnections {most}, DefaultTime2Retain {retain}, FastAbort {fast}");
+            self.add("negotiated", keys);
+        }
+    }
+
+    fn add_connections(&mut self, session: &SessionReport) {
+        let tcp = session.statistics.tcp;
+        if session.has_several_connections() {
+            let (count, how) = (session.connection_count(), &session.placement);
+            self.add("connections", format!("{count} logged in, placement {how}"));
+            for connection in &session.connections {
+                let label = format!("connection {}", connection.id);
+                self.add(&label, describe_connection(connection));
+            }
+        } else if let Some((local, peer)) = session.local.zip(session.peer) {
+            if tcp.is_some() || session.is_on_rdma() {
+                self.add("connection", format!("{local} to {peer}"));
+            }
+            if let Some(tcp) = tcp {
+                let (start, late) = (describe_tcp(tcp), tcp.out_of_order);
+                self.add("TCP", format!("{start}, {late} packets out of order"));
+            }
+        }
+    }
+
+    fn add_totals(&mut self, session: &SessionReport, latency: Option<Percentiles>) {
+        let all = &session.statistics;
+        let commands = format!("{} commands, {} outstanding", all.commands, all.outstanding);
+        let [received, sent] = [all.bytes_received, all.bytes_sent].map(bytes);
+        self.add(
+            "traffic",
+            format!("{commands}, {received} received, {sent} sent"),
         );
-        row(
+        let [busy, closed, network] = [all.busy_ms, all.window_closed_ms, all.network_ms]
+            .map(|ms| format!("{:.1} s", ms as f64 / 1e3));
+        let mut busy = format!("{busy}, with the window closed {closed}");
+        if !session.is_on_rdma() {
+            busy += &format!(", waiting for TCP {network}");
+        }
+        self.add("busy", busy);
+        if let Some(at) = latency {
+            let [p50, p90, p99, max] =
+                [at.p50_us, at.p90_us, at.p99_us, at.max_us].map(microseconds);
+            let text = format!("50% {p50}, 90% {p90}, 99% {p99}, worst {max}");
+            self.add("latency", text);
+        }
+        let taken = all.recovery.iter().filter(|step| step.count > 0);
+        let steps = taken.map(|step| format!("{} {}", step.name, step.count));
+        self.add("recovery", list_or("none", ", ", steps));
+    }
+
+    fn add_speed(&mut self, sample: &Sample) {
+        let (commands, limit) = (sample.commands_per_second, sample.limit);
+        let received = bytes(sample.bytes_received_per_second);
+        let sent = bytes(sample.bytes_sent_per_second);
+        let speed = format!("{commands} commands/s, {received}/s received, {sent}/s sent");
+        self.add("speed", speed);
+        self.add(
             "limit",
-            format!("{}: {}", sample.limit.name(), sample.limit.explanation()),
+            format!("{}: {}", limit.name(), limit.explanation()),
         );
+    }
+}
+
+fn describe(measured: &Measured) -> Result {
+    let (listed, session) = (&measured.listed, &measured.listed.session);
+    let mut rows = StatusRows::default();
+    rows.add_state(session);
+    rows.add("disks", listed.disk_names());
+    for finding in findings::of(listed) {
+        rows.add(finding.kind, finding);
+    }
+    for departure in &session.departures {
+        let (name, count, meaning) = (&departure.name, departure.count, &departure.meaning);
+        rows.add("departure", format!("{name} {count}: {meaning}"));
+    }
+    rows.add_connections(session);
+    rows.add_totals(session, measured.latency);
+    if session.io == "running" {
+        rows.add_speed(&measured.sample);
     }
     output::line(format!("session {}: {}", session.id, listed.url))?;
-    output::table(None, rows)
+    output::table(None, rows.0)
 }
 
 pub fn once(globals: &Globals, arguments: &StatusArgs) -> Result {
@@ -330,10 +278,10 @@ pub fn live(globals: &Globals, arguments: &TopArgs) -> Result {
             continue;
         }
         // What is down comes first, and then what is busiest.
-        sessions.sort_by_key(|measured| {
+        sessions.sort_by_key(|Measured { listed, sample, .. }| {
             (
-                measured.listed.session.io == "running",
-                std::cmp::Reverse(measured.sample.commands_per_second),
+                listed.session.io == "running",
+                Reverse(sample.commands_per_second),
             )
         });
         let total = sessions.len();
@@ -353,11 +301,7 @@ pub fn live(globals: &Globals, arguments: &TopArgs) -> Result {
         let has_several = sessions
             .iter()
             .any(|measured| measured.listed.session.has_several_connections());
-        output::first_columns(
-            heading.len() - usize::from(!has_several),
-            Some(heading),
-            sessions.iter().map(top_row),
-        )?;
+        output::table_with_last(has_several, Some(heading), sessions.iter().map(top_row))?;
     }
     Ok(())
 }

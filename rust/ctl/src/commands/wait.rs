@@ -23,7 +23,7 @@ pub struct Waiter<'a> {
     driver: &'a Driver,
     events: Events,
     /// The sessions that are waited for, each with its last error.
-    troubles: HashMap<u32, Option<ErrorReport>>,
+    errors: HashMap<u32, Option<ErrorReport>>,
 }
 
 impl<'a> Waiter<'a> {
@@ -32,37 +32,32 @@ impl<'a> Waiter<'a> {
         Ok(Self {
             driver,
             events: driver.subscribe()?,
-            troubles: HashMap::new(),
+            errors: HashMap::new(),
         })
     }
 
     pub fn watch(&mut self, id: u32) -> Result {
-        self.troubles.insert(id, None);
+        self.errors.insert(id, None);
         self.take_events(Duration::ZERO)
     }
 
     fn take_events(&mut self, mut patience: Duration) -> Result {
         while let Some(event) = self.events.next(std::mem::take(&mut patience))? {
-            if event.is_of_connection() {
-                continue;
-            }
-            let (Some(last), Some(trouble)) = (
-                self.troubles.get_mut(&event.session.id),
+            let (Some(last), Some(error), false) = (
+                self.errors.get_mut(&event.session.id),
                 &event.session.error,
+                event.is_of_connection(),
             ) else {
                 continue;
             };
             let is_news = last
                 .as_ref()
-                .is_none_or(|last| last.message != trouble.message);
+                .is_none_or(|last| last.message != error.message);
             if is_news && event.session.state == "waiting" {
-                output::note(format!(
-                    "{}: {}; trying again",
-                    event.session.url(),
-                    trouble.describe()
-                ));
+                let (url, why) = (event.session.url(), error.describe());
+                output::note(format!("{url}: {why}; trying again"));
             }
-            *last = Some(trouble.clone());
+            *last = Some(error.clone());
         }
         Ok(())
     }
@@ -95,10 +90,8 @@ impl<'a> Waiter<'a> {
         loop {
             let Some(session) = self.driver.session(id)? else {
                 self.take_events(Duration::ZERO)?;
-                return Err(fail(
-                    self.troubles.get(&id).and_then(Option::as_ref),
-                    "the session was removed",
-                ));
+                let last = self.errors.get(&id).and_then(Option::as_ref);
+                return Err(fail(last, "the session was removed"));
             };
             let allowance = match session.state.as_str() {
                 "logged-in" if session.statistics.logins > logins => return Ok(session),

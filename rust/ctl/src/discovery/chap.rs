@@ -44,18 +44,13 @@ pub fn borrow(chap: &ChapSettings) -> login::Chap<'_> {
             secret: secret.0.as_bytes(),
         }
     }
-    let named = chap.algorithms.iter().map(|word| word.0);
+    let target = chap.target_name.as_ref().zip(chap.target_secret.as_ref());
     login::Chap {
         initiator: credentials((&chap.name, &chap.secret)),
-        target: chap
-            .target_name
-            .as_ref()
-            .zip(chap.target_secret.as_ref())
-            .map(credentials),
-        algorithms: if chap.algorithms.is_empty() {
-            Algorithm::PREFERRED.into_iter().collect()
-        } else {
-            named.collect()
+        target: target.map(credentials),
+        algorithms: match &chap.algorithms[..] {
+            [] => Algorithm::PREFERRED.into_iter().collect(),
+            words => words.iter().map(|word| word.0).collect(),
         },
     }
 }

@@ -71,10 +71,7 @@ fn failed(failure: Failure) -> io::Error {
 fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result<u32> {
     socket.set_read_timeout(Some(time_left(deadline)?))?;
     match socket.read(buffer)? {
-        0 => Err(io::Error::new(
-            io::ErrorKind::ConnectionReset,
-            Failure::Closed.to_string(),
-        )),
+        0 => Err(failed(Failure::Closed)),
         count => Ok(proto::u32_from(count)),
     }
 }
@@ -84,24 +81,20 @@ impl DiscoveryLink {
     pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Self> {
         let attempt = |address: SocketAddr, share: u32| {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            options
-                .interface
-                .iter()
-                .try_for_each(|name| socket.bind_device(Some(name.0.as_bytes())))?;
-            options
-                .source
-                .iter()
-                .try_for_each(|&source| socket.bind(&SocketAddr::new(source, 0).into()))?;
+            if let Some(name) = &options.interface {
+                socket.bind_device(Some(name.0.as_bytes()))?;
+            }
+            if let Some(source) = options.source {
+                socket.bind(&SocketAddr::new(source, 0).into())?;
+            }
             socket.set_tcp_nodelay(true)?;
             socket
                 .connect_timeout(&address.into(), time_left(options.deadline)? / share)
                 .map(|()| socket)
         };
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-        for (&address, share) in addresses
-            .iter()
-            .zip((1..=proto::u32_from(addresses.len())).rev())
-        {
+        let shares = (1..=proto::u32_from(addresses.len())).rev();
+        for (&address, share) in addresses.iter().zip(shares) {
             socket = socket.or_else(|_| attempt(address, share));
         }
         let socket = socket.map_err(|error: io::Error| {

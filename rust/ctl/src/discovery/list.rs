@@ -5,7 +5,7 @@
 use crate::{
     error::{Error, Exit, Result},
     output,
-    portal::Portal,
+    portal::{url_text, Portal},
 };
 use proto::text::Pair;
 use serde::Serialize;
@@ -96,7 +96,7 @@ pub fn read(answer: &[u8], asked: &Portal) -> Result<Vec<Found>> {
             portals.push((asked.clone(), None));
         }
         found.extend(portals.into_iter().map(|(portal, portal_group)| Found {
-            url: format!("iscsi://{portal}/{target}"),
+            url: url_text(&portal, target),
             target: target.into(),
             portal,
             portal_group,

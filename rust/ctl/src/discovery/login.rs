@@ -40,20 +40,12 @@ impl Setback {
 }
 
 pub fn failed(error: LoginError) -> Error {
-    let status = if let LoginError::Refused(status) = error {
-        Some(status.0)
-    } else {
-        None
+    let (reason, status) = match error {
+        LoginError::Refused(status) => ("refused", Some(status.0)),
+        _ if error.is_about_authentication() => ("authentication", None),
+        _ => ("refused", None),
     };
-    login_error(
-        if error.is_about_authentication() {
-            "authentication"
-        } else {
-            "refused"
-        },
-        status,
-        error.to_string(),
-    )
+    login_error(reason, status, error.to_string())
 }
 
 fn negotiate(
@@ -62,7 +54,7 @@ fn negotiate(
     login: &mut Login,
     config: &LoginConfig<'_>,
     scratch: &mut [u8],
-) -> std::result::Result<LoginOutcome, Setback> {
+) -> Result<LoginOutcome, Setback> {
     loop {
         let (request, text) = login.request(scratch);
         let (response, text) = link.exchange(&request, text).map_err(Setback::Link)?;

@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{json, Map, Value};
 use std::{fmt, net::IpAddr};
 
-/// The attributes of a message.
+type Decoded<T> = Result<T, DecodeError>;
+
+/// The command and the attributes of a message.
 pub struct GenlPayload {
     command: u8,
     bytes: Vec<u8>,
@@ -29,23 +31,17 @@ impl fmt::Debug for GenlPayload {
 }
 
 fn encode_value(kind: Kind, value: &Value) -> Option<Vec<u8>> {
-    let number = |number: u64| {
-        u32::try_from(number)
-            .ok()
-            .map(|number| number.to_ne_bytes().into())
-    };
+    let number = |number: u64| Some(u32::try_from(number).ok()?.to_ne_bytes().into());
     match (kind, value) {
         (Kind::Flag, Value::Bool(true)) => Some(Vec::new()),
         (Kind::U32(..), &Value::Bool(is_on)) => number(is_on.into()),
         (Kind::U32(..), _) => number(value.as_u64()?),
         (Kind::Uint, _) => Some(value.as_u64()?.to_ne_bytes().into()),
         (Kind::S32(..), _) => Some(i32::try_from(value.as_i64()?).ok()?.to_ne_bytes().into()),
-        (Kind::Enum(first, names), _) => number(
-            (first.into()..)
-                .zip(names)
-                .find(|(_, name)| value == **name)?
-                .0,
-        ),
+        (Kind::Enum(first, names), _) => {
+            let place = names.iter().position(|name| value == name)?;
+            number(u64::from(first) + place as u64)
+        }
         (Kind::Text(_), Value::String(text)) => Some([text.as_bytes(), &[0]].concat()),
         (Kind::Binary(..), Value::String(text)) => Some(text.clone().into()),
         (Kind::Binary(..), _) => serde_json::from_value(value.clone()).ok(),
@@ -67,16 +63,12 @@ fn encode(table: &[Attribute], value: &Value) -> Option<Vec<u8>> {
             (_, Value::Array(items)) if attribute.is_list => &items[..],
             _ => std::slice::from_ref(value),
         };
-        let nested = if matches!(attribute.kind, Kind::Nest(_)) {
-            NLA_F_NESTED
-        } else {
-            0
+        let id = match attribute.kind {
+            Kind::Nest(_) => attribute.id | NLA_F_NESTED,
+            _ => attribute.id,
         };
         for item in items {
-            attributes.push(DefaultNla::new(
-                attribute.id | nested,
-                encode_value(attribute.kind, item)?,
-            ));
+            attributes.push(DefaultNla::new(id, encode_value(attribute.kind, item)?));
         }
     }
     let mut bytes = vec![0; attributes.as_slice().buffer_len()];
@@ -84,7 +76,7 @@ fn encode(table: &[Attribute], value: &Value) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn decode_value(kind: Kind, bytes: &[u8]) -> std::result::Result<Value, DecodeError> {
+fn decode_value(kind: Kind, bytes: &[u8]) -> Decoded<Value> {
     Ok(match kind {
         Kind::Flag => json!(true),
         Kind::Uint if bytes.len() == 8 => json!(parse_u64(bytes)?),
@@ -103,14 +95,14 @@ fn decode_value(kind: Kind, bytes: &[u8]) -> std::result::Result<Value, DecodeEr
 }
 
 /// Attributes that a later driver has added are passed over.
-fn decode(table: &[Attribute], bytes: &[u8]) -> std::result::Result<Value, DecodeError> {
+fn decode(table: &[Attribute], bytes: &[u8]) -> Decoded<Value> {
     let mut fields = Map::new();
-    let found = NlasIterator::new(bytes).collect::<std::result::Result<Vec<_>, _>>()?;
+    let found = NlasIterator::new(bytes).collect::<Decoded<Vec<_>>>()?;
     for attribute in table {
         let matching = found.iter().filter(|found| found.kind() == attribute.id);
         let mut values = matching
             .map(|found| decode_value(attribute.kind, found.value()))
-            .collect::<std::result::Result<Vec<_>, _>>()?;
+            .collect::<Decoded<Vec<_>>>()?;
         let value = match attribute.kind {
             _ if attribute.is_list => values.into(),
             Kind::Flag => json!(!values.is_empty()),
@@ -133,10 +125,7 @@ impl GenlPayload {
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         let unreadable = |error: &dyn fmt::Display| {
-            Error::new(
-                Exit::Other,
-                format!("cannot read the driver's reply: {error}"),
-            )
+            Error::new(Exit::Other, error).about("cannot read the driver's reply")
         };
         let value = decode(abi::session::ALL, &self.bytes).map_err(|error| unreadable(&error))?;
         serde_json::from_value(value).map_err(|error| unreadable(&error))
@@ -168,10 +157,7 @@ impl Emitable for GenlPayload {
 }
 
 impl ParseableParametrized<[u8], GenlHeader> for GenlPayload {
-    fn parse_with_param(
-        bytes: &[u8],
-        header: GenlHeader,
-    ) -> std::result::Result<Self, DecodeError> {
+    fn parse_with_param(bytes: &[u8], header: GenlHeader) -> Decoded<Self> {
         Ok(Self {
             command: header.cmd,
             bytes: bytes.to_vec(),
