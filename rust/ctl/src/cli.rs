@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The command line. The man page and the completions are made from it.
+//! Defines the command line. The doc comments here are the text of `--help`, the man pages and the
+//! completions.
 
 use crate::{
     definition::ChapSettings,

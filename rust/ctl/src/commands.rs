@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The subcommands.
+//! Runs the subcommand that the command line names. Each has a module below this one.
 
 mod connection;
 mod discover;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver says of one of a session's connections.
+//! Holds what the driver reports of one connection, and the parts that the report of a session
+//! shares with it: addresses, errors and the results of a login.
 
 use crate::{
     error::{login_error, Error},
@@ -49,7 +50,7 @@ pub struct ErrorReport {
 }
 
 impl ErrorReport {
-    /// The driver has no names for errnos.
+    /// The error as a sentence. An errno is spelt out here, because the driver cannot name it.
     pub fn describe(&self) -> String {
         match (
             self.errno.map(io::Error::from_raw_os_error),
@@ -117,7 +118,7 @@ pub struct Tcp {
     pub congestion_window: u32,
 }
 
-/// The way that a connection takes. What is left out is as for the session.
+/// The portal and source address of a connection. One that is absent is the session's.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConnectionRoute {
     pub portal: Option<Endpoint>,

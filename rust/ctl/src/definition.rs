@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What it takes to make a session, which is also the format of a saved one.
+//! Describes everything that is needed to make a session. A saved session is this in TOML.
 
 use crate::{
     document::{self, VERSION},

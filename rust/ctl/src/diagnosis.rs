@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What two readings of a session's counters say about its speed.
+//! Works out a session's speed, and what limits it, from two readings of its counters.
 
 use crate::session::{Bucket, Statistics};
 use serde::Serialize;
 
-/// Each is the upper end of a bucket, and so up to a quarter too long.
+/// Latencies of commands. Each is the upper end of a histogram bucket, and so up to 25% too high.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Percentiles {
     pub p50_us: u32,

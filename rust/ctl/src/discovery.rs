@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A discovery session, on a socket of our own. It needs neither the driver nor root.
+//! Asks a portal for its targets. The discovery session runs on a socket of our own, so it needs
+//! neither the driver nor root.
 
 mod chap;
 mod link;

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A session's disks and tapes, as sysfs and udev know them.
+//! Finds a session's disks and tapes in sysfs, and their links in udev's records.
+//!
+//! Every path is built from the number of the session or device, so the cost does not grow with the
+//! number of sessions.
 
 use rustix::{
     fs::{Mode, OFlags},

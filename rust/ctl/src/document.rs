@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The versioned TOML of saved files. An error names its line, and quotes no secret.
+//! Parses the versioned TOML of saved files. An error names its line, and quotes no secret.
 
 use crate::{
     error::{Error, Result},

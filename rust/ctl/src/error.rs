@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Errors, with their exit codes and what to do next.
+//! Defines the error that a command fails with: a message, an exit code, and what to do next.
 
 use rustix::io::Errno;
 use std::{fmt::Display, io};
@@ -8,7 +8,7 @@ use std::{fmt::Display, io};
 /// Scripts rely on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// Not a failure: whoever reads our output has seen enough.
+    /// Standard output is a pipe whose reader has gone. That is not a failure.
     Quiet = 0,
     Other = 1,
     Invalid = 2,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A folder of TOML files, each of which is replaced in one step.
+//! Keeps TOML files in a folder, and replaces each in one step.
 
 use crate::{
     error::{Error, Result},
@@ -105,7 +105,7 @@ impl Folder {
         write().map_err(|error| self.failed(error))
     }
 
-    /// Says whether it was there.
+    /// Deletes the file, and says whether there was one.
     pub fn remove(&self, name: &str) -> Result<bool> {
         match fs::remove_file(self.path(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What decides which iSCSI driver a machine loads.
+//! Gathers the facts that decide which iSCSI driver this machine loads, for `iscsictl doctor`.
 
 use serde::Serialize;
 use std::{fs, path::Path, process::Command};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl`: makes and watches the sessions of `iscsi_tcp_rs`.
+//! This is `iscsictl`, the program that makes and watches the sessions of `iscsi_tcp_rs`.
 
 #![forbid(unsafe_code)]
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Strings that are checked where they are read, so that an error can name its line or its flag.
+//! Defines the names and secrets that are checked as they are read, so that an error can name the
+//! line or the flag that is at fault.
 
 use crate::abi::{self, Attribute, Kind};
 use serde::{Deserialize, Serialize};
@@ -100,12 +101,12 @@ impl TryFrom<String> for Secret {
     }
 }
 
-/// An ISID that iscsid never uses.
+/// An ISID from the range of our own, which iscsid never uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OwnIsid(pub proto::login::Isid);
 
 impl OwnIsid {
-    /// The same for the same seed, in every release: saved sessions depend on it.
+    /// Hashes `seed` into an ISID. The result must never change, as saved sessions depend on it.
     pub fn derived_from(seed: &str) -> Self {
         let hash = <sha2::Sha256 as sha2::Digest>::digest(seed);
         Self(proto::login::Isid::own([

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Requests to the driver, and its events.
+//! Sends requests to the driver over generic netlink, and receives its events.
 
 mod codec;
 mod socket;
@@ -73,7 +73,8 @@ impl From<NetlinkError> for Error {
     }
 }
 
-/// Only from session-new does this errno mean iSER. A netlink socket can fail with it too.
+/// EPROTONOSUPPORT from session-new means that the iSER module is missing. The general mapping
+/// above cannot say so, because opening a netlink socket can fail with the same errno.
 fn explain_missing_iser(mut error: Error) -> Error {
     if error.errno != Some(Errno::PROTONOSUPPORT) {
         return error;

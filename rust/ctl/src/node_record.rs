@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads one of open-iscsi's node records.
+//! Turns one of open-iscsi's node records into a session's definition, and lists the settings that
+//! cannot be carried over.
 
 use crate::{
     definition::{ChapSettings, Definition},
@@ -18,7 +19,7 @@ use proto::{
 use serde::Serialize;
 use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
 
-/// They say where the record came from, and have no effect on a session.
+/// These keys say where the record came from, and have no effect on a session.
 const DESCRIPTIVE: [&str; 5] = [
     "node.tpgt",
     "node.discovery_address",
@@ -73,7 +74,7 @@ pub struct Omission {
     pub reason: String,
 }
 
-/// The lines that have not been used yet.
+/// A record that is being read. Each key is taken out of `lines` as it is used.
 struct NodeRecord<'a> {
     path: &'a Path,
     lines: BTreeMap<&'a str, (usize, &'a str)>,
@@ -295,7 +296,7 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
         omissions: Vec::new(),
     };
     let target = record.required("node.name", plain)?;
-    // TCP is left unsaid, so that what an earlier release has imported stays unchanged.
+    // TCP is not written out, so that a file that was imported before still equals its record.
     let transport = record
         .vital("iface.transport_name", |text| {
             choice(text, &[("tcp", None), ("iser", Some(Transport::Iser))])

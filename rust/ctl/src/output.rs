@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Printing. Whatever a target or a file has said stays text on a terminal.
+//! Prints lines, tables, JSON and errors. Control characters are escaped, so that text from a
+//! target or a file cannot drive the terminal.
 
 use crate::error::{Error, Exit, Result};
 use serde::Serialize;

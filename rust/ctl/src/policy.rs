@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Policies for the sessions that iscsid makes: a folder with one file for each target.
+//! Saves and reads policies, one file for each target. A policy gives the sessions that iscsid
+//! makes the settings that iscsid has no words for, such as further connections.
 
 use crate::{
     connection::ConnectionRoute,
@@ -78,7 +79,7 @@ fn check_scopes(portals: &[FurtherPortal]) -> Result<(), &'static str> {
     }
 }
 
-/// A URL would pass for a name, and its policy would never apply.
+/// Refuses a URL. It would be valid as an iSCSI name, but no session's target would match it.
 pub fn check_target(target: &IscsiName) -> Result<(), &'static str> {
     match target.0.contains("://") {
         true => Err("a policy is for a target's name, and not for a URL"),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Portals and `iscsi://` URLs.
+//! Parses, prints and resolves portals and `iscsi://` URLs.
 
 use crate::{
     abi,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The further portals of a session or a policy, and the routes that they become.
+//! Parses the further portals of a session or a policy, and resolves each into the route of one
+//! more connection.
 
 use crate::{
     connection::ConnectionRoute,

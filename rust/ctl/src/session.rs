@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver says of a session. Enumerations stay text, so that new values pass through.
+//! Holds what the driver reports of a session, in replies and in events.
+//!
+//! The field names are those of the netlink attributes and of the JSON that is printed.
+//! Enumerations stay text, because most are only printed.
 
 use crate::{
     connection::{ConnectionReport, Endpoint, ErrorReport, Negotiated, Tcp},

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A session's settings. A flag, a key of a saved file and a netlink attribute share each name.
+//! Defines a session's settings. Each has the same name as a flag, as a key of a saved file and as
+//! a netlink attribute.
 
 use crate::{
     abi::{settings as id, Kind},

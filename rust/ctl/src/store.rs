@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Saved sessions: a folder with one file for each.
+//! Saves and reads sessions, one file for each.
 
 use crate::{
     definition::Definition,
@@ -22,7 +22,7 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// A file without an ISID still gets the same one each time.
+    /// The ISID in the file, or else one that is derived from its name and so stays the same.
     pub fn isid(&self) -> OwnIsid {
         self.definition
             .isid
@@ -108,7 +108,7 @@ impl Store {
         self.folder.put(name, definition)
     }
 
-    /// Says whether it was there.
+    /// Deletes a saved session, and says whether there was one.
     pub fn remove(&self, name: &str) -> Result<bool> {
         self.folder.remove(name)
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl connection`.
+//! Implements `iscsictl connection`, which adds, removes and lists the connections of live
+//! sessions.
 
 use super::{select, wait::TICK};
 use crate::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl discover`.
+//! Implements `iscsictl discover`, which prints a portal's targets as URLs.
 
 use crate::{
     cli::DiscoverArgs,

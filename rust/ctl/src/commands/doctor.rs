@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl doctor`.
+//! Implements `iscsictl doctor`, which says what keeps the driver from loading, and what sessions
+//! lack.
 
 use super::{
     findings::{self, SessionFinding},
@@ -124,7 +125,7 @@ fn obstacles(machine: &Machine) -> Vec<Obstacle> {
     found
 }
 
-/// The diagnosis of the machine does not depend on the driver's answer, so a failure is only noted.
+/// What the sessions lack. If the driver does not answer, the rest of the report is still useful.
 fn in_the_sessions(machine: &Machine) -> Vec<SessionFinding> {
     if !machine.transports[0].is_ours() {
         return Vec::new();

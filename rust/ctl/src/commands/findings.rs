@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `status` and `doctor` point out about a session: replaced disks and withheld features.
+//! Describes the replaced disks and the withheld features of a session, for `status` and `doctor`.
 
 use super::list::SessionListing;
 use crate::disks::Disk;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl import`.
+//! Implements `iscsictl import`, which saves open-iscsi's node records as sessions.
 
 use super::saved;
 use crate::{

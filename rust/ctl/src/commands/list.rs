@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl list`.
+//! Implements `iscsictl list`, which prints each session with its disks.
 
 use crate::{
     disks::{self, Disk},

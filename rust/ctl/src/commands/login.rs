@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl login`.
+//! Implements `iscsictl login`, which has the driver make sessions, waits for their disks, and
+//! prints them.
 
 use super::{
     list::SessionListing,
@@ -30,15 +31,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The kernel ends a session that cannot log in. This leaves it the time to say why.
+/// How much longer than `--timeout` we wait, so that the driver gives up first and reports why.
 const MARGIN: Duration = Duration::from_secs(3);
 
-/// How long the disk driver and udev may stand still.
+/// How long to wait for disks while no further one becomes ready.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
 /// The same while udev has events in its queue, as on a loaded machine.
 const BUSY_UDEV_LIMIT: Duration = Duration::from_secs(120);
 
-/// What the further connections get, once their sessions are logged in.
+/// How long to wait for further connections, once their sessions are logged in.
 const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 
 /// What the logins of one command need to know, gathered once for all of them.
@@ -115,7 +116,8 @@ fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> 
                 session.id
             ));
         } else if has_same_route && arguments.isid.is_none() {
-            // It was logged in before it was saved, and has another ISID until it logs out.
+            // A session on this route was made before the file was saved, with another ISID.
+            // Asking for no ISID makes the driver return that session instead of a second one.
             isid = None;
         }
     }

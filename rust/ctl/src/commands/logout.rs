@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl logout`.
+//! Implements `iscsictl logout`, which has the driver remove sessions, and waits until they have
+//! gone.
 
 use super::select::Selection;
 use crate::{
@@ -21,7 +22,7 @@ use std::{
 /// Even by force, a target that answers gets this long to flush its cache.
 const LAST_FLUSH: Duration = Duration::from_secs(3);
 
-/// How long to wait with no session going. A flush has a minute.
+/// How long to wait for the next session to go. Flushing a disk can take a minute.
 const PATIENCE: Duration = Duration::from_secs(80);
 
 fn choose(

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl monitor`.
+//! Implements `iscsictl monitor`, which prints the driver's events as they come.
 
 use crate::{
     cli::MonitorArgs, error::Result, globals::Globals, netlink::Driver, output,
@@ -9,7 +9,7 @@ use crate::{
 use serde::Serialize;
 use std::time::{Duration, UNIX_EPOCH};
 
-/// How often to look whether the module is still there. Its group goes without a word.
+/// How often to check that the module is still loaded. No event announces its removal.
 const TICK: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl policy`.
+//! Implements `iscsictl policy`, which keeps the saved policies and those in the driver in step.
 
 use crate::{
     cli::{PolicyCommand, SetPolicyArgs},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl reconnect`.
+//! Implements `iscsictl reconnect`, which has sessions log in again, and waits for them.
 
 use super::{select, wait::Waiter};
 use crate::{

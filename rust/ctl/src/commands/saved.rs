@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl saved` and `iscsictl forget`.
+//! Implements `iscsictl saved` and `iscsictl forget`, which list and delete saved sessions.
 
 use crate::{
     error::Result,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `iscsictl status` and `iscsictl top`.
+//! Implements `iscsictl status` and `iscsictl top`, which measure sessions over an interval.
 
 use super::{findings, list::SessionListing, select};
 use crate::{

@@ -16,7 +16,7 @@ use std::{
 
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// What a scan gets once its session is logged in. A LUN can take a SCSI timeout to answer.
+/// The extra time for a session that is scanning. A LUN can take a SCSI timeout to answer.
 const SCAN_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Waiter<'a> {
@@ -27,7 +27,8 @@ pub struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    /// It must exist before a session does, or the reason for its failure may be missed.
+    /// Subscribes to events. Call it before making a session, or the reason why the session
+    /// failed may be missed.
     pub fn new(driver: &'a Driver) -> Result<Self> {
         Ok(Self {
             driver,

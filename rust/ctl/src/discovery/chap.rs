@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hashes and the credentials of a discovery's CHAP.
+//! Supplies the hashes, the random bytes and the credentials for CHAP in a discovery session.
 
 use crate::{
     definition::ChapSettings,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The protocol's connection, on a blocking socket and with no room for commands.
+//! Runs proto's connection over a blocking socket, for a session that sends no SCSI commands.
 
 use crate::{
     error::{login_error, Error, Result},
@@ -23,7 +23,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The list has arrived by then, so a target that does not answer a logout is not waited for.
+/// How long to wait for the Logout Response. It is short, because we have the list by then.
 const GOODBYE: Duration = Duration::from_secs(1);
 
 const READ_LENGTH: u32 = 64 << 10;

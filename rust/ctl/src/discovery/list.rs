@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads the answer to SendTargets. An entry that is malformed spoils no other.
+//! Reads the answer to SendTargets. A malformed entry is skipped, and the others are still read.
 
 use crate::{
     error::{Error, Exit, Result},

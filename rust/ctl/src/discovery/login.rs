@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Logs a discovery session in at one portal, in each of the ways that targets insist on.
+//! Logs a discovery session in at one portal. If the login fails, it connects again for each other
+//! login that `proto::discovery` suggests.
 
 use super::{
     chap::{self, Hashes},
@@ -106,7 +107,7 @@ pub fn log_in(
             Setback::Login(error) => Some(error),
         };
         let next = next_login_config(config, login.features_in_play(config.chap.as_ref()), error);
-        // What the target has said tells more than a connection that it has closed since.
+        // An earlier refusal explains more to the user than a connection that has merely closed.
         let setback = match (reason, setback) {
             (Some(said @ Setback::Login(_)), Setback::Link(_)) => said,
             (_, setback) => setback,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns serde's values into attributes and back, by the family's tables.
+//! Turns JSON values into netlink attributes and back, by the tables of the generated `abi` module.
 
 use crate::{
     abi::{self, Attribute, Kind, Operation},
@@ -23,7 +23,7 @@ pub struct GenlPayload {
     bytes: Vec<u8>,
 }
 
-/// It leaves the attributes out, as they may hold secrets.
+/// This leaves the attributes out, as they may hold secrets.
 impl fmt::Debug for GenlPayload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "command {}", self.command)
