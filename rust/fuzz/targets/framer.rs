@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Any bytes, cut anywhere: the framer must find what the simulator's own decoder finds.
+//! Gives the framer any bytes, cut anywhere. It must find what the simulator's own decoder finds.
 
 #![no_main]
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Any responses to a login of our own. None may finish it with less than was asked for.
+//! Gives a login of our own any responses. None may finish it with less than was asked for.
 
 #![no_main]
 
@@ -10,10 +10,10 @@ use libfuzzer_sys::{
 };
 use proto::{
     login::{
-        Preferences, Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, Offer, Progress,
-        LoginConfig, Transcript, MAX_HASH, SCRATCH_LENGTH,
+        Algorithm, Chap, Credentials, Crypto, DigestChoice, Isid, Login, LoginConfig, Offer,
+        Preferences, Progress, Transcript, MAX_HASH, SCRATCH_LENGTH,
     },
-    pdu::Bhs,
+    pdu::{Bhs, LoginResponse},
     text::{find, pairs},
 };
 
@@ -112,7 +112,8 @@ fuzz_target!(|input: Input<'_>| {
     offer.params.max_outstanding_r2t = u32::from(input.max_r2t) + 1;
     let mut scratch = vec![0; SCRATCH_LENGTH];
     let mut login = Login::new(Isid::default(), offer, &config, &mut scratch).unwrap();
-    let (mut sent, mut received, mut transcript) = (Vec::new(), Vec::<u8>::new(), Transcript::default());
+    let (mut sent, mut received, mut transcript) =
+        (Vec::new(), Vec::<u8>::new(), Transcript::default());
 
     for (flags, status, pieces) in &input.responses {
         let (request, text) = login.request(&mut scratch);
@@ -128,9 +129,10 @@ fuzz_target!(|input: Input<'_>| {
         text.truncate(8192);
         bhs.0[1] = *flags;
         bhs.0[36..38].copy_from_slice(&status.unwrap_or_default());
-        transcript.handle_response(&bhs, &text);
+        let response = LoginResponse::parse(&bhs);
+        transcript.handle_response(&response, &text);
         received.extend(&text);
-        let agreement = match login.handle_response(&config, &mut scratch, &bhs, &text) {
+        let agreement = match login.handle_response(&config, &mut scratch, &response, &text) {
             Ok(Progress::Continue) => continue,
             Ok(Progress::Done(agreement)) => agreement,
             Ok(Progress::Redirect { .. } | Progress::Probed { .. }) | Err(_) => return,

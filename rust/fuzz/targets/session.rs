@@ -9,10 +9,10 @@ use libfuzzer_sys::{
     fuzz_target,
 };
 use proto::{
-    session::Route,
     cid::Cid,
     command::{Direction, Lun},
     connection::Function,
+    session::Route,
 };
 use sim::{
     script::SessionScript,

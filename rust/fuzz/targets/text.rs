@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Any login text: parsing, writing and the raising of the recovery level.
+//! Parses and writes any login text, and raises the recovery level in it.
 
 #![no_main]
 
@@ -8,7 +8,7 @@ use libfuzzer_sys::fuzz_target;
 use proto::{
     login::{Preferences, Upgrade},
     params::Params,
-    pdu::Bhs,
+    pdu::{Bhs, LoginResponse},
     text::{number, pairs, Writer},
 };
 
@@ -38,7 +38,7 @@ fuzz_target!(|texts: (u8, bool, &[u8], Vec<u8>)| {
     let (mut bhs, mut sent, answer) = (Bhs::default(), [0; 256], response.clone());
     let is_sent = upgrade.handle_request(&mut bhs, request, &mut sent).is_ok();
     let mut shown = Bhs::default();
-    upgrade.handle_response(&mut shown, &mut response);
+    upgrade.handle_response(&LoginResponse::parse(&shown), &mut shown, &mut response);
     assert!(shown.data_length() as usize <= answer.len());
     response.truncate(shown.data_length() as usize);
     if max_level == 0 && !has_several_connections {
