@@ -51,7 +51,7 @@ fn keys_of(session: &SessionState) -> impl Iterator<Item = ListKey> {
     let id = session.class.id();
     let group = group_of(session.slow_path.lock().attributes.names().target);
     let by_target = (session.owner == Owner::Kernel).then_some((group, id));
-    by_target.into_iter().chain([(None, id)])
+    [by_target, Some((None, id))].into_iter().flatten()
 }
 
 impl Registry {

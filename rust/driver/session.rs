@@ -111,7 +111,9 @@ impl Supervisor {
     /// The class has given the session its number.
     pub(crate) fn enlist(&self) {
         let room = self.links.lock().room.take();
-        if let Some(room) = room { self.registry.add(&self.state, room); }
+        if let Some(room) = room {
+            self.registry.add(&self.state, room);
+        }
     }
 
     /// Sets the supervisor to work, unless the session has been destroyed already.
@@ -155,7 +157,9 @@ impl Supervisor {
         }
         let next = session.with_machine(|machine, cx| machine.poll_timeout(cx));
         let wait = u32::try_from(next.since(now()).0).unwrap_or(u32::MAX);
-        session.supervisor.schedule_in(if is_idle { wait } else { 0 });
+        session
+            .supervisor
+            .schedule_in(if is_idle { wait } else { 0 });
     }
 
     /// Lets the machine take its next step, and says whether there was one.
@@ -207,16 +211,22 @@ impl Supervisor {
             },
             Action::EnableDatamover(segment) => self.enable_datamover(links, segment),
             Action::ResumeReading(cid) => {
-                if let Some(datamover) = session.datamover(cid) { datamover.receive.schedule_in(0); }
+                if let Some(datamover) = session.datamover(cid) {
+                    datamover.receive.schedule_in(0);
+                }
             }
             Action::Close(cid) => {
-                if let Some(live) = &mut links.links[cid] { live.link.detach(); }
+                if let Some(live) = &mut links.links[cid] {
+                    live.link.detach();
+                }
                 session.handle(Event::Closed(cid));
             }
             Action::CloseSession => {
                 links.all().for_each(Link::detach);
                 let holds_writes = links.has_stray_packets() && session.commands.hold_writes();
-                if holds_writes { session.note_state("holding writes"); }
+                if holds_writes {
+                    session.note_state("holding writes");
+                }
                 session.handle(Event::SessionClosed { holds_writes });
                 await_completions(session);
             }

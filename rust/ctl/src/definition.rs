@@ -11,7 +11,7 @@ use crate::{
     settings::Settings,
     word::Word,
 };
-use proto::login::Algorithm;
+use proto::login::{check_secrets, Algorithm, SameSecrets};
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::Path};
 
@@ -45,10 +45,9 @@ impl ChapSettings {
         if self.target_name.is_some() != self.target_secret.is_some() {
             return Err("mutual CHAP needs both the target's name and its secret");
         }
-        match self.target_secret.as_ref() == Some(&self.secret) {
-            true => Err("the initiator's and the target's secret must differ"),
-            false => Ok(()),
-        }
+        let check = |target: &Secret| check_secrets(self.secret.0.as_bytes(), target.0.as_bytes());
+        let result = self.target_secret.as_ref().map_or(Ok(()), check);
+        result.map_err(|SameSecrets| "the initiator's and the target's secret must differ")
     }
 }
 

@@ -19,7 +19,8 @@ use proto::{
     cid::Cid,
     session::{Event, Refusal},
 };
-use sys::{genl_error, 
+use sys::{
+    genl_error,
     iscsi::Registration,
     net::Namespace,
     netlink::{
@@ -126,7 +127,10 @@ impl NetlinkDoor {
 fn remove_session(state: &SessionState, attributes: NlAttributes<'_>) -> Result<(), GenlError> {
     let is_forced = attributes.get(session::FORCE).is_some();
     state.try_handle(Event::Remove { is_forced }).map_err(|_| {
-        genl_error!(ENOTCONN, "the session is not logged in, so its disks cannot be flushed")
+        genl_error!(
+            ENOTCONN,
+            "the session is not logged in, so its disks cannot be flushed"
+        )
     })
 }
 
@@ -155,7 +159,10 @@ fn remove_connection(state: &SessionState, attributes: NlAttributes<'_>) -> Resu
         .ok_or_else(|| missing(session::CONNECTION_ID))?;
     match Cid::new(number).map(|cid| state.try_handle(Event::RemoveConnection(cid))) {
         Some(Ok(())) => Ok(()),
-        Some(Err(Refusal::ConnectionNeeded)) => Err(genl_error!(EBUSY, "no other connection can take the place of {number}")),
+        Some(Err(Refusal::ConnectionNeeded)) => Err(genl_error!(
+            EBUSY,
+            "no other connection can take the place of {number}"
+        )),
         _ => Err(genl_error!(ENXIO, "the session has no connection {number}")),
     }
 }

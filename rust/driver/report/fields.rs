@@ -40,11 +40,7 @@ pub(super) fn put_address(out: &GenlMessage, attribute: Attribute, address: IpAd
     }
 }
 
-pub(super) fn put_endpoint(
-    out: &GenlMessage,
-    attribute: Attribute,
-    address: SocketAddr,
-) -> Result {
+pub(super) fn put_endpoint(out: &GenlMessage, attribute: Attribute, address: SocketAddr) -> Result {
     out.nest(attribute, || {
         put_address(out, endpoint::ADDRESS, address.ip())?;
         out.u32(endpoint::PORT, address.port().into())
@@ -99,11 +95,7 @@ pub(crate) fn put_route(out: &GenlMessage, attribute: Attribute, route: &Route) 
     })
 }
 
-pub(super) fn put_words(
-    out: &GenlMessage,
-    attribute: Attribute,
-    words: impl Display,
-) -> Result {
+pub(super) fn put_words(out: &GenlMessage, attribute: Attribute, words: impl Display) -> Result {
     let mut buffer = [0; 192];
     let mut text = Writer::new(&mut buffer);
     show(words, &mut text)?;
@@ -136,10 +128,10 @@ pub(super) fn put_trouble(
 
 pub(super) fn put_tcp(out: &GenlMessage, attribute: Attribute, info: &TcpInfo) -> Result {
     out.nest(attribute, || {
-out.u32(tcp::ROUND_TRIP_US, info.round_trip_us)?;
-out.u32(tcp::MIN_ROUND_TRIP_US, info.min_round_trip_us)?;
-out.u32(tcp::RETRANSMITS, info.retransmits)?;
-out.u32(tcp::OUT_OF_ORDER, info.out_of_order)?;
-out.u32(tcp::CONGESTION_WINDOW, info.congestion_window)
+        out.u32(tcp::ROUND_TRIP_US, info.round_trip_us)?;
+        out.u32(tcp::MIN_ROUND_TRIP_US, info.min_round_trip_us)?;
+        out.u32(tcp::RETRANSMITS, info.retransmits)?;
+        out.u32(tcp::OUT_OF_ORDER, info.out_of_order)?;
+        out.u32(tcp::CONGESTION_WINDOW, info.congestion_window)
     })
 }

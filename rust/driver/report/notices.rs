@@ -104,7 +104,9 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
         }),
         Notice::SessionDown(trouble) => {
             state.note_state("disconnected");
-            if let Some(trouble) = trouble { state.warn(format_args!("connection lost: {trouble}")); }
+            if let Some(trouble) = trouble {
+                state.warn(format_args!("connection lost: {trouble}"));
+            }
             announce_with_error(state, abi::Event::Disconnected);
         }
         Notice::ConnectionUp(cid) => {

@@ -39,7 +39,7 @@ impl Routes {
         self.turn = 0;
     }
 
-    pub(super) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = SocketAddr> + Clone {
         self.addresses.into_iter().flatten()
     }
 

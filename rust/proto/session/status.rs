@@ -181,7 +181,7 @@ impl Session {
     }
 
     /// The addresses of its portal, without redirects.
-    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + Clone {
         self.routes.addresses()
     }
 

@@ -9,47 +9,47 @@ use crate::{
     registry::Registry,
     report::notices::announce,
     session::Supervisor,
-    state::{SessionState, SlowPath},
+    state::SlowPath,
 };
+use core::net::SocketAddr;
 use kernel::prelude::*;
 use proto::{
     iser::{Fault, Transport},
+    nexus::{Destination, Nexus},
     serial::CmdSn,
     session::{Activity, Event},
     usize_from,
 };
-use sys::{genl_error, 
+use sys::{
+    genl_error,
     iscsi::{Attribute, Registration},
+    net::Origin,
     netlink::{GenlError, GenlMessage, GenlRequest, NlaValue},
 };
 
 /// Each session has three kernel threads.
 const MAX_SESSIONS: usize = 4096;
 
-/// How a session of the kernel's stands to one that is asked for.
-#[derive(Clone, Copy, Default)]
-struct Likeness {
-    has_same_route: bool,
-    has_same_isid: bool,
+fn nexus(session: &SlowPath) -> Nexus<'_, impl Iterator<Item = SocketAddr> + Clone, &Origin> {
+    let (attributes, names) = (&session.attributes, session.attributes.names());
+    let host = attributes.text(Attribute::PersistentAddress);
+    Nexus {
+        initiator: names.initiator,
+        origin: &attributes.origin,
+        destination: Destination {
+            target: names.target,
+            host: host.zip(u16::try_from(attributes.persistent_port).ok()),
+            addresses: session.machine.addresses(),
+        },
+    }
 }
 
-fn likeness(session: &SessionState, wanted: &SlowPath) -> Likeness {
-    let existing = session.slow_path.lock();
-    let (old, new) = (&existing.attributes, &wanted.attributes);
-    let is_same = |attribute| old.text(attribute) == new.text(attribute);
-    if !is_same(Attribute::TargetName) || !is_same(Attribute::InitiatorName) {
-        return Likeness::default();
-    }
-    let shares_address = existing
-        .machine
-        .addresses()
-        .any(|old| wanted.machine.addresses().any(|new| new == old));
-    let shares_name =
-        is_same(Attribute::PersistentAddress) && old.persistent_port == new.persistent_port;
-    Likeness {
-        has_same_route: old.origin == new.origin && (shares_address || shares_name),
-        has_same_isid: existing.machine.template().isid == wanted.machine.template().isid,
-    }
+/// Whether the target would take the two for one session. Even from different namespaces, they would
+/// then reinstate each other for ever.
+fn has_same_identity(one: &SlowPath, other: &SlowPath) -> bool {
+    let (ours, theirs) = (one.attributes.names(), other.attributes.names());
+    (ours.initiator, ours.target) == (theirs.initiator, theirs.target)
+        && one.machine.template().isid == other.machine.template().isid
 }
 
 /// The number of the session that is the one asked for, if there is one.
@@ -58,20 +58,23 @@ fn find_twin(
     wanted: &SlowPath,
     has_chosen_isid: bool,
 ) -> Result<Option<u32>, GenlError> {
-    // Even from another namespace, two with one ISID would reinstate each other for ever.
+    let has_same_route = |other: &SlowPath| nexus(wanted).has_same_route(nexus(other));
     let twin = registry.find_by_target(wanted.attributes.names().target, |session| {
-        let likeness = likeness(session, wanted);
-        likeness.has_same_isid || (likeness.has_same_route && !has_chosen_isid)
+        let other = &*session.slow_path.lock();
+        has_same_identity(wanted, other) || (!has_chosen_isid && has_same_route(other))
     });
     let Some(twin) = twin else {
         return Ok(None);
     };
-    let id = twin.class.id();
-    if twin.slow_path.lock().machine.activity() == Activity::Removing {
+    let (id, twin) = (twin.class.id(), twin.slow_path.lock());
+    if twin.machine.activity() == Activity::Removing {
         return Err(genl_error!(EBUSY, "session {id} is still being removed"));
     }
-    if !likeness(&twin, wanted).has_same_route {
-        return Err(genl_error!(EEXIST, "session {id} has this ISID, over another route"));
+    if !has_same_route(&twin) {
+        return Err(genl_error!(
+            EEXIST,
+            "session {id} has this ISID, over another route"
+        ));
     }
     Ok(Some(id))
 }
@@ -85,16 +88,16 @@ pub(super) fn find_or_create(
     let registry = &transports.registry;
     let new = new_session::read(request, &registry.services.hashes)?;
     let iser = transports.iser.lock();
-    if let Some(id) = find_twin(
-        registry,
-        &new,
-        request.attributes.get(session::ISID).is_some(),
-    )? {
+    let has_chosen_isid = request.attributes.get(session::ISID).is_some();
+    if let Some(id) = find_twin(registry, &new, has_chosen_isid)? {
         reply.u32(session::ID, id)?;
         return Ok(reply.flag(session::EXISTED, true)?);
     }
     if registry.count() >= MAX_SESSIONS {
-        return Err(genl_error!(ENOSPC, "there are {MAX_SESSIONS} sessions already"));
+        return Err(genl_error!(
+            ENOSPC,
+            "there are {MAX_SESSIONS} sessions already"
+        ));
     }
 
     let wanted = nest(request.attributes, session::SETTINGS);

@@ -23,7 +23,8 @@ use proto::{
     text::Writer,
     time::Millis,
 };
-use sys::{genl_error, 
+use sys::{
+    genl_error,
     heap::boxed,
     iscsi::Attribute,
     net::{Interface, Origin},
@@ -46,9 +47,9 @@ fn portals(
     let mut places = addresses.iter_mut();
     for endpoint in attributes.all(session::PORTALS).map(NlaValue::nest) {
         let address = portal(endpoint, origin.source, origin.interface.is_some())?;
-        let place = places.next().ok_or_else(|| {
-            genl_error!(EINVAL, "a portal has at most {MAX_ADDRESSES} addresses")
-        })?;
+        let place = places
+            .next()
+            .ok_or_else(|| genl_error!(EINVAL, "a portal has at most {MAX_ADDRESSES} addresses"))?;
         *place = Some(address);
     }
     Ok(addresses.into_iter().flatten())
@@ -97,10 +98,16 @@ fn transport(wanted: NlAttributes<'_>, origin: &Origin) -> Result<Transport, Gen
         Some(abi::Transport::Auto) => Transport::Auto,
     };
     if origin.interface.is_some() {
-        return Err(genl_error!(EINVAL, "RDMA cannot be bound to an interface: give a source"));
+        return Err(genl_error!(
+            EINVAL,
+            "RDMA cannot be bound to an interface: give a source"
+        ));
     }
     if wanted.u32(settings::COMMANDS) > Some(MAX_COMMANDS.into()) {
-        return Err(genl_error!(EINVAL, "a session over RDMA has at most {MAX_COMMANDS} commands"));
+        return Err(genl_error!(
+            EINVAL,
+            "a session over RDMA has at most {MAX_COMMANDS} commands"
+        ));
     }
     Ok(transport)
 }
@@ -119,7 +126,10 @@ fn algorithms(wanted: NlAttributes<'_>, hashes: &Hashes) -> Result<Algorithms, G
         .collect();
     match algorithms.iter().next() {
         Some(_) => Ok(algorithms),
-        None => Err(genl_error!(EINVAL, "this kernel has none of the CHAP algorithms")),
+        None => Err(genl_error!(
+            EINVAL,
+            "this kernel has none of the CHAP algorithms"
+        )),
     }
 }
 
@@ -207,7 +217,11 @@ pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPat
     let portals = portals(attributes, &origin)?;
     let first = portals.clone().next();
     let mut new = Attributes::new(origin)?;
-    set_names(&mut new, attributes, first.ok_or_else(|| missing(session::PORTALS))?)?;
+    set_names(
+        &mut new,
+        attributes,
+        first.ok_or_else(|| missing(session::PORTALS))?,
+    )?;
     let mut template = LoginTemplate {
         offer: offer(wanted),
         ..LoginTemplate::default()

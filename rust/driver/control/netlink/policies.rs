@@ -10,7 +10,8 @@ use crate::{
     services::Services,
 };
 use kernel::prelude::*;
-use sys::{genl_error, 
+use sys::{
+    genl_error,
     netlink::{GenlError, GenlMessage, NlAttributes},
     reclaim::without_io,
 };

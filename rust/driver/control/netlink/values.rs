@@ -6,16 +6,17 @@ use crate::{
     abi::{endpoint, route, session, settings, Attribute},
     report::fields::PLACEMENTS,
 };
-use core::{
-    net::{IpAddr, SocketAddr},
-};
+use core::net::{IpAddr, SocketAddr};
 use kernel::prelude::*;
 use proto::{
     address::DEFAULT_PORT,
     cid::MAX_CONNECTIONS,
     session::{Policy, Route},
 };
-use sys::{genl_error, netlink::{GenlError, NlAttributes, NlaValue}};
+use sys::{
+    genl_error,
+    netlink::{GenlError, NlAttributes, NlaValue},
+};
 
 pub(super) fn missing(attribute: Attribute) -> GenlError {
     genl_error!(EINVAL, "{} is missing", attribute.name)
@@ -35,20 +36,27 @@ pub(super) fn name(
 ) -> Result<Option<&[u8]>, GenlError> {
     let text = attributes.get(attribute).map(NlaValue::text);
     if text.is_some_and(|text| text.is_empty() || text.iter().any(u8::is_ascii_control)) {
-        return Err(genl_error!(EINVAL, "{} is empty or has a control character",
-            attribute.name));
+        return Err(genl_error!(
+            EINVAL,
+            "{} is empty or has a control character",
+            attribute.name
+        ));
     }
     Ok(text)
 }
 
-pub(super) fn required_name(attributes: NlAttributes<'_>, attribute: Attribute) -> Result<&[u8], GenlError> {
+pub(super) fn required_name(
+    attributes: NlAttributes<'_>,
+    attribute: Attribute,
+) -> Result<&[u8], GenlError> {
     name(attributes, attribute)?.ok_or_else(|| missing(attribute))
 }
 
 pub(super) fn ip_address(value: NlaValue<'_>) -> Result<IpAddr, GenlError> {
     let v4 = <[u8; 4]>::try_from(value.bytes()).map(IpAddr::from);
     let v6 = <[u8; 16]>::try_from(value.bytes()).map(IpAddr::from);
-    v4.or(v6).map_err(|_| genl_error!(EINVAL, "an address has 4 or 16 bytes"))
+    v4.or(v6)
+        .map_err(|_| genl_error!(EINVAL, "an address has 4 or 16 bytes"))
 }
 
 /// Reads an `endpoint` that is to be connected to from `source`.
@@ -60,13 +68,22 @@ pub(super) fn portal(
     let address = portal.get(endpoint::ADDRESS);
     let ip = ip_address(address.ok_or_else(|| missing(endpoint::ADDRESS))?)?;
     if ip.is_multicast() {
-        return Err(genl_error!(EINVAL, "a portal cannot have a multicast address"));
+        return Err(genl_error!(
+            EINVAL,
+            "a portal cannot have a multicast address"
+        ));
     }
     if matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) && !has_interface {
-        return Err(genl_error!(EINVAL, "a link-local portal needs an interface"));
+        return Err(genl_error!(
+            EINVAL,
+            "a link-local portal needs an interface"
+        ));
     }
     if source.is_some_and(|source| source.is_ipv4() != ip.is_ipv4()) {
-        return Err(genl_error!(EINVAL, "the source and a portal differ in their IP version"));
+        return Err(genl_error!(
+            EINVAL,
+            "the source and a portal differ in their IP version"
+        ));
     }
     let port = portal
         .u32(endpoint::PORT)
@@ -110,11 +127,17 @@ pub(super) fn read_policy(
     }
     let least = policy.count(1);
     if matches!(policy.connections, Some(count) if usize::from(count) < least) {
-        return Err(genl_error!(EINVAL, "these routes need at least {least} connections"));
+        return Err(genl_error!(
+            EINVAL,
+            "these routes need at least {least} connections"
+        ));
     }
     Ok(policy)
 }
 
 pub(super) fn too_many_connections() -> GenlError {
-    genl_error!(ENOSPC, "a session has at most {MAX_CONNECTIONS} connections")
+    genl_error!(
+        ENOSPC,
+        "a session has at most {MAX_CONNECTIONS} connections"
+    )
 }
