@@ -488,7 +488,7 @@ impl World {
         if report.commands_by_cid.len() > 1 {
             self.reach(format!(
                 "placement by {:?}",
-                self.scenario.initiator.policy.placement
+                self.scenario.initiator.policy.placement.unwrap_or_default()
             ));
         }
         Summary {

@@ -173,6 +173,7 @@ impl Initiator {
             }
         }
         let may_leave = self.iscsid.is_leaving
+            && !self.is_destroyed
             && self.observed.are_disks_gone
             && self.iscsid.health == Health::Running;
         if may_leave && !matches!(self.iscsid.task, Task::LoggingOut) {

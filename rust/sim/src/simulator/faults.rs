@@ -224,7 +224,10 @@ impl World {
         } else if self.now >= self.faults.troubled_at + PAUSE_MS {
             (self.faults.recent_cuts, self.faults.recent_silent_cuts) = (0, 0);
         }
-        if self.is_calm() || !self.initiator.session.is_logged_in() || !self.rng.gen_ratio(1, 40) {
+        // A new segment length matters only in the short time between a lost PDU and its SNACK.
+        let odds = if self.scenario.resegments { 6 } else { 40 };
+        if self.is_calm() || !self.initiator.session.is_logged_in() || !self.rng.gen_ratio(1, odds)
+        {
             return;
         }
         let is_working = |socket: &&mut Socket| {

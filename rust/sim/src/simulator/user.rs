@@ -201,12 +201,12 @@ impl World {
     pub(super) fn add_connection(&mut self) {
         let cid = self.initiator.session.free_cid();
         self.log(|| format!("the user adds {cid:?}"));
-        cid.inspect(|&cid| self.oversight.forget(cid));
-        cid.map(|cid| {
+        if let Some(cid) = cid {
+            self.oversight.forget(cid);
             self.initiator
                 .handle(Event::AddConnection(cid, Route::default()))
-                .unwrap()
-        });
+                .unwrap();
+        }
     }
 
     pub(super) fn remove_connection(&mut self) {

@@ -86,6 +86,13 @@ fn fifty_milliseconds_follow_each_login_response_over_rdma() {
 }
 
 #[test]
+fn a_refusal_over_rdma_is_not_acted_on_any_sooner() {
+    let mut bench = Bench::connecting(Transport::Iser, &[]);
+    bench.refuse(0x0301);
+    assert_eq!(bench.close(), 50);
+}
+
+#[test]
 fn a_connect_gets_the_login_timeout_only_if_tcp_cannot_take_over() {
     for (transport, limit) in [(Transport::Iser, 15_000), (Transport::Auto, 5000)] {
         assert_eq!(Bench::connecting(transport, &[]).close(), limit);
@@ -133,6 +140,7 @@ fn auto_falls_back_when_rdma_has_taken_all_of_the_first_logins_time() {
 fn auto_does_not_take_a_refused_authentication_to_tcp() {
     let mut bench = Bench::connecting(Transport::Auto, &[]);
     bench.refuse(0x0201);
+    bench.script.wait(50);
     assert!(bench.is_destroyed());
 
     let mut bench = Bench::connecting(Transport::Auto, &[]);

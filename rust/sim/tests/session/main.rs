@@ -10,7 +10,7 @@ mod reconnects;
 use proto::{
     cid::Cid,
     failure::Failure,
-    session::{Activity, Event, Options, Refusal},
+    session::{Activity, Event, Options, Refusal, Route},
     time::{Instant, Millis},
     trouble::Trouble,
 };
@@ -179,4 +179,13 @@ impl Bench {
 fn with_connections(count: u8, mut settings: Settings) -> Settings {
     settings.policy.connections = Some(count);
     settings
+}
+
+/// Two connections, of which the second goes to this portal group.
+fn with_route_to(group: u16, mut settings: Settings) -> Settings {
+    settings.policy.routes[0] = Some(Route {
+        portal: Some(portal(group)),
+        source: None,
+    });
+    with_connections(2, settings)
 }

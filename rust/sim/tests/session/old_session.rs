@@ -137,3 +137,22 @@ fn even_a_forced_removal_gives_the_probe_three_seconds() {
     assert_eq!((bench.connect().0, bench.close()), (0, 3000));
     assert!(bench.is_destroyed());
 }
+
+#[test]
+fn a_request_of_iscsids_does_not_send_the_probe_to_the_portal() {
+    let mut bench = lose_with(shared_session_in(2), Direction::Write);
+    probes(&mut bench, TOO_MANY_CONNECTIONS);
+    let initiator = &mut bench.script.initiator;
+    initiator.shared.now.set(initiator.now().after(Millis(100)));
+    bench
+        .handle(Event::Policy(None, settings().defaults))
+        .unwrap();
+    assert_eq!(bench.connect().1, 2);
+}
+
+#[test]
+fn the_probe_avoids_the_route_whose_drop_was_announced() {
+    let mut bench = online_in(1, with_route_to(5, settings()), "LIO Target");
+    bench.announce(2, [0, 0, 0]);
+    assert_eq!(probes(&mut bench, NO_SUCH_SESSION), (0, 5, true));
+}

@@ -5,7 +5,7 @@
 use super::*;
 use proto::{
     command::Direction,
-    session::{Admission, Notice, Route},
+    session::{Admission, Notice, Observed},
 };
 
 const WAIT_2: [(&str, &str); 1] = [("DefaultTime2Wait", "2")];
@@ -17,6 +17,12 @@ fn joining() -> Bench {
     bench.end_connect(Ok(()));
     bench.script.serve_login(0);
     bench
+}
+
+fn at_level_2(connections: u8) -> Settings {
+    let mut settings = with_connections(connections, settings());
+    settings.policy.level = Some(2);
+    settings
 }
 
 fn lost(keys: &[(&str, &str)]) -> Bench {
@@ -85,11 +91,9 @@ fn addresses_take_turns_only_until_one_has_worked() {
 #[test]
 fn a_temporary_redirect_is_forgotten_and_a_permanent_one_takes_turns() {
     for (is_permanent, groups) in [(false, [1, 1, 1]), (true, [2, 1, 2])] {
-        let mut level_2 = with_connections(2, settings());
-        level_2.policy.level = Some(2);
         for (mut bench, cid) in [
             (Bench::new(settings(), &[]), 0),
-            (Bench::new(level_2, &[]), 1),
+            (Bench::new(at_level_2(2), &[]), 1),
         ] {
             if cid == 1 {
                 bench.connect();
@@ -130,12 +134,7 @@ fn any_connection_follows_eight_redirects_in_a_row() {
 
 #[test]
 fn a_leading_redirect_moves_only_the_routes_without_a_portal() {
-    let mut settings = with_connections(3, settings());
-    settings.policy.routes[0] = Some(Route {
-        portal: Some(portal(5)),
-        source: None,
-    });
-    let mut bench = Bench::new(settings, &[]);
+    let mut bench = Bench::new(with_connections(3, with_route_to(5, settings())), &[]);
     bench.connect();
     bench.redirect(9, false);
     assert_eq!(bench.connect().1, 9);
@@ -278,4 +277,81 @@ fn stray_packets_hold_writes_for_ever_but_a_closing_session_for_15_seconds() {
         bench.script.outputs.last().unwrap().1,
         Output::Notice(Notice::AbandonedWrites)
     );
+}
+
+#[test]
+fn a_route_whose_join_was_redirected_never_leads() {
+    let mut bench = Bench::online(with_route_to(5, settings()), &[]);
+    assert_eq!(bench.connect().1, 5);
+    bench.redirect(1, false);
+    bench.connect();
+    bench.log_in();
+    bench.script.cut(0);
+    for _ in 0..4 {
+        assert_eq!(bench.connect().1, 1);
+        bench.fail(REFUSED);
+    }
+}
+
+#[test]
+fn a_recovery_goes_to_the_sessions_home_and_leaves_its_redirects_alone() {
+    let mut bench = Bench::new(at_level_2(1), &[]);
+    for (group, is_permanent) in [(2, true), (3, false)] {
+        bench.connect();
+        bench.redirect(group, is_permanent);
+    }
+    bench.connect();
+    bench.log_in();
+    bench.script.cut(0);
+    assert_eq!(bench.connect().1, 3);
+    bench.fail(REFUSED);
+    bench.handle(Event::ResetSession).unwrap();
+    assert_eq!(bench.connect().1, 2);
+}
+
+#[test]
+fn an_announced_wait_holds_if_the_session_was_ending_already() {
+    let mut bench = Bench::online(settings(), &[]);
+    bench.handle(Event::ResetSession).unwrap();
+    bench.announce(3, [0, 7, 0]);
+    assert_eq!(bench.connect().0, 7000);
+}
+
+#[test]
+fn an_announced_wait_holds_if_the_connection_is_being_closed_already() {
+    let mut bench = Bench::online(at_level_2(2), &[]);
+    bench.connect();
+    bench.log_in();
+    let initiator = &mut bench.script.initiator;
+    initiator
+        .datamover(bench.cid)
+        .connection()
+        .handle_failure(Failure::Closed);
+    let timeout = Event::Timeout(Observed::default());
+    initiator
+        .with_session(|session, cx| session.handle(cx, timeout))
+        .unwrap();
+    bench.announce(2, [1, 7, 20]);
+    for (time, is_due) in [(6999, false), (1, true)] {
+        bench.script.wait(time);
+        let sent = bench.script.transmit(0);
+        let is_logout = |pdu: &Pdu| pdu.opcode() == opcode::LOGOUT_REQUEST;
+        assert_eq!(sent.iter().any(is_logout), is_due);
+    }
+}
+
+#[test]
+fn the_end_of_a_namespace_gives_a_recovery_five_seconds() {
+    let mut bench = Bench::online(at_level_2(1), &[]);
+    bench
+        .script
+        .try_submit(0, 0, Direction::Write, 512)
+        .unwrap();
+    bench.script.cut(0);
+    bench.script.initiator.observed.is_namespace_abandoned = true;
+    bench.script.initiator.hasten();
+    bench.script.wait(4999);
+    assert_eq!(bench.script.losses, []);
+    bench.script.wait(1);
+    assert!(bench.is_destroyed());
 }
