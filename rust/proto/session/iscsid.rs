@@ -173,10 +173,15 @@ impl Session {
     }
 
     pub(super) fn handle_stop(&mut self, cx: &mut Context<'_>, expect_login: bool) {
+        let is_flushing = expect_login && self.removal == Removal::Orderly;
         // iscsid's own connection is gone already, and it has found that out. The one that is there now
         // ends the old session, and is not iscsid's to stop.
         if expect_login && self.reinstatement().is_some() && self.leader().has_socket() {
             self.unreported_loss = None;
+        } else if let Some(session) = self.established.as_mut().filter(|_| is_flushing) {
+            // iscsid knows nothing of the removal, and its reconnect would only cost the disks their
+            // last flush. The connection is the kernel's from now on.
+            session.logged_in_by = Owner::Kernel;
         } else {
             self.stop(cx, expect_login);
         }

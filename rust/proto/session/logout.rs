@@ -169,12 +169,15 @@ impl Session {
             && !cx.host.any(|one| one.has_unsent());
         let is_cleaning_up = |cid| !self.carried_by(cid).is_empty();
         let is_quiet = !Cid::all().any(is_cleaning_up) && !cx.host.any(|one| !one.is_quiet());
+        // A logout that iscsid has sent just now serves as ours.
+        let is_unanswered = |cid| cx.host.check(cid, |one| !one.is_over());
+        let is_under_way = self.leaver().is_some_and(is_unanswered);
         if self.timers.is_running(Timer::Drain, cx.now) && (!is_quiet || awaits_scan) {
             self.timers.look_soon(cx.now);
         } else if !is_quiet && !is_leaving && self.features.habits().answers_logout_early {
             // This target would answer the logout while commands still run. Its next login waits for them.
             self.close_session(cx, Ending::LeftWithoutLogout);
-        } else if self.send_request(cx, &Logout::Session.header()).is_err() {
+        } else if !is_under_way && self.send_request(cx, &Logout::Session.header()).is_err() {
             self.close_session(cx, Ending::Unneeded);
         } else if let Some(session) = &mut self.established {
             session.logout = LogoutStep::Sent;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The choice between RDMA and TCP.
+//! Tests the choice between RDMA and TCP.
 
 use super::*;
 use proto::{
@@ -148,7 +148,7 @@ fn auto_does_not_take_a_refused_authentication_to_tcp() {
     bench.handle(Event::ResetSession).unwrap();
     assert_eq!(bench.attempt(), (0, true));
     bench.refuse(0x0201);
-    assert_eq!(bench.attempt(), (100, true));
+    assert_eq!(bench.attempt(), (50 + 100, true));
 }
 
 #[test]

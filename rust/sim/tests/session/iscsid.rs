@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How the kernel and iscsid take turns with a session that is iscsid's.
+//! Tests how the kernel and iscsid take turns with a session that is iscsid's.
 
 use super::*;
 use proto::{command::Direction, session::Owner};
@@ -117,4 +117,28 @@ fn a_logout_that_lowers_the_level_waits_until_iscsids_scan_has_begun() {
         bench.script.wait(1);
         assert!(bench.has_sent_logout());
     }
+}
+
+#[test]
+fn a_removal_waits_for_the_logout_that_iscsid_has_just_sent() {
+    let mut bench = Bench::online(by_iscsid(), &[]);
+    bench.announce(1, [0, 0, 10]);
+    bench.handle(Event::Remove { is_forced: false }).unwrap();
+    bench.script.wait(100);
+    assert!(bench.has_sent_logout());
+    assert_eq!(bench.script.losses, []);
+}
+
+#[test]
+fn a_restart_of_iscsid_does_not_cut_a_removal_short() {
+    let mut bench = Bench::online(by_iscsid(), &[]);
+    bench.script.initiator.set_iscsid_health(Health::Dead);
+    bench
+        .script
+        .try_submit(0, 0, Direction::Write, 512)
+        .unwrap();
+    bench.handle(Event::Remove { is_forced: false }).unwrap();
+    bench.script.initiator.set_iscsid_health(Health::Running);
+    bench.script.wait(1000);
+    assert_eq!(bench.script.losses, []);
 }

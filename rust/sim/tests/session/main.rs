@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When and where a session connects, and how it ends. The test plays the network and the target.
+//! Tests when and where a session connects, and how it ends. The test plays the network and the
+//! target.
 
 mod fallback;
 mod iscsid;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The logins that only serve to end an old session.
+//! Tests the logins that only serve to end an old session.
 
 use super::*;
 use proto::command::Direction;

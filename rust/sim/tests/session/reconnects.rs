@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Back-off, redirects, asynchronous messages and removal, on the leading connection and on others.
+//! Tests back-off, redirects, asynchronous messages and removal, on the leading connection and on
+//! others.
 
 use super::*;
 use proto::{
