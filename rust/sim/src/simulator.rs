@@ -70,7 +70,7 @@ struct World {
     time_to_wait_ms: u64,
     /// The number of leading logins when a command was last disrupted.
     disrupted_session: Option<u32>,
-    /// Whether the session is being logged out, at the target's or the user's wish.
+    /// Whether the session is being logged out, at the target's or the user's request.
     is_leaving: bool,
     /// Whether its finale has begun.
     is_ending: bool,
@@ -158,7 +158,7 @@ impl World {
                 self.logged_in.size() as usize,
                 self.target.report.connections,
             ) == (count, count)
-            && !self.sockets.iter().any(Socket::is_doomed)
+            && !self.sockets.iter().any(Socket::is_cut_unnoticed)
             && !self.initiator.is_recovering()
     }
 
@@ -246,7 +246,8 @@ impl World {
             }
         }
         self.check_disks();
-        self.is_leaving |= self.initiator.session.activity() == Activity::LoggingOut;
+        self.is_leaving |= self.initiator.session.activity() == Activity::LoggingOut
+            || (self.initiator.iscsid.is_logging_out() && !self.logged_in.is_empty());
         // The reading that has paused since a Login Response goes on.
         sockets
             .iter_mut()
@@ -270,13 +271,16 @@ impl World {
                 Outcome::Disrupted
                     if self.initiator.session.is_logged_in()
                         && self.scenario.weather >= Weather::Noisy => {}
-                Outcome::Disrupted => self.disrupted_session = Some(self.target.report.logins),
+                Outcome::Disrupted => {
+                    self.disrupted_session = Some(self.target.report.logins);
+                    self.oversight.note_disrupted(&finished.command);
+                }
                 Outcome::Status { .. } => self.answered_at = self.now,
                 _ => {}
             }
             self.workload.finish(finished, &self.initiator);
         }
-        self.run_error_handler(sockets.iter().any(Socket::is_doomed));
+        self.run_error_handler(sockets.iter().any(Socket::is_cut_unnoticed));
         self.workload
             .issue(&mut self.initiator, &mut self.rng, self.function);
     }
@@ -314,7 +318,7 @@ impl World {
             "{admission:?}"
         );
         assert!(
-            initiator.is_shown_up() || admission != Admission::Accept,
+            initiator.is_shown_up() || admission != Admission::Accept || self.is_ending,
             "sysfs shows a working session as down"
         );
     }
@@ -335,7 +339,9 @@ impl World {
         self.logged_in = self.logged_in.without(cid);
         match trouble.filter(|_| was_logged_in) {
             None => return,
-            Some(Trouble::LogoutRequested) => return self.reach("a logout at the target's wish"),
+            Some(Trouble::LogoutRequested) => {
+                return self.reach("a logout at the target's request")
+            }
             Some(Trouble::Dropped) => self.reach("an announced drop"),
             Some(Trouble::Lost(Failure::PingTimeout)) => self.reach("a silent loss"),
             Some(_) => {}
@@ -361,6 +367,10 @@ impl World {
 
     fn judge_session_loss(&mut self, trouble: Option<Trouble>) {
         self.logged_in = CidSet::default();
+        assert!(
+            self.is_ending || self.initiator.are_disks_blocked(),
+            "I/O fails at once in an outage"
+        );
         let was_leaving = std::mem::take(&mut self.is_leaving) || self.is_ending;
         let is_whim = matches!(trouble, None | Some(Trouble::LogoutRequested));
         let is_excused = self.scenario.may_lose_connection(&self.params)

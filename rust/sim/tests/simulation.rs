@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The simulator's seeds, and the framer against random streams.
+//! Runs the simulator's seeds, and the framer against random streams.
 
 use proptest::{collection::vec, prelude::*, test_runner::TestRunner};
 use proto::{params::Digests, placement::Placement, stats::Step};
@@ -26,7 +26,7 @@ const MILESTONES: [&str; 61] = [
     "a connection not granted",
     "a stalled connection",
     "a connection logged out",
-    "a logout at the target's wish",
+    "a logout at the target's request",
     "an abort among connections",
     "a standard reset across connections",
     "a fast reset across connections",

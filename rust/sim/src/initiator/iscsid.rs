@@ -99,6 +99,11 @@ impl Iscsid {
         is_there
     }
 
+    /// Whether it has sent a Logout Request.
+    pub fn is_logging_out(&self) -> bool {
+        matches!(self.task, Task::LoggingOut)
+    }
+
     pub(super) fn pass_up(&mut self, now: Instant, bhs: Bhs, data: &[u8]) -> bool {
         self.post(
             now,

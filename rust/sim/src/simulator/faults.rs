@@ -201,7 +201,8 @@ impl World {
     pub(super) fn excuse_lateness(&mut self, sockets: &[Socket]) {
         let is_online = self.initiator.session.is_logged_in();
         let is_obstructed = |socket: &Socket| {
-            socket.is_doomed() && (!is_online || socket.to_initiator.next_arrival().is_none())
+            socket.is_cut_unnoticed()
+                && (!is_online || socket.to_initiator.next_arrival().is_none())
         };
         self.initiator.iscsid.can_connect = self.now >= self.faults.unreachable_until;
         let faults = &mut self.faults;
@@ -217,7 +218,7 @@ impl World {
 
     /// The faults and changes that no PDU sets off.
     pub(super) fn meddle(&mut self, sockets: &mut [Socket]) {
-        let is_troubled = sockets.iter().any(Socket::is_doomed)
+        let is_troubled = sockets.iter().any(Socket::is_cut_unnoticed)
             || (self.faults.recent_cuts > 0 && self.initiator.is_recovering());
         if is_troubled {
             self.faults.troubled_at = self.now;

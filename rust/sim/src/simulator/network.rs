@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! TCP connections in virtual time. Either end can outlive the other.
+//! Models TCP connections in virtual time. Either end can outlive the other.
 
 use proto::cid::Cid;
 use std::collections::VecDeque;
@@ -79,7 +79,7 @@ pub struct Socket {
 
 impl Socket {
     /// Whether the initiator has yet to notice that it is cut.
-    pub fn is_doomed(&self) -> bool {
+    pub fn is_cut_unnoticed(&self) -> bool {
         self.is_cut && self.cid.is_some()
     }
 

@@ -6,6 +6,7 @@ use super::scenario::Scenario;
 use crate::initiator::{Caller, Initiator, Output};
 use proto::{
     cid::{Cid, PerConnection},
+    command::Command,
     session::{Notice, Owner, Policy},
     trouble::Trouble,
 };
@@ -35,8 +36,16 @@ pub struct Oversight {
     respite_until: u64,
     /// Whether the user or a shutdown has ever cut the waits short.
     is_urged: bool,
+    /// Until then, the session may not have noticed the shutdown that cuts its next wait short.
+    shutdown_unnoticed_until: u64,
     /// The number of connections that a changed policy asks for, and whether a login has begun since.
     policy: Option<(usize, bool)>,
+    /// Where the latest connect has gone.
+    peer: Option<SocketAddr>,
+    /// Where the latest session has logged in, until a connect goes there after its loss.
+    unvisited_home: Option<SocketAddr>,
+    is_down: bool,
+    has_lost_writes: bool,
 }
 
 impl Oversight {
@@ -44,8 +53,17 @@ impl Oversight {
         (self.is_urged, self.respite_until, self.attempts) = (true, 0, PerConnection::default());
     }
 
+    pub fn note_shutdown(&mut self, now: u64) {
+        self.note_urge();
+        self.shutdown_unnoticed_until = now + 500;
+    }
+
     pub fn note_policy(&mut self, policy: &Policy) {
         self.policy = Some((policy.count(1), false));
+    }
+
+    pub fn note_disrupted(&mut self, command: &Command) {
+        self.has_lost_writes |= self.is_down && command.may_change_medium();
     }
 
     /// The CID has been given to a new connection.
@@ -77,6 +95,7 @@ impl Oversight {
             }
             Output::Notice(Notice::ConnectionUp(cid)) => self.attempts[cid].refused_in_a_row = 0,
             Output::Notice(Notice::SessionDown(trouble)) => {
+                self.is_down = true;
                 self.note_failure(now, Cid::LEADING, None);
                 Cid::all().skip(1).for_each(|cid| self.forget(cid));
                 self.redirects[Cid::LEADING] = None;
@@ -89,6 +108,7 @@ impl Oversight {
                     by == Owner::Iscsid || now >= self.respite_until,
                     "the session was reinstated before Time2Wait"
                 );
+                self.check_old_session(scenario);
                 let may_take_over =
                     !scenario.initiator.is_by_iscsid || scenario.has_ailing_iscsid || self.is_urged;
                 assert!(
@@ -107,7 +127,21 @@ impl Oversight {
         }
     }
 
+    /// Only a login in its own portal group ends a session, and with it any write that is still on its
+    /// way there. iscsid can get its login in first.
+    fn check_old_session(&mut self, scenario: &Scenario) {
+        let old_home = std::mem::replace(&mut self.unvisited_home, self.peer);
+        assert!(
+            old_home.is_none() || !self.has_lost_writes || scenario.initiator.is_by_iscsid,
+            "nothing has tried to end the session at {old_home:?}"
+        );
+        (self.is_down, self.has_lost_writes) = (false, false);
+    }
+
     fn check_connect(&mut self, now: u64, cid: Cid, peer: SocketAddr, caller: Caller) {
+        self.peer = Some(peer);
+        self.unvisited_home
+            .take_if(|home| self.is_down && *home == peer);
         let (attempts, redirect) = (&mut self.attempts[cid], self.redirects[cid].take());
         self.policy
             .iter_mut()
@@ -127,7 +161,9 @@ impl Oversight {
 
     fn note_failure(&mut self, now: u64, cid: Cid, trouble: Option<Trouble>) {
         let attempts = &mut self.attempts[cid];
-        if let Some(Trouble::Connect(_)) = trouble {
+        if now < self.shutdown_unnoticed_until {
+            *attempts = Attempts::default();
+        } else if let Some(Trouble::Connect(_)) = trouble {
             attempts.not_before =
                 now + (LEAST_PAUSE << attempts.refused_in_a_row.min(8)).min(LONGEST_PAUSE);
             attempts.refused_in_a_row += 1;

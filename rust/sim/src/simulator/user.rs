@@ -107,7 +107,7 @@ impl World {
 
     fn shut_down(&mut self) {
         self.initiator.observed.is_shutdown = true;
-        self.oversight.note_urge();
+        self.oversight.note_shutdown(self.now);
         self.run_until("the shutdown's wait", SHUTDOWN_LIMIT, |world| {
             world.initiator.session.is_closing()
         });
