@@ -33,7 +33,9 @@ ONE_VOCABULARY = [("proto", "sys", "driver", "verbs", "iser"), ("proto", "ctl")]
 
 USE = re.compile(r"^\s*(pub(?:\([^)]*\))? )?use ([^;]+);", re.MULTILINE)
 INLINE_PATH = re.compile(r"\b(?:crate|super)(?:::\w+)+")
-DEFINITION = re.compile(r"^(?:pub(?:\([^)]*\))? )?(?:struct|enum|trait|type) ([A-Z]\w*)", re.MULTILINE)
+DEFINITION = re.compile(
+    r"^(?:pub(?:\([^)]*\))? )?(?:struct|enum|trait|type) ([A-Z]\w*)", re.MULTILINE
+)
 
 
 def code_of(path: Path) -> str:

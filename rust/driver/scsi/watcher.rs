@@ -68,9 +68,9 @@ fn visit_next(session: &SessionState, after: Option<Lun>) -> Option<Lun> {
     // The disk driver does not say whether it could read the size.
     if has_failed || current_login(&slow_path) != Some(login) {
         let place = place_of(&slow_path.disks, lun).ok();
-        place
-            .and_then(|place| slow_path.disks.get_mut(place))
-            .map(|unit| unit.needs_rescan = true);
+        if let Some(unit) = place.and_then(|place| slow_path.disks.get_mut(place)) {
+            unit.needs_rescan = true;
+        }
     }
     Some(lun)
 }

@@ -13,8 +13,8 @@ use super::{
     buffers::InternalBuffers,
     lease::{Lease, Reach},
     slot::{
-        with_lease, CommandInfo, CommandSlot, Cursor, DOOMED, FINISHERS, LEASE, LEASES, LOANED,
-        OPEN, WALKED, WRITES,
+        with_lease, CommandInfo, CommandSlot, Cursor, FINISHERS, LEASE, LEASES, LOANED, OPEN,
+        RESETTING, WALKED, WRITES,
     },
     DataDirection, ScsiResult, Ticket,
 };
@@ -338,13 +338,13 @@ impl Commands {
                 .device_of(ticket)
                 .is_some_and(|own| device.is_null() || own == device)
             {
-                slot.change_if_open(ticket.generation, |state| Some(state | DOOMED));
+                slot.change_if_open(ticket.generation, |state| Some(state | RESETTING));
             }
         }
         let must_revoke = reset();
         for (ticket, slot) in self.tickets() {
-            let old = slot.change_if_open(ticket.generation, |state| Some(state & !DOOMED));
-            if must_revoke && old.is_none_or(|old| old & DOOMED != 0) {
+            let old = slot.change_if_open(ticket.generation, |state| Some(state & !RESETTING));
+            if must_revoke && old.is_none_or(|old| old & RESETTING != 0) {
                 self.revoke(ticket, ScsiResult::Reset);
             }
         }

@@ -110,7 +110,7 @@ pub trait ScsiDriver: Send + Sync + Sized + 'static {
 pub(crate) struct Bound<T> {
     pub(crate) driver: Arc<T>,
     commands: Arc<Commands>,
-    /// Guards the `DOOMED` flags of the commands, by letting one reset run at a time: the midlayer
+    /// Guards the `RESETTING` flags of the commands, by letting one reset run at a time: the midlayer
     /// lets ioctls run resets side by side. Taken in task context.
     #[pin]
     resetting: Mutex<()>,

@@ -18,7 +18,7 @@ use kernel::{
 pub(super) const GENERATION: u64 = 0xffff;
 pub(super) const OPEN: u64 = 1 << 16;
 /// A reset that is under way will revoke the command.
-pub(super) const DOOMED: u64 = 1 << 17;
+pub(super) const RESETTING: u64 = 1 << 17;
 /// One of the leases is a [`Loan`](super::Loan).
 pub(super) const LOANED: u64 = 1 << 18;
 /// A lease has been given out that can walk the scatterlist, which a loan's mapping would edit.
