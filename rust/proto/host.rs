@@ -44,8 +44,8 @@ pub trait Host {
     /// Afterwards the host sees to whatever the connection has to send or to complete.
     fn lock_connection(&self, cid: Cid, action: &mut dyn FnMut(Parts<'_>));
 
-    /// Locks the table of lost writes, which all sessions share, and runs `action` on it. A
-    /// connection may be locked meanwhile.
+    /// Locks the table of lost writes, which all sessions share, and runs `action` on it. The
+    /// caller may have a connection locked.
     fn lock_losses(&self, action: &mut dyn FnMut(&mut [LossEntry]));
 
     /// The current generation, which all sessions share.

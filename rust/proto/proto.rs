@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The initiator's side of iSCSI (RFC 7143), as state machines that decide and never act.
+//! Implements the initiator's side of iSCSI (RFC 7143), as state machines that decide and never
+//! act.
 //!
 //! Inputs are `handle_*`, outputs are `poll_*`, and time is an argument. The crate does no I/O,
 //! allocates nothing and never sees a command's data. It must not panic, because the kernel runs

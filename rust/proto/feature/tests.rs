@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+//! Tests when a feature is withheld, and when it is tried again.
+
 use super::{Feature::*, *};
 use crate::{
     failure::Failure,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The entry points of the session machine, and the order in which it looks for its next step.
+//! Holds the entry points of the session machine, and the order in which it looks for its next
+//! step.
 
 use super::{
     event::{Action, Context, Event, Notice, Observed, Refusal},

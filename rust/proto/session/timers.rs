@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The one table of a session's timers.
+//! Holds the one table of a session's timers.
 //!
 //! A timer calls nothing when it expires. It only ends the caller's sleep, and the machine then looks
 //! at the timers that matter in its state. The timers of tasks and pings are their connection's.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a test drives the target and the relay: a line of JSON in, a line of JSON out.
+//! Defines how a test drives the target and the relay: a line of JSON in, a line of JSON out.
 
 use serde::{de::DeserializeOwned, Serialize};
 use serde_json::json;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One iSER connection in virtual time: `proto`, a model queue pair and a model target.
+//! Runs one iSER connection in virtual time: `proto`, a model queue pair and a model target.
 //!
 //! In each step every party may or may not move, so the seed decides how they interleave. A broken
 //! invariant is a panic.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A TCP relay that knows PDUs, and damages, drops or forges those that its rules pick.
+//! Implements a TCP relay that knows PDUs, and damages, drops or forges those that its rules pick.
 
 mod pipe;
 mod rule;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A logged-in connection whose target is played by the test, one PDU at a time.
+//! Offers a logged-in connection whose target is played by the test, one PDU at a time.
 
 mod session;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A model target without I/O, which also checks the initiator against RFC 7143.
-//! Time is in milliseconds.
+//! Implements a model target without I/O, which also checks the initiator against RFC 7143. Time is
+//! in milliseconds.
 
 mod admission;
 mod backend;

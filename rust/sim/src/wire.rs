@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whole PDUs, and their form on the wire.
+//! Defines whole PDUs, and their form on the wire.
 
 pub use proto::{params::Digests, pdu::opcode};
 

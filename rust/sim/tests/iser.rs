@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The seeds of the iSER simulation.
+//! Runs the seeds of the iSER simulation.
 
 use sim::iser::{self, Misdeed};
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The model target against hand-built PDUs, on a level 2 session with connections 0 and 1.
+//! Tests the model target against hand-built PDUs, on a level 2 session with connections 0 and 1.
 
 use sim::{
     target::{Options, Target},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What real targets get wrong in a login, which goes on all the same.
+//! Tests what real targets get wrong in a login, which goes on all the same.
 
 use super::*;
 use crate::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The keys of RFC 7145, section 6, in our own login and in iscsid's.
+//! Tests the keys of RFC 7145, section 6, in our own login and in iscsid's.
 
 use super::*;
 use crate::{

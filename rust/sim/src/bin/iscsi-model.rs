@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The model target, the relay and the simulator, as commands.
+//! Offers the model target, the relay and the simulator, as commands.
 
 use clap::Parser;
 use std::{

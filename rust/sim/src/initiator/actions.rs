@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The loop that feeds the session machine and carries out its actions.
+//! Runs the loop that feeds the session machine and carries out its actions.
 
 use super::{class::Shown, iscsid::Mail, Caller, Initiator, Output, Socket};
 use proto::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands that a session has been given, and their buffers.
+//! Holds the commands that a session has been given, and their buffers.
 
 use proto::{
     cid::Cid,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The initiator's RDMA device: memory keys, a bounded send queue, and receive buffers.
+//! Models the initiator's RDMA device: memory keys, a bounded send queue, and receive buffers.
 
 use super::scenario::Scenario;
 use proto::{

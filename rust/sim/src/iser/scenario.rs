@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a seed decides before the connection starts.
+//! Defines what a seed decides before the connection starts.
 
 use proto::{
     iser::RECV_SEGMENT,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An iSER target after RFC 7145: its messages, its numbers and the flow control of section 8.
+//! Models an iSER target after RFC 7145: its messages, its numbers and the flow control of section
+//! 8.
 
 mod misdeeds;
 mod tasks;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One relayed connection: a thread for each direction.
+//! Runs one relayed connection: a thread for each direction.
 
 use super::{rule::Action, Relay, Shape};
 use crate::wire::{at, opcode, Digests, Pdu, Reader};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which PDUs the relay picks, and what it does to them.
+//! Defines which PDUs the relay picks, and what it does to them.
 
 use crate::wire::Pdu;
 use rand::Rng;

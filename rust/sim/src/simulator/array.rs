@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What happens behind the target's portals: a slow backend, redirects, and LUNs that are reused.
+//! Models what happens behind the target's portals: a slow backend, redirects, and LUNs that are
+//! reused.
 
 use super::{network::Socket, scenario::one_of, World};
 use crate::{initiator::portal, target::Notice};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of the SCSI error handler.
+//! Plays the part of the SCSI error handler.
 
 use super::{scenario::Weather, World};
 use proto::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a seed decides before the run begins.
+//! Defines what a seed decides before the run begins.
 
 mod imitation;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of the SCSI layer: it issues commands, retries them, and checks every byte.
+//! Plays the part of the SCSI layer: it issues commands, retries them, and checks every byte.
 //!
 //! Each slot works on a region of the disk of its own, so the right contents are always known. With
 //! a tape, slot 0 appends to that, one record at a time as the tape driver does.

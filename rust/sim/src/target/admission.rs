@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which session a login makes, joins or reinstates (RFC 7143, section 6.3).
+//! Decides which session a login makes, joins or reinstates (RFC 7143, section 6.3).
 
 use super::{
     backend::{Fate, Nexus},

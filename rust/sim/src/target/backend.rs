@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The writes that the backend still has although their tasks are gone.
+//! Holds the writes that the backend still has although their tasks are gone.
 
 use super::{Habit, Target};
 

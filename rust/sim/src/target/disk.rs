@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Just enough of a SCSI disk for Linux, kept in memory.
+//! Models just enough of a SCSI disk for Linux, kept in memory.
 
 use super::{
     identity::inquiry,

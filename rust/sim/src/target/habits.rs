@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What real targets do that RFC 7143 or SAM does not expect, and which of them does what.
+//! Lists what real targets do that RFC 7143 or SAM does not expect, and which of them does what.
 
 use serde::{Deserialize, Serialize};
 

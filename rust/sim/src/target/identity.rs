@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an INQUIRY says of a volume.
+//! Defines what an INQUIRY says of a volume.
 
 use super::{
     reply::{big_endian, Reply, ILLEGAL_REQUEST},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The target's side of a login's authentication and negotiation.
+//! Models the target's side of a login's authentication and negotiation.
 
 use super::{backend::Nexus, Habit, Kind, Options, Target};
 use crate::wire::{at, opcode, text, Pdu, FINAL};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How the model target behaves.
+//! Defines how the model target behaves.
 
 use super::{Habit, Kind};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the execution of a SCSI command comes to.
+//! Defines what the execution of a SCSI command comes to.
 
 use super::{disk::lun_number, reply::Reply, Target};
 

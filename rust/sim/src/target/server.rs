@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The model target on a TCP socket.
+//! Runs the model target on a TCP socket.
 
 use super::{Notice, Options, Report, Target};
 use crate::{control, wire::Reader};

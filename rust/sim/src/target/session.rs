@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One session of the model target. Its connections go by the ids of their transports.
+//! Implements one session of the model target. Its connections go by the ids of their transports.
 
 mod commands;
 mod connection;

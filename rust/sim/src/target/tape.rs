@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Just enough of a SCSI tape for Linux's st driver in variable-block mode, kept in memory.
+//! Models just enough of a SCSI tape for Linux's st driver in variable-block mode, kept in memory.
 
 use super::{
     disk::report_luns,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A TCP connection, which begins before its place in a session and may outlast it.
+//! Models a TCP connection, which begins before its place in a session and may outlast it.
 
 use super::{login::Login, Habit, Target};
 use crate::wire::{at, opcode, precedes, Digests, Pdu, NO_TAG};

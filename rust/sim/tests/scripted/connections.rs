@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Several connections in one session.
+//! Tests several connections in one session.
 
 use super::*;
 use proto::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PDUs that break a rule, and must cost neither the connection nor a byte.
+//! Tests PDUs that break a rule, and must cost neither the connection nor a byte.
 
 use super::*;
 use proto::command::{Cdb, Command};

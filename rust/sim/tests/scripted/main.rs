@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Exact sequences of PDUs, and what the protocol core must make of them.
+//! Tests exact sequences of PDUs, and what the protocol core must make of them.
 
 mod connections;
 mod departures;

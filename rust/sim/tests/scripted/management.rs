@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Task management.
+//! Tests task management.
 
 use super::*;
 use proto::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PDUs that look like the plain end of their command, and are not.
+//! Tests PDUs that look like the plain end of their command, and are not.
 
 use super::*;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Recovery level 2 (RFC 7143, sections 7.2, 7.5, 11.5, 11.14 and appendix D.4).
+//! Tests recovery level 2 (RFC 7143, sections 7.2, 7.5, 11.5, 11.14 and appendix D.4).
 
 use super::*;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Recovery level 1.
+//! Tests recovery level 1.
 
 use super::*;
 use sim::wire::ACKNOWLEDGE;

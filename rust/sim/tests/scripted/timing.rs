@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pings, timeouts and logouts.
+//! Tests pings, timeouts and logouts.
 
 use super::*;
 use proto::{params::Keepalive, time::Millis};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which commands succeed.
+//! Tests which commands succeed.
 
 use super::*;
 use proto::{

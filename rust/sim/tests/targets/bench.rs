@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Joins sessions to the model target by a link that has only the faults which a test asks for.
-//! Each step is a millisecond and a round trip. The SCSI layer's retries are here too.
+//! Joins sessions to the model target by a link that has only the faults which a test asks
+//! for. Each step is a millisecond and a round trip. The SCSI layer's retries are here too.
 
 use super::{READ, WRITE};
 use proto::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Habits that are counted, and cost no login.
+//! Tests habits that are counted, and cost no login.
 
 use super::*;
 use proto::{command::Direction, departure::Departure};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Features that a target fails at, or is known to crash on.
+//! Tests features that a target fails at, or is known to crash on.
 
 use super::{bench::Fate, *};
 use proto::{

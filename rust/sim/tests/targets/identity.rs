@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A disk's commands reach only the volume that it was found with.
+//! Tests that a disk's commands reach only the volume that it was found with.
 
 use super::*;
 use proto::{

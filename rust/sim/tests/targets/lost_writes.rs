@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A write that the target still holds when its connection ends must not land after a newer one.
+//! Tests that a write which the target still holds when its connection ends never lands after a
+//! newer one.
 
 use super::{bench::Fate, *};
 use proto::departure::Departure;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whole sessions against the model target, with one habit or fault of a real target each.
+//! Tests whole sessions against the model target, with one habit or fault of a real target each.
 
 mod bench;
 mod departures;

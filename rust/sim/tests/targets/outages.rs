@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What lost connections may cost a command.
+//! Tests what lost connections may cost a command.
 
 use super::{bench::Fate, *};
 use sim::wire::opcode;

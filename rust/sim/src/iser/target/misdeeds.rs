@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How the target breaks the rules, and what the initiator must make of it.
+//! Defines how the target breaks the rules, and what the initiator must make of it.
 
 use super::{encode, Target, ALLOWANCE};
 use crate::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The target's commands, and how their data moves (RFC 7145, section 7.3).
+//! Models the target's commands, and how their data moves (RFC 7145, section 7.3).
 
 use super::Target;
 use crate::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which real target a seed imitates, and which faults of real arrays it has.
+//! Decides which real target a seed imitates, and which faults of real arrays it has.
 
 use super::{one_of, Scenario};
 use crate::target::{Habit, Kind, Naming};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A command's way through the target: ordering, data, execution and status.
+//! Models a command's way through the target: ordering, data, execution and status.
 
 use super::Session;
 use crate::{

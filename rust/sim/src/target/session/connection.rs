@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a session keeps for each connection, and the numbering of what is sent on it.
+//! Holds what a session keeps for each connection, and the numbering of what is sent on it.
 
 use super::Session;
 use crate::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The habits that put a wrong value into a PDU on its way out.
+//! Models the habits that put a wrong value into a PDU on its way out.
 
 use super::Session;
 use crate::{

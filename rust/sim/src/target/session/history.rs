@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The latest commands by CmdSN, which shows retries (section 7.2.1).
+//! Holds the latest commands by CmdSN, which shows retries (section 7.2.1).
 
 use super::Session;
 use crate::{

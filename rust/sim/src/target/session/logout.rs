@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ends of connections: loss, logout, reinstatement and expiry (sections 7.5 and 11.14).
+//! Models the ends of connections: loss, logout, reinstatement and expiry (sections 7.5 and 11.14).
 
 use super::{
     commands::Stage,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Task management at the target (RFC 7143, section 11.6.1).
+//! Models task management at the target (RFC 7143, section 11.6.1).
 
 use super::Session;
 use crate::{

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A session's commands in the backend: when they get their turn, and what outlives their tasks.
+//! Models a session's commands in the backend: when they get their turn, and what outlives their
+//! tasks.
 
 use super::{
     commands::{Stage, Task},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! TASK REASSIGN (RFC 7143, sections 7.2.2 and 11.5.6).
+//! Models TASK REASSIGN (RFC 7143, sections 7.2.2 and 11.5.6).
 
 use super::{
     manage::{COMPLETE, NO_SUCH_TASK},

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Resets, which reach the tasks of all connections (sections 4.2.2.3, 4.2.3.3 and 4.2.3.4).
+//! Models resets, which reach the tasks of all connections (sections 4.2.2.3, 4.2.3.3 and 4.2.3.4).
 
 use super::{
     commands::Task,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Retransmission at the target (RFC 7143, section 11.16).
+//! Models retransmission at the target (RFC 7143, section 11.16).
 
 use super::{Session, PROTOCOL_ERROR, SNACK_REJECT};
 use crate::{
