@@ -59,11 +59,11 @@ class Genetlink:
     def call(self, command: int, payload: bytes, flags: int = ACK) -> tuple[int, bytes]:
         """Returns the errno, and the bytes of all replies."""
         self.send(command, payload, flags)
-        replies = b""
+        replies = []
         while True:
-            replies += (message := self._socket.recv(65536))
+            replies.append(message := self._socket.recv(65536))
             while message:
                 length, kind, code = struct.unpack_from("IH10xi", message)
                 if kind in (_ERROR, _DONE):
-                    return -code, replies
+                    return -code, b"".join(replies)
                 message = message[length + -length % 4 :]
