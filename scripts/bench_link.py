@@ -158,7 +158,9 @@ def compare_links(seconds: float) -> None:
         first, *others = portals = shaped_portals(stack)
         with Own(first) as session:
             measure("iscsi_tcp_rs, 1 link", session.disk)
-        with Own(first, *(f"--portal={portal_of(other)}" for other in others)) as session:
+        # Writes are spread only to a mended LIO. Its faults show only when a connection is lost.
+        routes = (f"--portal={portal_of(other)}" for other in others)
+        with Own(first, "--mended-target", *routes) as session:
             measure(f"iscsi_tcp_rs, {LINKS} links", session.disk)
         with driver.stock(), ExitStack() as paths:
             disks = [paths.enter_context(Session(portal)).disk for portal in portals]
