@@ -70,7 +70,8 @@ class Scene:
         self.daemons = enter(Session(self.lio_relay, **DIGESTS))
         self.tgt = enter(Tgt(DefaultTime2Wait=0))
         self.rdma_lio = enter(IserLio(link_of(lasting, "rxe")))
-        # The first visit takes 2.5 MiB for good, which would pass for growth if it came late.
+        # At LIO's first iSER login, the RDMA core makes a shared completion queue of 1 MiB for each
+        # CPU, and keeps those until the device goes. Later on, that would pass for growth.
         a_visit_over_rdma(self)
         self.filesystem, self.sums = self.own.link(1).resolve(), {}
         run("mkfs.ext4", "-q", self.filesystem)
