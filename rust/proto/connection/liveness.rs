@@ -94,6 +94,11 @@ impl Liveness {
         moving.any(|&oldest| oldest <= order)
     }
 
+    /// The earliest time of any progress that still counts as recent.
+    pub(super) fn recent_since(now: Instant) -> Instant {
+        Instant(now.0.saturating_sub(EPOCH.0.saturating_mul(2)))
+    }
+
     pub(super) fn note_cmd_sn(&mut self, now: Instant, cmd_sn: CmdSn) {
         if core::mem::replace(&mut self.cmd_sn, cmd_sn) != cmd_sn {
             self.numbered_at = now;

@@ -4,7 +4,7 @@
 //!
 //! They are all checked on a slow tick, so no timer is set or cancelled for a command.
 
-use super::{table::Queue, Clock, Connection, Phase};
+use super::{liveness::Liveness, table::Queue, Clock, Connection, Phase};
 use crate::{
     command::TaskId,
     failure::Failure,
@@ -308,6 +308,10 @@ impl Connection<'_> {
         if self.table.tasks().any(is_running_flush) {
             self.lasting.closing_since = Some(now);
             return Ok(());
+        }
+        // The wait begins when progress ends, however long a command was queued before that.
+        if self.table.tasks().all(|task| self.is_moving(task)) {
+            self.lasting.closing_since = Some(since.max(Liveness::recent_since(now)));
         }
         let is_withheld = |task: &Task| {
             now.since(since.max(task.submitted)) >= CLOSING_REPLY && !self.is_moving(task)

@@ -126,6 +126,24 @@ fn a_closing_session_waits_ten_seconds_for_a_reply() {
 }
 
 #[test]
+fn a_closing_session_counts_its_wait_from_the_last_progress() {
+    let mut script = Script::new(params(0));
+    let read = start(&mut script, 0, Direction::Read, 16);
+    let now = script.datamover.now();
+    script.datamover.connection().handle_closing(now);
+    for index in 0..12 {
+        script.wait(1000);
+        script.reply(data_in(&read, index, 0));
+    }
+    for second in 1..=10 {
+        script.reply(nop_in(NO_TAG));
+        script.wait(1000);
+        assert!(script.failure().is_none() || second > 6);
+    }
+    assert_eq!(script.failure(), Some(Failure::Withheld));
+}
+
+#[test]
 fn nothing_follows_a_logout_request_unless_it_is_refused() {
     let mut script = with_pings();
     let logout = log_out(&mut script);
