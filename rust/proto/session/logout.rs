@@ -147,7 +147,8 @@ impl Session {
         let wanted = session.wanted_logout;
         if session.logout == LogoutStep::NotBegun {
             let is_removed = self.removal != Removal::NotWanted && observed.are_disks_gone;
-            if is_removed || ((wanted.is_some() || is_too_high) && !is_leaving) {
+            // A level that can crash the target is left even if no login will follow.
+            if is_removed || is_too_high || (wanted.is_some() && !is_leaving) {
                 session.logout = LogoutStep::Draining;
                 self.timers[Timer::Drain] = Some(cx.now.after(wanted.unwrap_or(DRAIN_LIMIT)));
                 self.give_orders(cx);

@@ -120,6 +120,19 @@ fn a_logout_that_lowers_the_level_waits_until_iscsids_scan_has_begun() {
 }
 
 #[test]
+fn a_shutdown_sends_no_command_at_a_level_that_can_crash_the_target() {
+    let mut settings = by_iscsid();
+    settings.policy.level = Some(1);
+    let mut bench = Bench::new(settings, &[("TargetAlias", "LIO Target")]);
+    bench.connect();
+    bench.script.initiator.observed.is_shutdown = true;
+    bench.log_in();
+    bench.script.try_submit(0, 0, Direction::Write, 512);
+    let opcodes: Vec<_> = bench.script.transmit(0).iter().map(Pdu::opcode).collect();
+    assert_eq!(opcodes, [opcode::LOGOUT_REQUEST]);
+}
+
+#[test]
 fn a_removal_waits_for_the_logout_that_iscsid_has_just_sent() {
     let mut bench = Bench::online(by_iscsid(), &[]);
     bench.announce(1, [0, 0, 10]);
