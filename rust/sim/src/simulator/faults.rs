@@ -37,7 +37,7 @@ pub struct Faults {
     cuts: u32,
     recent_cuts: u32,
     recent_silent_cuts: u32,
-    troubled_at: u64,
+    pub(super) troubled_at: u64,
     stalled_until: u64,
     /// When the network last kept the initiator from learning of a loss, or from acting on it.
     obstructed_at: Option<u64>,
