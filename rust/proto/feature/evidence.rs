@@ -133,10 +133,12 @@ impl Features {
 
     /// What the next login, and the session, must go without.
     pub fn withheld(&self) -> FeatureSet {
-        let records = Feature::ALL.into_iter().zip(&self.records);
-        records.fold(FeatureSet::default(), |set, (feature, record)| {
-            set.with_if(feature, record.withheld.is_some())
-        })
+        let mut set = FeatureSet::default();
+        // Folding a `Zip` can leave a check for overflow behind, and with it a panic.
+        for (feature, record) in Feature::ALL.into_iter().zip(&self.records) {
+            set = set.with_if(feature, record.withheld.is_some());
+        }
+        set
     }
 
     /// The features that are withheld for good, and not just on trial, each with its cause.
