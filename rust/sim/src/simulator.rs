@@ -63,6 +63,8 @@ struct World {
     function: Option<Function>,
     /// How many there have been.
     functions: u32,
+    /// Whether a function, which may be the gate's, had begun before the supervisor's latest run.
+    was_managing: bool,
     answered_at: u64,
     logged_in: CidSet,
     /// The outcome of the latest leading login.
@@ -102,6 +104,7 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         supervise_at: 0,
         function: None,
         functions: 0,
+        was_managing: false,
         answered_at: 0,
         logged_in: CidSet::default(),
         params: Params::default(),
@@ -216,6 +219,8 @@ impl World {
         if self.now < self.supervise_at {
             return;
         }
+        self.note_leaving();
+        self.was_managing = self.initiator.session.is_managing();
         self.supervise_at = self.initiator.supervise().0;
         for output in std::mem::take(&mut self.initiator.outputs) {
             self.log(|| format!("{output:?}"));
@@ -246,8 +251,7 @@ impl World {
             }
         }
         self.check_disks();
-        self.is_leaving |= self.initiator.session.activity() == Activity::LoggingOut
-            || (self.initiator.iscsid.is_logging_out() && !self.logged_in.is_empty());
+        self.note_leaving();
         // The reading that has paused since a Login Response goes on.
         sockets
             .iter_mut()
@@ -261,6 +265,11 @@ impl World {
                 _ => {}
             }
         }
+    }
+
+    fn note_leaving(&mut self) {
+        self.is_leaving |= self.initiator.session.activity() == Activity::LoggingOut
+            || (self.initiator.iscsid.is_logging_out() && !self.logged_in.is_empty());
     }
 
     fn run_scsi_layer(&mut self, sockets: &[Socket]) {
@@ -376,6 +385,7 @@ impl World {
         let is_excused = self.scenario.may_lose_connection(&self.params)
             && (!self.scenario.is_recoverable(&self.params)
                 || self.function.is_some()
+                || self.was_managing
                 || was_leaving);
         // The target has no task to abort while the initiator still repairs its response.
         let is_escalation = trouble == Some(Trouble::Lost(Failure::SessionReset))

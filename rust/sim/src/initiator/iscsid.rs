@@ -99,9 +99,10 @@ impl Iscsid {
         is_there
     }
 
-    /// Whether it has sent a Logout Request.
+    /// Whether it has sent a Logout Request, or will when it reads its mail.
     pub fn is_logging_out(&self) -> bool {
-        matches!(self.task, Task::LoggingOut)
+        let asks_for_it = |(_, mail): &(Instant, Mail)| matches!(mail, Mail::Pdu(pdu) if pdu.opcode() == opcode::ASYNC_MESSAGE && pdu.bhs[36] == 1);
+        matches!(self.task, Task::LoggingOut) || self.inbox.iter().any(asks_for_it)
     }
 
     pub(super) fn pass_up(&mut self, now: Instant, bhs: Bhs, data: &[u8]) -> bool {
