@@ -16,6 +16,9 @@ use std::net::SocketAddr;
 const LEAST_PAUSE: u64 = 100;
 const LONGEST_PAUSE: u64 = 4000;
 
+/// How long an iscsid that is at work has the next login to itself.
+const ISCSIDS_HEAD_START: u64 = 10_000;
+
 #[derive(Clone, Copy, Default)]
 struct Attempts {
     /// No connect of the kernel's may begin before then.
@@ -45,6 +48,7 @@ pub struct Oversight {
     /// Where the latest session has logged in, until a connect goes there after its loss.
     unvisited_home: Option<SocketAddr>,
     is_down: bool,
+    down_since: u64,
     has_lost_writes: bool,
 }
 
@@ -81,7 +85,19 @@ impl Oversight {
         time_to_wait: u64,
     ) {
         match output {
-            Output::Connect(cid, peer, caller) => self.check_connect(now, cid, peer, caller),
+            Output::Connect(cid, peer, caller) => {
+                // Without redirects or a known target, the kernel has no old session to end.
+                let is_iscsids_turn = scenario.initiator.is_by_iscsid
+                    && !(scenario.has_ailing_iscsid || scenario.has_redirects || self.is_urged)
+                    && scenario.target.like.is_none()
+                    && self.is_down
+                    && now < self.down_since + ISCSIDS_HEAD_START;
+                assert!(
+                    caller == Caller::Iscsid || !is_iscsids_turn,
+                    "the kernel has not waited for iscsid"
+                );
+                self.check_connect(now, cid, peer, caller)
+            }
             Output::Close(cid) => (self.closed, self.redirects[cid]) = (cid, None),
             Output::Notice(Notice::Redirected(to)) => {
                 // The login that ends an old session may give up at a redirect.
@@ -95,7 +111,7 @@ impl Oversight {
             }
             Output::Notice(Notice::ConnectionUp(cid)) => self.attempts[cid].refused_in_a_row = 0,
             Output::Notice(Notice::SessionDown(trouble)) => {
-                self.is_down = true;
+                (self.is_down, self.down_since) = (true, now);
                 self.note_failure(now, Cid::LEADING, None);
                 Cid::all().skip(1).for_each(|cid| self.forget(cid));
                 self.redirects[Cid::LEADING] = None;
