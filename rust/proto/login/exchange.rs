@@ -212,6 +212,11 @@ impl Login {
         (request.header(text), text)
     }
 
+    /// Whether the target may end the login with its response to the current request.
+    pub(crate) fn is_last_request(&self) -> bool {
+        self.asks_for_transit() && self.stage == OPERATIONAL
+    }
+
     /// Takes the response to [`Self::request`]. After an error the connection must be closed.
     pub fn handle_response(
         &mut self,

@@ -7,7 +7,7 @@ use super::{
     state::{ConnectionEntry, Ending, Removal, Session},
     timers::Timer,
 };
-use crate::{cid::Cid, failure::Failure, trouble::Trouble};
+use crate::{cid::Cid, failure::Failure, host::Parts, login::Login, trouble::Trouble};
 
 impl Session {
     pub(super) fn close_what_has_ended(&mut self, cx: &mut Context<'_>) {
@@ -49,7 +49,9 @@ impl Session {
     /// Closes one connection or attempt, or the session if that cannot go on without the connection.
     pub(super) fn close(&mut self, cx: &mut Context<'_>, cid: Cid, ending: Ending) {
         let failure = match ending {
-            _ if self.connections[cid].state.is_attempt() => None,
+            _ if self.connections[cid].state.is_attempt() && !self.may_have_joined_lio(cx, cid) => {
+                None
+            }
             Ending::Failed(Trouble::Lost(failure)) => Some(failure),
             Ending::Dropped(..) => Some(Failure::Closed),
             _ => None,
@@ -60,6 +62,17 @@ impl Session {
         self.connections[cid].ending = Some(ending);
         cx.host.with(cid, |one| one.handle_failure(Failure::Closed));
         self.actions.push(Action::Close(cid));
+    }
+
+    /// Whether a target that gives a session up over one lost connection may already count this one as
+    /// logged in. We must then be first to end the session, or it forgets the writes that it still has.
+    fn may_have_joined_lio(&self, cx: &Context<'_>, cid: Cid) -> bool {
+        let is_last = |parts: Parts<'_>| parts.login.as_ref().is_some_and(Login::is_last_request);
+        self.is_logged_in()
+            && self.features.habits().mishandles_shared_sessions
+            && !self.has_level_2()
+            && (self.connections[cid].accepted.is_some()
+                || cx.host.with_parts(cid, is_last) == Some(true))
     }
 
     pub(super) fn close_session(&mut self, cx: &mut Context<'_>, ending: Ending) {

@@ -156,3 +156,22 @@ fn the_probe_avoids_the_route_whose_drop_was_announced() {
     bench.announce(2, [0, 0, 0]);
     assert_eq!(probes(&mut bench, NO_SUCH_SESSION), (0, 5, true));
 }
+
+#[test]
+fn a_join_that_is_lost_at_its_last_request_ends_a_session_only_on_lio() {
+    for (alias, losses) in [("LIO Target", vec![Some(CLOSED)]), ("x", vec![])] {
+        let mut bench = Bench::online(with_connections(2, settings()), &[("TargetAlias", alias)]);
+        bench.connect();
+        bench.end_connect(Ok(()));
+        let request = bench.script.next_login_request(1).unwrap();
+        if request.bhs[1] == 0x81 {
+            let response = Pdu::new(opcode::LOGIN_RESPONSE, 0x81, request.itt())
+                .with_bytes(8, &request.bhs[8..16])
+                .with_data(text(&[("AuthMethod", "None".to_string())]));
+            bench.script.reply(1, response);
+            assert_eq!(bench.script.next_login_request(1).unwrap().bhs[1], 0x87);
+        }
+        bench.script.cut(1);
+        assert_eq!(bench.script.losses, losses);
+    }
+}
