@@ -12,6 +12,9 @@ use crate::{
 /// Progress counts as recent for between one and two of these.
 const EPOCH: Millis = Millis(2500);
 
+/// No progress that is older than this counts as recent.
+const RECENT: Millis = Millis(2 * EPOCH.0);
+
 /// How long bytes or a ping may go unanswered before other connections are preferred.
 const STALL: Millis = Millis(500);
 
@@ -77,7 +80,7 @@ impl Liveness {
         let age = now.since(self.epoch_began);
         if age >= EPOCH {
             let [current, _] = self.oldest_moving;
-            self.oldest_moving = [None, current.filter(|_| age.0 < EPOCH.0.saturating_mul(2))];
+            self.oldest_moving = [None, current.filter(|_| age.0 < RECENT.0)];
             self.epoch_began = now;
         }
     }
@@ -96,7 +99,7 @@ impl Liveness {
 
     /// The earliest time of any progress that still counts as recent.
     pub(super) fn recent_since(now: Instant) -> Instant {
-        Instant(now.0.saturating_sub(EPOCH.0.saturating_mul(2)))
+        Instant(now.0.saturating_sub(RECENT.0))
     }
 
     pub(super) fn note_cmd_sn(&mut self, now: Instant, cmd_sn: CmdSn) {
@@ -107,7 +110,7 @@ impl Liveness {
 
     /// Whether any connection has started a command recently.
     pub(super) fn is_window_moving(&self, now: Instant) -> bool {
-        now.since(self.numbered_at).0 < EPOCH.0.saturating_mul(2)
+        now.since(self.numbered_at).0 < RECENT.0
     }
 
     pub(super) fn is_draining(&self, now: Instant) -> bool {

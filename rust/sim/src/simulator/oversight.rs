@@ -47,8 +47,8 @@ pub struct Oversight {
     peer: Option<SocketAddr>,
     /// Where the latest session has logged in, until a connect goes there after its loss.
     unvisited_home: Option<SocketAddr>,
-    is_down: bool,
-    down_since: u64,
+    /// When the session was lost, until its next login.
+    down_since: Option<u64>,
     has_lost_writes: bool,
 }
 
@@ -67,7 +67,7 @@ impl Oversight {
     }
 
     pub fn note_disrupted(&mut self, command: &Command) {
-        self.has_lost_writes |= self.is_down && command.may_change_medium();
+        self.has_lost_writes |= self.down_since.is_some() && command.may_change_medium();
     }
 
     /// The CID has been given to a new connection.
@@ -90,8 +90,9 @@ impl Oversight {
                 let is_iscsids_turn = scenario.initiator.is_by_iscsid
                     && !(scenario.has_ailing_iscsid || scenario.has_redirects || self.is_urged)
                     && scenario.target.like.is_none()
-                    && self.is_down
-                    && now < self.down_since + ISCSIDS_HEAD_START;
+                    && self
+                        .down_since
+                        .is_some_and(|since| now < since + ISCSIDS_HEAD_START);
                 assert!(
                     caller == Caller::Iscsid || !is_iscsids_turn,
                     "the kernel has not waited for iscsid"
@@ -111,7 +112,7 @@ impl Oversight {
             }
             Output::Notice(Notice::ConnectionUp(cid)) => self.attempts[cid].refused_in_a_row = 0,
             Output::Notice(Notice::SessionDown(trouble)) => {
-                (self.is_down, self.down_since) = (true, now);
+                self.down_since = Some(now);
                 self.note_failure(now, Cid::LEADING, None);
                 Cid::all().skip(1).for_each(|cid| self.forget(cid));
                 self.redirects[Cid::LEADING] = None;
@@ -151,13 +152,13 @@ impl Oversight {
             old_home.is_none() || !self.has_lost_writes || scenario.initiator.is_by_iscsid,
             "nothing has tried to end the session at {old_home:?}"
         );
-        (self.is_down, self.has_lost_writes) = (false, false);
+        (self.down_since, self.has_lost_writes) = (None, false);
     }
 
     fn check_connect(&mut self, now: u64, cid: Cid, peer: SocketAddr, caller: Caller) {
         self.peer = Some(peer);
         self.unvisited_home
-            .take_if(|home| self.is_down && *home == peer);
+            .take_if(|home| self.down_since.is_some() && *home == peer);
         let (attempts, redirect) = (&mut self.attempts[cid], self.redirects[cid].take());
         self.policy
             .iter_mut()
