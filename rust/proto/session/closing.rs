@@ -48,15 +48,15 @@ impl Session {
 
     /// Closes one connection or attempt, or the session if that cannot go on without the connection.
     pub(super) fn close(&mut self, cx: &mut Context<'_>, cid: Cid, ending: Ending) {
-        let failure = match ending {
-            _ if self.connections[cid].state.is_attempt() && !self.may_have_joined_lio(cx, cid) => {
-                None
+        let is_fatal = match (ending, self.connections[cid].state.is_attempt()) {
+            (Ending::Failed(Trouble::Lost(_) | Trouble::LoginTimeout), true) => {
+                self.may_have_joined_lio(cx, cid)
             }
-            Ending::Failed(Trouble::Lost(failure)) => Some(failure),
-            Ending::Dropped(..) => Some(Failure::Closed),
-            _ => None,
+            (Ending::Failed(Trouble::Lost(failure)), _) => !self.can_recover(cx, cid, failure),
+            (Ending::Dropped(..), false) => !self.can_recover(cx, cid, Failure::Closed),
+            _ => false,
         };
-        if failure.is_some_and(|failure| !self.can_recover(cx, cid, failure)) {
+        if is_fatal {
             return self.close_session(cx, ending);
         }
         self.connections[cid].ending = Some(ending);

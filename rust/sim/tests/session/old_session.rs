@@ -159,7 +159,10 @@ fn the_probe_avoids_the_route_whose_drop_was_announced() {
 
 #[test]
 fn a_join_that_is_lost_at_its_last_request_ends_a_session_only_on_lio() {
-    for (alias, losses) in [("LIO Target", vec![Some(CLOSED)]), ("x", vec![])] {
+    for (alias, trouble) in ["LIO Target", "x"]
+        .into_iter()
+        .flat_map(|alias| [(alias, CLOSED), (alias, Trouble::LoginTimeout)])
+    {
         let mut bench = Bench::online(with_connections(2, settings()), &[("TargetAlias", alias)]);
         bench.connect();
         bench.end_connect(Ok(()));
@@ -171,7 +174,11 @@ fn a_join_that_is_lost_at_its_last_request_ends_a_session_only_on_lio() {
             bench.script.reply(1, response);
             assert_eq!(bench.script.next_login_request(1).unwrap().bhs[1], 0x87);
         }
-        bench.script.cut(1);
+        match trouble {
+            CLOSED => bench.script.cut(1),
+            _ => _ = bench.close(),
+        }
+        let losses = Vec::from_iter((alias != "x").then_some(Some(trouble)));
         assert_eq!(bench.script.losses, losses);
     }
 }
