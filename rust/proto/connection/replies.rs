@@ -177,8 +177,9 @@ impl Connection<'_> {
             self.distrust_buffers();
         }
         match (opcode, slot) {
-            (opcode::SCSI_COMMAND, Some(slot)) if can_repair => {
-                self.resend_command(slot)?;
+            // A task that has been aborted since has left no hole (section 11.5.1).
+            (opcode::SCSI_COMMAND, _) if can_repair => {
+                slot.map_or(Ok(()), |slot| self.resend_command(slot))?;
                 return Ok(Delivery::Consumed);
             }
             // Only a recovery R2T makes us send data again (section 11.17.1). LIO drops the

@@ -107,3 +107,13 @@ fn a_rejected_function_costs_the_connection_only_if_it_had_a_number() {
         assert_eq!(script.failure().is_none(), is_immediate);
     }
 }
+
+#[test]
+fn the_reject_of_a_command_that_has_been_aborted_since_costs_nothing() {
+    let mut script = Script::new(params(1));
+    let (read, abort) = abort_a_read(&mut script);
+    script.exp_cmd_sn = read.word(at::CMD_SN);
+    assert_eq!(answer(&mut script, &abort, 0), Some(Managed::Done));
+    script.reply(reject(&read, 2));
+    assert_eq!((script.failure(), script.transmit()), (None, vec![]));
+}
