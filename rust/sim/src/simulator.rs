@@ -346,6 +346,8 @@ impl World {
     fn judge_connection_loss(&mut self, cid: Cid, trouble: Option<Trouble>) {
         let was_logged_in = self.logged_in.contains(cid);
         self.logged_in = self.logged_in.without(cid);
+        // With no other way back, the initiator reuses a CID whose logout may still be on its way.
+        self.target.expects_stray_logouts |= !was_logged_in && self.logged_in.is_empty();
         match trouble.filter(|_| was_logged_in) {
             None => return,
             Some(Trouble::LogoutRequested) => {

@@ -94,6 +94,8 @@ pub struct Target {
     pub report: Report,
     /// Whether a session that [falls back](Habit::FallsBack) now takes its writes along.
     pub is_lenient: bool,
+    /// Whether a Logout Request from a lost connection may meet the successor of the one that it names.
+    pub expects_stray_logouts: bool,
     disks: disk::Disks,
     /// The LUNs that do not lead to the volume with their own number.
     mappings: BTreeMap<u16, Option<u16>>,
@@ -120,6 +122,7 @@ impl Target {
             options,
             report: Report::default(),
             is_lenient: false,
+            expects_stray_logouts: false,
             disks: Default::default(),
             mappings: BTreeMap::new(),
             attentions: BTreeSet::new(),

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     target::{backend::Fate, login::Login, transport::Farewell, Habit, Policy, Target},
-    wire::{at, opcode, Pdu, FINAL},
+    wire::{at, opcode, precedes, Pdu, FINAL},
 };
 
 const CLOSE_SESSION: u8 = 0;
@@ -159,7 +159,10 @@ impl Session {
 
     fn suspend(&mut self, target: &mut Target, id: usize, exp_stat_sn: u32) {
         // An initiator that missed the end of the login still has an older connection's number.
-        if self.connections[&id].has_spoken {
+        let connection = &self.connections[&id];
+        let is_stray =
+            target.expects_stray_logouts && precedes(exp_stat_sn, connection.exp_stat_sn);
+        if connection.has_spoken && !is_stray {
             self.handle_acknowledgement(target, id, exp_stat_sn);
         }
         self.discard_unacknowledged(target, id);
