@@ -13,10 +13,10 @@ from rig.ctl import describe
 from rig.disk import Fio, cdb10, in_background, read_direct, round_trip, sg_io
 from rig.files import mounted
 from rig.iser import KINDS, PAIRS, PATIENCE, carrier, link_of, own, the_module_unloads
-from rig.ktap import case, cases, main
+from rig.ktap import Skip, case, cases, main
 from rig.rdma import IserLio, IserTgt
 from rig.session import Session, portal_of
-from rig.system import KernelLog, read, run, wait_for
+from rig.system import KernelLog, read, run, wait_for, write
 from rig.targets import MIB
 
 TRANSPORT = Path("/sys/class/iscsi_transport/iser")
@@ -134,6 +134,44 @@ def unsolicited_data(kind, stack):
             for length in (512, 8192, 8704, 20480, 32768, 33280, MIB):
                 check_transfer(session, target, length, offset=length)
             assert session.local_port() == port, options
+
+
+def small_card(stack):
+    """See scripts/lab.d/small_card.c."""
+    if "not found" in run("modprobe", "small_card", check=False):
+        raise Skip("it needs the lab's module small_card")
+    stack.callback(run, "rmmod", "small_card")
+    return link_of(stack, "rxe")
+
+
+@case
+def commands_and_messages_shrink_to_a_small_card(stack):
+    target = stack.enter_context(IserLio(small_card(stack)))
+    session = stack.enter_context(own(target))
+    assert read(session.block / "queue/max_hw_sectors_kb") == "508"
+    assert read(session.block / "queue/dma_alignment") == "3"
+    check_transfer(session, target, 2 * MIB)
+    check_unaligned(session, target)
+    check_scattered(session, target)
+    # Each of these has its immediate data in three pages.
+    check_fio(session, target, MIB, bsrange="8k-16k", iodepth=32, iomem_align=512)
+    assert describe(session.sid)["statistics"]["logins"] == 1
+
+
+@case
+def a_mapping_that_fails_costs_only_a_retry(stack):
+    """tgt maps its memory once, so each failure is the initiator's."""
+    link = small_card(stack)
+    parameters = Path("/sys/module/small_card/parameters")
+    if not (parameters / "refuse_every").exists():
+        raise Skip("it needs CONFIG_KRETPROBES")
+    target = stack.enter_context(IserTgt(link))
+    session = stack.enter_context(own(target))
+    write(parameters / "refuse_every", 3)
+    stack.callback(write, parameters / "refuse_every", 0)
+    check_fio(session, target, MIB, bsrange="512-32k", iodepth=16)
+    assert int(read(parameters / "refusals")) > 20
+    assert describe(session.sid)["statistics"]["logins"] == 1
 
 
 @cases(PAIRS)

@@ -339,11 +339,15 @@ impl Supervisor {
 
     fn enable_datamover(&self, links: &mut Links, segment: u32) {
         let session = &*self.state;
-        let result = links
-            .all()
-            .next()
-            .map_or(Ok(()), |leading| leading.enable(&session.commands, segment));
+        let result = links.all().next().map_or(Ok(None), |leading| {
+            leading.enable(&session.commands, segment)
+        });
         let slow_path = &mut *session.slow_path.lock();
+        let result = result.and_then(|longest| {
+            longest.map_or(Ok(()), |longest| {
+                slow_path.transfer_limit.meet_device(longest)
+            })
+        });
         let _ = session.call(slow_path, |machine, cx| {
             machine.handle(cx, Event::DatamoverEnabled(result))
         });

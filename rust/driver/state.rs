@@ -29,6 +29,7 @@ use proto::{
     command::TaskId,
     gate::{Generation, Unit, PAGE_LENGTH},
     host::{Host, Parts},
+    iser::TransferLimit,
     login::Crypto,
     losses::LossEntry,
     serial::CmdSn,
@@ -54,6 +55,8 @@ pub(crate) struct SlowPath {
     pub(crate) disks: KVVec<Unit>,
     /// The times of the datamovers, up to their last reading.
     pub(crate) times: Times,
+    /// For a session that may use RDMA.
+    pub(crate) transfer_limit: TransferLimit,
 }
 
 impl SlowPath {
@@ -63,6 +66,7 @@ impl SlowPath {
             attributes,
             disks: KVVec::new(),
             times: Times::default(),
+            transfer_limit: TransferLimit::default(),
         }
     }
 }

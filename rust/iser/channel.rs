@@ -7,8 +7,8 @@ use core::net::SocketAddr;
 use driver::rdma::{ticket, Channel, ChannelEvent, Listener, PostError, RdmaProvider};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
-    command::PROBE_SLOTS,
-    iser::{self, Fault, Invalidated, Work, SEND_SEGMENT, SPARE_BUFFERS},
+    command::{TaskId, PROBE_SLOTS},
+    iser::{self, Fault, Invalidated, Unmapped, Work, SEND_SEGMENT, SPARE_BUFFERS},
     pdu::{
         iser::{HEADERS_LEN, PLAIN_HEADER},
         opcode, padding, Payload,
@@ -16,7 +16,7 @@ use proto::{
     usize_from,
 };
 use sys::{net::Origin, scsi::Commands};
-use verbs::{Data, Manager, Posting, RdmaConnection, Refused, Shape, WorkCompletion};
+use verbs::{Data, Manager, MapError, Posting, RdmaConnection, Refused, Shape, WorkCompletion};
 
 const SHAPE: Shape = Shape {
     receives: (iser::MAX_COMMANDS + PROBE_SLOTS) as u32 + SPARE_BUFFERS,
@@ -126,10 +126,20 @@ impl Channel for RdmaChannel {
         self.0.set_waker(KBox::new(Forward(listener), GFP_KERNEL)?)
     }
 
-    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<(), Fault> {
+    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<u32, Fault> {
         let length = HEADERS_LEN.saturating_add(segment);
         self.0.add_keys(commands, count).map_err(explain)?;
-        self.0.add_receives(count.into(), length).map_err(explain)
+        self.0.add_receives(count.into(), length).map_err(explain)?;
+        self.0.max_transfer().map_err(explain)
+    }
+
+    fn map(&self, id: TaskId) -> Result<(), Unmapped> {
+        match self.0.map(ticket(id)) {
+            // The post finds that out too, and knows what follows.
+            Ok(()) | Err(MapError::Ended) => Ok(()),
+            Err(MapError::Exhausted) => Err(Unmapped::ForNow),
+            Err(MapError::Gaps) => Err(Unmapped::ForGood),
+        }
     }
 
     fn post(&self, work: &[(Work, u64)], text: &[u8]) -> Result<usize, PostError> {

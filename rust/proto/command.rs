@@ -171,7 +171,8 @@ pub enum Outcome {
         /// How many bytes at the end of the buffer were not transferred.
         residual: u32,
     },
-    /// The target reported a failure of its own, or gave an answer that cannot be believed.
+    /// The target reported a failure of its own, or gave an answer that cannot be believed. A
+    /// buffer that no memory key can cover ends its command in the same way.
     TargetFailure,
     /// Some read data is missing, and cannot be asked for again.
     DataLost,

@@ -518,7 +518,7 @@ impl<'a> Connection<'a> {
     }
 
     /// Ends a task, if the slot has one that is not finished. One that was never sent ends as
-    /// [`Outcome::Unsent`], unless `outcome` is the gate's.
+    /// [`Outcome::Unsent`], unless `outcome` is the gate's or says that it cannot be sent.
     fn conclude(&mut self, slot: u16, outcome: Outcome) {
         self.conclude_in_line(slot, outcome);
     }
@@ -533,6 +533,7 @@ impl<'a> Connection<'a> {
             Stage::Finished(_) => return,
             Stage::Parked => match outcome {
                 Outcome::Relayed { .. } | Outcome::Unverified | Outcome::WrongVolume => outcome,
+                Outcome::TargetFailure => outcome,
                 _ => Outcome::Unsent,
             },
             Stage::Sent(_) | Stage::Stranded(_) => outcome,

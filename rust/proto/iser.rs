@@ -31,7 +31,7 @@ pub const SPARE_BUFFERS: u32 = ALLOWANCE + 4;
 /// The most commands in a session.
 pub const MAX_COMMANDS: u16 = 512;
 
-/// The most bytes in a command.
+/// The most bytes in a command. A small device allows less.
 pub const MAX_TRANSFER: u32 = 512 << 10;
 
 /// LIO does not look for an additional header segment in a message.
@@ -54,6 +54,42 @@ pub enum Transport {
     Iser,
     /// RDMA, and TCP where that fails.
     Auto,
+}
+
+/// The length of the longest command of a session that may use RDMA.
+///
+/// The disks are told it when they are found, and it cannot shrink after that: their queues may hold
+/// long requests, which the block layer does not split again.
+#[derive(Clone, Copy, Debug)]
+pub struct TransferLimit {
+    bytes: u32,
+    is_promised: bool,
+}
+
+impl Default for TransferLimit {
+    fn default() -> Self {
+        Self {
+            bytes: MAX_TRANSFER,
+            is_promised: false,
+        }
+    }
+}
+
+impl TransferLimit {
+    /// A connection's device takes buffers of up to `longest` bytes.
+    pub fn meet_device(&mut self, longest: u32) -> Result<(), Fault> {
+        if !self.is_promised {
+            self.bytes = longest;
+        }
+        let shortfall = Fault::Unsuitable("the command length that the session's disks have");
+        (longest >= self.bytes).then_some(()).ok_or(shortfall)
+    }
+
+    /// The limit for a new disk.
+    pub fn promise(&mut self) -> u32 {
+        self.is_promised = true;
+        self.bytes
+    }
 }
 
 /// An entry for the send queue.
@@ -82,6 +118,15 @@ impl Work {
             }
         }
     }
+}
+
+/// Why the device cannot reach a command's buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmapped {
+    /// It lacks the resources for now.
+    ForNow,
+    /// No key can cover the buffer.
+    ForGood,
 }
 
 /// The key that a Send with Invalidate has named.

@@ -96,11 +96,25 @@ impl DmaBuffer {
             to.add(first.len())
                 .copy_from_nonoverlapping(second.as_ptr(), second.len());
         })?;
-        Some(bindings::ib_sge {
+        Some(self.part(offset, length))
+    }
+
+    /// Lets `fill` write the first `length` bytes, and returns them as a piece.
+    pub(crate) fn fill(
+        &mut self,
+        length: usize,
+        fill: impl FnOnce(*mut u8),
+    ) -> Option<bindings::ib_sge> {
+        self.access(0..length, fill)?;
+        Some(self.part(0, length))
+    }
+
+    fn part(&self, offset: usize, length: usize) -> bindings::ib_sge {
+        bindings::ib_sge {
             addr: self.address.wrapping_add(offset as u64),
             length: length as u32,
             ..self.piece()
-        })
+        }
     }
 
     /// Fills `to` from the start of the buffer.

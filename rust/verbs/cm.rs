@@ -264,8 +264,7 @@ impl CmConnection {
         let mut wanted = bindings::rdma_conn_param {
             private_data: self.shape.private_data.as_ptr().cast(),
             private_data_len: self.shape.private_data.len() as u8,
-            responder_resources: u8::try_from(queues.device.limits().max_qp_rd_atom)
-                .unwrap_or(u8::MAX),
+            responder_resources: queues.device.responder_resources(),
             // We read nothing, but iWARP can open a connection with an empty read.
             initiator_depth: 1,
             retry_count: RETRIES,

@@ -98,7 +98,7 @@ impl CompletionQueue {
     #[inline(always)]
     pub(crate) fn poll_or_arm(&self, room: &mut [bindings::ib_wc]) -> Result<usize> {
         match self.poll(room)? {
-            // Whatever the call says of missed events, one more look finds them.
+            // What was added before the request raises no interrupt, and one more look finds it.
             0 => self.arm().and_then(|()| self.poll(room)),
             count => Ok(count),
         }

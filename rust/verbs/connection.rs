@@ -8,7 +8,7 @@ use crate::{
     cm::{CmConnection, Waker},
     completions::QueueContext,
     device::IbDevice,
-    keys::Keys,
+    keys::{Keys, MapError},
     queues::{PollStep, Queues, WorkCompletion},
     Posting, RdmaError, Shape,
 };
@@ -20,7 +20,11 @@ use kernel::{
         Arc,
     },
 };
-use sys::{net::Origin, scsi::Commands, work::WorkQueue};
+use sys::{
+    net::Origin,
+    scsi::{Commands, Ticket},
+    work::WorkQueue,
+};
 
 /// Makes connections. Dropping it waits until those that are being closed are gone.
 pub struct Manager(Arc<WorkQueue>);
@@ -85,6 +89,11 @@ impl RdmaConnection {
         self.with_queues(|queues| Ok(queues.device.clone()))
     }
 
+    /// The longest buffer that its device can take, in bytes.
+    pub fn max_transfer(&self) -> Result<u32, RdmaError> {
+        self.with_queues(|queues| Ok(queues.device.fit.max_transfer))
+    }
+
     /// Posts more receive buffers. They are posted again as they are used. May sleep.
     pub fn add_receives(&self, count: u32, length: u32) -> Result<(), RdmaError> {
         let device = self.device()?;
@@ -100,12 +109,7 @@ impl RdmaConnection {
 
     /// Gives each of the first `count` tags of `commands` a memory region. Once only. May sleep.
     pub fn add_keys(&self, commands: Arc<Commands>, count: u16) -> Result<(), RdmaError> {
-        let mut keys = Some(Keys::new(
-            &self.device()?,
-            commands,
-            count,
-            self.0.shape.pages(),
-        )?);
+        let mut keys = Some(Keys::new(&self.device()?, commands, count)?);
         self.with_queues(|queues| match queues.keys {
             Some(_) => Err(EBUSY.into()),
             None => {
@@ -113,6 +117,17 @@ impl RdmaConnection {
                 Ok(())
             }
         })
+    }
+
+    /// Maps a command's buffer ahead of the first entry that uses it. The command cannot end until
+    /// such an entry has been queued and is through, or the connection is closed. Task or softirq
+    /// context.
+    pub fn map(&self, ticket: Ticket) -> Result<(), MapError> {
+        let mut queues = self.0.queues.lock();
+        let keys = queues
+            .as_deref_mut()
+            .and_then(|queues| queues.keys.as_mut());
+        keys.ok_or(MapError::Ended)?.mapped(ticket).map(|_| ())
     }
 
     /// Begins to queue work, unless the connection is not up. Task or softirq context.

@@ -1,23 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! This module holds an RDMA device with a protection domain that serves one connection, and checks
-//! that the device can do what the connection needs.
+//! This module holds an RDMA device, with a protection domain that serves one connection.
 
-use crate::{bindings, RdmaError, Shape};
+use crate::{
+    bindings,
+    fit::{fit, DeviceAttributes, Fit},
+    RdmaError, Shape,
+};
 use core::ptr::NonNull;
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
-
-/// How many pieces a message can have: its head, and data that starts in the middle of a page.
-pub(crate) const MAX_PIECES: usize = 4;
-
-/// The shortest usable queue. A shorter one has no room for a command and its registration beside
-/// others.
-const MIN_QUEUE: u32 = 16;
 
 /// # Invariants
 ///
 /// It owns a reference to the device's registration, so the device's removal waits for it.
 struct DeviceRef(NonNull<bindings::ib_device>);
+
+impl DeviceRef {
+    fn limits(&self) -> &bindings::ib_device_attr {
+        // SAFETY: The attributes of a registered device do not change.
+        unsafe { &*bindings::rs_ib_limits(self.0.as_ptr()) }
+    }
+
+    fn attributes(&self) -> DeviceAttributes {
+        let limits = self.limits();
+        // SAFETY: The device is registered.
+        let max_mapping = unsafe { bindings::rs_ib_max_mapping(self.0.as_ptr()) };
+        DeviceAttributes {
+            can_register: limits.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64
+                != 0,
+            can_register_gaps: limits.kernel_cap_flags & bindings::IBK_SG_GAPS_REG as u64 != 0,
+            page_size_cap: limits.page_size_cap,
+            max_fast_reg_page_list_len: limits.max_fast_reg_page_list_len,
+            max_send_sge: count(limits.max_send_sge),
+            max_qp_wr: count(limits.max_qp_wr),
+            max_cqe: count(limits.max_cqe),
+            max_mapping: u32::try_from(max_mapping).ok(),
+        }
+    }
+}
+
+/// Several attributes are signed in some kernels and unsigned in others.
+fn count(attribute: impl TryInto<u32>) -> u32 {
+    attribute.try_into().unwrap_or(0)
+}
 
 impl Drop for DeviceRef {
     fn drop(&mut self) {
@@ -37,6 +62,7 @@ pub(crate) struct IbDevice {
     /// The key for any address that is mapped for the device.
     pub(crate) local_key: u32,
     pub(crate) is_iwarp: bool,
+    pub(crate) fit: Fit,
 }
 
 // SAFETY: The verbs can be called from any thread.
@@ -44,23 +70,20 @@ unsafe impl Send for IbDevice {}
 // SAFETY: They do their own locking.
 unsafe impl Sync for IbDevice {}
 
-impl Shape {
-    pub(crate) fn pages(&self) -> u32 {
-        self.max_transfer
-            .div_ceil(PAGE_SIZE as u32)
-            .saturating_add(1)
-    }
-}
-
 impl IbDevice {
     /// # Safety
     ///
     /// For the handler of `id` only, once that is bound to a device.
-    pub(crate) unsafe fn of(id: *mut bindings::rdma_cm_id) -> Result<Arc<Self>, RdmaError> {
+    pub(crate) unsafe fn of(
+        id: *mut bindings::rdma_cm_id,
+        shape: &Shape,
+    ) -> Result<Arc<Self>, RdmaError> {
         // SAFETY: The identifier holds its device during the call.
         let device = NonNull::new(unsafe { bindings::rs_rdma_get_device(id) });
         // INVARIANT: The helper has taken the reference.
         let device = DeviceRef(device.ok_or(RdmaError::DeviceRemoved)?);
+        let fit = fit(&device.attributes(), shape.max_transfer, PAGE_SIZE as u32)
+            .map_err(RdmaError::Unsuitable)?;
         // SAFETY: The device is registered.
         let domain = from_err_ptr(unsafe { bindings::rs_ib_alloc_pd(device.0.as_ptr()) })?;
         let this = Self {
@@ -68,6 +91,7 @@ impl IbDevice {
             // SAFETY: The device is registered.
             is_iwarp: unsafe { bindings::rs_ib_is_iwarp(device.0.as_ptr()) },
             device,
+            fit,
             // SAFETY: The domain is live.
             local_key: unsafe { bindings::rs_ib_local_key(domain) },
         };
@@ -82,37 +106,9 @@ impl IbDevice {
         self.domain
     }
 
-    pub(crate) fn limits(&self) -> &bindings::ib_device_attr {
-        // SAFETY: The attributes of a registered device do not change.
-        unsafe { &*bindings::rs_ib_limits(self.raw()) }
-    }
-
-    /// The longest send or receive queue that a completion queue can serve.
-    pub(crate) fn longest_queue(&self) -> u32 {
-        self.limits().max_qp_wr.min(self.limits().max_cqe)
-    }
-
-    pub(crate) fn check(&self, shape: &Shape) -> Result<(), RdmaError> {
-        let limits = self.limits();
-        let registers =
-            limits.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
-        let needs = [
-            ("fast registration", registers),
-            ("page sizes", limits.page_size_cap & PAGE_SIZE as u64 != 0),
-            (
-                "pages per key",
-                limits.max_fast_reg_page_list_len >= shape.pages(),
-            ),
-            (
-                "pieces per message",
-                limits.max_send_sge as usize >= MAX_PIECES,
-            ),
-            ("queue length", self.longest_queue() >= MIN_QUEUE),
-        ];
-        match needs.into_iter().find(|&(_, is_met)| !is_met) {
-            Some((limit, _)) => Err(RdmaError::Unsuitable(limit)),
-            None => Ok(()),
-        }
+    /// How many RDMA Reads the peer may have under way.
+    pub(crate) fn responder_resources(&self) -> u8 {
+        u8::try_from(self.device.limits().max_qp_rd_atom).unwrap_or(u8::MAX)
     }
 }
 

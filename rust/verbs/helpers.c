@@ -35,6 +35,11 @@ const struct ib_device_attr *rs_ib_limits(struct ib_device *device)
 	return &device->attrs;
 }
 
+size_t rs_ib_max_mapping(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
+}
+
 bool rs_ib_is_iwarp(struct ib_device *device)
 {
 	return device->node_type == RDMA_NODE_RNIC;
@@ -80,9 +85,10 @@ int rs_ib_poll_cq(struct ib_cq *cq, int room, struct ib_wc *completions)
 	return ib_poll_cq(cq, room, completions);
 }
 
+/* Asked to report missed events, bnxt_re leaves a queue unarmed if that has an entry. */
 int rs_ib_arm_cq(struct ib_cq *cq)
 {
-	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS);
+	return ib_req_notify_cq(cq, IB_CQ_NEXT_COMP);
 }
 
 void rs_ib_destroy_qp(struct ib_qp *qp)

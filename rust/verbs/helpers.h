@@ -10,6 +10,7 @@ struct ib_device *rs_rdma_get_device(struct rdma_cm_id *id);
 struct ib_qp *rs_rdma_qp(struct rdma_cm_id *id);
 const void *rs_rdma_address(struct rdma_cm_id *id, bool local);
 const struct ib_device_attr *rs_ib_limits(struct ib_device *device);
+size_t rs_ib_max_mapping(struct ib_device *device);
 bool rs_ib_is_iwarp(struct ib_device *device);
 struct ib_pd *rs_ib_alloc_pd(struct ib_device *device);
 void rs_ib_dealloc_pd(struct ib_pd *pd);

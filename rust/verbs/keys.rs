@@ -3,10 +3,21 @@
 //! This module maps commands' buffers for a device, and manages the memory keys by which the peer
 //! reaches them.
 
-use crate::{bindings, device::IbDevice};
+use crate::{bindings, buffer::DmaBuffer, device::IbDevice, fit::Gaps};
 use core::ops::Range;
-use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 use sys::scsi::{Commands, DataDirection, Loan, Ticket};
+
+/// Why a command's buffer was not mapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MapError {
+    /// The command has ended.
+    Ended,
+    /// The device's bounce buffers or addresses are used up for now.
+    Exhausted,
+    /// Its bounce buffers have gaps between them, so that no key could cover them.
+    Gaps,
+}
 
 /// A command whose buffer is mapped. Dropping it can complete the command, and may be done in
 /// softirq context only while something else holds the device.
@@ -68,6 +79,41 @@ impl Mapping {
         }
         (left == 0).then_some(count)
     }
+
+    /// Copies a range of a write's buffer, which has more pieces than a message can have.
+    #[cold]
+    pub(crate) fn copy(&self, range: Range<u32>, to: &mut DmaBuffer) -> Option<bindings::ib_sge> {
+        if self.loan.direction() != DataDirection::Write {
+            return None;
+        }
+        let (entries, length, mut copied) = (self.entries as c_uint, range.len(), 0);
+        // SAFETY: The loan keeps the list and its pages, which the CPU may read while the device
+        // does. There is room for `length` bytes at `start`.
+        let piece = to.fill(length, |start| unsafe {
+            copied = bindings::sg_pcopy_to_buffer(
+                self.list,
+                entries,
+                start.cast(),
+                length,
+                range.start as _,
+            )
+        });
+        piece.filter(|_| copied == length)
+    }
+
+    /// Whether two of its pieces meet neither in memory nor at the boundaries of a key's pages.
+    #[cold]
+    fn has_gaps(&self) -> bool {
+        let in_page = u64::from(self.device.fit.page_size.wrapping_sub(1));
+        let (mut entry, mut last_end) = (self.list, None);
+        (0..self.pieces).any(|_| {
+            let (mut address, mut length) = (0, 0);
+            // SAFETY: The entry is one of those that are mapped.
+            entry = unsafe { bindings::rs_sg_dma_step(entry, &mut address, &mut length) };
+            let end = last_end.replace(address.wrapping_add(length.into()));
+            end.is_some_and(|end| end != address && (end | address) & in_page != 0)
+        })
+    }
 }
 
 impl Drop for Mapping {
@@ -104,16 +150,18 @@ pub(crate) struct KeySlot {
     pub(crate) is_announced: bool,
     mapping: Option<Mapping>,
     busy_until: u64,
-    /// A loan that could not be mapped. It is not to be dropped under the connection's lock.
-    unmapped: Option<Loan>,
     device: Arc<IbDevice>,
 }
 
 impl KeySlot {
-    fn new(device: &Arc<IbDevice>, pages: u32) -> Result<Self> {
+    fn new(device: &Arc<IbDevice>) -> Result<Self> {
+        let kind = match device.fit.gaps {
+            Gaps::Covered => bindings::IB_MR_TYPE_SG_GAPS,
+            Gaps::Impossible | Gaps::Fatal => bindings::IB_MR_TYPE_MEM_REG,
+        };
         // SAFETY: The domain is live.
         let region = from_err_ptr(unsafe {
-            bindings::ib_alloc_mr(device.domain(), bindings::IB_MR_TYPE_MEM_REG, pages)
+            bindings::ib_alloc_mr(device.domain(), kind, device.fit.pages)
         })?;
         Ok(Self {
             region,
@@ -125,7 +173,6 @@ impl KeySlot {
             is_announced: false,
             mapping: None,
             busy_until: 0,
-            unmapped: None,
             device: device.clone(),
         })
     }
@@ -161,7 +208,7 @@ impl KeySlot {
                     mapping.list,
                     mapping.pieces,
                     no_offset,
-                    PAGE_SIZE as c_uint,
+                    self.device.fit.page_size,
                 ),
                 bindings::rs_ib_mr_length(region),
                 bindings::rs_ib_mr_address(region),
@@ -228,15 +275,10 @@ unsafe impl Send for Keys {}
 
 impl Keys {
     /// May sleep.
-    pub(crate) fn new(
-        device: &Arc<IbDevice>,
-        commands: Arc<Commands>,
-        count: u16,
-        pages: u32,
-    ) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<IbDevice>, commands: Arc<Commands>, count: u16) -> Result<Self> {
         let mut slots = KVVec::<KeySlot>::with_capacity(count.into(), GFP_KERNEL)?;
         for _ in 0..count {
-            let slot = KeySlot::new(device, pages)?;
+            let slot = KeySlot::new(device)?;
             let place = slots.partition_point(|other| other.index < slot.index);
             slots.insert_within_capacity(place, slot)?;
         }
@@ -260,27 +302,40 @@ impl Keys {
     }
 
     /// A command's slot, with its buffer mapped.
-    pub(crate) fn mapped(&mut self, ticket: Ticket) -> Option<&mut KeySlot> {
-        let slot = self.slots.get_mut(usize::from(ticket.tag))?;
+    ///
+    /// The loan is dropped here if the mapping fails. That completes no command, because the
+    /// driver completes none that it is still sending, and the error handler waits for the loan.
+    pub(crate) fn mapped(&mut self, ticket: Ticket) -> Result<&mut KeySlot, MapError> {
+        let slot = self
+            .slots
+            .get_mut(usize::from(ticket.tag))
+            .ok_or(MapError::Ended)?;
         if let Some(mapping) = &slot.mapping {
-            return (mapping.loan.ticket() == ticket).then_some(slot);
+            let is_its_own = mapping.loan.ticket() == ticket;
+            return is_its_own.then_some(slot).ok_or(MapError::Ended);
         }
-        // There can be no second loan for the tag while `unmapped` has one.
-        let loan = slot.unmapped.insert(Loan::new(&self.commands, ticket)?);
-        let (list, entries) = loan.scatterlist()?;
+        let loan = Loan::new(&self.commands, ticket).ok_or(MapError::Ended)?;
+        let (list, entries) = loan.scatterlist().ok_or(MapError::Ended)?;
         let (list, entries) = (list.cast(), c_int::from(entries));
         // SAFETY: The loan keeps the list and its pages, and lets nobody else map it.
         let pieces = unsafe {
-            bindings::rs_ib_map_sg(slot.device.raw(), list, entries, dma_direction(loan))
+            bindings::rs_ib_map_sg(slot.device.raw(), list, entries, dma_direction(&loan))
         };
+        if pieces <= 0 {
+            return Err(MapError::Exhausted);
+        }
         // INVARIANT: It was just mapped.
-        slot.mapping = Some(Mapping {
+        let mapping = Mapping {
             device: slot.device.clone(),
             list,
             entries,
             pieces,
-            loan: slot.unmapped.take_if(|_| pieces > 0)?,
-        });
-        Some(slot)
+            loan,
+        };
+        if slot.device.fit.gaps == Gaps::Fatal && mapping.has_gaps() {
+            return Err(MapError::Gaps);
+        }
+        slot.mapping = Some(mapping);
+        Ok(slot)
     }
 }

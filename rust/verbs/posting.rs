@@ -6,6 +6,7 @@ use crate::{
     bindings,
     cm::CmConnection,
     completions::QueueContext,
+    keys::{KeySlot, Keys, MapError},
     queues::Queues,
     send::{SendRequest, HEAD},
     RdmaError,
@@ -20,16 +21,26 @@ pub enum Data<'a> {
     None,
     /// A copy of these two parts. Only one such message can be under way.
     Copied([&'a [u8]; 2]),
-    /// A range of a write's buffer, by reference.
+    /// A range of a write's buffer. It goes by reference, or as such a copy if it has more pieces
+    /// than the device takes.
     Command(Ticket, Range<u32>),
 }
 
 /// Why an entry was not queued.
 pub enum Refused {
-    /// There is no room until more has completed.
+    /// There is no room, in the queue or for a mapping, until more has completed.
     Full,
     /// The command has ended, or the request does not fit it or the connection's shape.
     Invalid,
+}
+
+/// A command's slot, with its buffer mapped.
+fn mapped(keys: &mut Option<Keys>, ticket: Ticket) -> Result<&mut KeySlot, Refused> {
+    let slot = keys.as_mut().ok_or(Refused::Invalid)?.mapped(ticket);
+    slot.map_err(|error| match error {
+        MapError::Exhausted => Refused::Full,
+        MapError::Ended | MapError::Gaps => Refused::Invalid,
+    })
 }
 
 /// Queues work, and posts it when it is dropped. It holds a spinlock.
@@ -77,8 +88,7 @@ impl<'a> Posting<'a> {
     /// address. The command cannot end until the key is invalid.
     pub fn expose(&mut self, ticket: Ticket) -> Result<(u32, u64), Refused> {
         let Queues { ring, keys, .. } = self.with_room()?;
-        let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
-        let slot = slot.ok_or(Refused::Invalid)?;
+        let slot = mapped(keys, ticket)?;
         if let Some(exposure) = slot.exposure() {
             return Ok(exposure);
         }
@@ -126,6 +136,7 @@ impl<'a> Posting<'a> {
             entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
         }
         let [first, rest @ ..] = &mut entry.pieces;
+        let is_copy_in_use = ring.copied_until > ring.retired();
         let count = match data {
             _ if head
                 .iter()
@@ -136,7 +147,7 @@ impl<'a> Posting<'a> {
                 None
             }
             Data::None => Some(0),
-            Data::Copied(_) if ring.copied_until > ring.retired() => return Err(Refused::Full),
+            Data::Copied(_) if is_copy_in_use => return Err(Refused::Full),
             Data::Copied(parts) => ring.copied.write(0, parts).map(|piece| {
                 (rest[0], ring.copied_until) = (piece, end);
                 1
@@ -147,8 +158,18 @@ impl<'a> Posting<'a> {
                 if device.is_iwarp {
                     entry.request.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
                 }
-                let slot = keys.as_mut().and_then(|keys| keys.mapped(ticket));
-                slot.and_then(|slot| slot.keep_until(end)?.describe(range, rest))
+                let mapping = mapped(keys, ticket)?
+                    .keep_until(end)
+                    .ok_or(Refused::Invalid)?;
+                let room = device.fit.pieces.wrapping_sub(1) as usize;
+                match mapping.describe(range.clone(), rest.get_mut(..room).unwrap_or_default()) {
+                    Some(count) => Some(count),
+                    None if is_copy_in_use => return Err(Refused::Full),
+                    None => mapping.copy(range, &mut ring.copied).map(|piece| {
+                        (rest[0], ring.copied_until) = (piece, end);
+                        1
+                    }),
+                }
             }
         }
         .ok_or(Refused::Invalid)?;

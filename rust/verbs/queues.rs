@@ -7,7 +7,7 @@ use crate::{
     bindings,
     buffer::DmaBuffer,
     completions::{self, CompletionQueue, QueueContext},
-    device::{IbDevice, MAX_PIECES},
+    device::IbDevice,
     keys::{Keys, Mapping},
     receive::Receives,
     send::{Outstanding, Ring},
@@ -91,10 +91,9 @@ impl Queues {
         shape: &Shape,
     ) -> Result<KBox<Self>, RdmaError> {
         // SAFETY: By the caller's guarantee.
-        let device = unsafe { IbDevice::of(id) }?;
-        device.check(shape)?;
+        let device = unsafe { IbDevice::of(id, shape) }?;
         let [sends, receives] =
-            [SEND_QUEUE, shape.receives].map(|length| length.min(device.longest_queue()));
+            [SEND_QUEUE, shape.receives].map(|length| length.min(device.fit.longest_queue));
         // SAFETY: They are dropped before `device` and after the queue pair, here and in `Self`.
         let (sent, received) = unsafe {
             (
@@ -110,7 +109,7 @@ impl Queues {
             cap: bindings::ib_qp_cap {
                 max_send_wr: sends,
                 max_recv_wr: receives,
-                max_send_sge: MAX_PIECES as u32,
+                max_send_sge: device.fit.pieces,
                 max_recv_sge: 1,
                 ..Default::default()
             },
@@ -136,9 +135,10 @@ impl Queues {
             wanted.cap.max_inline_data = max_inline;
             // SAFETY: The identifier has no queue pair yet, and gets none if this fails.
             to_result(unsafe { bindings::rdma_create_qp(id, this.device.domain(), &mut wanted) })
-                .map(|()| max_inline)
+                .map(|()| wanted.cap.max_inline_data.min(max_inline))
         };
-        // No attribute says how much a device can take inline.
+        // No attribute says how much a device can take inline. Some refuse too much, and others
+        // grant less.
         this.max_inline = create(shape.inline).or_else(|_| create(0))?;
         // SAFETY: The identifier is live. Nothing can fail now that it has a queue pair.
         this.pair = NonNull::new(unsafe { bindings::rs_rdma_qp(id) }).map(QueuePair);

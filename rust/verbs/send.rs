@@ -5,7 +5,8 @@
 use crate::{
     bindings,
     buffer::DmaBuffer,
-    device::{IbDevice, MAX_PIECES},
+    device::IbDevice,
+    fit::MAX_PIECES,
     keys::{Keys, Mapping},
 };
 use core::ptr;
@@ -25,7 +26,7 @@ pub(crate) enum Outstanding {
 pub(crate) struct SendRequest {
     /// Only a registration uses more than its first field.
     pub(crate) request: bindings::ib_reg_wr,
-    pub(crate) pieces: [bindings::ib_sge; MAX_PIECES],
+    pub(crate) pieces: [bindings::ib_sge; MAX_PIECES as usize],
     pub(crate) mark: Option<u64>,
     /// The tag whose mapping it uses, and the key that it invalidates.
     pub(crate) tag: Option<u16>,

@@ -15,6 +15,7 @@ mod cm;
 mod completions;
 mod connection;
 mod device;
+mod fit;
 mod keys;
 mod posting;
 mod queues;
@@ -23,6 +24,7 @@ mod send;
 
 pub use cm::Waker;
 pub use connection::{Manager, RdmaConnection};
+pub use keys::MapError;
 pub use posting::{Data, Posting, Refused};
 pub use queues::{InvalidatedKey, WorkCompletion};
 
@@ -35,7 +37,7 @@ const __LOG_PREFIX: &[u8] = b"ib_iser_rs\0";
 pub struct Shape {
     /// The most receive buffers. A small device gives fewer.
     pub receives: u32,
-    /// The longest buffer of a command, in bytes.
+    /// The longest buffer of a command, in bytes. A small device allows less.
     pub max_transfer: u32,
     /// The longest data in a message that is sent.
     pub max_data: u32,

@@ -11,7 +11,7 @@ use crate::{
         transmit::{transmit, Path},
     },
     session::Supervisor,
-    state::SessionState,
+    state::{SessionState, SlowPath},
     transport::{datamover::Datamover, ticket::task_id},
 };
 use kernel::{error::Result, sync::atomic::Relaxed};
@@ -19,6 +19,7 @@ use proto::{
     cid::{Cid, CidSet},
     command::{Cdb, Command, Direction, Issuer, Lun},
     connection::{Function, Managed},
+    iser::Transport,
     session::{Admission, Event, Refusal},
     time::Millis,
 };
@@ -111,8 +112,13 @@ impl ScsiDriver for Supervisor {
     }
 
     fn device_limits(&self) -> DeviceLimits {
-        let machine = &self.state.slow_path.lock().machine;
+        let SlowPath {
+            machine,
+            transfer_limit,
+            ..
+        } = &mut *self.state.slow_path.lock();
         DeviceLimits {
+            max_length: (machine.transport() != Transport::Tcp).then(|| transfer_limit.promise()),
             stable_writes: machine.needs_stable_writes(),
             preferred_max_length: machine.params().recoverable_read_length(),
         }

@@ -5,7 +5,10 @@
 
 use core::net::SocketAddr;
 use kernel::{prelude::*, sync::Arc};
-use proto::iser::{Fault, Invalidated, Work};
+use proto::{
+    command::TaskId,
+    iser::{Fault, Invalidated, Unmapped, Work},
+};
 use sys::{net::Origin, scsi::Commands};
 
 /// Makes RDMA connections.
@@ -53,8 +56,13 @@ pub trait Channel: Send + Sync {
     fn attach(&self, listener: Arc<dyn Listener>) -> Result;
 
     /// Gives each of `count` commands a memory key, and a buffer for its response with room for a
-    /// data segment of `segment` bytes. May sleep.
-    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<(), Fault>;
+    /// data segment of `segment` bytes. Returns the length of the longest buffer that a key can cover.
+    /// May sleep.
+    fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<u32, Fault>;
+
+    /// Makes a command's buffer reachable for the device. Work that refers to the buffer must follow.
+    /// Any context but a hard interrupt.
+    fn map(&self, id: TaskId) -> Result<(), Unmapped>;
 
     /// Posts as much from the front of `work` as the send queue has room for, and returns how much.
     /// `text` is the data of a Login or Text Request. Any context but a hard interrupt.

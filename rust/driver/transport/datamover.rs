@@ -162,8 +162,8 @@ pub(crate) type Locked<'a> = SpinLockBhGuard<'a, Guarded>;
 
 #[pin_data]
 pub(crate) struct Datamover {
-    /// Taken in task and softirq context, for decisions only: never across a copy of a command's data,
-    /// a call into the socket or a completion, and never with another datamover's.
+    /// Taken in task and softirq context, for decisions and DMA mappings only: never across a copy of a
+    /// command's data, a call into the socket or a completion, and never with another datamover's.
     #[pin]
     guarded: SpinLockBh<Guarded>,
     pub(crate) cid: Cid,

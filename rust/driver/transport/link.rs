@@ -105,13 +105,18 @@ impl Link {
     }
 
     /// Gives an RDMA connection what its commands need, with room for data segments of this length.
-    pub(crate) fn enable(&self, commands: &Arc<Commands>, segment: u32) -> Result<(), Fault> {
+    /// Returns the length of the longest buffer that its device takes.
+    pub(crate) fn enable(
+        &self,
+        commands: &Arc<Commands>,
+        segment: u32,
+    ) -> Result<Option<u32>, Fault> {
         let carrier = self.datamover.lock().carrier.clone();
         match carrier {
-            Some(Carrier::Rdma(channel)) => {
-                channel.open(commands.clone(), commands.count(), segment)
-            }
-            _ => Ok(()),
+            Some(Carrier::Rdma(channel)) => channel
+                .open(commands.clone(), commands.count(), segment)
+                .map(Some),
+            _ => Ok(None),
         }
     }
 

@@ -8,12 +8,13 @@
 
 use super::{table::Queue, Clock, Connection, Phase, Sink};
 use crate::{
-    command::Direction,
+    command::{Direction, Outcome, TaskId},
     failure::Failure,
-    iser::{Fault, Invalidated, Work, ALLOWANCE},
+    iser::{Fault, Invalidated, Unmapped, Work, ALLOWANCE},
     itt::Itt,
     pdu::{iser::Region, opcode, Bhs, Outbound, NO_TTT},
     serial::{CmdSn, StatSn},
+    task::Task,
     usize_from,
 };
 
@@ -38,8 +39,15 @@ pub(super) struct Unexpected {
 impl Connection<'_> {
     /// Builds the next entry for the send queue in `work`, and returns its position. It replaces
     /// [`Self::poll_transmit_into`].
+    ///
+    /// If the entry is for a command and refers to its buffer, `map` is asked first to make that
+    /// reachable for the device. A command for which this fails ends before it has taken a number.
     #[inline(always)]
-    pub fn poll_work_into(&mut self, work: &mut Work) -> Option<u64> {
+    pub fn poll_work_into(
+        &mut self,
+        work: &mut Work,
+        mut map: impl FnMut(TaskId) -> Result<(), Unmapped>,
+    ) -> Option<u64> {
         match self.table.first(Queue::Invalidating) {
             Some(slot) if matches!(self.wire.phase, Phase::FullFeature) => {
                 self.table.remove(Queue::Invalidating, slot);
@@ -50,7 +58,13 @@ impl Connection<'_> {
             }
             _ => {
                 let (pdu, region) = work.as_send();
-                self.poll_transmit_into(pdu).then_some(())?;
+                let mut has_given_up = false;
+                while !self.poll_transmit_into(pdu, |this, slot| {
+                    has_given_up = this.window.is_open() && !this.map_or_give_up(slot, &mut map);
+                    !has_given_up
+                }) {
+                    core::mem::take(&mut has_given_up).then_some(())?;
+                }
                 if self.counts_theirs() {
                     self.aside().retire_theirs(&pdu.bhs);
                 }
@@ -59,6 +73,30 @@ impl Connection<'_> {
             }
         }
         Some(self.wire.position)
+    }
+
+    /// Says whether the command in `slot` can be sent.
+    #[inline(always)]
+    fn map_or_give_up(
+        &mut self,
+        slot: u16,
+        map: impl FnOnce(TaskId) -> Result<(), Unmapped>,
+    ) -> bool {
+        let uses_buffer = |task: &&Task| match task.command.direction {
+            Direction::Write => {
+                let (immediate, unsolicited) = self.wire.params.unsolicited(task.command.length);
+                immediate > 0 || unsolicited < task.command.length
+            }
+            _ => task.command.length > 0,
+        };
+        let task = self.table.get(slot).filter(uses_buffer);
+        let outcome = match task.map_or(Ok(()), |task| map(task.command.id)) {
+            Ok(()) => return true,
+            Err(Unmapped::ForNow) => Outcome::Unsent,
+            Err(Unmapped::ForGood) => Outcome::TargetFailure,
+        };
+        self.aside().conclude(slot, outcome);
+        false
     }
 
     /// Entries of the send queue have completed.

@@ -156,7 +156,8 @@ impl Connection<'_> {
     /// connection: half a PDU cannot be taken back, and padding it would write wrong data.
     pub fn poll_transmit(&mut self) -> Option<Outbound> {
         let mut pdu = Outbound::default();
-        self.poll_transmit_into(&mut pdu).then_some(pdu)
+        self.poll_transmit_into(&mut pdu, |_, _| true)
+            .then_some(pdu)
     }
 
     /// Builds the PDUs that [`Self::poll_transmit`] would return, until `room` is full or their data
@@ -165,7 +166,7 @@ impl Connection<'_> {
     pub fn poll_round(&mut self, room: &mut [Outbound], limit: u32) -> usize {
         let (capacity, mut room, mut left) = (room.len(), room, limit);
         while let [pdu, rest @ ..] = room {
-            if left == 0 || !self.poll_transmit_into(pdu) {
+            if left == 0 || !self.poll_transmit_into(pdu, |_, _| true) {
                 return capacity.wrapping_sub(rest.len()).wrapping_sub(1);
             }
             left = left.saturating_sub(pdu.bhs.data_length());
@@ -201,10 +202,15 @@ impl Connection<'_> {
     }
 
     /// Builds the next PDU in place, and says whether there was one. Moving it would cost as much.
+    /// A command starts only if `is_ready` agrees for its slot.
     #[inline(always)]
-    pub(super) fn poll_transmit_into(&mut self, pdu: &mut Outbound) -> bool {
+    pub(super) fn poll_transmit_into(
+        &mut self,
+        pdu: &mut Outbound,
+        is_ready: impl FnOnce(&mut Self, u16) -> bool,
+    ) -> bool {
         let source = match self.wire.phase {
-            Phase::FullFeature => self.choose(pdu),
+            Phase::FullFeature => self.choose(pdu, is_ready),
             Phase::Login => place(self.aside().poll_request(), pdu, Source::Connection),
             _ => None,
         };
@@ -250,7 +256,11 @@ impl Connection<'_> {
     }
 
     #[inline(always)]
-    fn choose(&mut self, pdu: &mut Outbound) -> Option<Source> {
+    fn choose(
+        &mut self,
+        pdu: &mut Outbound,
+        is_ready: impl FnOnce(&mut Self, u16) -> bool,
+    ) -> Option<Source> {
         if self.has_control() {
             if let Some(source) = place(self.aside().poll_control(), pdu, Source::Connection) {
                 return Some(source);
@@ -270,7 +280,7 @@ impl Connection<'_> {
         let data = self.table.first(Queue::Data);
         let is_commands_turn = data.is_none() || !self.wire.outbox.is_datas_turn;
         if let Some(slot) = self.waiting_command().filter(|_| is_commands_turn) {
-            if self.start_command(slot, pdu).is_some() {
+            if is_ready(self, slot) && self.start_command(slot, pdu).is_some() {
                 return Some(Source::Task(slot));
             }
         }

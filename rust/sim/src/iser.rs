@@ -59,6 +59,8 @@ struct World {
     milestones: BTreeSet<String>,
     /// How the target has ended each command that it has seen, by serial number.
     verdicts: BTreeMap<u32, Option<Outcome>>,
+    /// How each command must end whose buffer could not be mapped, by slot.
+    unmapped: BTreeMap<u16, Outcome>,
 }
 
 impl World {
@@ -99,6 +101,7 @@ pub fn run(seed: u64, is_traced: bool) -> Summary {
             is_traced,
             milestones: BTreeSet::new(),
             verdicts: BTreeMap::new(),
+            unmapped: BTreeMap::new(),
         },
         scenario,
         submitted: 0,
@@ -197,7 +200,12 @@ impl Simulation {
                 .trace(format_args!("command {serial} in {id:?}: {outcome:?}"));
             let buffer = self.pair.take_back(id.slot);
             let verdict = self.world.verdicts.get(&serial).copied();
+            let unmapped = self.world.unmapped.remove(&id.slot);
             match outcome {
+                _ if unmapped.is_some() => {
+                    assert_eq!((Some(outcome), verdict), (unmapped, None));
+                    self.world.reach("a buffer that cannot be mapped");
+                }
                 Outcome::Unsent => assert_eq!(verdict, None, "the target has seen it"),
                 Outcome::Disrupted => assert!(is_lost),
                 _ => assert_eq!(verdict, Some(Some(outcome))),

@@ -10,7 +10,7 @@ const SEEDS: u64 = 800;
 /// How many seeds must reach each milestone.
 const LEAST: usize = 5;
 
-const MILESTONES: [&str; 15] = [
+const MILESTONES: [&str; 16] = [
     "a local invalidation",
     "a remote invalidation",
     "an RDMA Read after unsolicited data",
@@ -21,6 +21,7 @@ const MILESTONES: [&str; 15] = [
     "a numbered ping",
     "a numbered function",
     "a cut",
+    "a buffer that cannot be mapped",
     "a response that overtakes",
     "Aborted",
     "Reset",

@@ -37,6 +37,8 @@ pub enum Reset {
 pub struct DeviceLimits {
     /// Pages must not change while they are being written.
     pub stable_writes: bool,
+    /// The longest request, in bytes, if the host has [`DmaLimits`] and the device is to have less.
+    pub max_length: Option<u32>,
     /// The longest request by default, in bytes. The user can raise it.
     pub preferred_max_length: Option<u32>,
 }
@@ -205,6 +207,8 @@ impl<T: ScsiDriver> ScsiHost<T> {
                 (*host).max_cmd_len = dma.max_cdb.min(32);
                 (*host).max_sectors = dma.max_length >> 9;
                 (*host).virt_boundary_mask = kernel::page::PAGE_SIZE - 1;
+                // Without a value of its own, a queue would take no buffer that splits a sector.
+                (*host).dma_alignment = 3;
             }
         }
         // INVARIANT: The private data was set above.
@@ -370,6 +374,9 @@ unsafe extern "C" fn configure<T: ScsiDriver>(
     let wanted = driver.device_limits();
     if wanted.stable_writes {
         limits.features |= bindings::RS_BLK_FEAT_STABLE_WRITES;
+    }
+    if let Some(length) = wanted.max_length.filter(|_| limits.virt_boundary_mask != 0) {
+        limits.max_hw_sectors = limits.max_hw_sectors.min(length >> 9);
     }
     // The block layer refuses a limit below one page.
     if let Some(length) = wanted

@@ -5,12 +5,12 @@
 use super::{pattern, queue_pair::QueuePair, scenario::Scenario, World};
 use crate::wire::{opcode, Pdu};
 use proto::{
-    command::{Cdb, Command, Completion, Direction, Lun, TaskId},
+    command::{Cdb, Command, Completion, Direction, Lun, Outcome, TaskId},
     connection::{runs_for, Clock, Connection, Function, Managed, Run, Slot, State},
     failure::Failure,
-    iser::Work,
+    iser::{Unmapped, Work},
     params::Params,
-    pdu::{iser, Bhs},
+    pdu::{iser, Bhs, Payload},
     serial::CmdSn,
     time::{Instant, Millis},
     window::{LocalNumbers, Window},
@@ -19,6 +19,19 @@ use rand::{seq::IteratorRandom, Rng};
 use std::collections::{BTreeMap, VecDeque};
 
 const WORK_PER_ROUND: usize = 32;
+
+/// The command that an entry starts, if the entry refers to its buffer. Such a buffer must have been
+/// mapped, and no other would ever be unmapped.
+fn buffer_of_command(work: &Work) -> Option<TaskId> {
+    match work {
+        Work::Send(_, Some(region)) => Some(region.id),
+        Work::Send(pdu, None) if pdu.bhs.opcode() == opcode::SCSI_COMMAND => match pdu.payload {
+            Payload::Task { id, .. } => Some(id),
+            _ => None,
+        },
+        _ => None,
+    }
+}
 
 pub(super) struct Initiator {
     state: State,
@@ -146,9 +159,21 @@ impl Initiator {
             let mut connection = self.connection();
             let work = std::iter::from_fn(|| {
                 let mut work = Work::default();
-                connection
-                    .poll_work_into(&mut work)
-                    .map(|position| (work, position))
+                let mut mapped = None;
+                let position = connection.poll_work_into(&mut work, |id| {
+                    let (reason, outcome) = match world.rng.gen_range(0..100) {
+                        0 => (Unmapped::ForNow, Outcome::Unsent),
+                        1 => (Unmapped::ForGood, Outcome::TargetFailure),
+                        _ => {
+                            assert_eq!(mapped.replace(id), None);
+                            return Ok(());
+                        }
+                    };
+                    assert_eq!(world.unmapped.insert(id.slot, outcome), None);
+                    Err(reason)
+                });
+                assert_eq!(mapped, position.and(buffer_of_command(&work)));
+                position.map(|position| (work, position))
             });
             self.backlog = work.take(WORK_PER_ROUND).collect();
         }
