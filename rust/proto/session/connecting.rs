@@ -219,7 +219,10 @@ impl Session {
             route,
             is_proven: false,
         };
+        // A Logout Request for the last connection with this CID may still be on its way.
+        let lost_carriers = self.connections[cid].lost_carriers;
         self.reset_connection(cid);
+        self.connections[cid].lost_carriers = lost_carriers;
         Ok(())
     }
 

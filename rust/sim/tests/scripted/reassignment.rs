@@ -204,6 +204,12 @@ fn a_refused_logout_leads_to_session_recovery() {
 
 #[test]
 fn a_logout_that_was_lost_with_its_carrier_may_have_succeeded_or_still_arrive() {
+    for is_added_anew in [false, true] {
+        lose_a_logout_with_its_carrier(is_added_anew);
+    }
+}
+
+fn lose_a_logout_with_its_carrier(is_added_anew: bool) {
     let mut script = session(3, &[("DefaultTime2Wait", "1")]);
     let read = begin(&mut script, 2, 0, Direction::Read, 1);
     script.cut(2);
@@ -215,6 +221,15 @@ fn a_logout_that_was_lost_with_its_carrier_may_have_succeeded_or_still_arrive() 
     script.reply(1, verdict(&again, CID_NOT_FOUND));
     assert_eq!(only_request(&mut script, 1).word(at::TTT), read.itt());
 
+    if is_added_anew {
+        let cid = proto::cid::Cid::new(2).unwrap();
+        for event in [
+            Event::RemoveConnection(cid),
+            Event::AddConnection(cid, Default::default()),
+        ] {
+            script.initiator.handle(event).unwrap();
+        }
+    }
     script.wait(1000);
     assert_eq!(
         script.serve_login(2),
