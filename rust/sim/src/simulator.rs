@@ -65,6 +65,8 @@ struct World {
     functions: u32,
     /// Whether a function, which may be the gate's, had begun before the supervisor's latest run.
     was_managing: bool,
+    /// When that was last so.
+    managed_at: u64,
     answered_at: u64,
     logged_in: CidSet,
     /// The outcome of the latest leading login.
@@ -105,6 +107,7 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         function: None,
         functions: 0,
         was_managing: false,
+        managed_at: 0,
         answered_at: 0,
         logged_in: CidSet::default(),
         params: Params::default(),
@@ -221,6 +224,9 @@ impl World {
         }
         self.note_leaving();
         self.was_managing = self.initiator.session.is_managing();
+        if self.was_managing {
+            self.managed_at = self.now;
+        }
         self.supervise_at = self.initiator.supervise().0;
         for output in std::mem::take(&mut self.initiator.outputs) {
             self.log(|| format!("{output:?}"));
@@ -396,7 +402,8 @@ impl World {
         // A closing session has no time for task management, and iscsid may not live to stop its logout.
         let is_abandoned = match trouble {
             Some(Trouble::Lost(Failure::Withheld)) => {
-                self.is_ending && (self.scenario.has_management || self.scenario.has_holds)
+                let is_managing = self.scenario.has_management || self.function.is_some();
+                self.is_ending && (is_managing || self.scenario.has_holds)
             }
             Some(Trouble::Lost(Failure::Closed)) => {
                 self.scenario.has_ailing_iscsid && self.scenario.has_churn

@@ -67,8 +67,9 @@ impl World {
         let is_extended = self.initiator.handle_overdue(id);
         // A command can be unlucky, but a hole in the sequence stops them all.
         let is_session_moving = self.now < self.answered_at + SCSI_TIMEOUT / 2;
-        // The first answers after a recovery take a few round trips.
-        let has_just_recovered = self.now < self.faults.troubled_at + 1000;
+        // The first answers after a recovery take a few round trips, and the target's own time.
+        let has_just_recovered =
+            self.now < self.faults.troubled_at + 1000 + self.scenario.target.latency_ms;
         assert!(
             is_extended || may_hang || has_unnoticed_cut || is_session_moving || has_just_recovered,
             "{id:?} timed out"

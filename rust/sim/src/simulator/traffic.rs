@@ -135,8 +135,9 @@ impl World {
                 Some((ConnectionActivity::LoggedIn, ..))
             )
         };
+        // No command moves to another connection during a reset, and the gate makes resets too.
         assert!(
-            stuck_ms < STALL_NOTICED_MS
+            stuck_ms.min(self.now - self.managed_at) < STALL_NOTICED_MS
                 || self.scenario.has_management
                 || self.scenario.has_churn
                 || self.initiator.session.choice().writer() == Some(cid)
