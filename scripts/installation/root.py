@@ -9,7 +9,7 @@ from rig.driver import INITIATOR
 from rig.system import read, run
 
 ROOTS = Path("/lab/install")
-RELEASE = read("/lab/release")
+RELEASE = read("/lab/state/stock.release")
 APT = "apt-get -y --no-install-recommends"
 PATIENCE = 1800
 
