@@ -16,6 +16,7 @@ use proto::{
     time::Millis,
 };
 use sys::{
+    compat::{ENOSYS, ENOTCONN},
     heap::{boxed, copy_of},
     iscsi::Attribute,
     net::Origin,

@@ -30,7 +30,6 @@ mod clock;
 mod control;
 mod datapath;
 mod log;
-mod module;
 mod parameters;
 mod policies;
 mod registry;
@@ -52,7 +51,6 @@ pub mod rdma {
 
 use control::{netlink::NetlinkDoor, transports::Transports};
 use kernel::prelude::*;
-use module::Driver;
 use registry::Registry;
 use sys::iscsi::Registration;
 
@@ -62,6 +60,11 @@ module! {
     authors: ["The iscsi-rs contributors"],
     description: "iSCSI initiator over TCP",
     license: "GPL",
+}
+
+struct Driver {
+    /// Whatever has to be undone when the module is unloaded.
+    _parts: KBox<dyn Send + Sync>,
 }
 
 impl kernel::Module for Driver {

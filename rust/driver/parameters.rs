@@ -2,24 +2,23 @@
 
 //! Declares the module's parameters, and checks them. The first three are those of `iscsi_tcp`.
 
-use crate::module::Driver;
 use kernel::prelude::*;
 use proto::{cid::MAX_CONNECTIONS, command::MAX_SLOTS, session::Defaults, usize_from};
 use sys::parameter;
 
-parameter!(Driver, pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
+parameter!(pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
     "The highest LUN to scan");
-parameter!(Driver, pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_q", "bool", 0o644,
+parameter!(pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_q", "bool", 0o644,
     "Receive in a worker thread instead of softirq context");
-parameter!(Driver, pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
+parameter!(pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
     "Log each change of a session's state if not 0");
-parameter!(Driver, pub(crate) MAX_ERL: u32 = 1, "max_erl", "uint", 0o644,
+parameter!(pub(crate) MAX_ERL: u32 = 1, "max_erl", "uint", 0o644,
     "The highest ErrorRecoveryLevel to offer at a login: 1 with data digests, 2 always");
-parameter!(Driver, pub(crate) CONNECTIONS: u32 = 1, "max_connections", "uint", 0o644,
+parameter!(pub(crate) CONNECTIONS: u32 = 1, "max_connections", "uint", 0o644,
     "Connections per session of iscsid's, up to 16");
-parameter!(Driver, pub(crate) CAN_QUEUE: u32 = 0, "can_queue", "uint", 0o644,
+parameter!(pub(crate) CAN_QUEUE: u32 = 0, "can_queue", "uint", 0o644,
     "Commands per new session, up to 10240; 0 follows node.session.cmds_max");
-parameter!(Driver, pub(crate) MENDED_TARGETS: bool = false, "mended_targets", "bool", 0o644,
+parameter!(pub(crate) MENDED_TARGETS: bool = false, "mended_targets", "bool", 0o644,
     "Take no precautions against the faults that a recognised target is known for");
 
 /// Refuses values that cannot be honoured.

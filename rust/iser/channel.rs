@@ -15,7 +15,11 @@ use proto::{
     },
     usize_from,
 };
-use sys::{net::Origin, scsi::Commands};
+use sys::{
+    compat::{ECONNRESET, ENOTCONN},
+    net::Origin,
+    scsi::Commands,
+};
 use verbs::{Data, Manager, MapError, Posting, RdmaConnection, Refused, Shape, WorkCompletion};
 
 const SHAPE: Shape = Shape {

@@ -6,7 +6,7 @@
 //! The parameters of the `kernel` crate's `module!` have no file in sysfs, and cannot be changed
 //! once the module is loaded.
 
-use crate::bindings;
+use crate::{bindings, compat::this_module};
 use core::cell::UnsafeCell;
 use kernel::prelude::*;
 
@@ -84,12 +84,11 @@ impl<T: ParameterValue> Parameter<T> {
         &'static self,
         name: &'static str,
         mode: u16,
-        module: &'static ThisModule,
     ) -> kernel::module_param::KernelParam {
         assert!(matches!(name.as_bytes(), [.., 0]));
         kernel::module_param::KernelParam::new(kernel::bindings::kernel_param {
             name: name.as_ptr(),
-            mod_: module.as_ptr(),
+            mod_: this_module(),
             ops: T::OPS,
             perm: mode,
             level: -1,
@@ -109,11 +108,11 @@ pub const fn array_of<const N: usize>(text: &str) -> [u8; N] {
     }
 }
 
-/// Declares a parameter of the module `$module`. Unlike those of `module!`, it has a file in
+/// Declares a parameter of `iscsi_tcp_rs`. Unlike those of `module!`, it has a file in
 /// sysfs, and can be writable. `$kind` is the type's name for `modinfo`.
 #[macro_export]
 macro_rules! parameter {
-    ($module:ty, $vis:vis $item:ident: $type:ty = $default:expr, $name:literal, $kind:literal, $mode:literal, $help:literal) => {
+    ($vis:vis $item:ident: $type:ty = $default:expr, $name:literal, $kind:literal, $mode:literal, $help:literal) => {
         #[doc = $help]
         $vis static $item: $crate::module::Parameter<$type> = $crate::module::Parameter::new($default);
 
@@ -127,7 +126,7 @@ macro_rules! parameter {
             #[link_section = "__param"]
             #[used(compiler)]
             static PARAM: ::kernel::module_param::KernelParam =
-                $item.describe(concat!($name, "\0"), $mode, ::kernel::module::this_module::<$module>());
+                $item.describe(concat!($name, "\0"), $mode);
         };
     };
 }

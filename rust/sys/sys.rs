@@ -9,6 +9,7 @@
 
 pub mod atomic;
 mod bindings;
+pub mod compat;
 pub mod crypto;
 pub mod heap;
 pub mod iscsi;

@@ -5,6 +5,7 @@
 use crate::{bindings, device::IbDevice};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
+use sys::compat::zeroed;
 
 /// Memory that is mapped for a device. No Rust reference to its bytes is ever formed. Its owner
 /// keeps it while a queue pair can use it.
@@ -31,7 +32,7 @@ impl DmaBuffer {
         length: usize,
         direction: bindings::dma_data_direction,
     ) -> Result<Self> {
-        let mut memory = KVec::<u8>::zeroed(length.max(1), GFP_KERNEL)?;
+        let mut memory: KVec<u8> = zeroed(length.max(1))?;
         let (start, length, mut address) = (memory.as_mut_ptr(), memory.len(), 0);
         // SAFETY: The memory is from `kmalloc`, and `address` is valid for writes.
         if !unsafe {

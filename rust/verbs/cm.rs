@@ -16,6 +16,7 @@ use kernel::{
     workqueue::{self, impl_has_work, new_work, Work},
 };
 use sys::{
+    compat::{EADDRNOTAVAIL, ECONNREFUSED},
     lock::SpinLockBh,
     net::{Origin, RawAddress},
     new_spinlock_bh,

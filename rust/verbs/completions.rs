@@ -8,6 +8,7 @@ use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
 };
+use sys::compat::EPROTO;
 
 /// What a device reports to about a connection's queues. It calls these in any context.
 pub(crate) trait QueueContext: Sync {

@@ -21,6 +21,7 @@ use kernel::{
     },
 };
 use sys::{
+    compat::ENOTCONN,
     net::Origin,
     scsi::{Commands, Ticket},
     work::WorkQueue,

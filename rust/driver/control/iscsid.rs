@@ -25,6 +25,7 @@ use proto::{
     usize_from,
 };
 use sys::{
+    compat::ENOTCONN,
     iscsi::{Attribute, Binding, ClassSession, Statistics},
     net::Origin,
 };

@@ -20,6 +20,7 @@ use proto::{
     session::{Event, Refusal},
 };
 use sys::{
+    compat::ENOTCONN,
     genl_error,
     iscsi::Registration,
     net::Namespace,

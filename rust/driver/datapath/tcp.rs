@@ -24,6 +24,7 @@ use proto::{
     u32_from, usize_from,
 };
 use sys::{
+    compat::zeroed,
     memory::{crc32c, Shared},
     net::{Consumer, Reader},
     scsi::Lease,
@@ -45,7 +46,7 @@ impl Receiver {
         Ok(Self {
             framer: Framer::new(crc32c),
             sink: Sink::Discard,
-            control: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
+            control: zeroed(MAX_CONTROL_DATA)?,
         })
     }
 }

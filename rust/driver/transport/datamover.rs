@@ -32,6 +32,7 @@ use proto::{
     window::Window,
 };
 use sys::{
+    compat::zeroed,
     heap::boxed,
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,
@@ -55,10 +56,7 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     pub(super) fn new(channel: Arc<dyn Channel>) -> Result<Self> {
-        let message = KVec::zeroed(
-            usize_from(HEADERS_LEN.saturating_add(SEND_SEGMENT)),
-            GFP_KERNEL,
-        )?;
+        let message = zeroed(usize_from(HEADERS_LEN.saturating_add(SEND_SEGMENT)))?;
         Ok(Self { channel, message })
     }
 }
@@ -100,9 +98,9 @@ impl Guarded {
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
             latency: boxed(Histogram::default)?,
             batch_began: None,
-            request_text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
+            request_text: zeroed(MAX_CONTROL_DATA)?,
             login: boxed(|| None)?,
-            scratch: KVVec::zeroed(SCRATCH_LENGTH, GFP_KERNEL)?,
+            scratch: zeroed(SCRATCH_LENGTH)?,
             carrier: None,
             addresses: None,
             inbox: None,

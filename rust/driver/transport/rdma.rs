@@ -14,7 +14,7 @@ use proto::{
     pdu::{Outbound, Payload},
     text::Writer,
 };
-use sys::net::Sent;
+use sys::{compat::zeroed, net::Sent};
 
 /// As many as one doorbell serves.
 const WORK_PER_ROUND: usize = 32;
@@ -37,7 +37,7 @@ impl RdmaSender {
             work: KVec::from_elem(Default::default(), WORK_PER_ROUND, GFP_KERNEL)?,
             count: 0,
             next: 0,
-            text: KVec::zeroed(MAX_CONTROL_DATA, GFP_KERNEL)?,
+            text: zeroed(MAX_CONTROL_DATA)?,
         })
     }
 

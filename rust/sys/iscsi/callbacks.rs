@@ -12,7 +12,13 @@ use super::{
     lifetime::{self, SessionData},
     Attribute, Binding, ClassSession, IscsiTransport, SessionRequest,
 };
-use crate::{bindings, net::TcpSocket, reclaim::without_io, scsi::driver_of};
+use crate::{
+    bindings,
+    compat::{ENOSYS, ENOTCONN},
+    net::TcpSocket,
+    reclaim::without_io,
+    scsi::driver_of,
+};
 use core::{ptr, slice};
 use kernel::{
     error::from_result,

@@ -3,7 +3,9 @@
 //! This module holds the calls that a session makes into the class: blocking and scanning its
 //! disks, and reporting errors and PDUs to iscsid.
 
-use crate::{bindings, lock::SpinLockBh, new_spinlock_bh, scsi::Disk, work::ANY_CPU};
+use crate::{
+    bindings, compat::ENOTCONN, lock::SpinLockBh, new_spinlock_bh, scsi::Disk, work::ANY_CPU,
+};
 use core::ptr::{self, NonNull};
 use kernel::{
     error::to_result,

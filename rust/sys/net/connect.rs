@@ -3,7 +3,7 @@
 //! This module makes outgoing TCP connections from inside the kernel.
 
 use super::{address::RawAddress, Namespace, TcpSocket};
-use crate::{bindings, reclaim::without_reclaim};
+use crate::{bindings, compat::ENOTCONN, reclaim::without_reclaim};
 use core::{
     net::{IpAddr, SocketAddr},
     ptr::{self, NonNull},

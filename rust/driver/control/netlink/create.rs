@@ -21,6 +21,7 @@ use proto::{
     usize_from,
 };
 use sys::{
+    compat::EPROTONOSUPPORT,
     genl_error,
     iscsi::{Attribute, Registration},
     net::Origin,
