@@ -183,13 +183,19 @@ impl Gate {
         result
     }
 
+    /// Whether the link is to be tried with one ping after another, so that its failure is not taken
+    /// for the target's answer to a barrier or a reset.
+    pub(crate) fn needs_pings(&self, now: Instant) -> bool {
+        self.barriers.needs_pings(now) || self.resets.needs_pings(now)
+    }
+
     /// Whether a probe has ended whose buffer an RDMA device has yet to let go of.
     pub(crate) fn has_unread_probe(&self) -> bool {
         let mut probes = self.probes.iter().flatten();
         probes.any(|probe| probe.result.is_some())
     }
 
-    /// Whether, since the last call, there is news for the user or a reset to send.
+    /// Whether, since the last call, there is news for the user, or a reset or a ping to send.
     pub(crate) fn poll_attention(&mut self) -> bool {
         core::mem::take(&mut self.needs_attention)
     }

@@ -25,6 +25,7 @@ enum Ping {
     Due,
     /// In the outgoing stream, up to the position `end`, after all commands before `cmd_sn`.
     Sent {
+        at: Instant,
         end: u64,
         cmd_sn: CmdSn,
     },
@@ -38,6 +39,8 @@ pub(super) struct Liveness {
     acked_at: Instant,
     ping: Ping,
     ping_generation: u16,
+    /// When the latest ping was sent that has been answered.
+    pub(super) proven_at: Instant,
     /// When the wait for any sign of life began.
     suspect_since: Option<Instant>,
     /// Where the first ping of that wait ends in the outgoing stream.
@@ -180,15 +183,19 @@ impl Liveness {
     pub(super) fn note_ping_sent(&mut self, now: Instant, end: u64, cmd_sn: CmdSn) {
         self.pinged_at.get_or_insert(now);
         self.first_ping_end.get_or_insert(end);
-        self.ping = Ping::Sent { end, cmd_sn };
+        self.ping = Ping::Sent {
+            at: now,
+            end,
+            cmd_sn,
+        };
     }
 
     /// Takes the reply to the latest ping, and returns the CmdSN that the ping carried.
     pub(super) fn finish_ping(&mut self) -> Option<CmdSn> {
-        let Ping::Sent { cmd_sn, .. } = self.ping else {
+        let Ping::Sent { at, cmd_sn, .. } = self.ping else {
             return None;
         };
-        self.ping = Ping::None;
+        (self.ping, self.proven_at) = (Ping::None, at);
         Some(cmd_sn)
     }
 }

@@ -143,6 +143,11 @@ impl Connection<'_> {
         }
     }
 
+    /// When the latest ping was sent that has been answered.
+    pub(crate) fn proven_at(&self) -> Instant {
+        self.wire.liveness.proven_at
+    }
+
     /// Whether a command is this connection's, and is only waiting its turn on a link that works.
     pub(crate) fn is_in_motion(&self, id: TaskId) -> bool {
         self.table.find(id).is_some_and(|task| self.is_moving(task))

@@ -160,6 +160,7 @@ impl Gate {
         (unit.probe, unit.is_suspect) = (Some(id), unit.is_suspect && !is_inquiry);
         if !is_inquiry {
             self.barriers.handle_request(now);
+            self.needs_attention |= self.barriers.needs_pings(now);
         }
         let probe = place.insert(Probe {
             id,
@@ -269,10 +270,19 @@ impl Gate {
     pub(super) fn weigh_loss(&mut self, cx: &GateContext<'_>) {
         let may_be_targets_doing =
             cx.features.product().is_none() && !cx.loss.is_some_and(Failure::is_damage);
-        if self.barriers.handle_loss(cx.now, may_be_targets_doing) {
+        let mut proven_at = Instant(0);
+        cx.host
+            .each(|one| proven_at = proven_at.max(one.proven_at()));
+        if self
+            .barriers
+            .handle_loss(cx.now, proven_at, may_be_targets_doing)
+        {
             note(cx, Departure::OrderedTask);
         }
-        if self.resets.handle_loss(cx.now, may_be_targets_doing) {
+        if self
+            .resets
+            .handle_loss(cx.now, proven_at, may_be_targets_doing)
+        {
             note(cx, Departure::UnitReset);
         }
     }

@@ -4,13 +4,17 @@
 //! flaps.
 //!
 //! To go without the request risks a write, so the two must not be confused. After some losses in a
-//! row, the request waits a little longer on each new connection. A bad link then fails during a
-//! wait, or outlasts the request. Only a target fails right after the request each time.
+//! row, the request waits a little longer on each new connection. Pings run all the while. A bad
+//! link then fails during a wait, or carries a ping that was sent after the request. Only a target
+//! fails right at the request each time.
 
 use crate::time::{Instant, Millis};
 
 /// A loss within this time of a request may be its doing. Each wait is this much longer than the last.
 const AT_ONCE: Millis = Millis::from_secs(1);
+
+/// A ping that was sent this long after a request began has followed it to the target.
+const HEAD_START: Millis = Millis(50);
 
 /// After how many such losses the waits begin, and after how many the request is given up.
 const SUSPICION: u8 = 4;
@@ -39,6 +43,12 @@ impl Trial {
         now >= *self.not_before.get_or_insert(now.after(wait))
     }
 
+    /// Whether the link is to be tried with pings, because the next loss could count.
+    pub(super) fn needs_pings(&self, now: Instant) -> bool {
+        let latest = self.not_before.max(self.began);
+        (1..PROOF).contains(&self.strikes) && latest.is_some_and(|time| now < time.after(AT_ONCE))
+    }
+
     pub(super) fn handle_request(&mut self, now: Instant) {
         self.began = Some(now);
     }
@@ -48,11 +58,18 @@ impl Trial {
         (self.strikes, self.has_worked, self.not_before) = (0, true, None);
     }
 
-    /// The session is lost. Says whether that has completed the proof.
-    pub(super) fn handle_loss(&mut self, now: Instant, may_be_targets_doing: bool) -> bool {
+    /// The session is lost. Says whether that has completed the proof. `proven_at` is when the latest
+    /// ping was sent that has been answered.
+    pub(super) fn handle_loss(
+        &mut self,
+        now: Instant,
+        proven_at: Instant,
+        may_be_targets_doing: bool,
+    ) -> bool {
         self.not_before = None;
         let began = self.began.take();
-        let is_close = began.is_some_and(|began| now.since(began) < AT_ONCE);
+        let is_close = began
+            .is_some_and(|began| now.since(began) < AT_ONCE && proven_at < began.after(HEAD_START));
         if self.has_worked || self.has_failed() {
             return false;
         }
@@ -78,7 +95,7 @@ mod tests {
             if due <= end {
                 trial.handle_request(Instant(due));
             }
-            trial.handle_loss(Instant(end), true);
+            trial.handle_loss(Instant(end), Instant(end.saturating_sub(20)), true);
             start = end + 100;
         }
         trial.has_failed()
@@ -97,6 +114,11 @@ mod tests {
                 "{life}"
             );
         }
+    }
+
+    #[test]
+    fn a_link_that_fails_soon_after_each_request_proves_nothing() {
+        assert!(!is_given_up(Trial::default(), |_, request| request + 100));
     }
 
     #[test]

@@ -55,6 +55,10 @@ impl Session {
         {
             self.end_session(failure);
         }
+        if self.gate.needs_pings(cx.now) {
+            cx.host.with(self.carrier(), |one| one.probe_once());
+            self.timers.look_soon(cx.now);
+        }
         if self.gate.has_unread_probe() {
             self.timers.advance(Timer::Look, cx.now.after(Millis(1)));
         }

@@ -163,6 +163,21 @@ fn a_link_that_flaps_does_not_wear_the_barrier_out() {
 }
 
 #[test]
+fn a_link_that_fails_soon_after_each_barrier_does_not_wear_it_out() {
+    let mut bench = Bench::new(
+        settings(),
+        with_habits(&[Habit::LeavesWrites, Habit::NoTimeToWait]),
+    );
+    let held = hold_write(&mut bench, 100_000);
+    for barriers in 1..=12 {
+        bench.cut(0);
+        bench.wait_until(|bench| bench.target.report.ordered >= barriers);
+        bench.wait(150);
+    }
+    assert_eq!(overwrite(&mut bench, held), NEW);
+}
+
+#[test]
 fn a_reset_that_is_cut_off_is_sent_again() {
     let mut bench = Bench::new(settings(), like(Kind::Spdk));
     let held = hold_write(&mut bench, 100_000);
