@@ -68,6 +68,9 @@ struct World {
     /// When that was last so.
     managed_at: u64,
     answered_at: u64,
+    /// Whether a leading login was given up while the network held its request. That can arrive later,
+    /// and reinstate the session that has been made since.
+    has_stray_login: bool,
     logged_in: CidSet,
     /// The outcome of the latest leading login.
     params: Params,
@@ -109,6 +112,7 @@ pub fn run_changed(seed: u64, trace: bool, change: impl FnOnce(&mut Scenario)) -
         was_managing: false,
         managed_at: 0,
         answered_at: 0,
+        has_stray_login: false,
         logged_in: CidSet::default(),
         params: Params::default(),
         time_to_wait_ms: 0,
@@ -250,6 +254,8 @@ impl World {
                         .find(|socket| socket.cid == Some(cid))
                         .unwrap();
                     (socket.cid, socket.connects_at) = (None, None);
+                    self.has_stray_login |=
+                        self.logged_in.is_empty() && socket.to_target.frozen_until > self.now;
                     socket.to_target.sever(Some(self.arrival()));
                 }
                 Output::Notice(notice) => self.take_notice(notice),
@@ -364,7 +370,7 @@ impl World {
             Some(_) => {}
         }
         assert!(
-            self.scenario.may_lose_connection(&self.params),
+            self.scenario.may_lose_connection(&self.params) || self.has_stray_login,
             "{cid:?} was lost: {trouble:?}"
         );
         assert_eq!(
@@ -411,7 +417,7 @@ impl World {
             _ => false,
         };
         assert!(
-            is_whim || is_escalation || is_excused || is_abandoned,
+            is_whim || is_escalation || is_excused || is_abandoned || self.has_stray_login,
             "the session was lost: {trouble:?}"
         );
         let Some(Trouble::Lost(failure)) = trouble else {
@@ -439,6 +445,7 @@ impl World {
         let is_sound = scenario.weather <= Weather::Noisy && !scenario.has_failing();
         let may_lose_features = !is_sound
             || scenario.may_lose_connection(&self.params)
+            || self.has_stray_login
             || scenario.has_management
             || scenario.target.like == Some(Kind::Lio);
         let recovery_timeout = scenario.initiator.recovery_timeout;

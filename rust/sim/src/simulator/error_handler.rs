@@ -56,6 +56,7 @@ impl World {
     fn handle_timeout(&mut self, id: TaskId, has_unnoticed_cut: bool) -> Option<Function> {
         let scenario = &self.scenario;
         let is_slow = scenario.has_silent_cuts
+            || scenario.has_stalls
             || scenario.target.latency_ms > 1000
             || self.initiator.is_recovering()
             || (scenario.target.window <= 2 && scenario.delay_ms > 5);
