@@ -34,6 +34,12 @@ pub fn zeroed<A: Allocator>(length: usize) -> Result<Vec<u8, A>> {
     Ok(Vec::from_elem(0, length, GFP_KERNEL)?)
 }
 
+/// A full memory barrier. The `kernel` crate's takes an argument in some kernels.
+pub fn smp_mb() {
+    // SAFETY: A barrier has no requirements.
+    unsafe { kernel::bindings::smp_mb() }
+}
+
 /// The module that this crate is linked into, for use in a constant. It is null for built-in code.
 pub(crate) const fn this_module() -> *mut kernel::bindings::module {
     #[cfg(MODULE)]

@@ -16,7 +16,7 @@ use kernel::{
     workqueue::{self, impl_has_work, new_work, Work},
 };
 use sys::{
-    compat::{EADDRNOTAVAIL, ECONNREFUSED},
+    compat::{smp_mb, EADDRNOTAVAIL, ECONNREFUSED},
     lock::SpinLockBh,
     net::{Origin, RawAddress},
     new_spinlock_bh,
@@ -89,6 +89,9 @@ impl QueueContext for CmConnection {
 
     fn fail(&self, fault: RdmaError) {
         self.fault.populate(fault);
+        // This pairs with the barrier in scheduling the first poll, which follows the setting of the
+        // waker. So either that poll sees the fault, or this sees the waker.
+        smp_mb();
         match self.waker.as_ref() {
             Some(waker) => waker.wake(),
             // Without a waker, the owner might never learn that it has to close the connection.
