@@ -172,8 +172,9 @@ impl Oversight {
                 redirect.is_none_or(|to| to == peer),
                 "{cid:?} has not followed its redirect"
             );
-            attempts.began = Some(now);
         }
+        // The least pause is between two connects of the kernel's that follow each other.
+        attempts.began = (caller != Caller::Iscsid).then_some(now);
     }
 
     fn note_failure(&mut self, now: u64, cid: Cid, trouble: Option<Trouble>) {
