@@ -3,16 +3,11 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 # Where the objects and the module go.
 O ?= build
-out := $(abspath $(O))
 
-.PHONY: modules iscsictl install uninstall clean deb demo test test-debug test-full soak bench
+.PHONY: modules iscsictl install uninstall clean deb rpm demo test test-debug test-full test-kernels soak bench
 
 modules:
-	@mkdir -p $(out)
-	+@release=$$(scripts/check-kernel $(KDIR)) && \
-		$(MAKE) --no-print-directory -C $(KDIR) M=$(CURDIR) MO=$(out) KERNELRELEASE=$$release modules
-	@grep -q ^CONFIG_RUST_DEBUG_ASSERTIONS=y $(KDIR)/.config || \
-		scripts/check-panics $$(ls $(out)/rust/*/*.o | grep -E '/(proto|driver|iser)\.o$$')
+	+@scripts/build-modules $(KDIR) $(abspath $(O))
 
 # Kbuild must not take the variable for its own.
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
@@ -30,7 +25,11 @@ uninstall:
 clean:
 	rm -rf build
 
-deb demo test test-debug test-full bench:
+# With KERNEL=RELEASE, the packages have modules for that kernel, in place of their source.
+deb rpm:
+	@scripts/lab $@ $(KERNEL)
+
+demo test test-debug test-full test-kernels bench:
 	@scripts/lab $@
 
 MINUTES ?= 30

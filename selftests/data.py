@@ -11,11 +11,11 @@ from pathlib import Path
 
 from rig import driver
 from rig.disk import Fio, cdb10, read_direct, round_trip, scribbling_on, sg_io
-from rig.ktap import case, cases, main
+from rig.ktap import Skip, case, cases, main
 from rig.model import DATA_IN, LOGIN_REQUEST, R2T, READS, RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
 from rig.system import is_debug_kernel, load_modules, read, run, write
-from rig.targets import GENEROUS, MIB, Istgt, Lio, Tgt
+from rig.targets import GENEROUS, MIB, Istgt, Lio, Outside, Tgt
 
 COLUMNS = {
     "immediate_data": "immediate_data",
@@ -76,6 +76,17 @@ def matrix(kind, stack):
             port = session.local_port()
             verify(session, target, size=MIB if segment < 4096 else 4 * MIB)
             assert session.local_port() == port
+
+
+@case
+def through_a_network_card(stack):
+    """The loopback device does no DMA. With swiotlb=force, the card's buffers are bounced."""
+    if not Outside.is_there():
+        raise Skip("there is no target outside the guest")
+    session = stack.enter_context(Session(Outside(), **DIGESTS))
+    Fio(session.disk, size=4 * MIB).finish()
+    if "swiotlb=force" in read("/proc/cmdline"):
+        assert int(read("/sys/kernel/debug/swiotlb/io_tlb_used_hiwater")) > 0
 
 
 @case

@@ -3,18 +3,17 @@
 """What kubelet, os-brick, Proxmox and Longhorn run, and what they read of the answers."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 from rig import driver
 from rig.disk import round_trip
+from rig.installed import installed
 from rig.ktap import case, main
 from rig.session import SESSIONS, portal_of
 from rig.system import read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
-RULES = Path(__file__).parents[1] / "scripts/packaging/modprobe.conf"
 SECRET = "a-secret-of-16-b"
 EXISTS, NO_OBJECTS = 15, 21
 
@@ -133,11 +132,9 @@ def proxmox(stack):
 @case
 def longhorn(stack):
     """Its `modprobe iscsi_tcp` needs the rules that the package installs."""
-    Path("/run/modprobe.d").mkdir(exist_ok=True)
-    stack.callback(Path(shutil.copy(RULES, "/run/modprobe.d")).unlink)
-    run("grep", "iscsi_tcp", "/proc/modules")
-    run("modprobe", "iscsi_tcp")
-    assert not driver.STOCK.exists() and "iscsiadm version" in iscsiadm("--version")
+    stack.enter_context(installed())("iscsi_tcp")
+    run("grep", "-w", "^iscsi_tcp", "/proc/modules")
+    assert driver.OURS.exists() and "iscsiadm version" in iscsiadm("--version")
 
     target = stack.enter_context(Tgt())
     node = node_of(stack, target)

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Declares the module's parameters, and checks them. The first three are those of `iscsi_tcp`.
+//! Declares the module's parameters, and checks them. The first three are those of `iscsi_tcp`,
+//! and its alias sets them too.
 
 use kernel::prelude::*;
 use proto::{cid::MAX_CONNECTIONS, command::MAX_SLOTS, session::Defaults, usize_from};
 use sys::parameter;
 
-parameter!(pub(crate) MAX_LUN: u32 = u32::MAX, "max_lun", "uint", 0o444,
+parameter!(pub(crate) MAX_LUN as "iscsi_tcp_rs_max_lun": u32 = u32::MAX, "max_lun", "uint", 0o444,
     "The highest LUN to scan");
-parameter!(pub(crate) RECEIVE_IN_WORKER: bool = false, "recv_from_iscsi_q", "bool", 0o644,
-    "Receive in a worker thread instead of softirq context");
-parameter!(pub(crate) DEBUG: u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
+parameter!(pub(crate) RECEIVE_IN_WORKER as "iscsi_tcp_rs_recv_from_iscsi_q": bool = false,
+    "recv_from_iscsi_q", "bool", 0o644, "Receive in a worker thread instead of softirq context");
+parameter!(pub(crate) DEBUG as "iscsi_tcp_rs_debug": u32 = 0, "debug_iscsi_tcp", "uint", 0o644,
     "Log each change of a session's state if not 0");
 parameter!(pub(crate) MAX_ERL: u32 = 1, "max_erl", "uint", 0o644,
     "The highest ErrorRecoveryLevel to offer at a login: 1 with data digests, 2 always");

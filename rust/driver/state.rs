@@ -20,7 +20,7 @@ use kernel::{
     new_condvar,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
+        atomic::{Acquire, Atomic, Full, Relaxed},
         Arc, CondVar, SetOnce,
     },
 };
@@ -38,8 +38,8 @@ use proto::{
     window::Window,
 };
 use sys::{
-    heap::boxed, iscsi::Class, lock::SpinLockBh, net::Namespace, new_spinlock_bh, scsi::Commands,
-    work::WorkItem,
+    compat::AtomicFlag, heap::boxed, iscsi::Class, lock::SpinLockBh, net::Namespace,
+    new_spinlock_bh, scsi::Commands, work::WorkItem,
 };
 
 /// How many lines of each kind a session may log in five seconds. A notice stands for a lasting fact,

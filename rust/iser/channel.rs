@@ -3,6 +3,7 @@
 //! This module turns the protocol's work into RDMA messages, and completions into the driver's
 //! events.
 
+use crate::parameters::{MAX_LUN, MAX_SECTORS};
 use core::net::SocketAddr;
 use driver::rdma::{ticket, Channel, ChannelEvent, Listener, PostError, RdmaProvider};
 use kernel::{prelude::*, sync::Arc};
@@ -58,6 +59,14 @@ impl RdmaProvider for VerbsProvider {
             Ok(channel) => Ok(channel),
             Err(_) => Err(Fault::Errno(ENOMEM.to_errno())),
         }
+    }
+
+    fn max_lun(&self) -> Option<u32> {
+        Some(MAX_LUN.get()).filter(|&lun| lun != 0)
+    }
+
+    fn max_transfer(&self) -> u32 {
+        MAX_SECTORS.get().saturating_mul(512)
     }
 }
 

@@ -16,6 +16,7 @@
 )]
 
 mod channel;
+mod parameters;
 
 use channel::VerbsProvider;
 use driver::rdma::{offer, IserOffer};

@@ -61,6 +61,7 @@ impl ParameterValue for bool {
 }
 
 /// The value of a parameter that [`parameter!`](crate::parameter) declares.
+#[repr(transparent)]
 pub struct Parameter<T: ParameterValue>(UnsafeCell<T>);
 
 // SAFETY: Rust only reads the value, with `read_volatile`. The kernel writes valid values, whole.
@@ -108,12 +109,15 @@ pub const fn array_of<const N: usize>(text: &str) -> [u8; N] {
     }
 }
 
-/// Declares a parameter of `iscsi_tcp_rs`. Unlike those of `module!`, it has a file in
-/// sysfs, and can be writable. `$kind` is the type's name for `modinfo`.
+/// Declares a parameter of the module that the calling crate is linked into. Unlike those of
+/// `module!`, it has a file in sysfs, and can be writable. `$kind` is the type's name for `modinfo`.
+///
+/// With `as`, C code can name the value, as `aliases/parameters.h` does.
 #[macro_export]
 macro_rules! parameter {
-    ($vis:vis $item:ident: $type:ty = $default:expr, $name:literal, $kind:literal, $mode:literal, $help:literal) => {
+    ($vis:vis $item:ident $(as $symbol:literal)?: $type:ty = $default:expr, $name:literal, $kind:literal, $mode:literal, $help:literal) => {
         #[doc = $help]
+        $(#[export_name = $symbol])?
         $vis static $item: $crate::module::Parameter<$type> = $crate::module::Parameter::new($default);
 
         const _: () = {

@@ -5,12 +5,12 @@
 //! The `kernel` crate can neither create a queue, which we need for `WQ_MEM_RECLAIM` and `WQ_BH`,
 //! nor disable an item and wait for it.
 
-use crate::{bindings, time::jiffies_from_ms};
+use crate::{bindings, compat::AtomicFlag, time::jiffies_from_ms};
 use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Release},
+        atomic::{Full, Release},
         Arc,
     },
     types::Opaque,

@@ -5,6 +5,7 @@
 use crate::{bindings, buffer::DmaBuffer, completions::CompletionQueue, RdmaError};
 use core::ptr;
 use kernel::{error::to_result, prelude::*};
+use sys::compat::EMSGSIZE;
 
 /// How many messages one poll takes, and how many buffers one post gives back.
 const BATCH: usize = 16;

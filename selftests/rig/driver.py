@@ -54,7 +54,7 @@ def load(*parameters: str) -> None:
     run("insmod", MODULE, *parameters)
 
 
-def _remove(*modules: Path) -> None:
+def remove(*modules: Path) -> None:
     for module in modules:
         if module.exists():
             wait_until_unused(module)
@@ -63,20 +63,20 @@ def _remove(*modules: Path) -> None:
 
 def unload() -> None:
     """Unloads whichever driver is there, after ib_iser_rs, which holds ours."""
-    _remove(OUR_ISER, OURS, STOCK)
+    remove(OUR_ISER, OURS, STOCK)
 
 
 def load_iser() -> None:
     """Loads ib_iser_rs, unless it is there. iscsi_tcp_rs must be."""
     if not OUR_ISER.exists():
-        _remove(STOCK_ISER)
+        remove(STOCK_ISER)
         load_modules("rdma_cm", "ib_core")
         run("insmod", ISER_MODULE)
 
 
 def unload_iser() -> None:
     """Unloads whichever iSER driver is there."""
-    _remove(OUR_ISER, STOCK_ISER)
+    remove(OUR_ISER, STOCK_ISER)
 
 
 def wait_until_unused(module: Path = OURS) -> None:

@@ -78,7 +78,7 @@ def lost_memory() -> int:
         int(line.split()[1]) for line in read("/proc/zoneinfo").splitlines() if "count:" in line
     )
     known = sum(map(meminfo, ("MemFree", "Buffers", "Cached", "AnonPages", "Slab", "PageTables")))
-    return meminfo("MemTotal") - known - per_cpu_free * 4096
+    return meminfo("MemTotal") - known - per_cpu_free * os.sysconf("SC_PAGE_SIZE")
 
 
 def is_debug_kernel() -> bool:

@@ -9,6 +9,7 @@ use crate::{
 };
 use kernel::{
     new_mutex,
+    page::PAGE_SIZE,
     prelude::*,
     sync::{Arc, Mutex},
 };
@@ -48,11 +49,15 @@ pub(super) fn host_limits(
 }
 
 /// They have to suit any device that a later connection may get.
-pub(super) fn fit_for_rdma(limits: HostLimits) -> HostLimits {
+pub(super) fn fit_for_rdma(limits: HostLimits, provider: &dyn RdmaProvider) -> HostLimits {
+    // The block layer refuses a limit below one page, and rounds others down to whole pages.
+    let page = proto::u32_from(PAGE_SIZE);
+    let max_length = provider.max_transfer().min(iser::MAX_TRANSFER).max(page);
     HostLimits {
+        max_lun: provider.max_lun().map_or(limits.max_lun, u64::from),
         can_queue: limits.can_queue.min(iser::MAX_COMMANDS),
         dma: Some(DmaLimits {
-            max_length: iser::MAX_TRANSFER,
+            max_length,
             max_cdb: iser::MAX_CDB,
         }),
         ..limits
@@ -161,8 +166,9 @@ impl IscsiTransport for IserTransport {
     type Session = Supervisor;
     type Shared = IserShared;
 
-    fn host_limits(_: &IserShared, request: &SessionRequest) -> Result<HostLimits> {
-        host_limits(request.cmds_max, request.queue_depth, 1).map(fit_for_rdma)
+    fn host_limits(shared: &IserShared, request: &SessionRequest) -> Result<HostLimits> {
+        let limits = host_limits(request.cmds_max, request.queue_depth, 1)?;
+        Ok(fit_for_rdma(limits, &*shared.provider))
     }
 
     fn create(

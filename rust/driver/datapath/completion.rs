@@ -21,7 +21,7 @@ use proto::{
     session::Event,
     time::Millis,
 };
-use sys::{atomic::Peek, scsi::ScsiResult};
+use sys::{atomic::Peek, compat::Subtract, scsi::ScsiResult};
 
 /// How many commands are taken out for each hold of the lock, and each reading of the clock.
 const COMPLETIONS_PER_HOLD: usize = 16;
@@ -128,7 +128,7 @@ fn complete_through_machine(session: &SessionState, completion: &Completion, det
         });
         (machine.handle_completion(cx, completion), is_spared)
     });
-    session.unheard.fetch_sub(1, Release);
+    session.unheard.subtract(1, Release);
     match outcome {
         Outcome::Disrupted if details.is_flush => session.note_lost_flush(),
         Outcome::Relayed { sense, .. } => {

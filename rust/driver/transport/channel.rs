@@ -15,6 +15,12 @@ use sys::{net::Origin, scsi::Commands};
 pub trait RdmaProvider: Send + Sync {
     /// Begins to connect. May sleep, but does not wait for the peer.
     fn connect(&self, origin: &Origin, peer: SocketAddr) -> Result<Arc<dyn Channel>, Fault>;
+
+    /// The highest LUN to scan in a new session, if the user has set one for RDMA.
+    fn max_lun(&self) -> Option<u32>;
+
+    /// The longest command that the user allows in a new session, in bytes.
+    fn max_transfer(&self) -> u32;
 }
 
 /// Hears that [`Channel::poll`] has something. It is called in any context, even a hard interrupt.

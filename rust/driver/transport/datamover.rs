@@ -14,7 +14,7 @@ use core::net::SocketAddr;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
+        atomic::{Atomic, Relaxed},
         Arc,
     },
 };
@@ -32,7 +32,7 @@ use proto::{
     window::Window,
 };
 use sys::{
-    compat::zeroed,
+    compat::{zeroed, AtomicFlag},
     heap::boxed,
     lock::{SpinLockBh, SpinLockBhGuard},
     net::Stream,

@@ -18,6 +18,10 @@ pub mod sync;
 
 use std::rc::Rc;
 
+pub mod compat {
+    pub use crate::sync::atomic::Subtract;
+}
+
 pub mod time {
     pub struct Delta;
 

@@ -416,8 +416,8 @@ unsafe extern "C" fn show_host<T: IscsiTransport>(
 
 extern "C" fn is_visible(kind: c_int, number: c_int) -> bindings::umode_t {
     let attribute = match kind as u32 {
-        bindings::ISCSI_PARAM => Attribute::of_session(number as u32),
-        bindings::ISCSI_HOST_PARAM => Attribute::of_host(number as u32),
+        bindings::ISCSI_PARAM => Attribute::of_session(bindings::iscsi_param(number as u32)),
+        bindings::ISCSI_HOST_PARAM => Attribute::of_host(bindings::iscsi_host_param(number as u32)),
         _ => None,
     };
     // The class itself keeps the CHAP files from readers without CAP_SYS_ADMIN.

@@ -4,7 +4,12 @@
 //! disks, and reporting errors and PDUs to iscsid.
 
 use crate::{
-    bindings, compat::ENOTCONN, lock::SpinLockBh, new_spinlock_bh, scsi::Disk, work::ANY_CPU,
+    bindings,
+    compat::{queue_for_long_work, ENOTCONN},
+    lock::SpinLockBh,
+    new_spinlock_bh,
+    scsi::Disk,
+    work::ANY_CPU,
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -147,11 +152,11 @@ impl Class {
     pub fn scan(&self) {
         // A scan waits for I/O, so it stays off the session's queue, which recovery needs.
         // SAFETY: The session is registered, and its removal flushes the item, which nobody else
-        // queues. The queue is set at boot.
+        // queues.
         self.with_session(|session| unsafe {
             bindings::queue_work_on(
                 ANY_CPU,
-                bindings::system_dfl_long_wq,
+                queue_for_long_work(),
                 &raw mut (*session).scan_work,
             )
         });

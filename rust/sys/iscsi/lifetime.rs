@@ -6,6 +6,7 @@
 use super::{class::ClassObject, Class, ClassSession, IscsiTransport};
 use crate::{
     bindings,
+    compat::{AtomicFlag, Subtract},
     scsi::{Commands, HostLimits, ScsiHost},
 };
 use core::{marker::PhantomData, ptr::NonNull};
@@ -13,7 +14,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Full, Release},
+        atomic::{Atomic, Full, Release},
         Arc,
     },
     types::ScopeGuard,
@@ -40,7 +41,7 @@ impl<T: IscsiTransport> Drop for ModulePin<T> {
     fn drop(&mut self) {
         // SAFETY: Our count keeps the storage as it is.
         let module = unsafe { (*T::STORAGE.get().transport()).owner };
-        T::STORAGE.get().users.fetch_sub(1, Release);
+        T::STORAGE.get().users.subtract(1, Release);
         // SAFETY: `new` took this reference.
         unsafe { bindings::module_put(module) };
     }
@@ -71,7 +72,7 @@ pub(super) unsafe fn create_session<T: IscsiTransport>(
     let storage = T::STORAGE.get();
     // SAFETY: By the caller's guarantee.
     let pin = unsafe { ModulePin::<T>::new() }?;
-    let class_template = NonNull::new(storage.class_template.load(Acquire)).ok_or(ENODEV)?;
+    let class_template = NonNull::new(storage.class_template.load_acquire()).ok_or(ENODEV)?;
     // SAFETY: The storage is filled, and `pin` keeps it so.
     let shared = unsafe { &storage.common().shared };
 

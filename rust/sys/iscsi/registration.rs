@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     bindings,
+    compat::Subtract,
     scsi::{self, Commands, HostLimits},
 };
-use core::{marker::PhantomData, ptr};
+use core::marker::PhantomData;
 use kernel::{
     prelude::*,
     sync::{
@@ -60,7 +61,7 @@ impl<T: IscsiTransport> Registration<T> {
             unsafe { release::<T>() };
             return Err(EEXIST);
         }
-        storage.class_template.store(class_template.cast(), Release);
+        storage.class_template.store_release(class_template.cast());
         Ok(Self(PhantomData))
     }
 
@@ -75,10 +76,10 @@ impl<T: IscsiTransport> Registration<T> {
         {
             users = current;
         }
-        let is_registered = !storage.class_template.load(Acquire).is_null();
+        let is_registered = !storage.class_template.load_acquire().is_null();
         // SAFETY: We were counted before we saw the template, so the storage stays filled.
         let shared = is_registered.then(|| unsafe { storage.common() }.shared.clone());
-        storage.users.fetch_sub(1, Release);
+        storage.users.subtract(1, Release);
         shared
     }
 
@@ -111,14 +112,14 @@ impl<T: IscsiTransport> Registration<T> {
 unsafe fn release<T: IscsiTransport>() {
     // SAFETY: By the caller's guarantee.
     unsafe { (*T::STORAGE.get().common.get()).assume_init_drop() };
-    T::STORAGE.get().users.fetch_sub(REGISTERED, Release);
+    T::STORAGE.get().users.subtract(REGISTERED, Release);
 }
 
 impl<T: IscsiTransport> Drop for Registration<T> {
     fn drop(&mut self) {
         let storage = T::STORAGE.get();
         // A session is counted before it looks at the template, so none can start after this.
-        storage.class_template.xchg(ptr::null_mut(), Full);
+        storage.class_template.take();
         while storage.users.load(Acquire) != REGISTERED {
             fsleep(Delta::from_millis(100));
         }

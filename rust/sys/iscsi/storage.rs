@@ -3,9 +3,9 @@
 //! This module holds the static memory of a transport, through which the class's callbacks find it.
 
 use super::{endpoint_table::EndpointTable, EndpointOf, IscsiTransport};
-use crate::bindings;
-use core::{cell::UnsafeCell, mem::MaybeUninit, ptr};
-use kernel::{prelude::*, sync::atomic::Atomic, types::Opaque};
+use crate::{bindings, compat::AtomicPointer};
+use core::{cell::UnsafeCell, mem::MaybeUninit};
+use kernel::{sync::atomic::Atomic, types::Opaque};
 
 /// The static memory of a registration. It has to be static because the class passes no context to
 /// its callbacks, and userspace knows a transport by its address.
@@ -19,7 +19,7 @@ pub struct Storage<T: IscsiTransport> {
     pub(super) users: Atomic<u32>,
     pub(super) transport: Opaque<bindings::iscsi_transport>,
     pub(super) host_template: Opaque<bindings::scsi_host_template>,
-    pub(super) class_template: Atomic<*mut c_void>,
+    pub(super) class_template: AtomicPointer,
     pub(super) common: UnsafeCell<MaybeUninit<Common<T>>>,
 }
 
@@ -41,7 +41,7 @@ impl<T: IscsiTransport> Storage<T> {
             users: Atomic::new(0),
             transport: Opaque::uninit(),
             host_template: Opaque::uninit(),
-            class_template: Atomic::new(ptr::null_mut()),
+            class_template: AtomicPointer::null(),
             common: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }

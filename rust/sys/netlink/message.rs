@@ -2,7 +2,7 @@
 
 //! This module writes the attributes of a netlink reply or event.
 
-use crate::bindings;
+use crate::{bindings, compat::EMSGSIZE};
 use core::ptr::{self, NonNull};
 use kernel::{error::to_result, prelude::*};
 

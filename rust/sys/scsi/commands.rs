@@ -18,7 +18,7 @@ use super::{
     },
     DataDirection, ScsiResult, Ticket,
 };
-use crate::{atomic::Peek, bindings};
+use crate::{atomic::Peek, bindings, compat::Subtract};
 use core::{cell::UnsafeCell, ptr};
 use kernel::{
     prelude::*,
@@ -177,7 +177,7 @@ impl Commands {
     /// It must be called once for a successful [`Self::begin_loan`].
     pub(super) unsafe fn end_loan(&self, ticket: Ticket) {
         if let Some(slot) = self.slots.get(usize::from(ticket.tag)) {
-            slot.state.fetch_sub(LOANED, Release);
+            slot.state.subtract(LOANED, Release);
             // SAFETY: The loan owned a count.
             unsafe { slot.release() };
         }

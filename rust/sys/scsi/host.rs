@@ -3,7 +3,7 @@
 //! This module adds and removes a SCSI host, and passes the callbacks of its template to a driver.
 
 use super::{Commands, ScsiCommand, ScsiResult, Ticket};
-use crate::bindings;
+use crate::{bindings, compat::AtomicPointer};
 use core::{
     marker::PhantomData,
     ptr::{self, NonNull},
@@ -12,10 +12,7 @@ use kernel::{
     error::to_result,
     new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Release},
-        rcu, Arc, ArcBorrow, Mutex,
-    },
+    sync::{rcu, Arc, ArcBorrow, Mutex},
 };
 
 /// The driver cannot take a command now. The midlayer will offer it again.
@@ -122,10 +119,10 @@ pub(crate) struct Bound<T> {
 ///
 /// `host` must be live for `'a`, and have been made by [`ScsiHost::new`].
 #[inline]
-unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void> {
+unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a AtomicPointer {
     // SAFETY: The private data is one aligned pointer, which is only written atomically.
     // `running` reads it plainly, but only while nothing writes it.
-    unsafe { Atomic::from_ptr((&raw mut (*host).hostdata).cast()) }
+    unsafe { &*(&raw mut (*host).hostdata).cast() }
 }
 
 /// The driver of a host that has requests in flight.
@@ -138,7 +135,7 @@ unsafe fn private<'a>(host: *mut bindings::Scsi_Host) -> &'a Atomic<*mut c_void>
 unsafe fn running<'a, T>(host: *mut bindings::Scsi_Host) -> &'a Bound<T> {
     // SAFETY: The pointer is set before the host is added, and cleared after it is removed. So
     // nothing writes it now.
-    unsafe { &*private(host).as_ptr().read().cast() }
+    unsafe { &*private(host).read().cast() }
 }
 
 /// The driver of a host, for callers such as ioctls that can race with its removal.
@@ -151,7 +148,7 @@ pub(crate) unsafe fn driver_of<T>(host: *mut bindings::Scsi_Host) -> Option<Arc<
     // SAFETY: The pointer is null or came from `Arc::into_raw`, and that reference is dropped
     // only a grace period after the pointer is cleared.
     unsafe {
-        let bound = private(host).load(Acquire);
+        let bound = private(host).load_acquire();
         (!bound.is_null()).then(|| ArcBorrow::from_raw(bound.cast::<Bound<T>>()).into())
     }
 }
@@ -191,7 +188,7 @@ impl<T: ScsiDriver> ScsiHost<T> {
         let host = raw.as_ptr();
         // SAFETY: The host is new and ours alone.
         unsafe {
-            private(host).store(Arc::into_raw(bound).cast_mut().cast(), Release);
+            private(host).store_release(Arc::into_raw(bound).cast_mut().cast());
             (*host).transportt = transport;
             (*host).can_queue = limits.can_queue.into();
             (*host).nr_hw_queues = limits.queues;
@@ -249,7 +246,7 @@ impl<T> Drop for ScsiHost<T> {
             if self.is_added {
                 bindings::scsi_remove_host(host);
             }
-            let bound = private(host).xchg(ptr::null_mut(), Release);
+            let bound = private(host).take();
             bindings::synchronize_rcu();
             drop(Arc::<Bound<T>>::from_raw(bound.cast_const().cast()));
             bindings::scsi_host_put(host);
@@ -311,7 +308,7 @@ unsafe extern "C" fn queue<T: ScsiDriver>(
     // SAFETY: The command's device is not destroyed while it has a request in flight.
     let device = unsafe { data_of::<T>((*command).device) };
     match bound.driver.queue(&request, device).is_ok() || !bound.commands.withdraw(request.ticket) {
-        true => 0,
+        true => bindings::scsi_qc_status(0),
         false => bindings::SCSI_MLQUEUE_TARGET_BUSY,
     }
 }

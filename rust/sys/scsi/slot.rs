@@ -6,7 +6,7 @@
 //! - *open*: dispatched, and leases can be taken;
 //! - *closing*: completed or revoked. The last lease to go calls `scsi_done`.
 
-use crate::{atomic::Peek, bindings};
+use crate::{atomic::Peek, bindings, compat::Subtract};
 use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
@@ -154,13 +154,13 @@ impl CommandSlot {
     pub(super) unsafe fn release(&self) {
         // SAFETY: The slot still has our lease.
         let command = unsafe { (*self.dispatch.get()).command };
-        if self.state.fetch_sub(LEASE, Full) & (OPEN | LEASES) == LEASE {
+        if self.state.subtract(LEASE, Full) & (OPEN | LEASES) == LEASE {
             if !command.is_null() {
                 // SAFETY: The slot was closed, which happens once for each dispatch, and this was
                 // its last lease. The error handler waits for `FINISHERS`, so the command is live.
                 unsafe { bindings::scsi_done(command) };
             }
-            self.state.fetch_sub(FINISHER, Release);
+            self.state.subtract(FINISHER, Release);
         }
     }
 

@@ -111,10 +111,14 @@ pub(super) fn find_or_create(
     let provider = iser
         .and(Registration::<IserTransport>::shared())
         .map(|shared| shared.provider);
+    let limits = match &provider {
+        Some(provider) => fit_for_rdma(limits, &**provider),
+        None => limits,
+    };
     let make =
         |commands, class| Supervisor::new(registry, new, CmdSn(1), provider, commands, class);
     let (supervisor, connection) = match iser {
-        Some(iser) => iser.create_session(&fit_for_rdma(limits), make),
+        Some(iser) => iser.create_session(&limits, make),
         None => tcp.create_session(&limits, make),
     }?;
     let state = &supervisor.state;

@@ -80,14 +80,20 @@ impl<T: Word> Atomic<T> {
         Self::changed(self.0.fetch_add(value.into(), order.for_loom()), order)
     }
 
-    pub fn fetch_sub(&self, value: T, order: Order) -> T {
-        Self::changed(self.0.fetch_sub(value.into(), order.for_loom()), order)
-    }
-
     fn changed(old: u64, order: Order) -> T {
         if order == Full {
             fence(Ordering::SeqCst);
         }
         T::truncate(old)
+    }
+}
+
+pub trait Subtract<T> {
+    fn subtract(&self, amount: T, order: Order) -> T;
+}
+
+impl<T: Word> Subtract<T> for Atomic<T> {
+    fn subtract(&self, amount: T, order: Order) -> T {
+        Self::changed(self.0.fetch_sub(amount.into(), order.for_loom()), order)
     }
 }

@@ -8,10 +8,13 @@ use crate::{
     memory::{Pages, Shared},
 };
 use core::{marker::PhantomData, mem};
-use kernel::page::PAGE_SIZE;
 
-/// How many full pages, of up to 32 KiB, are kept to be used again. The allocator may zero a new
-/// one, which costs as much as filling it.
+/// The size that `skb_page_frag_refill` asks for. It takes a single page if that is larger, or if
+/// memory is short.
+const FULL_SIZE: u32 = 32768;
+
+/// How many pages of the full size are kept to be used again. The allocator may zero a new one,
+/// which costs as much as filling it.
 const SPARES: usize = 7;
 
 /// # Invariants
@@ -125,11 +128,11 @@ fn is_idle(fragment: &page_frag) -> bool {
     !fragment.page.is_null() && unsafe { bindings::rs_page_ref_count(fragment.page) } == 1
 }
 
-/// Whether the page may become a spare. A single page, or one from the reserves, was only taken
+/// Whether the page may become a spare. A small page, or one from the reserves, was only taken
 /// because memory was short, and should be given back.
 fn is_worth_keeping(fragment: &page_frag) -> bool {
     !fragment.page.is_null()
-        && fragment.size as usize > PAGE_SIZE
+        && fragment.size >= FULL_SIZE
         // SAFETY: By the invariant of `Scratch`, the page is live.
         && !unsafe { bindings::rs_page_is_pfmemalloc(fragment.page) }
 }

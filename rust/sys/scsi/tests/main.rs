@@ -10,7 +10,7 @@
 extern crate self as core;
 extern crate self as kernel;
 
-pub use interleavings::{atomic, prelude, sync, time, types};
+pub use interleavings::{atomic, compat, prelude, sync, time, types};
 pub use std::{clone, cmp, default, fmt, marker, option, ptr};
 
 mod bindings;
