@@ -85,7 +85,11 @@ pub enum CliCommand {
     /// Save open-iscsi's node records as sessions
     Import(ImportArgs),
     /// Say which driver is loaded, what stands in the way of iscsi_tcp_rs, and what sessions lack
-    Doctor,
+    Doctor {
+        /// Say instead whether the saved sessions would come up with this installed kernel
+        #[arg(long, value_name = "RELEASE")]
+        kernel: Option<String>,
+    },
     /// Print a shell's completion script
     Completions {
         /// The shell

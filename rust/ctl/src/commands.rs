@@ -11,6 +11,7 @@ mod list;
 mod login;
 mod logout;
 mod monitor;
+mod next_boot;
 mod plan;
 mod policy;
 mod reconnect;
@@ -49,7 +50,10 @@ pub fn run(cli: Cli) -> Result {
         CliCommand::Saved => saved::list(globals),
         CliCommand::Forget { name } => saved::forget(globals, &name),
         CliCommand::Import(arguments) => import::run(globals, &arguments),
-        CliCommand::Doctor => doctor::run(globals),
+        CliCommand::Doctor { kernel } => match kernel {
+            Some(kernel) => next_boot::run(globals, &kernel),
+            None => doctor::run(globals),
+        },
         CliCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "iscsictl", &mut script);

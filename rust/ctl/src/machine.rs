@@ -19,6 +19,8 @@ pub struct TransportModules {
     pub sessions: usize,
     /// Whether modprobe can find ours.
     pub installed: bool,
+    #[serde(skip)]
+    pub is_signed: bool,
 }
 
 #[derive(Default)]
@@ -54,7 +56,9 @@ fn ask(program: &str, arguments: &[&str]) -> Option<(bool, String)> {
 }
 
 impl TransportModules {
-    fn probe(name: &'static str, stock: &'static str, ours: &'static str) -> Self {
+    fn probe(kernel: &str, name: &'static str, stock: &'static str, ours: &'static str) -> Self {
+        let signer = ask("modinfo", &["-k", kernel, "--field=signer", ours]);
+        let signer = signer.and_then(|(is_found, signer)| is_found.then_some(signer));
         let hosts = fs::read_dir("/sys/class/scsi_host").into_iter().flatten();
         Self {
             name,
@@ -67,7 +71,8 @@ impl TransportModules {
                 .flatten()
                 .filter(|host| text(host.path().join("proc_name")) == format!("iscsi_{name}"))
                 .count(),
-            installed: ask("modinfo", &["--filename", ours]).is_some_and(|(found, _)| found),
+            installed: signer.is_some(),
+            is_signed: signer.is_some_and(|signer| !signer.is_empty()),
         }
     }
 
@@ -77,14 +82,15 @@ impl TransportModules {
 }
 
 impl Machine {
-    pub fn probe() -> Self {
-        let kernel = text("/proc/sys/kernel/osrelease");
+    /// What is installed is looked up for `kernel`, or else for the running one.
+    pub fn probe(kernel: Option<&str>) -> Self {
+        let kernel = kernel.map_or_else(|| text("/proc/sys/kernel/osrelease"), String::from);
         let (_, configuration) = ask("modprobe", &["--showconfig"]).unwrap_or_default();
         let verdict = ask(CAN_BUILD, &[&kernel]);
         Self {
             transports: [
-                TransportModules::probe("tcp", "iscsi_tcp", "iscsi_tcp_rs"),
-                TransportModules::probe("iser", "ib_iser", "ib_iser_rs"),
+                TransportModules::probe(&kernel, "tcp", "iscsi_tcp", "iscsi_tcp_rs"),
+                TransportModules::probe(&kernel, "iser", "ib_iser", "ib_iser_rs"),
             ],
             // After the comment come the modules' own aliases.
             rules: configuration

@@ -22,6 +22,7 @@ mod machine;
 mod names;
 mod netlink;
 mod node_record;
+mod obstacles;
 mod output;
 mod policy;
 mod portal;
