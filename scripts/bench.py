@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
 from benchmark import loads, peer, setups
 from benchmark.loads import Load
-from benchmark.meters import InstructionMeter, by_wall_clock
+from benchmark.meters import InstructionMeter, by_wakeup_latency, by_wall_clock
 from benchmark.report import CHART_DATA, INSTRUCTIONS, Figures, Results
 
 from rig import driver
@@ -42,6 +42,7 @@ TUNED = Comparison(
 COMPARISONS = {
     "tuned": TUNED,
     "clock": TUNED,
+    "latency": replace(TUNED, heading="cyclictest under I/O"),
     "defaults": Comparison(
         "Untuned",
         loads.PLAIN,
@@ -129,6 +130,11 @@ def main() -> None:
     driver.ensure_loaded()
     if "clock" in plan:
         compare(plan["clock"], arguments.rounds, partial(by_wall_clock, seconds=seconds or 2))
+        return
+    if "latency" in plan:
+        compare(
+            plan["latency"], arguments.rounds, partial(by_wakeup_latency, seconds=seconds or 0.5)
+        )
         return
     meter = InstructionMeter()
     for name, comparison in plan.items():

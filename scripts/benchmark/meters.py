@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The two ways to measure a load: by the wall clock, and by the instructions that it takes."""
+"""The ways to measure a load: by the wall clock, by its instructions, and by whom it delays."""
 
 import json
+import re
 import socket
+import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rig.disk import BLOCK, Fio
-from rig.system import mount_once, read, wait_for, write
+from rig.system import mount_once, read, run, wait_for, write
 from rig.targets import Outside
 
 from .loads import Load
@@ -49,6 +51,29 @@ def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = SPA
         side = fio.finish(seconds=300 + 1.25 * seconds).sides["write" if load.writes else "read"]
     slow = side["lat_ns"]["percentile"]["99.000000"] / 1000
     return {"I/Os per second": side["iops"], "99th percentile of latency, in microseconds": slow}
+
+
+def by_wakeup_latency(disks: list[Path], load: Load, seconds: float) -> Figures:
+    """How late cyclictest's real-time thread wakes while the load runs.
+
+    In a guest that counts instructions, a nanosecond is an instruction, so the host's own delays do
+    not show. That holds only while the guest's CPU does not halt, so a loop takes its spare time.
+    """
+    interval = 100
+    with ExitStack() as stack:
+        loop = ["chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]
+        stack.callback(stack.enter_context(subprocess.Popen(loop)).kill)
+        fio = stack.enter_context(warmed_up(disks, load))
+        before = finished_ios(disks, load)
+        options = [f"--interval={interval}", f"--loops={int(seconds * 1e6 / interval)}"]
+        report = run("cyclictest", "--quiet", "--nsecs", "--mlockall", "--priority=90", *options)
+        assert finished_ios(disks, load) > before, "no I/O ran meanwhile"
+        fio.stop()
+    nanoseconds = dict(re.findall(r"(Avg|Max): *(\d+)", report))
+    return {
+        "Worst wake-up latency, in microseconds": int(nanoseconds["Max"]) / 1000,
+        "Mean wake-up latency, in microseconds": int(nanoseconds["Avg"]) / 1000,
+    }
 
 
 @contextmanager

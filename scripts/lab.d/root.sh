@@ -81,6 +81,17 @@ mount_private_dev() {
 	ln -s fd/2 "$dev/stderr"
 }
 
+# The user's key stays in memory, and goes with the namespace. Its passphrase is put in a file too,
+# because the environment enters the root through a command line.
+lend_signing_key() {
+	local folder=$ROOT/run/signing
+	mount -t tmpfs -o mode=755 lab-run "$ROOT/run"
+	mkdir -m 700 "$folder"
+	cp "$SIGNING_KEY" "$folder/key"
+	cp "${SIGNING_CERT:-$SIGNING_KEY}" "$folder/certificate"
+	printf %s "${KBUILD_SIGN_PIN:-}" >"$folder/pin"
+}
+
 # Runs in fresh mount and PID namespaces, which take every mount and process with them.
 enter_root() {
 	local name passed=()
@@ -90,12 +101,16 @@ enter_root() {
 	mount -t sysfs -o ro sysfs "$ROOT/sys"
 	mkdir -p "$ROOT/src"
 	mount --bind "$CHECKOUT" "$ROOT/src"
+	[[ -z ${SIGNING_KEY:-} ]] || lend_signing_key
 	for name in TERM CI http_proxy https_proxy no_proxy PIP_INDEX_URL "${!ISCSI_RS_@}"; do
 		if [[ -v $name ]]; then
 			passed+=("$name=${!name}")
 		fi
 	done
-	exec chroot "$ROOT" env -i -C /src HOME=/root LANG=C.UTF-8 \
+	# The kernel allows no user namespace below a plain chroot, and native-build needs one.
+	cd "$ROOT" || exit
+	mount --move . /
+	exec chroot . env -i -C /src HOME=/root LANG=C.UTF-8 \
 		PATH=/lab/venv/bin:/lab/cargo/bin:/usr/sbin:/usr/bin \
 		CARGO_HOME=/lab/cargo CARGO_TARGET_DIR=/lab/target \
 		CARGO_HTTP_CAINFO=/etc/machine-ca.crt PIP_CERT=/etc/machine-ca.crt \

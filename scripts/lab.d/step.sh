@@ -10,16 +10,22 @@ die() {
 
 # step NAME TITLE RECIPE COMMAND...: runs COMMAND unless it has already succeeded for RECIPE.
 step() {
+	mkdir -p "$STATE"
+	locked_step "$@" 8>"$STATE/$1.lock"
+}
+
+locked_step() {
 	local name=$1 title=$2 recipe=$3 started=$SECONDS job ticks=0
 	local stamp=$STATE/$name.done log=$STATE/$name.log
 	shift 3
+	# Another command may be in the middle of this step.
+	flock 8
 	if [[ -e $stamp && $(<"$stamp") == "$recipe" ]]; then
 		return
 	fi
-	mkdir -p "$STATE"
 	rm -f "$stamp"
 	printf 'lab: %s ' "$title" >&2
-	"$@" >"$log" 2>&1 </dev/null &
+	"$@" >"$log" 2>&1 </dev/null 8>&- &
 	job=$!
 	while kill -0 "$job" 2>/dev/null; do
 		sleep 0.5
@@ -37,13 +43,12 @@ step() {
 }
 
 apt_install() {
-	DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-		-o Dpkg::Options::=--force-unsafe-io "$@"
-	apt-get clean
+	DEBIAN_FRONTEND=noninteractive flock "$STATE/apt.lock" apt-get install -y --no-install-recommends \
+		-o Dpkg::Options::=--force-unsafe-io -o APT::Keep-Downloaded-Packages=false "$@"
 }
 
 refresh_and_install() {
-	apt-get update
+	flock "$STATE/apt.lock" apt-get update
 	apt_install "$@"
 }
 
