@@ -5,7 +5,6 @@
 import json
 import re
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -15,59 +14,46 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from installation.machine import GATEWAY, OUTSIDE, Machine, booted, own_network
-from installation.root import APT, PATIENCE, RELEASE, Root, clean_root
+from installation import prebuilt, upgrades
+from installation.common import (
+    FALLBACK_LINE,
+    IMAGE_SIZE,
+    MODULES,
+    SAVED,
+    WARNING,
+    assert_clean,
+    assert_installed,
+    assert_removed,
+    bootable,
+    doctor,
+    installed,
+    logins,
+    outside_target,
+    purge_but_keep_modules,
+    save_session,
+    target_with_filesystem,
+)
+from installation.machine import GATEWAY, OUTSIDE, booted
+from installation.root import APT, PATIENCE, RELEASE, clean_root
 
 from rig.driver import INITIATOR
 from rig.system import read, run, wait_for
-from rig.targets import MIB, Tgt
-
-IMAGE_SIZE = 4096 * MIB
-MODULES = ["iscsi_tcp_rs", "ib_iser_rs"]
-UNITS = "iscsictl.service iscsictl-policy.service"
-SAVED = "/etc/iscsictl/sessions/data.toml"
-FALLBACK_LINE = "iscsi-rs: cannot load iscsi_tcp_rs, so loading the stock iscsi_tcp"
-
-# The check of the packages leaves this for those that boot.
-installed = Root("installed")
-
-
-def initramfs_listing(root: Root) -> str:
-    return root.run(f"lsinitramfs /boot/initrd.img-{RELEASE}")
-
-
-def assert_installed(root: Root) -> None:
-    listing = initramfs_listing(root)
-    for name in MODULES:
-        assert "/updates/dkms/" in root.run(f"modinfo -k {RELEASE} --filename {name}")
-        assert f"/{name}.ko" in listing and f"/{name.removesuffix('_rs')}.ko" in listing
-    assert root.run(f"systemctl is-enabled {UNITS}").split() == ["enabled"] * 2
-    assert list((root / "/usr/share/man/man8").glob("iscsictl.8*"))
-    assert "doctor" in read(root / "/usr/share/bash-completion/completions/iscsictl")
-    assert "doctor" in root.run("iscsictl --help")
-
-
-def assert_removed(root: Root) -> None:
-    left = root.run("find /etc /usr /var/lib/dkms -name '*iscsi[-_]*rs*' -o -name 'iscsictl*'")
-    assert left.split() == ["/etc/iscsictl"] and (root / SAVED).exists(), left
-    assert not re.search(r"iscsi-rs|_rs\.ko", initramfs_listing(root))
-
-
-def save_session(root: Root, portal: str, name: str) -> None:
-    root.write(SAVED, f'version = 1\nportal = "{portal}"\ntarget = "{name}"\n')
-    (root / SAVED).chmod(0o600)
+from rig.targets import Tgt
 
 
 def packages(_stack: ExitStack) -> None:
     """With their dependencies alone. A kernel that they cannot be built for then installs too."""
-    run("scripts/lab.d/deb", timeout=PATIENCE)
+    run("scripts/lab.d/build-packages", "deb", timeout=PATIENCE)
     root = clean_root().copy(installed.path.name)
     root.run(f"cp /mnt/build/*.deb /opt && {APT} install /opt/*.deb")
     assert_installed(root)
-    root.run(f"""
+    save_session(root, OUTSIDE, "iqn.2026-01.org.example:disks")
+    said = root.run(f"""
         {APT} install linux-image-amd64 linux-headers-amd64 dracut-core dracut-network iproute2
         apt-get clean
     """)
+    assert WARNING in said and "because the kernel was built without Rust" in said, said
+    (root / SAVED).unlink()
 
 
 def clone(stack: ExitStack) -> None:
@@ -90,55 +76,17 @@ def clone(stack: ExitStack) -> None:
     assert_removed(root)
 
 
-def doctor(machine: Machine, exit_code: int = 0) -> tuple[list[str | None], list[str]]:
-    """The live drivers, and the kinds of obstacle."""
-    report = json.loads(machine.run("iscsictl doctor --json 2>/dev/null", exit_code))
-    drivers = [transport["driver"] for transport in report["transports"]]
-    return drivers, [obstacle["kind"] for obstacle in report["obstacles"]]
-
-
-def outside_target(stack: ExitStack, size: int) -> Tgt:
-    stack.enter_context(own_network())
-    target = stack.enter_context(Tgt(size))
-    target.add_portal(OUTSIDE)
-    return target
-
-
-def logins(target: Tgt) -> list[str]:
-    return re.findall(r"Session: (\d+)", target.admin("conn", "show", "--tid=1"))
-
-
-def assert_clean(image: Path, file: str, text: str) -> None:
-    assert "needs_recovery" not in run("dumpe2fs", "-h", image)
-    run("e2fsck", "-fn", image)
-    assert text in run("debugfs", "-R", f"cat {file}", image)
-
-
 def switch_over(stack: ExitStack) -> None:
     """Removal, an installation beside a live session, and a boot with a saved session."""
     root = installed.copy("switch")
     stack.callback(root.remove)
-    target = outside_target(stack, 64 * MIB)
-    run("mkfs.ext4", "-qF", "-L", "data", target.files[0])
+    target = target_with_filesystem(root, stack)
     portal = f"{OUTSIDE}:{target.port}"
-    save_session(root, portal, target.name)
-    # Building is too slow under emulation, so the guest's DKMS takes the modules built before.
-    root.run(f"""
-        for name in {" ".join(MODULES)}; do
-            xzcat $(modinfo -k {RELEASE} --filename $name) >/opt/$name.ko
-        done
-        {APT} purge iscsi-rs-dkms iscsictl
-    """)
-    assert_removed(root)
-    root.write("/etc/dkms/iscsi-rs.conf", 'MAKE[0]="mkdir build && cp /opt/*.ko build && true"\n')
-    root.write("/etc/initramfs-tools/update-initramfs.conf", "update_initramfs=no\n")
-    (root / "/usr/sbin/policy-rc.d").unlink()
-    disk = Path(stack.enter_context(tempfile.NamedTemporaryFile()).name)
-    run("truncate", "-s", IMAGE_SIZE, disk)
-    root.format(disk)
-    boot = partial(booted, root / f"/boot/vmlinuz-{RELEASE}", root / f"/boot/initrd.img-{RELEASE}")
+    purge_but_keep_modules(root)
+    root.write("/etc/modprobe.d/mine.conf", "options iscsi_tcp max_lun=77\n")
+    boot = bootable(root, stack)
 
-    with boot(disk=disk) as machine:
+    with boot() as machine:
         node = f"iscsiadm -m node -T {target.name} -p {portal}"
         machine.run(f"{node} -o new && {node} --login")
         machine.run("udevadm wait /dev/disk/by-label/data && mount LABEL=data /srv")
@@ -152,13 +100,16 @@ def switch_over(stack: ExitStack) -> None:
         machine.run(f"{node} --logout && modprobe -r iscsi_tcp && systemctl restart iscsid")
         machine.run(f"{node} --login")
         assert doctor(machine) == (["iscsi_tcp_rs", None], [])
+        assert machine.run("cat /sys/module/iscsi_tcp_rs/parameters/max_lun") == "77"
         machine.run("echo LABEL=data /srv ext4 _netdev 0 0 >>/etc/fstab")
 
-    with boot(disk=disk) as machine:
+    with boot() as machine:
         assert machine.run("cat /srv/file").split() == ["before", "after"]
         (session,) = json.loads(machine.run("iscsictl list --json"))
         assert session["owner"] == "kernel"
+        assert machine.run("cat /sys/module/iscsi_tcp/parameters/max_lun") == "77"
         machine.run("modprobe ib_iser")
+        machine.run("grep -w ^iscsi_tcp /proc/modules && grep -w ^ib_iser /proc/modules")
         assert doctor(machine) == (MODULES, [])
         machine.run("echo the last words >/srv/file")
     order = r"Unmounted srv.mount.*Synchronizing SCSI cache.*Stopped iscsictl.service"
@@ -217,6 +168,10 @@ CHECKS: dict[str, Callable[[ExitStack], None]] = {
     "packages": packages,
     "clone": clone,
     "switch-over": switch_over,
+    "new-series": upgrades.new_series,
+    "own-metadata": upgrades.own_metadata,
+    "prebuilt": prebuilt.debian_package,
+    "rpm": prebuilt.rpm_packages,
     "root-by-initramfs-tools": partial(root_on_iscsi, by_initramfs_tools, True),
     "root-by-dracut": partial(root_on_iscsi, by_dracut, True),
     "fallback-by-initramfs-tools": partial(root_on_iscsi, by_initramfs_tools, False),
@@ -240,7 +195,11 @@ def main() -> None:
     chosen = [name for name in CHECKS if name.startswith(tuple(sys.argv[1:] or [""]))]
     if not chosen:
         sys.exit(f"no such check; there are: {', '.join(CHECKS)}")
-    if not installed.path.exists() and chosen[0] != "packages" and chosen != ["clone"]:
+    if (
+        not installed.path.exists()
+        and chosen[0] != "packages"
+        and set(chosen) - {"clone", "prebuilt"}
+    ):
         chosen.insert(0, "packages")
     sys.exit(0 if all([passes(name) for name in chosen]) else 1)
 

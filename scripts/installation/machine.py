@@ -19,6 +19,15 @@ PATIENCE = 600
 CONSOLE = Path("/lab/install/console")
 
 QEMU = "qemu-system-x86_64 -accel tcg -cpu Westmere -smp 2 -m 1G -nodefaults -display none"
+# This firmware trusts Debian's test key.
+SECURE_BOOT = [
+    "-machine",
+    "q35,smm=on",
+    "-drive",
+    "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.snakeoil.fd",
+    "-drive",
+    "if=pflash,format=raw,snapshot=on,file=/usr/share/OVMF/OVMF_VARS_4M.snakeoil.fd",
+]
 OPTIONS = [
     "console=ttyS0 panic=-1 mitigations=off nokaslr norandmaps net.ifnames=0 root=LABEL=root rw",
     "systemd.debug_shell=ttyS1 systemd.journald.forward_to_console=1 systemd.show_status=0",
@@ -76,7 +85,11 @@ class Machine:
 
 @contextmanager
 def booted(
-    kernel: Path, initramfs: Path, options: Sequence[str] = (), disk: Path | None = None
+    kernel: Path,
+    initramfs: Path,
+    options: Sequence[str] = (),
+    disk: Path | None = None,
+    has_secure_boot: bool = False,
 ) -> Iterator[Machine]:
     """The machine has started with no failed unit, and afterwards shuts down with none."""
     with ExitStack() as stack:
@@ -87,6 +100,8 @@ def booted(
         command += ["-netdev", "user,id=out,ipv6=off", "-device", "virtio-net,netdev=out,romfile="]
         if disk:
             command += ["-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"]
+        if has_secure_boot:
+            command += SECURE_BOOT
         qemu = stack.enter_context(subprocess.Popen(command, pass_fds=[theirs.fileno()]))
         stack.callback(qemu.kill)
         theirs.close()

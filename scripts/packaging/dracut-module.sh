@@ -6,7 +6,8 @@
 installkernel() {
 	dracut_module_included iscsi || return 0
 	# The driver looks its CHAP hashes up once, as it loads.
-	hostonly='' instmods iscsi_tcp ib_iser iscsi_tcp_rs ib_iser_rs md5 sha1 sha256 sha3-256
+	hostonly='' instmods iscsi_tcp ib_iser iscsi_tcp_rs ib_iser_rs iscsi_tcp_alias ib_iser_alias \
+		md5 sha1 sha256 sha3-256
 }
 
 install() {
