@@ -32,16 +32,24 @@ KEY, CERTIFICATE = (f"/usr/share/ovmf/PkKek-1-snakeoil.{end}" for end in ("key",
 PASSPHRASE = "snakeoil"
 
 
+def build_signed(key: Path | str, certificate: Path | str, pin: Path | str = "/dev/null") -> None:
+    variables = [f"SIGNING_KEY={key}", f"SIGNING_CERT={certificate}", f"SIGNING_PIN_FILE={pin}"]
+    run("env", *variables, BUILD, "deb", RELEASE, timeout=PATIENCE)
+
+
 def debian_package(stack: ExitStack) -> None:
     """On a machine with no toolchain, under Secure Boot."""
     root = clean_root().copy("prebuilt")
     stack.callback(root.remove)
     root.run(f"{APT} purge --autoremove 'linux-headers-*' 'linux-kbuild-*' libdw-dev libelf-dev")
-    run(BUILD, "deb", RELEASE, timeout=PATIENCE)
-    (unsigned,) = Path("build", RELEASE).glob("iscsi-rs-modules-*.deb")
-    shutil.copy(unsigned, root / "/opt/unsigned.deb")
-    signing = [f"SIGNING_KEY={KEY}", f"SIGNING_CERT={CERTIFICATE}", f"KBUILD_SIGN_PIN={PASSPHRASE}"]
-    run("env", *signing, BUILD, "deb", RELEASE, timeout=PATIENCE)
+    key, certificate = root / "/opt/stranger.key", root / "/opt/stranger.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=Unenrolled"
+    run(*request.split(), "-keyout", key, "-out", certificate)
+    build_signed(key, certificate)
+    (stranger,) = Path("build", RELEASE).glob("iscsi-rs-modules-*.deb")
+    shutil.copy(stranger, root / "/opt/stranger.deb")
+    root.write("/opt/pin", f"{PASSPHRASE}\n")
+    build_signed(KEY, CERTIFICATE, root / "/opt/pin")
 
     started = time.monotonic()
     root.run(f"{APT} install /mnt/build/{RELEASE}/*.deb")
@@ -58,7 +66,8 @@ def debian_package(stack: ExitStack) -> None:
         machine.run("udevadm wait /dev/disk/by-label/data && modprobe ib_iser")
         assert doctor(machine) == (MODULES, [])
 
-        assert WARNING in machine.run("dpkg -i /opt/unsigned.deb")
+        machine.run(f"iscsictl doctor --kernel {RELEASE}")
+        assert WARNING in machine.run("dpkg -i /opt/stranger.deb")
         report = json.loads(
             machine.run(f"iscsictl doctor --kernel {RELEASE} --json 2>/dev/null", 3)
         )

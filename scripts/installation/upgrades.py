@@ -34,9 +34,10 @@ def new_series(stack: ExitStack) -> None:
     (release,) = re.findall(
         r"headers-([\d.]+\+deb\d+-amd64)", root.run(f"apt-cache pkgnames {prefix}")
     )
-    parts = " ".join(f"linux-{part}-{release}" for part in ("headers", "modules"))
+    parts = " ".join(f"linux-{part}-{release}" for part in ("headers", "image"))
     said = root.run(f"{APT} install -t trixie-backports {parts}")
     assert_warned(said, release, f"{source} is not installed")
+    assert (root / f"/boot/initrd.img-{release}").exists()
 
     root.run(f"{APT} install -t trixie-backports {source} && dkms autoinstall -k {release}")
     assert_modules_in(root, "dkms", release)

@@ -81,15 +81,14 @@ mount_private_dev() {
 	ln -s fd/2 "$dev/stderr"
 }
 
-# The user's key stays in memory, and goes with the namespace. Its passphrase is put in a file too,
-# because the environment enters the root through a command line.
+# The copy of the user's key stays in memory, and goes with the namespace.
 lend_signing_key() {
 	local folder=$ROOT/run/signing
 	mount -t tmpfs -o mode=755 lab-run "$ROOT/run"
 	mkdir -m 700 "$folder"
 	cp "$SIGNING_KEY" "$folder/key"
 	cp "${SIGNING_CERT:-$SIGNING_KEY}" "$folder/certificate"
-	printf %s "${KBUILD_SIGN_PIN:-}" >"$folder/pin"
+	cp "${SIGNING_PIN_FILE:-/dev/null}" "$folder/pin"
 }
 
 # Runs in fresh mount and PID namespaces, which take every mount and process with them.

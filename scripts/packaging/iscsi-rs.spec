@@ -112,6 +112,10 @@ depmod %{krelease}
 %postun -n kmod-iscsi-rs-%{krelease}
 [ ! -e /lib/modules/%{krelease}/modules.order ] || depmod %{krelease}
 
+%posttrans -n kmod-iscsi-rs-%{krelease}
+hook=%{_prefix}/lib/kernel/install.d/99-iscsictl.install
+[ ! -x "$hook" ] || "$hook"
+
 %files -n kmod-iscsi-rs-%{krelease}
 %{_prefix}/lib/modules/%{krelease}/updates/iscsi-rs
 %else
@@ -127,7 +131,7 @@ done
 # Only now has an upgrade removed the old modules.
 %posttrans dkms
 hook=%{_prefix}/lib/kernel/install.d/99-iscsictl.install
-[ ! -x "$hook" ] || [ ! -d "/lib/modules/$(uname -r)" ] || "$hook" add "$(uname -r)"
+[ ! -x "$hook" ] || "$hook"
 
 %preun dkms
 dkms remove iscsi-rs/%{version} --all --rpm_safe_upgrade || :

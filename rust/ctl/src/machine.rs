@@ -19,6 +19,7 @@ pub struct TransportModules {
     pub sessions: usize,
     /// Whether modprobe can find ours.
     pub installed: bool,
+    /// Whether ours is signed with a key that the running kernel has.
     #[serde(skip)]
     pub is_signed: bool,
 }
@@ -55,6 +56,17 @@ fn ask(program: &str, arguments: &[&str]) -> Option<(bool, String)> {
     Some((output.status.success(), printed))
 }
 
+/// DKMS signs with a key of its own, which counts only once the administrator has enrolled it. Only
+/// root is shown the kernel's keys, so for others any signer will do.
+fn is_enrolled(signer: &str, keys: &str) -> bool {
+    let mut public_keys = keys
+        .lines()
+        .filter(|key| key.contains(" asymmetri "))
+        .peekable();
+    !signer.is_empty()
+        && (public_keys.peek().is_none() || public_keys.any(|key| key.contains(signer)))
+}
+
 impl TransportModules {
     fn probe(kernel: &str, name: &'static str, stock: &'static str, ours: &'static str) -> Self {
         let signer = ask("modinfo", &["-k", kernel, "--field=signer", ours]);
@@ -72,7 +84,7 @@ impl TransportModules {
                 .filter(|host| text(host.path().join("proc_name")) == format!("iscsi_{name}"))
                 .count(),
             installed: signer.is_some(),
-            is_signed: signer.is_some_and(|signer| !signer.is_empty()),
+            is_signed: signer.is_some_and(|signer| is_enrolled(&signer, &text("/proc/keys"))),
         }
     }
 
