@@ -86,7 +86,8 @@ def through_a_network_card(stack):
     session = stack.enter_context(Session(Outside(), **DIGESTS))
     Fio(session.disk, size=4 * MIB).finish()
     if "swiotlb=force" in read("/proc/cmdline"):
-        assert int(read("/sys/kernel/debug/swiotlb/io_tlb_used_hiwater")) > 0
+        # The card keeps its receive buffers mapped.
+        assert int(read("/sys/kernel/debug/swiotlb/io_tlb_used")) > 0
 
 
 @case

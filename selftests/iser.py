@@ -192,7 +192,10 @@ def resets_under_load(row, stack):
         assert scope != "--host" or session.local_port() not in (None, port)
 
     idle, busy = [], ["--device", "--target", "--host"]
-    if make is IserTgt:
+    if make is IserTgt and kind == "siw":
+        # As below, and tgtd can also crash when such a connection ends in the middle of a command.
+        idle, busy = busy, []
+    elif make is IserTgt:
         # tgt's LUN reset overlooks a command that has only just arrived, whose key it then uses.
         idle, busy = busy[:1], busy[1:]
     elif target.must_end_idle:

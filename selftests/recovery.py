@@ -170,10 +170,12 @@ def one_segment_in_100(stack):
             # The stock driver is here for its figures, and its ExpStatSN can go back after a login.
             target.is_strict = name != "iscsi_tcp"
             relay.rules(*noise())
-            # Each direction needs some hundred segments to be hit for certain.
-            seconds = 60 if is_debug_kernel() else 12
-            load = {"runtime": seconds, "bsrange": "4k-128k", "continue_on_error": "io"}
-            totals = Fio.endless(session.disk, **load).finish(allow_errors=True)
+            load = {"runtime": 12, "bsrange": "4k-128k", "continue_on_error": "io"}
+            # Each direction needs some hundred segments to be hit. A slow guest needs more runs.
+            while True:
+                totals = Fio.endless(session.disk, **load).finish(allow_errors=True)
+                if totals.errors or name == "iscsi_tcp" or all(relay.report()["live_hits"]):
+                    break
             report, logins = relay.report(), target.report()["logins"]
             relay.rules()
             session.wait_for_login()

@@ -6,11 +6,17 @@
  */
 #include <linux/spinlock.h>
 
+#ifdef CONFIG_PREEMPT_RT
+#define init_unchecked(spinlock, name) __spin_lock_init(spinlock, name, &__lockdep_no_validate__, false)
+#else
+#define init_unchecked(spinlock, name) \
+	__raw_spin_lock_init(spinlock_check(spinlock), name, &__lockdep_no_validate__, LD_WAIT_CONFIG)
+#endif
+
 /* A subclass of their own, because the devices' mutexes have this key too, and they can sleep. */
 #undef spin_lock_init
-#define spin_lock_init(lock)								\
-	do {										\
-		__raw_spin_lock_init(spinlock_check(lock), #lock,			\
-				     &__lockdep_no_validate__, LD_WAIT_CONFIG);		\
-		lockdep_set_subclass(lock, MAX_LOCKDEP_SUBCLASSES - 1);			\
+#define spin_lock_init(spinlock)						\
+	do {									\
+		init_unchecked(spinlock, #spinlock);				\
+		lockdep_set_subclass(spinlock, MAX_LOCKDEP_SUBCLASSES - 1);	\
 	} while (0)

@@ -172,7 +172,8 @@ pub(super) unsafe fn destroy_session<T: IscsiTransport>(session: *mut bindings::
         ..
     } = unsafe {
         (*entry).driver.destroy();
-        *(*entry).class.session.lock() = None;
+        let class: &Class = &(*entry).class;
+        *class.session.lock() = None;
         // The class cancels the recovery timer only if no block is pending.
         bindings::flush_work(&raw mut (*session).block_work);
         bindings::iscsi_remove_session(session);
