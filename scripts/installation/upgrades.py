@@ -49,7 +49,7 @@ def own_metadata(stack: ExitStack) -> None:
     root = with_a_saved_session("metadata", stack)
     metadata = f"linux-lib-rust-{RELEASE}"
     root.run(f"""
-        dkms remove iscsi-rs/$(/mnt/scripts/packaging/version) -k {RELEASE}
+        dkms unbuild iscsi-rs/$(/mnt/scripts/packaging/version) -k {RELEASE}
         rm /usr/src/linux-source-*.tar.xz
         rm -rf /usr/src/linux-headers-{RELEASE}/rust
         ln -s ../linux-hwe-lib-rust-{RELEASE}/rust /usr/src/linux-headers-{RELEASE}/rust
@@ -61,7 +61,9 @@ def own_metadata(stack: ExitStack) -> None:
     run("cp", "-a", "/lab/stock/rust", root / f"/usr/src/{metadata}")
     run("cp", "/lab/stock/scripts/target.json", root / f"/usr/src/linux-headers-{RELEASE}/scripts")
     root.write("/etc/dkms/iscsi-rs.conf", 'MAKE[0]="KCPPFLAGS=-Dtcp_read_sock=moved ${MAKE[0]}"\n')
-    assert_warned(root.run(reinstall), RELEASE, "lacks what the driver needs: tcp_read_sock")
+    assert_warned(
+        root.run(reinstall), RELEASE, r"lacks what the driver needs: [\w, ]*tcp_read_sock"
+    )
 
     root.run(f"rm /etc/dkms/iscsi-rs.conf && dkms autoinstall -k {RELEASE}")
     assert_modules_in(root, "dkms")

@@ -79,7 +79,7 @@ scripts/packaging/stage modules %{buildroot} %{kdir}
 scripts/packaging/stage dkms %{buildroot}
 %endif
 rm -r %{buildroot}%{_datadir}/initramfs-tools
-mv %{buildroot}%{_datadir}/zsh/{vendor-completions,site-functions}
+mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
 
 # The units are not started or stopped: stopping iscsictl.service logs sessions out.
 %post -n iscsictl
