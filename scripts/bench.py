@@ -42,7 +42,11 @@ TUNED = Comparison(
 COMPARISONS = {
     "tuned": TUNED,
     "clock": TUNED,
-    "latency": replace(TUNED, heading="cyclictest under I/O"),
+    "latency": Comparison(
+        "cyclictest under I/O",
+        [loads.SMALL_READS, loads.LARGE_READS, loads.CHECKED_WRITES],
+        TUNED.setups,
+    ),
     "defaults": Comparison(
         "Untuned",
         loads.PLAIN,
@@ -133,7 +137,7 @@ def main() -> None:
         return
     if "latency" in plan:
         compare(
-            plan["latency"], arguments.rounds, partial(by_wakeup_latency, seconds=seconds or 0.5)
+            plan["latency"], arguments.rounds, partial(by_wakeup_latency, seconds=seconds or 0.25)
         )
         return
     meter = InstructionMeter()

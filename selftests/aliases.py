@@ -9,11 +9,11 @@ from rig import driver
 from rig.disk import round_trip
 from rig.installed import installed
 from rig.iser import link_of, own
-from rig.ktap import case, cases, main
+from rig.ktap import Skip, case, cases, main
 from rig.model import Model
 from rig.rdma import IserLio
 from rig.session import Session
-from rig.system import KernelLog, read, write
+from rig.system import KernelLog, read, run, write
 
 VERSION = r"\d+\.\d+\.\d+"
 
@@ -63,6 +63,8 @@ def options_for_ib_iser_take_effect(stack):
     modprobe("ib_iser_rs")
     assert {"iscsi_tcp", "iscsi_tcp_rs", "ib_iser", "ib_iser_rs"} <= listed()
     assert log.lines("pi_enable=Y has no effect")
+    if "not found" in run("modprobe", "--dry-run", "ib_isert", check=False):
+        raise Skip("the kernel has no iSER target to try the limits with")
     target = stack.enter_context(IserLio(link_of(stack, "rxe"), luns=3))
     for sectors, expected in ((None, 128), (1, mmap.PAGESIZE // 1024), (4096, 512)):
         if sectors:

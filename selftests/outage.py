@@ -10,7 +10,7 @@ from rig import multipath
 from rig.disk import Fio, in_background, read_direct, round_trip
 from rig.doors import DOORS, log_in
 from rig.files import checksums, mounted, write_files
-from rig.ktap import case, cases, main, note
+from rig.ktap import allow, case, cases, main, note
 from rig.model import COMMAND, DATA_IN, DATA_OUT, READS, RESPONSE, WRITES, Relay, rule
 from rig.session import SESSIONS, Session
 from rig.system import KernelLog, load_modules, read, run, wait_for, write
@@ -70,7 +70,9 @@ def filesystem_under_cuts(row, stack):
     relay = stack.enter_context(Relay(stack.enter_context(target(size=320 * MIB))))
     session = stack.enter_context(Session(relay))
     log, sums, cuts = KernelLog(), {}, [COMMAND, DATA_OUT, RESPONSE] * 2
-    run(f"mkfs.{kind}", "-q", session.disk)
+    # XFS clears a log of 64 MiB, which takes minutes with lockdep on PREEMPT_RT.
+    run(f"mkfs.{kind}", "-q", session.disk, timeout=540)
+    allow()
     with ExitStack() as inner:
         writer = in_background(
             write_files, inner.enter_context(mounted(session.disk)), sums, lambda: cuts

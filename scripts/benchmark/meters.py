@@ -60,13 +60,17 @@ def by_wakeup_latency(disks: list[Path], load: Load, seconds: float) -> Figures:
     not show. That holds only while the guest's CPU does not halt, so a loop takes its spare time.
     """
     interval = 100
-    with ExitStack() as stack:
-        loop = ["chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]
-        stack.callback(stack.enter_context(subprocess.Popen(loop)).kill)
-        fio = stack.enter_context(warmed_up(disks, load))
+    options = [f"--interval={interval}", f"--loops={int(seconds * 1e6 / interval)}"]
+    loop = ["chrt", "--idle", "0", "sh", "-c", "echo; while :; do :; done"]
+    with warmed_up(disks, load) as fio:
         before = finished_ios(disks, load)
-        options = [f"--interval={interval}", f"--loops={int(seconds * 1e6 / interval)}"]
-        report = run("cyclictest", "--quiet", "--nsecs", "--mlockall", "--priority=90", *options)
+        with ExitStack() as stack:
+            spinner = stack.enter_context(subprocess.Popen(loop, stdout=subprocess.PIPE))
+            stack.callback(spinner.kill)
+            assert spinner.stdout and spinner.stdout.readline(), "the loop has not started"
+            report = run(
+                "cyclictest", "--quiet", "--nsecs", "--mlockall", "--priority=90", *options
+            )
         assert finished_ios(disks, load) > before, "no I/O ran meanwhile"
         fio.stop()
     nanoseconds = dict(re.findall(r"(Avg|Max): *(\d+)", report))

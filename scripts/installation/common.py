@@ -48,7 +48,8 @@ def assert_installed(root: Root, folder: str = "dkms") -> None:
 
 
 def assert_removed(root: Root) -> None:
-    left = root.run("find /etc /usr /var/lib/dkms -name '*iscsi[-_]*rs*' -o -name '*iscsictl*'")
+    places = "/etc /usr /var/lib/dkms" if (root / "/var/lib/dkms").exists() else "/etc /usr"
+    left = root.run(f"find {places} -name '*iscsi[-_]*rs*' -o -name '*iscsictl*'")
     assert left.split() == ["/etc/iscsictl"] and (root / SAVED).exists(), left
     assert not re.search(r"iscsi-rs|_(rs|alias)\.ko", initramfs_listing(root))
 

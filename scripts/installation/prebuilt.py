@@ -94,11 +94,12 @@ def rpm_packages(stack: ExitStack) -> None:
         ([RELEASE], "iscsi-rs", f"kmod-iscsi-rs-{RELEASE}"),
     ):
         run(BUILD, "rpm", *kernel, timeout=PATIENCE)
-        root.run(f"rpm --install --nodeps --force-debian {Path('/mnt/build', *kernel)}/*.rpm")
+        root.run(f"rpm --install --nodeps {Path('/mnt/build', *kernel)}/*.rpm")
         assert_modules_in(root, folder)
+        (root / "/etc/dkms/iscsi-rs.conf").unlink(missing_ok=True)
         assert root.run(f"systemctl is-enabled {UNITS}").split() == ["enabled"] * 2
         assert WARNING not in root.run(hook)
-        root.run(f"rpm --erase --nodeps --force-debian {driver}")
+        root.run(f"rpm --erase --nodeps {driver}")
         assert WARNING in root.run(hook)
-        root.run("rpm --erase --nodeps --force-debian iscsi-rs-common iscsictl")
+        root.run("rpm --erase --nodeps iscsi-rs-common iscsictl")
         assert_removed(root)

@@ -22,7 +22,9 @@ NETWORK_SETTINGS = [
     "/usr/sbin/policy-rc.d",
 ]
 
+# rpm runs no script unless the root is a mount point.
 ENTER = """
+mount --bind "$0" "$0" &&
 mount --rbind /dev "$0/dev" && mount --rbind /sys "$0/sys" && mount -t proc proc "$0/proc" &&
 mount --bind -o ro /src "$0/mnt" && exec chroot "$0" sh -ec "$1"
 """

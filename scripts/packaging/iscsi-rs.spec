@@ -81,8 +81,8 @@ scripts/packaging/stage dkms %{buildroot}
 rm -r %{buildroot}%{_datadir}/initramfs-tools
 mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
 
-# The units are not started or stopped: stopping iscsictl.service logs sessions out.
 %post -n iscsictl
+# The units are never started or stopped here: stopping iscsictl.service logs sessions out.
 [ "$1" -gt 1 ] || systemctl enable iscsictl.service iscsictl-policy.service || :
 
 %preun -n iscsictl
@@ -128,8 +128,8 @@ for headers in /lib/modules/*/build; do
 	fi
 done
 
-# Only now has an upgrade removed the old modules.
 %posttrans dkms
+# Only now has an upgrade removed the old modules.
 hook=%{_prefix}/lib/kernel/install.d/99-iscsictl.install
 [ ! -x "$hook" ] || "$hook"
 
