@@ -28,7 +28,7 @@ impl DeviceRef {
         DeviceAttributes {
             can_register: limits.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64
                 != 0,
-            can_register_gaps: limits.kernel_cap_flags & bindings::IBK_SG_GAPS_REG as u64 != 0,
+            can_register_gaps: limits.kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0,
             page_size_cap: limits.page_size_cap,
             max_fast_reg_page_list_len: limits.max_fast_reg_page_list_len,
             max_send_sge: count(limits.max_send_sge),

@@ -95,7 +95,7 @@ impl Mapping {
                 entries,
                 start.cast(),
                 length,
-                range.start as _,
+                range.start as isize,
             )
         });
         piece.filter(|_| copied == length)
