@@ -59,6 +59,13 @@ def save_session(root: Root, portal: str, name: str) -> None:
     (root / SAVED).chmod(0o600)
 
 
+def with_a_saved_session(name: str, stack: ExitStack) -> Root:
+    root = installed.copy(name)
+    stack.callback(root.remove)
+    save_session(root, OUTSIDE, "iqn.2026-01.org.example:disks")
+    return root
+
+
 def doctor(machine: Machine, exit_code: int = 0) -> tuple[list[str | None], list[str]]:
     """The live drivers, and the kinds of obstacle."""
     report = json.loads(machine.run("iscsictl doctor --json 2>/dev/null", exit_code))

@@ -22,6 +22,7 @@ from .common import (
     purge_but_keep_modules,
     save_session,
     target_with_filesystem,
+    with_a_saved_session,
 )
 from .machine import OUTSIDE
 from .root import APT, PATIENCE, RELEASE, clean_root
@@ -83,9 +84,7 @@ def debian_package(stack: ExitStack) -> None:
 
 def rpm_packages(stack: ExitStack) -> None:
     """They go onto Debian, whose packages rpm does not know. So no dependency is tried."""
-    root = installed.copy("rpm")
-    stack.callback(root.remove)
-    save_session(root, OUTSIDE, "iqn.2026-01.org.example:disks")
+    root = with_a_saved_session("rpm", stack)
     purge_but_keep_modules(root)
     root.run(f"{APT} install rpm")
     hook = f"/usr/lib/kernel/install.d/99-iscsictl.install add {RELEASE}"

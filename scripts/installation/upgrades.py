@@ -6,18 +6,10 @@ from contextlib import ExitStack
 
 from rig.system import run
 
-from .common import WARNING, assert_modules_in, installed, save_session
-from .machine import OUTSIDE
-from .root import APT, RELEASE, Root
+from .common import WARNING, assert_modules_in, with_a_saved_session
+from .root import APT, RELEASE
 
 OTHER_SERIES = "7.2"
-
-
-def with_a_saved_session(name: str, stack: ExitStack) -> Root:
-    root = installed.copy(name)
-    stack.callback(root.remove)
-    save_session(root, OUTSIDE, "iqn.2026-01.org.example:disks")
-    return root
 
 
 def assert_warned(said: str, release: str, cause: str) -> None:

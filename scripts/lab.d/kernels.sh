@@ -45,5 +45,5 @@ source_of() {
 }
 
 release_of() {
-	sed -n 's/^#define UTS_RELEASE "\(.*\)"$/\1/p' "/lab/$1/include/generated/utsrelease.h"
+	/src/scripts/kernel-release "/lab/$1"
 }

@@ -121,12 +121,7 @@ hook=%{_prefix}/lib/kernel/install.d/99-iscsictl.install
 %else
 %post dkms
 dkms add iscsi-rs/%{version} --rpm_safe_upgrade || :
-for headers in /lib/modules/*/build; do
-	release=$(basename "${headers%%/*}")
-	if %{_datadir}/iscsi-rs/can-build "$release" >/dev/null; then
-		dkms install iscsi-rs/%{version} -k "$release" || :
-	fi
-done
+%{_datadir}/iscsi-rs/install-for-all || :
 
 %posttrans dkms
 # Only now has an upgrade removed the old modules.

@@ -62,8 +62,8 @@ def remove(*modules: Path) -> None:
 
 
 def unload() -> None:
-    """Unloads whichever driver is there, after ib_iser_rs, which holds ours."""
-    remove(OUR_ISER, OURS, STOCK)
+    """Unloads whichever drivers are there. ib_iser_rs holds ours, and so may an alias."""
+    remove(STOCK_ISER, OUR_ISER, STOCK, OURS)
 
 
 def load_iser() -> None:

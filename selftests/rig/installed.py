@@ -30,19 +30,13 @@ def _make_tree(root: str, ours: Sequence[str]) -> None:
     run("depmod", "--basedir", root)
 
 
-def _unload() -> None:
-    """An alias holds the module that it stands for."""
-    driver.remove(driver.STOCK_ISER, driver.STOCK)
-    driver.unload()
-
-
 @contextmanager
 def installed(options: str = "", ours: Sequence[str] = MODULES) -> Iterator[Callable[..., str]]:
     """Gives that machine's modprobe. No driver is loaded at the start, and afterwards none is left.
 
     `options` is added to the rules. The kernel has only those of our modules that `ours` names.
     """
-    _unload()
+    driver.unload()
     with tempfile.TemporaryDirectory() as root:
         _make_tree(root, ours)
         Path(root, "rules.conf").write_text(f"{RULES.read_text()}{options}\n")
@@ -51,4 +45,4 @@ def installed(options: str = "", ours: Sequence[str] = MODULES) -> Iterator[Call
         try:
             yield partial(run, "env", variable, "modprobe")
         finally:
-            _unload()
+            driver.unload()
