@@ -112,7 +112,7 @@ def malformed_requests_are_refused(stack):
         (good + u32(999, 1), errno.EINVAL, "Unknown attribute"),
         (good + b"\x40\x00\x02\x00", errno.EINVAL, "leftover"),
         (good + attribute(6, bytes(5)), errno.ERANGE, "range"),
-        (good + attribute(6, b"\x00\x02\x3d\0\0\1"), errno.EINVAL, "must begin with 0x80"),
+        (good + attribute(6, b"\x00\x02\x3e\0\0\1"), errno.EINVAL, "must begin with 0x80"),
         (good + attribute(9, u32(1, 0)), errno.EINVAL, "NLA_F_NESTED"),
         (good + nest(9, u32(1, 4)), errno.ERANGE, "range"),
         (good + nest(9, u32(5, 511)), errno.ERANGE, "range"),

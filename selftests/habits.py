@@ -61,8 +61,7 @@ def the_kernel_logs_in(row, stack):
 @case
 def chap_is_refused_unless_md5_comes_first(stack):
     target, secret = stack.enter_context(Tgt()), "initiator-sesame"
-    target.admin("account", "new", "--user", "host", "--password", secret)
-    target.admin("account", "bind", "--tid=1", "--user", "host")
+    target.require_chap(("host", secret))
     relay = stack.enter_context(Relay(target))
     relay.rules(rule(LOGIN_REQUEST, {"replace": ["CHAP_A=7,5", "CHAP_A=1,2"]}, times=None))
     words, stdin = chap(secret, algorithms="sha256,md5")

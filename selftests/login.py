@@ -69,12 +69,7 @@ def chap_with_lio(stack):
 @case
 def mutual_chap_with_tgt(stack):
     target = stack.enter_context(Tgt())
-    for user, password, *direction in (
-        (CHAP["username"], CHAP["password"]),
-        (*MUTUAL.values(), "--outgoing"),
-    ):
-        target.admin("account", "new", "--user", user, "--password", password)
-        target.admin("account", "bind", "--tid=1", "--user", user, *direction)
+    target.require_chap((CHAP["username"], CHAP["password"]), tuple(MUTUAL.values()))
     round_trip(stack.enter_context(Session(target, **CHAP, **MUTUAL)).disk)
 
 

@@ -14,7 +14,7 @@ doc: |
 definitions:
   - name: owner
     type: enum
-    doc: Who made a session.
+    doc: Who has made a session, or has adopted it.
     entries: [iscsid, kernel]
   - name: state
     type: enum
@@ -111,6 +111,8 @@ definitions:
         doc: The disk at lun fails all I/O, because that LUN now has another volume.
       - name: disk-returned
         doc: The disk at lun has its own volume again.
+      - name: adopted
+        doc: It was iscsid's, and is the kernel's from now on.
   - name: placement
     type: enum
     doc: Which connection gets a new command. None picks one that is stalled.
@@ -196,6 +198,11 @@ attribute-sets:
         doc: |
           The algorithms to accept, in order of preference. By default
           sha3-256, sha1, md5 and sha256.
+      - name: optional
+        type: flag
+        doc: |
+          The target may choose to go without CHAP, as iscsid lets it. Not with
+          target-name.
 
   - name: settings
     doc: What a new session asks for. Times are in seconds.
@@ -436,6 +443,61 @@ attribute-sets:
         type: u32
         doc: The congestion window, in segments.
 
+  - name: pdus
+    doc: How many PDUs of each kind have been sent or received. A count of 0 is left out.
+    attributes:
+      - name: nop-out
+        type: uint
+        doc: NOP-Out.
+      - name: scsi-command
+        type: uint
+        doc: SCSI Command.
+      - name: tmf-request
+        type: uint
+        doc: Task Management Function Request.
+      - name: login-request
+        type: uint
+        doc: Login Request.
+      - name: text-request
+        type: uint
+        doc: Text Request.
+      - name: data-out
+        type: uint
+        doc: SCSI Data-Out.
+      - name: logout-request
+        type: uint
+        doc: Logout Request.
+      - name: snack
+        type: uint
+        doc: SNACK Request.
+      - name: nop-in
+        type: uint
+        doc: NOP-In.
+      - name: scsi-response
+        type: uint
+        doc: SCSI Response, or a Data-In that has a status.
+      - name: tmf-response
+        type: uint
+        doc: Task Management Function Response.
+      - name: text-response
+        type: uint
+        doc: Text Response.
+      - name: data-in
+        type: uint
+        doc: SCSI Data-In.
+      - name: logout-response
+        type: uint
+        doc: Logout Response.
+      - name: r2t
+        type: uint
+        doc: Ready To Transfer.
+      - name: async-message
+        type: uint
+        doc: Asynchronous Message.
+      - name: reject
+        type: uint
+        doc: Reject.
+
   - name: statistics
     doc: A session's counters, which run on across logins.
     attributes:
@@ -485,6 +547,10 @@ attribute-sets:
         type: nest
         nested-attributes: tcp
         doc: Of the first connection that has a socket.
+      - name: pdus
+        type: nest
+        nested-attributes: pdus
+        doc: The PDUs of all connections.
 
   - name: route
     doc: The way that a connection takes. What is left out is as for the session.
@@ -598,7 +664,9 @@ attribute-sets:
       - name: isid
         type: binary
         display-hint: hex
-        doc: The ISID. In a request it begins with 0x80, and is random by default.
+        doc: |
+          The ISID. In a request it begins with 0x80, or with 0x00023d to stand
+          in for a session that iscsid once had. It is random by default.
         checks: {exact-len: 6}
       - name: interface
         type: string
@@ -616,7 +684,7 @@ attribute-sets:
       - name: chap
         type: nest
         nested-attributes: chap
-        doc: With this, no login succeeds without CHAP.
+        doc: With this, no login succeeds without CHAP, unless that is optional.
       - name: first-login-timeout
         type: u32
         doc: |
@@ -629,11 +697,13 @@ attribute-sets:
         doc: The session was there already, and has been left as it is.
       - name: force
         type: flag
-        doc: End the connection at once, and fail all I/O.
+        doc: |
+          In a removal, end the connection at once and fail all I/O. In an
+          adoption, go ahead whoever is reconnecting the session.
       - name: owner
         type: u32
         enum: owner
-        doc: Who made the session.
+        doc: Who has made the session, or has adopted it.
       - name: state
         type: u32
         enum: state
@@ -722,6 +792,16 @@ attribute-sets:
       - name: lun
         type: uint
         doc: The LUN that an event is about, as in sysfs.
+      - name: iface
+        type: string
+        doc: |
+          The open-iscsi iface whose node record the session belongs to, which
+          sysfs shows as ifacename. By default iscsictl, which stands for no
+          record.
+        checks: {max-len: 64}
+      - name: root
+        type: flag
+        doc: The machine has booted from the session, so it is removed only by force.
 
 operations:
   list:
@@ -758,6 +838,8 @@ operations:
             - departures
             - withheld
             - replaced-luns
+            - iface
+            - root
       dump:
         reply: *description
 
@@ -783,6 +865,8 @@ operations:
             - chap
             - first-login-timeout
             - routes
+            - iface
+            - root
         reply:
           attributes: [id, existed]
 
@@ -790,7 +874,8 @@ operations:
       doc: |
         Begins to remove a session: its disks are flushed and removed, and it
         logs out. Without force, this fails with ENOTCONN if the session has
-        lost its connection. A second request can add force.
+        lost its connection, and with EROFS if it is a root session. A second
+        request can add force.
       attribute-set: session
       flags: [admin-perm]
       do:
@@ -879,6 +964,19 @@ operations:
           attributes: [target, settings, routes]
       dump:
         reply: *policy
+
+    - name: session-adopt
+      doc: |
+        Makes a session of iscsid's the kernel's own, without a new login. Of the
+        settings it takes login-timeout and scan. It fails with EBUSY while
+        iscsid is logging the session in or out. Without force, it fails with
+        ENOTCONN unless iscsid's own login is up. It does nothing to a session
+        that is the kernel's already.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id, settings, root, force]
 
 mcast-groups:
   list:

@@ -28,6 +28,8 @@ pub const SESSION_NEW: Operation = Operation {
         session::CHAP,
         session::FIRST_LOGIN_TIMEOUT,
         session::ROUTES,
+        session::IFACE,
+        session::ROOT,
     ],
 };
 pub const SESSION_DEL: Operation = Operation {
@@ -69,6 +71,16 @@ pub const POLICY_GET: Operation = Operation {
     command: 10,
     needs_admin: false,
     request: &[session::TARGET],
+};
+pub const SESSION_ADOPT: Operation = Operation {
+    command: 11,
+    needs_admin: true,
+    request: &[
+        session::ID,
+        session::SETTINGS,
+        session::ROOT,
+        session::FORCE,
+    ],
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -219,6 +231,7 @@ pub enum Event {
     ConnectionDown = 9,
     DiskReplaced = 10,
     DiskReturned = 11,
+    Adopted = 12,
 }
 
 impl Event {
@@ -236,6 +249,7 @@ impl Event {
             9 => Self::ConnectionDown,
             10 => Self::DiskReplaced,
             11 => Self::DiskReturned,
+            12 => Self::Adopted,
             _ => return None,
         })
     }
@@ -327,7 +341,15 @@ pub mod chap {
         "algorithms",
         Kind::Enum(5, &["md5", "sha1", "sha256", "sha3-256"]),
     );
-    pub const ALL: &[Attribute] = &[NAME, SECRET, TARGET_NAME, TARGET_SECRET, ALGORITHMS];
+    pub const OPTIONAL: Attribute = Attribute::one(6, "optional", Kind::Flag);
+    pub const ALL: &[Attribute] = &[
+        NAME,
+        SECRET,
+        TARGET_NAME,
+        TARGET_SECRET,
+        ALGORITHMS,
+        OPTIONAL,
+    ];
 }
 
 pub mod settings {
@@ -522,6 +544,47 @@ pub mod tcp {
     ];
 }
 
+pub mod pdus {
+    use super::{Attribute, Kind};
+
+    pub const NOP_OUT: Attribute = Attribute::one(1, "nop_out", Kind::Uint);
+    pub const SCSI_COMMAND: Attribute = Attribute::one(2, "scsi_command", Kind::Uint);
+    pub const TMF_REQUEST: Attribute = Attribute::one(3, "tmf_request", Kind::Uint);
+    pub const LOGIN_REQUEST: Attribute = Attribute::one(4, "login_request", Kind::Uint);
+    pub const TEXT_REQUEST: Attribute = Attribute::one(5, "text_request", Kind::Uint);
+    pub const DATA_OUT: Attribute = Attribute::one(6, "data_out", Kind::Uint);
+    pub const LOGOUT_REQUEST: Attribute = Attribute::one(7, "logout_request", Kind::Uint);
+    pub const SNACK: Attribute = Attribute::one(8, "snack", Kind::Uint);
+    pub const NOP_IN: Attribute = Attribute::one(9, "nop_in", Kind::Uint);
+    pub const SCSI_RESPONSE: Attribute = Attribute::one(10, "scsi_response", Kind::Uint);
+    pub const TMF_RESPONSE: Attribute = Attribute::one(11, "tmf_response", Kind::Uint);
+    pub const TEXT_RESPONSE: Attribute = Attribute::one(12, "text_response", Kind::Uint);
+    pub const DATA_IN: Attribute = Attribute::one(13, "data_in", Kind::Uint);
+    pub const LOGOUT_RESPONSE: Attribute = Attribute::one(14, "logout_response", Kind::Uint);
+    pub const R2T: Attribute = Attribute::one(15, "r2t", Kind::Uint);
+    pub const ASYNC_MESSAGE: Attribute = Attribute::one(16, "async_message", Kind::Uint);
+    pub const REJECT: Attribute = Attribute::one(17, "reject", Kind::Uint);
+    pub const ALL: &[Attribute] = &[
+        NOP_OUT,
+        SCSI_COMMAND,
+        TMF_REQUEST,
+        LOGIN_REQUEST,
+        TEXT_REQUEST,
+        DATA_OUT,
+        LOGOUT_REQUEST,
+        SNACK,
+        NOP_IN,
+        SCSI_RESPONSE,
+        TMF_RESPONSE,
+        TEXT_RESPONSE,
+        DATA_IN,
+        LOGOUT_RESPONSE,
+        R2T,
+        ASYNC_MESSAGE,
+        REJECT,
+    ];
+}
+
 pub mod statistics {
     use super::{Attribute, Kind};
 
@@ -539,6 +602,7 @@ pub mod statistics {
         Attribute::list(11, "recovery", Kind::Nest(super::counter::ALL));
     pub const LATENCY: Attribute = Attribute::list(12, "latency", Kind::Nest(super::bucket::ALL));
     pub const TCP: Attribute = Attribute::one(13, "tcp", Kind::Nest(super::tcp::ALL));
+    pub const PDUS: Attribute = Attribute::one(14, "pdus", Kind::Nest(super::pdus::ALL));
     pub const ALL: &[Attribute] = &[
         LOGINS,
         FAILED_LOGINS,
@@ -553,6 +617,7 @@ pub mod statistics {
         RECOVERY,
         LATENCY,
         TCP,
+        PDUS,
     ];
 }
 
@@ -688,6 +753,7 @@ pub mod session {
                 "connection-down",
                 "disk-replaced",
                 "disk-returned",
+                "adopted",
             ],
         ),
     );
@@ -713,6 +779,8 @@ pub mod session {
         Attribute::list(33, "withheld", Kind::Nest(super::withheld::ALL));
     pub const REPLACED_LUNS: Attribute = Attribute::list(34, "replaced_luns", Kind::Uint);
     pub const LUN: Attribute = Attribute::one(35, "lun", Kind::Uint);
+    pub const IFACE: Attribute = Attribute::one(36, "iface", Kind::Text(64));
+    pub const ROOT: Attribute = Attribute::one(37, "root", Kind::Flag);
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -749,5 +817,7 @@ pub mod session {
         WITHHELD,
         REPLACED_LUNS,
         LUN,
+        IFACE,
+        ROOT,
     ];
 }

@@ -23,8 +23,11 @@ use sys::{
 };
 
 /// The longest names, secrets and host names that open-iscsi has room for.
-const MAX_NAME: usize = 256;
+pub(crate) const MAX_NAME: usize = 256;
 const MAX_HOST_NAME: usize = 1024;
+
+/// No node record has this iface, so iscsiadm does not take a session with it for its own.
+pub(crate) const NO_IFACE: &[u8] = b"iscsictl";
 
 /// The attributes that are kept as they come.
 const TEXTS: [Attribute; 11] = [

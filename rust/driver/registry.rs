@@ -9,8 +9,8 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::{atomic::Relaxed, Arc, Mutex},
 };
-use proto::session::Owner;
-use sys::{memory::crc32c, net::Namespace};
+use proto::session::{Event, Options, Owner, Refusal};
+use sys::{compat::ENOTCONN, memory::crc32c, net::Namespace};
 
 /// The group in which a session is listed, and its number. Each session is in the group `None`. One of
 /// the kernel's is also in that of its target's hash, where a login looks for a twin.
@@ -46,12 +46,18 @@ fn group_of(target: &[u8]) -> Option<u32> {
     Some(crc32c(0, target))
 }
 
-/// The target of a session of the kernel's never changes, so these stay the same.
+/// Only a session of the kernel's has this key. Its target never changes.
+fn key_by_target(session: &SessionState) -> Option<ListKey> {
+    let slow_path = session.slow_path.lock();
+    let group = group_of(slow_path.attributes.names().target);
+    (slow_path.machine.owner() == Owner::Kernel).then_some((group, session.class.id()))
+}
+
 fn keys_of(session: &SessionState) -> impl Iterator<Item = ListKey> {
-    let id = session.class.id();
-    let group = group_of(session.slow_path.lock().attributes.names().target);
-    let by_target = (session.owner == Owner::Kernel).then_some((group, id));
-    [by_target, Some((None, id))].into_iter().flatten()
+    let by_number = (None, session.class.id());
+    [key_by_target(session), Some(by_number)]
+        .into_iter()
+        .flatten()
 }
 
 impl Registry {
@@ -67,6 +73,28 @@ impl Registry {
         for (key, node) in keys_of(session).zip(room.0) {
             list.tree.insert(node.into_node(key, session.clone()));
         }
+    }
+
+    /// Makes a session of iscsid's the kernel's, and lists it under its target too.
+    pub(crate) fn adopt(
+        &self,
+        session: &Arc<SessionState>,
+        options: Options,
+        is_forced: bool,
+    ) -> Result {
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let mut list = self.sessions.lock();
+        list.tree.get(&(None, session.class.id())).ok_or(ENODEV)?;
+        session
+            .try_handle(Event::Adopt { options, is_forced })
+            .map_err(|refusal| match refusal {
+                Refusal::NotConnected => ENOTCONN,
+                _ => EBUSY,
+            })?;
+        if let Some(key) = key_by_target(session) {
+            list.tree.insert(node.into_node(key, session.clone()));
+        }
+        Ok(())
     }
 
     /// Says whether the session was listed.

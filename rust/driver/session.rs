@@ -249,7 +249,7 @@ impl Supervisor {
             Action::RemoveDisks => class.unbind(),
             // The mutex is held, so that the report cannot be taken for the next connection's.
             Action::ReportLoss(trouble) => class.report(notices::error_for_iscsid(trouble)),
-            Action::ShowLoss => class.show_connection(false),
+            Action::ShowConnection(is_up) => class.show_connection(is_up),
             Action::ReportRemoval => class.report(ConnectionError::Removed),
             Action::Destroy => {
                 session.is_finished.store(true, Relaxed);
@@ -261,7 +261,7 @@ impl Supervisor {
 
     /// The caller holds the mutex, and carries out the actions that follow.
     pub(crate) fn give_policy(&self) {
-        let connections = match self.state.owner {
+        let connections = match self.state.owner() {
             Owner::Iscsid => parameters::connections().unwrap_or(1),
             Owner::Kernel => 1,
         };

@@ -30,7 +30,7 @@ use proto::{
     gate::{Generation, Unit, PAGE_LENGTH},
     host::{Host, Parts},
     iser::TransferLimit,
-    login::Crypto,
+    login::{Crypto, Isid},
     losses::LossEntry,
     serial::CmdSn,
     session::{Context, Event, Owner, Refusal, Session},
@@ -69,6 +69,12 @@ impl SlowPath {
             transfer_limit: TransferLimit::default(),
         }
     }
+
+    /// The initiator, the target and the ISID. A target takes two sessions that agree in these for one.
+    pub(crate) fn identity(&self) -> (&[u8], &[u8], Isid) {
+        let names = self.attributes.names();
+        (names.initiator, names.target, self.machine.template().isid)
+    }
 }
 
 /// One session, as far as it is used without its mutex.
@@ -93,7 +99,6 @@ pub(crate) struct SessionState {
     /// Runs the session's loop.
     pub(crate) supervisor: Arc<WorkItem>,
     pub(crate) services: Arc<Services>,
-    pub(crate) owner: Owner,
     /// Where the netlink family shows the session.
     pub(crate) namespace: Namespace,
     /// Set when the reaper is to destroy the session.
@@ -116,7 +121,6 @@ impl SessionState {
         dispatch.publish(slow_path.machine.choice());
         let mut taken_at = KVVec::with_capacity(commands.count().into(), GFP_KERNEL)?;
         (0..commands.count()).try_for_each(|_| taken_at.push_within_capacity(Atomic::new(0)))?;
-        let owner = slow_path.machine.owner();
         let namespace = slow_path.attributes.origin.namespace.clone();
         let state = try_pin_init!(Self {
             slow_path <- new_spinlock_bh!(slow_path),
@@ -129,7 +133,6 @@ impl SessionState {
             class,
             supervisor: WorkItem::new(&services.worker)?,
             services: services.clone(),
-            owner,
             namespace,
             is_finished: AtomicFlag::new(false),
             warnings: Log::new(WARNINGS),
@@ -192,6 +195,10 @@ impl SessionState {
     /// Gives the machine an event of a kind that it never refuses.
     pub(crate) fn handle(&self, event: Event<'_>) {
         let _ = self.try_handle(event);
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        self.slow_path.lock().machine.owner()
     }
 
     /// Tells the other contexts what has changed under a datamover's lock.

@@ -138,6 +138,7 @@ mod tests {
             },
             target: None,
             algorithms: Algorithm::PREFERRED.into_iter().collect(),
+            is_optional: false,
         });
         let tried = ladder(chap, Some(LoginError::NoAlgorithm));
         assert_eq!(tried.len(), 2);

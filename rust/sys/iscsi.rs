@@ -139,6 +139,10 @@ pub trait ClassSession: scsi::ScsiDriver {
     /// Ends the connection, if there is one.
     fn stop(&self, expect_login: bool);
 
+    /// iscsiadm wants a session logged out that iscsid has not made. It takes that for one which a
+    /// card has made from its flash memory.
+    fn log_out_flash_session(&self) -> Result;
+
     /// The recovery timeout has expired. [`Class::unblock`] waits for this with its mutex held, so
     /// it must call no method of [`Class`] that may sleep.
     fn recovery_timed_out(&self);

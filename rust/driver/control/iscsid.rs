@@ -5,19 +5,20 @@
 use super::endpoint::Endpoint;
 use crate::{
     abi,
-    attributes::{self, Text},
+    attributes::{self, Text, MAX_NAME, NO_IFACE},
     report::{
         notices::announce_with_error,
-        statistics::{totals, Totals},
+        statistics::{totals, Totals, RECEIVED, SENT},
     },
     session::Supervisor,
+    state::SessionState,
     transport::link::Unattached,
 };
 use core::fmt::Display;
 use kernel::prelude::*;
 use proto::{
     cid::Cid,
-    login::LoginError,
+    login::{Isid, LoginError},
     pdu::{opcode, Bhs},
     session::{Event, Owner, Refusal},
     stats::Step,
@@ -48,6 +49,31 @@ fn errno_of(session: &Supervisor, what: impl Display, refusal: Refusal) -> Error
         Refusal::RdmaDeclined => refuse(session, what, LoginError::RdmaDeclined),
         Refusal::InForce => refuse(session, what, IN_FORCE),
         _ => EINVAL,
+    }
+}
+
+impl Supervisor {
+    /// A session of the kernel's can have inherited the ISID that iscsid now gives out again. The
+    /// target would let each of the two end the other, for ever.
+    fn check_isid(&self, isid: Isid) -> Result {
+        // The names are copied, because no two sessions' locks may be held together.
+        let (mut initiator, mut target) = ([0; MAX_NAME], [0; MAX_NAME]);
+        let (mut initiator, mut target) = (Writer::new(&mut initiator), Writer::new(&mut target));
+        let slow_path = self.state.slow_path.lock();
+        let names = slow_path.attributes.names();
+        initiator.raw(names.initiator).map_err(|_| EINVAL)?;
+        target.raw(names.target).map_err(|_| EINVAL)?;
+        drop(slow_path);
+        let identity = (initiator.text(), target.text(), isid);
+        let is_twin = |other: &SessionState| other.slow_path.lock().identity() == identity;
+        match self.registry.find_by_target(target.text(), is_twin) {
+            Some(twin) => Err(refuse(
+                self,
+                "the login",
+                format_args!("session {} has its ISID", twin.class.id()),
+            )),
+            None => Ok(()),
+        }
     }
 }
 
@@ -99,11 +125,30 @@ impl ClassSession for Supervisor {
     /// The class does not say yet whether a login is to follow.
     fn unbind(&self) {
         let expects_login = self.state.slow_path.lock().machine.expects_login();
-        self.stop(expects_login && !self.state.class.is_unbinding());
+        let expect_login = expects_login && !self.state.class.is_unbinding();
+        let _ = self.run(&mut self.links.lock(), Event::Unbind { expect_login });
     }
 
     fn stop(&self, expect_login: bool) {
         let _ = self.run(&mut self.links.lock(), Event::Stop { expect_login });
+    }
+
+    /// iscsiadm asks this for each session to a target, and fails unless each request succeeds. A
+    /// session that belongs to no node record is none of its business.
+    fn log_out_flash_session(&self) -> Result {
+        let (session, slow_path) = (&*self.state, self.state.slow_path.lock());
+        let has_record = slow_path.attributes.text(Attribute::IfaceName) != Some(NO_IFACE);
+        drop(slow_path);
+        let remove = |is_forced| session.try_handle(Event::Remove { is_forced });
+        match has_record.then(|| remove(false)) {
+            None | Some(Err(Refusal::Root)) => session.warn(format_args!(
+                "it stays logged in, because only iscsictl can log it out"
+            )),
+            // iscsid too gives a session up that is down.
+            Some(Err(_)) => _ = remove(true),
+            Some(Ok(())) => {}
+        }
+        Ok(())
     }
 
     fn recovery_timed_out(&self) {
@@ -116,6 +161,9 @@ impl ClassSession for Supervisor {
     fn send_pdu(&self, header: &[u8; 48], data: &[u8]) -> Result {
         let bhs = Bhs(*header);
         let text = data.get(..usize_from(bhs.data_length())).ok_or(EINVAL)?;
+        if bhs.opcode() == opcode::LOGIN_REQUEST {
+            self.check_isid(Isid(bhs.isid()))?;
+        }
         let mut links = self.links.lock();
         self.give_policy();
         let result = self.run(&mut links, Event::Request(bhs, text));
@@ -125,21 +173,25 @@ impl ClassSession for Supervisor {
 
     fn set(&self, attribute: Attribute, value: &[u8]) -> Result {
         let (session, name) = (&*self.state, attribute.name());
-        if session.owner == Owner::Kernel {
-            return Err(EPERM);
-        }
+        // The owner is checked under the lock, because the session may be adopted at any time.
+        let lock = || {
+            let slow_path = session.slow_path.lock();
+            (slow_path.machine.owner() == Owner::Iscsid)
+                .then_some(slow_path)
+                .ok_or(EPERM)
+        };
         if let Some(limit) = Text::limit(attribute) {
             if value.len() > limit {
                 let error = refuse(self, name, format_args!("longer than {limit} bytes"));
                 return Err(error);
             }
-            let (text, slow_path) = (Text::new(value)?, &session.slow_path);
-            let old = slow_path.lock().attributes.set_text(attribute, text);
+            let text = Text::new(value)?;
+            let old = lock()?.attributes.set_text(attribute, text);
             drop(old);
             return Ok(());
         }
         let number = attributes::signed(value).ok_or_else(|| refuse(self, name, "not a number"))?;
-        let slow_path = &mut *session.slow_path.lock();
+        let slow_path = &mut *lock()?;
         let (attributes, machine) = (&mut slow_path.attributes, &slow_path.machine);
         let Some(event) = attributes.set_number(machine, attribute, number)? else {
             return Ok(());
@@ -163,8 +215,6 @@ impl ClassSession for Supervisor {
     }
 
     fn statistics(&self, custom: &mut dyn FnMut(&str, u64)) -> Statistics {
-        use opcode::*;
-
         let Totals {
             stats,
             recovery_pdus: [inline, softirq, worker],
@@ -180,29 +230,8 @@ impl ClassSession for Supervisor {
         Statistics {
             bytes_sent: stats.bytes_sent.0,
             bytes_received: stats.bytes_received.0,
-            pdus_sent: [
-                NOP_OUT,
-                SCSI_COMMAND,
-                TMF_REQUEST,
-                LOGIN_REQUEST,
-                TEXT_REQUEST,
-                DATA_OUT,
-                LOGOUT_REQUEST,
-                SNACK,
-            ]
-            .map(|opcode| stats.pdus(opcode)),
-            pdus_received: [
-                NOP_IN,
-                SCSI_RESPONSE,
-                TMF_RESPONSE,
-                TEXT_RESPONSE,
-                DATA_IN,
-                LOGOUT_RESPONSE,
-                R2T,
-                ASYNC_MESSAGE,
-                REJECT,
-            ]
-            .map(|opcode| stats.pdus(opcode)),
+            pdus_sent: SENT.map(|opcode| stats.pdus(opcode)),
+            pdus_received: RECEIVED.map(|opcode| stats.pdus(opcode)),
             digest_errors: stats
                 .header_digest_errors
                 .0

@@ -11,19 +11,20 @@ mod values;
 use super::transports::{TcpTransport, Transports};
 use crate::{
     abi::{self, session, Attribute, Kind, Operation},
-    report::description::describe,
+    registry::Registry,
+    report::{description::describe, notices::announce},
     state::SessionState,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     cid::Cid,
-    session::{Event, Refusal},
+    session::{Event, Owner, Refusal},
 };
 use sys::{
     compat::ENOTCONN,
     genl_error,
     iscsi::Registration,
-    net::Namespace,
+    net::{Namespace, Origin},
     netlink::{
         Description, Family, GenlCommand, GenlError, GenlHandler, GenlMessage, GenlRequest,
         NlAttributes, NlaPolicy, NlaRule,
@@ -40,6 +41,7 @@ const CONNECTION_DEL: u8 = abi::CONNECTION_DEL.command;
 const POLICY_SET: u8 = abi::POLICY_SET.command;
 const POLICY_DEL: u8 = abi::POLICY_DEL.command;
 const POLICY_GET: u8 = abi::POLICY_GET.command;
+const ADOPT: u8 = abi::SESSION_ADOPT.command;
 
 pub(crate) struct NetlinkDoor {
     tcp: Registration<TcpTransport>,
@@ -86,6 +88,7 @@ impl NetlinkDoor {
             abi::POLICY_SET,
             abi::POLICY_DEL,
             abi::POLICY_GET,
+            abi::SESSION_ADOPT,
         ];
         let mut commands = KVec::with_capacity(operations.len(), GFP_KERNEL)?;
         for Operation {
@@ -127,12 +130,38 @@ impl NetlinkDoor {
 
 fn remove_session(state: &SessionState, attributes: NlAttributes<'_>) -> Result<(), GenlError> {
     let is_forced = attributes.get(session::FORCE).is_some();
-    state.try_handle(Event::Remove { is_forced }).map_err(|_| {
-        genl_error!(
+    match state.try_handle(Event::Remove { is_forced }) {
+        Ok(()) => Ok(()),
+        Err(Refusal::Root) => Err(genl_error!(EROFS, "the machine has booted from it")),
+        Err(_) => Err(genl_error!(
             ENOTCONN,
             "the session is not logged in, so its disks cannot be flushed"
-        )
-    })
+        )),
+    }
+}
+
+fn adopt_session(
+    registry: &Registry,
+    state: &Arc<SessionState>,
+    attributes: NlAttributes<'_>,
+) -> Result<(), GenlError> {
+    if state.owner() == Owner::Kernel {
+        return Ok(());
+    }
+    let options = new_session::options(attributes, &Origin::initial())?;
+    // The machine learns only at its next timeout that a logout has begun to remove the disks.
+    let result = match state.class.is_unbinding() {
+        true => Err(EBUSY),
+        false => registry.adopt(state, options, attributes.get(session::FORCE).is_some()),
+    };
+    match result {
+        Err(EBUSY) => return Err(genl_error!(EBUSY, "iscsid is logging it in or out")),
+        Err(ENOTCONN) => return Err(genl_error!(ENOTCONN, "iscsid may be reconnecting it")),
+        other => other?,
+    }
+    state.class.forget_creator();
+    announce(state, abi::Event::Adopted, |_| Ok(()));
+    Ok(())
 }
 
 fn add_connection(
@@ -184,6 +213,11 @@ impl GenlHandler for NetlinkDoor {
             POLICY_SET => policies::set(services, attributes)?,
             POLICY_DEL => policies::remove(services, attributes)?,
             POLICY_GET => policies::get(services, attributes, reply)?,
+            ADOPT => adopt_session(
+                &self.transports.registry,
+                &self.session(request)?,
+                attributes,
+            )?,
             _ => return Err(ENOTSUPP.into()),
         }
         Ok(matches!(

@@ -90,6 +90,10 @@ fn put_settings(out: &GenlMessage, slow_path: &SlowPath) -> Result {
     if let Some(name) = attributes.text(Attribute::InitiatorName) {
         out.text(session::INITIATOR, name)?;
     }
+    if let Some(name) = attributes.text(Attribute::IfaceName) {
+        out.text(session::IFACE, name)?;
+    }
+    out.flag(session::ROOT, machine.is_root())?;
     if machine.template().isid != Default::default() {
         out.bytes(session::ISID, &machine.template().isid.0)?;
     }

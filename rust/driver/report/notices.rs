@@ -79,7 +79,7 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
     match notice {
         Notice::LoggedIn { by } => {
             state.note_state("logged in");
-            if by != state.owner {
+            if by != state.owner() {
                 state.warn(format_args!("logged in again without iscsid"));
             }
             announce(state, abi::Event::LoggedIn, |out| {

@@ -4,7 +4,7 @@
 
 use super::fields::put_tcp;
 use crate::{
-    abi::{bucket, counter, statistics},
+    abi::{bucket, counter, pdus, statistics},
     clock::now,
     state::SessionState,
 };
@@ -15,6 +15,29 @@ use proto::{
     stats::{Stats, Times},
 };
 use sys::netlink::GenlMessage;
+
+/// The PDUs that are counted, in the order of both the class's counters and the netlink family's.
+pub(crate) const SENT: [u8; 8] = [
+    opcode::NOP_OUT,
+    opcode::SCSI_COMMAND,
+    opcode::TMF_REQUEST,
+    opcode::LOGIN_REQUEST,
+    opcode::TEXT_REQUEST,
+    opcode::DATA_OUT,
+    opcode::LOGOUT_REQUEST,
+    opcode::SNACK,
+];
+pub(crate) const RECEIVED: [u8; 9] = [
+    opcode::NOP_IN,
+    opcode::SCSI_RESPONSE,
+    opcode::TMF_RESPONSE,
+    opcode::TEXT_RESPONSE,
+    opcode::DATA_IN,
+    opcode::LOGOUT_RESPONSE,
+    opcode::R2T,
+    opcode::ASYNC_MESSAGE,
+    opcode::REJECT,
+];
 
 #[derive(Default)]
 pub(crate) struct Totals {
@@ -52,6 +75,15 @@ fn latency(state: &SessionState) -> Histogram {
     latency
 }
 
+fn put_pdus(out: &GenlMessage, stats: &Stats) -> Result {
+    let opcodes = Iterator::chain(SENT.into_iter(), RECEIVED);
+    let mut counts = pdus::ALL.iter().zip(opcodes);
+    counts.try_for_each(|(&attribute, opcode)| match stats.pdus(opcode) {
+        0 => Ok(()),
+        count => out.uint(attribute, count),
+    })
+}
+
 pub(super) fn put_statistics(out: &GenlMessage, state: &SessionState) -> Result {
     let slow_path = state.slow_path.lock();
     let machine = &slow_path.machine;
@@ -79,6 +111,7 @@ pub(super) fn put_statistics(out: &GenlMessage, state: &SessionState) -> Result 
                 .and_then(|()| out.uint(counter::COUNT, count))
         })?;
     }
+    out.nest(statistics::PDUS, || put_pdus(out, &stats))?;
     for (limit, count) in latency(state).buckets() {
         out.nest(statistics::LATENCY, || {
             out.u32(bucket::LIMIT_US, limit)

@@ -71,6 +71,7 @@ impl Piece<'_> {
 struct Input<'a> {
     has_chap: bool,
     is_mutual: bool,
+    is_optional: bool,
     requires_digest: bool,
     max_r2t: u8,
     responses: Vec<(u8, Option<[u8; 2]>, Vec<Piece<'a>>)>,
@@ -87,6 +88,7 @@ fuzz_target!(|input: Input<'_>| {
             secret: &[2],
         }),
         algorithms: [Algorithm::Md5].into_iter().collect(),
+        is_optional: input.is_optional,
     });
     let config = LoginConfig {
         initiator: b"i",
@@ -153,9 +155,11 @@ fuzz_target!(|input: Input<'_>| {
                 || params.max_outstanding_r2t == 1
         );
         assert!(params.digests.data || !input.requires_digest);
-        assert_eq!(agreement.algorithm, chap.map(|_| Algorithm::Md5));
-        assert_eq!(find(&sent, b"CHAP_R").is_some(), input.has_chap);
-        assert_eq!(transcript.template(params).chap.is_some(), input.has_chap);
+        let is_skipped = input.is_optional && !input.is_mutual && agreement.algorithm.is_none();
+        let has_run = input.has_chap && !is_skipped;
+        assert_eq!(agreement.algorithm, has_run.then_some(Algorithm::Md5));
+        assert_eq!(find(&sent, b"CHAP_R").is_some(), has_run);
+        assert_eq!(transcript.template(params).chap.is_some(), has_run);
         if input.has_chap && input.is_mutual {
             // The first digit may be left out, and base64 is `AgIC`.
             let has = |part: &[u8]| received.windows(part.len()).any(|window| window == part);

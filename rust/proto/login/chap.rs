@@ -35,6 +35,7 @@ fn is_same(left: &[u8], right: &[u8]) -> bool {
 impl Security {
     pub(super) fn offer(config: &LoginConfig<'_>, out: &mut Writer<'_>) -> Result<(), LoginError> {
         let methods: &[u8] = match (config.chap, config.suspects_chap) {
+            (Some(chap), _) if chap.may_be_skipped() => b"CHAP,None",
             // CHAP is offered alone, so that the target cannot choose to go without it.
             (Some(_), _) => b"CHAP",
             (None, false) => b"None",
@@ -43,9 +44,14 @@ impl Security {
         Ok(Key::AuthMethod.write_text(methods, out)?)
     }
 
-    /// Whether all of our keys have been written.
+    /// Whether the stage may end now. An offer of optional CHAP says so at once: otherwise an answer of
+    /// `None` would take an empty request to leave the stage, which LIO refuses.
     pub(super) fn may_transit(&self, chap: Option<&Chap<'_>>) -> bool {
-        chap.is_none() || matches!(self, Self::Proof(..) | Self::Nothing(_))
+        match self {
+            Self::Method => chap.is_none_or(Chap::may_be_skipped),
+            Self::Challenge => false,
+            Self::Proof(..) | Self::Nothing(_) => true,
+        }
     }
 
     /// Whether a failure now could be because MD5, which is allowed, was not offered first.
@@ -84,6 +90,9 @@ impl Security {
                 Some(_) => return Err(LoginError::AuthenticationRequired),
             },
             (Self::Method, Some(chap)) => match Key::AuthMethod.value_in(text) {
+                // LIO answers CHAP and then lets us in, unless it enforces authentication.
+                _ if transits && chap.may_be_skipped() => Self::Nothing(None),
+                Some(b"None") if chap.may_be_skipped() => Self::Nothing(None),
                 None => Self::Method,
                 Some(b"CHAP") if config.withheld.contains(Feature::ChapOrder) => {
                     Self::offer_algorithms(chap.algorithms.with_md5_first(), out)?

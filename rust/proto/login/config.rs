@@ -114,6 +114,15 @@ pub struct Chap<'a> {
     pub target: Option<Credentials<'a>>,
     /// The algorithms to accept.
     pub algorithms: Algorithms,
+    /// Whether the target may go without checking us. That is its own risk, so this has no effect
+    /// if it is the target that must prove itself.
+    pub is_optional: bool,
+}
+
+impl Chap<'_> {
+    pub(super) fn may_be_skipped(&self) -> bool {
+        self.is_optional && self.target.is_none()
+    }
 }
 
 /// Who logs in to what.
@@ -124,7 +133,7 @@ pub struct LoginConfig<'a> {
     /// TargetName, or nothing for a discovery session.
     pub target: Option<&'a [u8]>,
     /// Without this, the login fails if the target wants authentication. With it, the login fails if
-    /// the target would skip authentication.
+    /// the target would skip authentication that is not optional.
     pub chap: Option<Chap<'a>>,
     /// The target has closed the last login without a word, as LIO does when it wants CHAP and is
     /// offered none. Naming CHAP as a second choice makes it say so.

@@ -146,7 +146,8 @@ impl Login {
             config.chap.is_some() || !config.withheld.contains(Feature::SecurityStage);
         let (stage, security, is_ready) = if has_security_stage {
             Security::offer(config, &mut out)?;
-            (SECURITY, Security::Method, config.chap.is_none())
+            let is_ready = Security::Method.may_transit(config.chap.as_ref());
+            (SECURITY, Security::Method, is_ready)
         } else {
             let is_ready = keys.offer(config.target.is_none(), &mut out)?;
             (OPERATIONAL, Security::Nothing(None), is_ready)

@@ -30,6 +30,18 @@ impl Isid {
     pub const fn is_own(self) -> bool {
         matches!(self.0, [Self::PREFIX, ..])
     }
+
+    /// The ISID that iscsid gives to the session with this number.
+    pub const fn of_iscsid(session: u32) -> Self {
+        let [_, a, b, c] = session.to_be_bytes();
+        Self([0x00, 0x02, 0x3d, a, b, c])
+    }
+
+    /// Whether it has iscsid's format. A session of ours takes such an ISID only to inherit the
+    /// persistent reservations of one that iscsid had.
+    pub const fn is_iscsids(self) -> bool {
+        matches!(self.0, [0x00, 0x02, 0x3d, ..])
+    }
 }
 
 /// How much a digest is wanted.

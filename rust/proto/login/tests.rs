@@ -73,6 +73,10 @@ impl Script {
     }
 
     fn with_chap(target: Option<Credentials<'static>>) -> Self {
+        Self::offering_chap(target, false)
+    }
+
+    fn offering_chap(target: Option<Credentials<'static>>, is_optional: bool) -> Self {
         let algorithms = [Algorithm::Sha1, Algorithm::Md5].into_iter().collect();
         Self::new(
             Offer::default(),
@@ -80,6 +84,7 @@ impl Script {
                 initiator: OURS,
                 target,
                 algorithms,
+                is_optional,
             }),
         )
     }
@@ -329,6 +334,32 @@ fn chap_cannot_be_skipped_or_weakened() {
         Script::new(Offer::default(), None).reply(0, "AuthMethod=Reject"),
         Err(LoginError::AuthenticationRequired)
     );
+}
+
+#[test]
+fn a_target_may_skip_optional_chap_unless_it_is_mutual() {
+    let optional = |target| Script::offering_chap(target, true);
+    let (flags, text) = optional(None).request();
+    assert!(flags == 0x81 && text.ends_with("AuthMethod=CHAP,None "));
+    for (flags, text) in [
+        (0, "AuthMethod=None"),
+        (0x81, "AuthMethod=None"),
+        (0x81, "AuthMethod=CHAP"),
+        (0x81, ""),
+    ] {
+        let mut script = optional(None);
+        script.reply(flags, text).unwrap();
+        if flags == 0 {
+            assert_eq!(script.request(), (0x81, String::new()));
+            script.reply(0x81, "").unwrap();
+        }
+        assert_eq!(script.finish("").algorithm, None);
+        let skipped = Err(LoginError::AuthenticationSkipped);
+        assert_eq!(optional(Some(THEIRS)).reply(flags, text), skipped);
+    }
+    let mut script = optional(None);
+    script.reply(0, "AuthMethod=CHAP").unwrap();
+    assert_eq!(script.request(), (0, "CHAP_A=6,5 ".into()));
 }
 
 #[test]

@@ -17,10 +17,12 @@ pub struct LoginTemplate {
     pub isid: Isid,
     /// The operational keys.
     pub offer: Offer,
-    /// What CHAP may use, if it is required.
+    /// What CHAP may use, if it is offered.
     pub chap: Option<Algorithms>,
     /// Whether the target must prove itself too.
     pub is_mutual: bool,
+    /// Whether the target may go without CHAP.
+    pub is_chap_optional: bool,
 }
 
 /// What the PDUs of one login have shown so far.
@@ -113,6 +115,7 @@ impl Transcript {
             offer: Offer::repeating(params, self.agreement(params).time_to_wait),
             chap: self.has_responded.then_some(algorithms),
             is_mutual: self.has_challenged,
+            is_chap_optional: false,
         }
     }
 }

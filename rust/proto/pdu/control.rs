@@ -289,7 +289,7 @@ impl Bhs {
     }
 
     /// The ISID of a login PDU.
-    pub(crate) fn isid(&self) -> [u8; 6] {
+    pub fn isid(&self) -> [u8; 6] {
         self.get::<8, 6>()
     }
 

@@ -2,7 +2,7 @@
 
 //! Defines what goes into the session machine and what comes out of it.
 
-use super::policy::{Defaults, Policy, Route};
+use super::policy::{Defaults, Options, Policy, Route};
 use crate::{
     cid::Cid,
     command::Lun,
@@ -21,7 +21,7 @@ use crate::{
 };
 use core::net::{IpAddr, SocketAddr};
 
-/// Who has made a session, or has logged it in.
+/// Whose a session is, or who has logged it in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// open-iscsi's daemon. It logs its sessions in again for as long as it can.
@@ -113,6 +113,11 @@ pub enum Event<'a> {
         /// Whether another login is to follow.
         expect_login: bool,
     },
+    /// The class is about to close the RDMA connection that iscsid has bound.
+    Unbind {
+        /// Whether another login is to follow.
+        expect_login: bool,
+    },
     /// The session is being destroyed.
     Destroy,
 
@@ -128,6 +133,14 @@ pub enum Event<'a> {
     RecoveryTimedOut,
     /// The user wants the session logged in anew, now.
     Reconnect,
+    /// The user wants a session of iscsid's to be the kernel's.
+    Adopt {
+        /// The session keeps its transport, and takes the rest of these.
+        options: Options,
+        /// Whether to go ahead even if iscsid's connection has been lost. An iscsid that knows of the
+        /// loss would keep connecting, and could give the session up in the end.
+        is_forced: bool,
+    },
     /// The user wants the session gone.
     Remove {
         /// Whether that may abandon the flush of the disks' caches.
@@ -189,8 +202,8 @@ pub enum Action {
     RemoveDisks,
     /// Tell iscsid that its connection has failed, and why.
     ReportLoss(Option<Trouble>),
-    /// Show the connection as failed in sysfs, and leave iscsid out of it.
-    ShowLoss,
+    /// Show the connection as up or as failed in sysfs, and leave iscsid out of it.
+    ShowConnection(bool),
     /// Tell iscsid to forget the session.
     ReportRemoval,
     /// Destroy the session. This is repeated until [`Event::Destroy`] shows that it has worked.
@@ -263,6 +276,8 @@ pub enum Refusal {
     NoSuchConnection,
     /// No other connection can take the place of this one.
     ConnectionNeeded,
+    /// The machine has booted from the session.
+    Root,
     /// The function could crash the target, and so counts as failed.
     Dangerous,
 }

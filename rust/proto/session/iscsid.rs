@@ -7,6 +7,7 @@
 
 use super::{
     event::{Action, Context, Owner, Refusal},
+    policy::Options,
     routes::Redirects,
     state::{ConnectionState, Ending, IscsidLogin, LogoutStep, Removal, Session},
     timers::Timer,
@@ -47,7 +48,37 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn handle_bound(&mut self, cx: &Context<'_>, peer: SocketAddr) {
+    /// Makes the session the kernel's. Its connections, its ISID and its disks stay as they are, and
+    /// its later logins repeat iscsid's last one.
+    pub(super) fn handle_adopt(
+        &mut self,
+        options: Options,
+        is_forced: bool,
+    ) -> Result<(), Refusal> {
+        if !self.is_iscsids {
+            return Ok(());
+        }
+        let has_request = matches!(&self.established, Some(one) if one.request.is_some());
+        let is_logging_in = self.iscsid_login.is_some();
+        if self.is_dormant() || self.is_being_removed() || is_logging_in || has_request {
+            return Err(Refusal::Busy);
+        }
+        if !is_forced && self.logged_in_by() != Some(Owner::Iscsid) {
+            return Err(Refusal::NotConnected);
+        }
+        self.options = Options {
+            first_login_timeout: None,
+            transport: self.options.transport,
+            ..options
+        };
+        (self.is_iscsids, self.unreported_loss) = (false, None);
+        if let Some(session) = &mut self.established {
+            session.logged_in_by = Owner::Kernel;
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_bound(&mut self, cx: &mut Context<'_>, peer: SocketAddr) {
         let cid = Cid::LEADING;
         if !core::mem::take(&mut self.is_iscsid_redirected) {
             self.routes.set_addresses([peer].into_iter());
@@ -63,6 +94,10 @@ impl Session {
         });
         self.timers[Timer::Attempt(cid)] = Some(cx.now.after(ISCSIDS_TURN));
         cx.host.with(cid, |one| one.handle_bind(cx.now));
+        // The session has been adopted in the middle of the bind.
+        if !self.is_iscsids {
+            self.close(cx, cid, Ending::Stopped);
+        }
     }
 
     /// Why iscsid's login is to be ended, if it is. Nobody else could make the first one.
@@ -187,6 +222,13 @@ impl Session {
         }
     }
 
+    /// An iscsid that still remembers an adopted session stops it at each of its tries to reconnect.
+    /// The class has then marked the connection as failed already.
+    pub(super) fn decline_stop(&mut self) {
+        self.actions
+            .push(Action::ShowConnection(self.is_logged_in()));
+    }
+
     /// Ends every connection and attempt. Whoever has asked for that needs no report of it.
     pub(super) fn stop(&mut self, cx: &mut Context<'_>, expect_login: bool) {
         self.standby.restart(cx.now);
@@ -213,7 +255,7 @@ impl Session {
     /// The class changes the state in sysfs only for a loss that it has caused or is told of.
     pub(super) fn report_loss_or_show_it(&mut self, ending: Ending) {
         if ending != Ending::Stopped && !self.report_loss() {
-            self.actions.push(Action::ShowLoss);
+            self.actions.push(Action::ShowConnection(false));
         }
     }
 }

@@ -64,6 +64,7 @@ impl Session {
                 initiator: names.own_chap.ok_or(missing)?,
                 target: names.target_chap.filter(|_| is_mutual),
                 algorithms,
+                is_optional: self.template.is_chap_optional,
             }),
             None => None,
         };

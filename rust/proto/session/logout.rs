@@ -46,6 +46,9 @@ impl Session {
     }
 
     pub(super) fn handle_remove(&mut self, is_forced: bool) -> Result<(), Refusal> {
+        if !is_forced && self.options.is_root {
+            return Err(Refusal::Root);
+        }
         if !is_forced && (self.is_cut_off() || !self.can_flush()) {
             return Err(Refusal::NotConnected);
         }

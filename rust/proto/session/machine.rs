@@ -74,7 +74,10 @@ impl Session {
             Event::Bound(peer) => self.handle_bound(cx, peer),
             Event::Request(bhs, text) => self.handle_iscsid_request(cx, bhs, text)?,
             Event::Start => self.handle_start()?,
-            Event::Stop { expect_login } => self.handle_stop(cx, expect_login),
+            Event::Stop { expect_login: true } if !self.is_iscsids => self.decline_stop(),
+            Event::Stop { expect_login } | Event::Unbind { expect_login } => {
+                self.handle_stop(cx, expect_login)
+            }
             Event::Destroy => self.handle_destroy(cx),
             Event::SetParams(_) if self.is_logged_in() => return Err(Refusal::InForce),
             Event::SetParams(params) => self.params = params,
@@ -88,6 +91,7 @@ impl Session {
             }
             Event::RecoveryTimedOut => self.are_disks_blocked = false,
             Event::Reconnect => self.handle_reconnect(),
+            Event::Adopt { options, is_forced } => self.handle_adopt(options, is_forced)?,
             Event::Remove { is_forced } => self.handle_remove(is_forced)?,
             Event::AddConnection(cid, route) => self.add_connection(cid, route)?,
             Event::RemoveConnection(cid) => self.remove_connection(cid)?,

@@ -63,7 +63,7 @@ pub struct Defaults {
     pub is_target_mended: bool,
 }
 
-/// The settings that are fixed when a session is made.
+/// The settings that are fixed when a session is made or adopted.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// How long one login may take, from its connect.
@@ -75,6 +75,8 @@ pub struct Options {
     pub scans: bool,
     /// What to connect by.
     pub transport: Transport,
+    /// Whether the machine has booted from the session, which is then removed only by force.
+    pub is_root: bool,
 }
 
 impl Default for Options {
@@ -84,6 +86,7 @@ impl Default for Options {
             first_login_timeout: Some(Millis::from_secs(15)),
             scans: true,
             transport: Transport::Tcp,
+            is_root: false,
         }
     }
 }

@@ -70,7 +70,12 @@ pub enum Admission {
 }
 
 impl Session {
-    /// Who has made the session.
+    /// Whether the machine has booted from the session.
+    pub fn is_root(&self) -> bool {
+        self.options.is_root
+    }
+
+    /// Who has made the session, or has adopted it.
     pub fn owner(&self) -> Owner {
         match self.is_iscsids {
             true => Owner::Iscsid,

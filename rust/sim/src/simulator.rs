@@ -163,7 +163,9 @@ impl World {
         };
         self.function.is_none()
             && session.activity() == Activity::LoggedIn
-            && (iscsid.is_at_rest() || iscsid.health() != Health::Running)
+            && (iscsid.is_at_rest()
+                || iscsid.health() != Health::Running
+                || session.owner() == Owner::Kernel)
             && (
                 self.logged_in.size() as usize,
                 self.target.report.connections,

@@ -54,6 +54,8 @@ const MILESTONES: [&str; 61] = [
     "a login in iscsid's place",
     "a login that iscsid has left",
     "a logout by iscsid",
+    "the adoption of a session that is up",
+    "the adoption of a session that is down",
     "iscsid is Stopped while the session is Waiting",
     "iscsid is Stopped while the session is LoggingIn",
     "iscsid is Stopped while the session is LoggedIn",

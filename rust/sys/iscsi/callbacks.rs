@@ -47,6 +47,7 @@ pub(super) fn transport<T: IscsiTransport>(
         start_conn: Some(start::<T>),
         stop_conn: Some(stop::<T>),
         session_recovery_timedout: Some(recovery_timed_out::<T>),
+        logout_flashnode_sid: Some(log_out_flash_session::<T>),
         send_pdu: Some(send_pdu::<T>),
         set_param: Some(set_on_connection::<T>),
         set_host_param: Some(set_on_host::<T>),
@@ -261,6 +262,15 @@ unsafe extern "C" fn stop<T: IscsiTransport>(connection: RawConnection, flag: c_
             .driver
             .stop(flag as u32 == bindings::STOP_CONN_RECOVER);
     }
+}
+
+/// # Safety
+///
+/// For the class only.
+unsafe extern "C" fn log_out_flash_session<T: IscsiTransport>(session: RawSession) -> c_int {
+    // SAFETY: The session is registered, and no other netlink callback runs.
+    let entry = unsafe { of_session::<T>(session) };
+    from_result(|| entry?.driver.log_out_flash_session().map(|()| 0))
 }
 
 /// # Safety

@@ -218,6 +218,13 @@ impl Class {
             .and_then(|seconds| seconds.try_into().ok())
     }
 
+    /// Shows the session as one that no process has made, so that a new iscsid leaves it alone. May
+    /// sleep.
+    pub fn forget_creator(&self) {
+        // SAFETY: The session is registered. The class takes no lock for this word either.
+        self.with_session(|session| unsafe { (&raw mut (*session).creator).write_volatile(-1) });
+    }
+
     /// Sets the state that sysfs shows, for a connection that the class has not started itself.
     pub fn show_connection(&self, is_up: bool) {
         let state = if is_up {

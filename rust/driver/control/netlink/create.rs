@@ -9,15 +9,16 @@ use crate::{
     registry::Registry,
     report::notices::announce,
     session::Supervisor,
-    state::SlowPath,
+    state::{SessionState, SlowPath},
 };
 use core::net::SocketAddr;
 use kernel::prelude::*;
 use proto::{
     iser::{Fault, Transport},
+    login::Isid,
     nexus::{Destination, Nexus},
     serial::CmdSn,
-    session::{Activity, Event},
+    session::{Activity, Event, Owner},
     usize_from,
 };
 use sys::{
@@ -45,24 +46,39 @@ fn nexus(session: &SlowPath) -> Nexus<'_, impl Iterator<Item = SocketAddr> + Clo
     }
 }
 
-/// Whether the target would take the two for one session. Even from different namespaces, they would
-/// then reinstate each other for ever.
-fn has_same_identity(one: &SlowPath, other: &SlowPath) -> bool {
-    let (ours, theirs) = (one.attributes.names(), other.attributes.names());
-    (ours.initiator, ours.target) == (theirs.initiator, theirs.target)
-        && one.machine.template().isid == other.machine.template().isid
+/// Fails if iscsid has a session with the wanted one's identity. This looks at every session, and so
+/// is done only for an ISID that iscsid could have.
+fn check_iscsids(registry: &Registry, wanted: &SlowPath) -> Result<(), GenlError> {
+    let clashes = |session: &SessionState| {
+        let other = session.slow_path.lock();
+        // Until its first login has ended, only the session's number tells its ISID.
+        let (initiator, target, _) = other.identity();
+        let identity = (initiator, target, Isid::of_iscsid(session.class.id()));
+        other.machine.owner() == Owner::Iscsid && identity == wanted.identity()
+    };
+    let could_clash = wanted.machine.template().isid.is_iscsids();
+    match could_clash.then(|| registry.next(0, clashes)).flatten() {
+        Some(other) => Err(genl_error!(
+            EEXIST,
+            "iscsid's session {} has this ISID: adopt it, or log it out",
+            other.class.id()
+        )),
+        None => Ok(()),
+    }
 }
 
-/// The number of the session that is the one asked for, if there is one.
+/// The number of the session that is the one asked for, if there is one. Two sessions with one
+/// identity would reinstate each other for ever, even from different namespaces.
 fn find_twin(
     registry: &Registry,
     wanted: &SlowPath,
     has_chosen_isid: bool,
 ) -> Result<Option<u32>, GenlError> {
+    check_iscsids(registry, wanted)?;
     let has_same_route = |other: &SlowPath| nexus(wanted).has_same_route(nexus(other));
     let twin = registry.find_by_target(wanted.attributes.names().target, |session| {
         let other = &*session.slow_path.lock();
-        has_same_identity(wanted, other) || (!has_chosen_isid && has_same_route(other))
+        wanted.identity() == other.identity() || (!has_chosen_isid && has_same_route(other))
     });
     let Some(twin) = twin else {
         return Ok(None);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads and checks a `session-new` request.
+//! Reads and checks a `session-new` request, and the options that `session-adopt` shares with it.
 
 use super::values::{ip_address, missing, name, nest, portal, read_policy, required_name};
 use crate::{
     abi::{self, chap, session, settings},
-    attributes::{show, Attributes, Text},
+    attributes::{show, Attributes, Text, NO_IFACE},
     clock::now,
     control::transports,
     parameters,
@@ -35,9 +35,6 @@ use sys::{
 const DEFAULT_QUEUE_DEPTH: u16 = 128;
 
 const DEFAULT_PING_SECONDS: u32 = 5;
-
-/// No node record has this iface, so iscsiadm does not take our sessions for its own.
-const IFACE_NAME: &[u8] = b"iscsictl";
 
 fn portals(
     attributes: NlAttributes<'_>,
@@ -147,6 +144,9 @@ fn set_chap(new: &mut Attributes, wanted: NlAttributes<'_>) -> Result<bool, Genl
     if wanted.get(chap::TARGET_NAME).is_none() && wanted.get(chap::TARGET_SECRET).is_none() {
         return Ok(false);
     }
+    if wanted.get(chap::OPTIONAL).is_some() {
+        return Err(genl_error!(EINVAL, "mutual CHAP cannot be optional"));
+    }
     let targets = secret(chap::TARGET_SECRET)?.bytes();
     let name = required_name(wanted, chap::TARGET_NAME)?;
     check_secrets(own, targets).map_err(|error| genl_error!(EINVAL, "{error}"))?;
@@ -163,7 +163,8 @@ fn set_names(
     let required = |attribute| required_name(attributes, attribute);
     set_text(new, Attribute::TargetName, required(session::TARGET)?)?;
     set_text(new, Attribute::InitiatorName, required(session::INITIATOR)?)?;
-    set_text(new, Attribute::IfaceName, IFACE_NAME)?;
+    let iface = name(attributes, session::IFACE)?.unwrap_or(NO_IFACE);
+    set_text(new, Attribute::IfaceName, iface)?;
     if let Some(interface) = new.origin.interface {
         set_text(new, Attribute::HostNetdev, interface.name())?;
     }
@@ -181,12 +182,12 @@ fn isid(attributes: NlAttributes<'_>) -> Result<Isid, GenlError> {
         .get(session::ISID)
         .and_then(|value| value.bytes().try_into().ok());
     let isid = given.map_or_else(|| Isid::own(sys::crypto::random()), Isid);
-    isid.is_own()
+    (isid.is_own() || isid.is_iscsids())
         .then_some(isid)
-        .ok_or_else(|| genl_error!(EINVAL, "an ISID must begin with {:#x}", Isid::PREFIX))
+        .ok_or_else(|| genl_error!(EINVAL, "an ISID must begin with 0x80 or 0x00023d"))
 }
 
-fn options(attributes: NlAttributes<'_>, origin: &Origin) -> Result<Options, GenlError> {
+pub(super) fn options(attributes: NlAttributes<'_>, origin: &Origin) -> Result<Options, GenlError> {
     let (wanted, usual) = (nest(attributes, session::SETTINGS), Options::default());
     Ok(Options {
         login_timeout: wanted
@@ -199,6 +200,7 @@ fn options(attributes: NlAttributes<'_>, origin: &Origin) -> Result<Options, Gen
         },
         scans: wanted.u32(settings::SCAN) != Some(0),
         transport: transport(wanted, origin)?,
+        is_root: attributes.get(session::ROOT).is_some(),
     })
 }
 
@@ -228,6 +230,7 @@ pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPat
     };
     if let Some(wanted) = attributes.get(session::CHAP) {
         template.is_mutual = set_chap(&mut new, wanted.nest())?;
+        template.is_chap_optional = wanted.nest().get(chap::OPTIONAL).is_some();
         template.chap = Some(algorithms(wanted.nest(), hashes)?);
     }
     template.isid = isid(attributes)?;

@@ -42,6 +42,7 @@ pub enum IscsidAct {
     SetCanConnect(bool),
     Resegment,
     LogOut,
+    Adopt { is_forced: bool },
 }
 
 #[derive(Arbitrary, Debug)]
@@ -139,6 +140,12 @@ impl Bench {
             IscsidAct::SetCanConnect(can_connect) => initiator.iscsid.can_connect = can_connect,
             IscsidAct::Resegment => initiator.declare_segment_length(4096),
             IscsidAct::LogOut => initiator.log_out_by_iscsid(),
+            IscsidAct::Adopt { is_forced } => {
+                _ = initiator.handle(Event::Adopt {
+                    options: initiator.settings.options,
+                    is_forced,
+                })
+            }
         }
     }
 

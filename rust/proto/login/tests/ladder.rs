@@ -26,6 +26,7 @@ fn climb_down(
         initiator: OURS,
         target: None,
         algorithms: algorithms.iter().copied().collect(),
+        is_optional: false,
     });
     let mut features = Features::default();
     for _ in 0..10 {

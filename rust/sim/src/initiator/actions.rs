@@ -134,7 +134,8 @@ impl Initiator {
                 self.class.report(self.now());
                 self.iscsid.post(self.now(), Mail::Error);
             }
-            Action::ShowLoss => self.class.shown = Shown::Failed,
+            Action::ShowConnection(false) => self.class.shown = Shown::Failed,
+            Action::ShowConnection(true) => self.class.shown = Shown::Up,
             Action::ReportRemoval => _ = self.iscsid.post(self.now(), Mail::Removed),
             Action::Destroy => self.destroy(),
             Action::Notify(notice) => self.outputs.push(Output::Notice(notice)),

@@ -66,6 +66,11 @@ impl Oversight {
         self.policy = Some((policy.count(1), false));
     }
 
+    /// Policies no longer apply, and iscsid may have got its login in before the old session's end.
+    pub fn note_adoption(&mut self) {
+        (self.policy, self.unvisited_home) = (None, None);
+    }
+
     pub fn note_disrupted(&mut self, command: &Command) {
         self.has_lost_writes |= self.down_since.is_some() && command.may_change_medium();
     }

@@ -75,6 +75,8 @@ pub struct Scenario {
     /// Whether iscsid is stopped, killed and restarted, and how long it takes over each step.
     pub has_ailing_iscsid: bool,
     pub iscsid_delay_ms: u64,
+    /// After how many commands the user has the kernel adopt the session, until that has succeeded.
+    pub adoption: Option<u32>,
     pub finale: Finale,
     /// Whether commands are aborted and units reset.
     pub has_management: bool,
@@ -253,6 +255,8 @@ impl Scenario {
             has_reconnects: rng.gen_ratio(1, 8),
             has_ailing_iscsid: is_by_iscsid && rng.gen_ratio(1, 2),
             iscsid_delay_ms: one_of(rng, &[0, 0, 0, 3, 40, 700]),
+            adoption: (is_by_iscsid && moment % 4 == 0 && finale != Finale::LogoutByIscsid)
+                .then_some(moment / 2),
             finale,
             has_management: weather == Storm || rng.gen_ratio(1, 4),
             resegments: is_by_iscsid

@@ -129,6 +129,7 @@ impl World {
 
     /// What the user does to the session and to iscsid, in any of their states.
     pub(super) fn run_user(&mut self) {
+        self.adopt_if_due();
         let health = self.initiator.iscsid.health();
         if self.scenario.has_ailing_iscsid && health != Health::Running {
             // The kernel can do without iscsid for good, but only once it has seen a login.
@@ -162,6 +163,33 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// iscsid is not told, and goes on as before. Only a new one leaves the session alone.
+    fn adopt_if_due(&mut self) {
+        let is_due = |moment| self.workload.issued() >= moment && !self.scenario.resegments;
+        let options = self.initiator.settings.options;
+        if !self.scenario.adoption.is_some_and(is_due)
+            || self
+                .initiator
+                .handle(Event::Adopt {
+                    options,
+                    is_forced: true,
+                })
+                .is_err()
+        {
+            return;
+        }
+        self.log(|| "the kernel adopts the session".into());
+        let state = if self.logged_in.is_empty() {
+            "down"
+        } else {
+            "up"
+        };
+        self.reach(format!("the adoption of a session that is {state}"));
+        (self.scenario.adoption, self.scenario.has_ailing_iscsid) = (None, false);
+        self.scenario.initiator.is_by_iscsid = false;
+        self.oversight.note_adoption();
     }
 
     fn set_iscsid_health(&mut self, health: Health) {

@@ -155,3 +155,74 @@ fn a_restart_of_iscsid_does_not_cut_a_removal_short() {
     bench.script.wait(1000);
     assert_eq!(bench.script.losses, []);
 }
+
+fn adopt(bench: &mut Bench) -> Result<(), Refusal> {
+    bench.handle(Event::Adopt {
+        options: settings().options,
+        is_forced: true,
+    })
+}
+
+#[test]
+fn an_adopted_session_stays_up_and_then_reconnects_at_once_with_its_isid() {
+    let mut bench = Bench::online(by_iscsid(), &[]);
+    let isid = bench.script.initiator.session.template().isid;
+    adopt(&mut bench).unwrap();
+    bench.script.wait(1000);
+    assert_eq!(bench.script.losses, []);
+    bench.script.cut(0);
+    assert_eq!(
+        (bench.connect(), bench.caller),
+        ((0, 1), Caller::KernelByTcp)
+    );
+    let request = bench.refuse(0x0300);
+    assert_eq!(request.bhs[8..14], isid.0);
+}
+
+#[test]
+fn an_iscsid_that_remembers_an_adopted_session_cannot_disturb_it() {
+    let mut bench = lost(Health::Running);
+    bench.script.wait(100);
+    let (options, is_forced) = (settings().options, false);
+    let unforced = bench.handle(Event::Adopt { options, is_forced });
+    assert_eq!(unforced, Err(Refusal::NotConnected));
+    adopt(&mut bench).unwrap();
+    bench.script.initiator.iscsid.can_connect = true;
+    bench.connect();
+    bench.log_in();
+    bench.script.wait(3000);
+    let session = &bench.script.initiator.session;
+    assert_eq!(
+        (session.logins(), bench.activity()),
+        (2, Activity::LoggedIn)
+    );
+}
+
+#[test]
+fn a_session_is_not_adopted_in_the_middle_of_iscsids_login() {
+    let mut bench = Bench::new(by_iscsid(), &[]);
+    assert_eq!(adopt(&mut bench), Err(Refusal::Busy));
+    let mut bench = lost(Health::Running);
+    bench.script.initiator.iscsid.can_connect = true;
+    bench.connect();
+    assert_eq!(adopt(&mut bench), Err(Refusal::Busy));
+    bench.log_in();
+    assert_eq!(adopt(&mut bench), Ok(()));
+}
+
+#[test]
+fn a_root_session_is_removed_only_by_force() {
+    let mut bench = Bench::online(by_iscsid(), &[]);
+    let options = Options {
+        is_root: true,
+        ..settings().options
+    };
+    bench
+        .handle(Event::Adopt {
+            options,
+            is_forced: false,
+        })
+        .unwrap();
+    let mut remove = |is_forced| bench.handle(Event::Remove { is_forced });
+    assert_eq!((remove(false), remove(true)), (Err(Refusal::Root), Ok(())));
+}
