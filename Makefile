@@ -4,7 +4,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # Where the objects and the module go.
 O ?= build
 
-.PHONY: modules iscsictl install uninstall clean deb rpm demo test test-debug test-full test-kernels soak bench
+.PHONY: modules iscsictl static install uninstall clean deb rpm demo test test-debug test-full test-kernels soak bench
 
 modules:
 	+@scripts/build-modules $(KDIR) $(abspath $(O))
@@ -15,6 +15,9 @@ unexport O
 
 iscsictl:
 	cargo build --release --locked --manifest-path rust/Cargo.toml -p iscsictl
+
+static:
+	@scripts/build-static
 
 install: iscsictl
 	@scripts/packaging/install add

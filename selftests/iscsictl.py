@@ -87,10 +87,7 @@ def lio_with_chap(stack, is_mutual):
 
 def tgt_with_chap(stack, is_mutual):
     target = stack.enter_context(Tgt())
-    accounts = [("host", SECRET, []), ("array", TARGET_SECRET, ["--outgoing"])]
-    for name, secret, direction in accounts[: 1 + is_mutual]:
-        target.admin("account", "new", "--user", name, "--password", secret)
-        target.admin("account", "bind", "--tid=1", "--user", name, *direction)
+    target.require_chap(*[("host", SECRET), ("array", TARGET_SECRET)][: 1 + is_mutual])
     return target
 
 

@@ -2,37 +2,31 @@
 # SPDX-License-Identifier: GPL-2.0
 """What kubelet, os-brick, Proxmox and Longhorn run, and what they read of the answers."""
 
+import json
 import re
-import subprocess
 from pathlib import Path
 
-from rig import driver
+from rig import driver, front
 from rig.disk import round_trip
 from rig.installed import installed
-from rig.ktap import case, main
+from rig.ktap import case, cases, main
 from rig.session import SESSIONS, portal_of
 from rig.system import read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 SECRET = "a-secret-of-16-b"
 EXISTS, NO_OBJECTS = 15, 21
+OS_BRICK_PYTHON = "/lab/os-brick/bin/python"
+
+PROGRAMS = {"open_iscsi": front.open_iscsi, "ours": front.ours, "container": front.in_container}
 
 
-def iscsiadm(line):
-    return run("iscsiadm", *line.split())
-
-
-def exit_code(line):
-    return subprocess.run(["iscsiadm", *line.split()], capture_output=True).returncode
-
-
-def node_of(stack, target):
-    """Nothing of the node is left afterwards, even if the case fails."""
-    node = f"-m node -T {target.name} -p {portal_of(target)}"
-    stack.callback(exit_code, f"-m discoverydb -t sendtargets -p {portal_of(target)} -o delete")
-    stack.callback(exit_code, f"{node} -o delete")
-    stack.callback(exit_code, f"{node} --logout")
-    return node
+def start(program, stack, make_target, **options):
+    """Gives the iscsiadm, a target that it can reach, and the options for that target's node."""
+    iscsiadm = stack.enter_context(program())
+    target = stack.enter_context(make_target(address=iscsiadm.address, **options))
+    stack.callback(iscsiadm.attempt, "-m session -u")
+    return iscsiadm, target, f"-m node -T {target.name} -p {portal_of(target)}"
 
 
 def use_disk(target, lun):
@@ -43,11 +37,11 @@ def use_disk(target, lun):
     return Path("/sys/block", link.resolve().name, "device")
 
 
-@case
-def kubelet(stack):
-    target = stack.enter_context(Lio(luns=3))
+@cases(PROGRAMS)
+def kubelet(program, stack):
+    iscsiadm, target, node = start(program, stack, Lio, luns=3)
     target.require_chap(userid="host", password=SECRET)
-    node = f"{node_of(stack, target)} -I default"
+    node += " -I default"
     assert "iface.transport_name = tcp" in iscsiadm("-m iface -I default -o show")
     database = f"-m discoverydb -t sendtargets -p {portal_of(target)} -I default"
     iscsiadm(f"{database} -o new")
@@ -77,19 +71,18 @@ def kubelet(stack):
     wait_for("the host to go", lambda: not host.exists())
 
 
-@case
-def os_brick(stack):
-    target = stack.enter_context(Lio(luns=3))
-    node = node_of(stack, target)
-    assert exit_code(node) == NO_OBJECTS
+@cases(PROGRAMS)
+def os_brick(program, stack):
+    iscsiadm, target, node = start(program, stack, Lio, luns=3)
+    assert iscsiadm.exit_code(node) == NO_OBJECTS
     assert "default tcp," in iscsiadm("-m iface")
     iscsiadm(f"{node} --interface default --op new")
     iscsiadm(f"{node} --op update -n node.session.scan -v manual")
-    assert exit_code("-m session") == NO_OBJECTS
+    assert iscsiadm.exit_code("-m session") == NO_OBJECTS
     iscsiadm(f"{node} --login")
-    assert exit_code(f"{node} --login") in (0, EXISTS)
+    assert iscsiadm.exit_code(f"{node} --login") in (0, EXISTS)
     iscsiadm(f"{node} --op update -n node.startup -v automatic")
-    assert exit_code("-m discoverydb -o show -P 1") == 0
+    assert iscsiadm.exit_code("-m discoverydb -o show -P 1") == 0
 
     transport, sid, portal, name, *_ = iscsiadm("-m session").split()
     assert (transport, portal, name) == ("tcp:", f"{portal_of(target)},1", target.name)
@@ -101,14 +94,25 @@ def os_brick(stack):
     write(device / "delete", 1)
     iscsiadm(f"{node} --op update -n node.startup -v manual")
     iscsiadm(f"{node} --logout")
-    assert exit_code(f"{node} --logout") == NO_OBJECTS
+    assert iscsiadm.exit_code(f"{node} --logout") == NO_OBJECTS
     iscsiadm(f"{node} --op delete")
 
 
 @case
-def proxmox(stack):
-    target = stack.enter_context(Tgt())
-    node_of(stack, target)
+def the_real_os_brick(stack):
+    iscsiadm, target, _ = start(front.ours, stack, Lio, luns=3)
+    target.require_chap(userid="host", password=SECRET)
+    volume = {"target_iqn": target.name, "target_portal": portal_of(target), "target_lun": 2}
+    volume |= {"auth_method": "CHAP", "auth_username": "host", "auth_password": SECRET}
+    client = Path(__file__).with_name("rig") / "os_brick_client.py"
+    run(OS_BRICK_PYTHON, "-P", client, json.dumps(volume), "written by Nova", timeout=500)
+    assert target.files[2].read_bytes().startswith(b"written by Nova")
+    assert [iscsiadm.exit_code(f"-m {mode}") for mode in ("session", "node")] == [NO_OBJECTS] * 2
+
+
+@cases(PROGRAMS)
+def proxmox(program, stack):
+    iscsiadm, target, _ = start(program, stack, Tgt)
     node = f"--mode node --targetname {target.name}"
     found = iscsiadm(f"--mode discovery --type sendtargets --portal {portal_of(target)}")
     assert f"{portal_of(target)},1 {target.name}" in found and found in iscsiadm("--mode node")
@@ -129,15 +133,14 @@ def proxmox(stack):
     wait_for("the session to go", lambda: not session.exists())
 
 
-@case
-def longhorn(stack):
+@cases(PROGRAMS)
+def longhorn(program, stack):
     """Its `modprobe iscsi_tcp` needs the rules that the package installs."""
     stack.enter_context(installed())("iscsi_tcp")
     run("grep", "-w", "^iscsi_tcp", "/proc/modules")
+    iscsiadm, target, node = start(program, stack, Tgt)
     assert driver.OURS.exists() and "iscsiadm version" in iscsiadm("--version")
 
-    target = stack.enter_context(Tgt())
-    node = node_of(stack, target)
     assert target.name in iscsiadm(f"-m discovery -t sendtargets -p {portal_of(target)}")
     assert f"node.name = {target.name}" in iscsiadm(f"{node} -o show")
     iscsiadm(f"{node} -o update -n node.session.err_timeo.abort_timeout -v 20")

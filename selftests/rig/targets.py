@@ -208,10 +208,12 @@ class Tgt(_Target):
         is_tape: bool = False,
         device: Path | None = None,
         volumes: int = 1,
+        address: str = "127.0.0.1",
         **params: object,
     ) -> None:
-        super().__init__("tgt", size, "127.0.0.1", volumes)
+        super().__init__("tgt", size, address, volumes)
         self.is_tape, self._params = is_tape, params
+        self._accounts: Sequence[tuple[str, str]] = ()
         self._store = ["-b", device, "--bsoflags=direct"] if device else ["-b", self.files[0]]
         if is_tape:
             self.files[0].unlink()
@@ -230,6 +232,13 @@ class Tgt(_Target):
         for key, value in params.items():
             self.admin("target", "update", "--tid=1", "-n", key, "-v", value)
 
+    def require_chap(self, *accounts: tuple[str, str]) -> None:
+        """Takes the initiator's name and secret, and then the target's. They outlive a restart."""
+        self._accounts = accounts
+        for (user, secret), direction in zip(accounts, ([], ["--outgoing"]), strict=False):
+            self.admin("account", "new", "--user", user, "--password", secret)
+            self.admin("account", "bind", "--tid=1", "--user", user, *direction)
+
     def start(self) -> None:
         socket = Path(f"/run/tgtd/socket.{self.number}")
         socket.unlink(missing_ok=True)
@@ -243,6 +252,7 @@ class Tgt(_Target):
         kind = ["--device-type=tape", "--bstype=ssc"] if self.is_tape else []
         self.admin("logicalunit", "new", "--tid=1", "--lun=1", *self._store, *kind)
         self.set(**self._params)
+        self.require_chap(*self._accounts)
         self.admin("target", "bind", "--tid=1", "-I", "ALL")
         for portal in self._portals:
             self._listen(portal)

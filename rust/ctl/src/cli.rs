@@ -4,10 +4,12 @@
 //! completions.
 
 use crate::{
+    card::Card,
     definition::ChapSettings,
     error::{Error, Result, EXIT_STATUS},
+    globals::CONFIGURATION,
     input,
-    names::{ChapName, Interface, IscsiName, OwnIsid},
+    names::{ChapName, IscsiName, SessionIsid},
     output,
     settings::{PolicySettings, Settings},
     store::check_name,
@@ -16,6 +18,7 @@ use crate::{
 use clap::{value_parser, Args, Parser, Subcommand};
 use proto::login::Algorithm;
 use std::{
+    ffi::OsString,
     net::IpAddr,
     path::PathBuf,
     time::{Duration, Instant},
@@ -42,7 +45,7 @@ pub struct Cli {
         long,
         global = true,
         value_name = "FOLDER",
-        default_value = "/etc/iscsictl",
+        default_value = CONFIGURATION,
         help_heading = "Global options"
     )]
     pub config: PathBuf,
@@ -84,6 +87,17 @@ pub enum CliCommand {
     },
     /// Save open-iscsi's node records as sessions
     Import(ImportArgs),
+    /// Take live sessions over from iscsid, and keep their disks, mounts and reservations
+    ///
+    /// A session whose node record starts at boot is also saved, with the ISID that it has.
+    Adopt(AdoptArgs),
+    /// Take iscsiadm's command line, as this program does when it is called by that name
+    #[command(disable_help_flag = true)]
+    Iscsiadm {
+        /// Its options
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<OsString>,
+    },
     /// Say which driver is loaded, what stands in the way of iscsi_tcp_rs, and what sessions lack
     Doctor {
         /// Say instead whether the saved sessions would come up with this installed kernel
@@ -108,9 +122,9 @@ pub struct Origin {
     /// The initiator's iSCSI name [default: that in /etc/iscsi/initiatorname.iscsi]
     #[arg(long, value_name = "NAME")]
     pub initiator: Option<IscsiName>,
-    /// Use only this network interface
-    #[arg(long, value_name = "NAME")]
-    pub interface: Option<Interface>,
+    /// Use only the network interface with this name, or with this hardware address
+    #[arg(long, value_name = "NAME|MAC")]
+    pub interface: Option<Card>,
     /// Connect from this local address
     #[arg(long, value_name = "ADDRESS")]
     pub source: Option<IpAddr>,
@@ -172,6 +186,7 @@ impl Authentication {
             target_name: self.chap_target_name.clone(),
             target_secret,
             algorithms: self.chap_algorithms.clone(),
+            optional: false,
         };
         chap.check().map_err(Error::invalid)?;
         Ok(Some(chap))
@@ -207,11 +222,13 @@ pub struct DiscoverArgs {
 #[derive(Args)]
 pub struct LoginArgs {
     /// iscsi://HOST[:PORT]/TARGET, or the name of a saved session
-    #[arg(value_name = "URL|NAME", required_unless_present = "saved")]
+    #[arg(value_name = "URL|NAME", required_unless_present_any = ["saved", "BootSources"])]
     pub sessions: Vec<String>,
     /// Log in each saved session that is meant for boot
     #[arg(long, conflicts_with_all = ["sessions", "save", "isid", "portals", "Origin", "Authentication", "Settings"])]
     pub saved: bool,
+    #[command(flatten)]
+    pub boot: BootSources,
     /// Once it has logged in, save the session so that it comes back at boot
     #[arg(long)]
     pub save: bool,
@@ -223,7 +240,7 @@ pub struct LoginArgs {
     pub keep_trying: bool,
     /// The session's ISID. Another one makes a second session to the same portal [default: random]
     #[arg(long, value_name = "HEX")]
-    pub isid: Option<OwnIsid>,
+    pub isid: Option<SessionIsid>,
     /// A further portal of the same portal group, for another connection. Up to 15 times
     #[arg(long = "portal", value_name = "HOST[:PORT][,source=ADDRESS]")]
     pub portals: Vec<String>,
@@ -238,11 +255,22 @@ pub struct LoginArgs {
 }
 
 #[derive(Args)]
+#[group(conflicts_with_all = ["sessions", "saved", "save", "isid", "portals", "Origin", "Authentication", "Settings"])]
+pub struct BootSources {
+    /// Set up the network that the firmware has booted with, and log in to the targets of its iBFT
+    #[arg(long)]
+    pub firmware: bool,
+    /// Log in to the root that these kernel arguments name, if they name one. - is standard input
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "/proc/cmdline")]
+    pub kernel_arguments: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct LogoutArgs {
     /// The sessions
     #[arg(value_name = "SESSION", required_unless_present_any = ["all", "saved"])]
     pub sessions: Vec<String>,
-    /// Each session that iscsid did not make
+    /// Each session that is not iscsid's, unless the machine has booted from it
     #[arg(long, conflicts_with_all = ["sessions", "saved"])]
     pub all: bool,
     /// Each saved session
@@ -377,6 +405,18 @@ pub struct ImportArgs {
     /// Overwrite saved sessions that differ from their records
     #[arg(long)]
     pub replace: bool,
+}
+
+#[derive(Args)]
+pub struct AdoptArgs {
+    /// The sessions [default: all of iscsid's]
+    #[arg(value_name = "SESSION")]
+    pub sessions: Vec<String>,
+    /// Save no session
+    #[arg(long)]
+    pub no_save: bool,
+    #[command(flatten)]
+    pub patience: Patience,
 }
 
 #[cfg(test)]

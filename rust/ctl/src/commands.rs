@@ -2,6 +2,7 @@
 
 //! Runs the subcommand that the command line names. Each has a module below this one.
 
+mod adopt;
 mod connection;
 mod discover;
 mod doctor;
@@ -18,7 +19,6 @@ mod reconnect;
 mod saved;
 mod select;
 mod status;
-mod wait;
 
 use crate::{
     cli::{Cli, CliCommand},
@@ -50,6 +50,8 @@ pub fn run(cli: Cli) -> Result {
         CliCommand::Saved => saved::list(globals),
         CliCommand::Forget { name } => saved::forget(globals, &name),
         CliCommand::Import(arguments) => import::run(globals, &arguments),
+        CliCommand::Adopt(arguments) => adopt::run(globals, &arguments),
+        CliCommand::Iscsiadm { .. } => unreachable!("it has exit codes of its own"),
         CliCommand::Doctor { kernel } => match kernel {
             Some(kernel) => next_boot::run(globals, &kernel),
             None => doctor::run(globals),

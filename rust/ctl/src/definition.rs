@@ -3,9 +3,10 @@
 //! Describes everything that is needed to make a session. A saved session is this in TOML.
 
 use crate::{
+    card::Card,
     document::{self, VERSION},
     error::Result,
-    names::{ChapName, Interface, IscsiName, OwnIsid, Secret},
+    names::{ChapName, IscsiName, Secret, SessionIsid},
     portal::{Portal, Url},
     route::{self, FurtherPortal},
     settings::Settings,
@@ -24,6 +25,9 @@ pub struct ChapSettings {
     pub target_secret: Option<Secret>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub algorithms: Vec<Word<Algorithm>>,
+    /// Whether a target that does not ask for CHAP is accepted, as iscsid accepts it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
 }
 
 impl ChapSettings {
@@ -45,6 +49,9 @@ impl ChapSettings {
         if self.target_name.is_some() != self.target_secret.is_some() {
             return Err("mutual CHAP needs both the target's name and its secret");
         }
+        if self.optional && self.target_name.is_some() {
+            return Err("mutual CHAP cannot be optional");
+        }
         let check = |target: &Secret| check_secrets(self.secret.0.as_bytes(), target.0.as_bytes());
         let result = self.target_secret.as_ref().map_or(Ok(()), check);
         result.map_err(|SameSecrets| "the initiator's and the target's secret must differ")
@@ -60,8 +67,8 @@ pub struct Definition {
     pub portals: Vec<FurtherPortal>,
     pub target: IscsiName,
     pub initiator: Option<IscsiName>,
-    pub isid: Option<OwnIsid>,
-    pub interface: Option<Interface>,
+    pub isid: Option<SessionIsid>,
+    pub interface: Option<Card>,
     pub source: Option<IpAddr>,
     #[serde(default = "yes")]
     pub at_boot: bool,
@@ -71,7 +78,7 @@ pub struct Definition {
 }
 
 /// Equal for two definitions that spell out the same way to the same target. No name is resolved.
-pub type RouteKey = (Url, Option<Interface>, Option<IpAddr>, Option<IscsiName>);
+pub type RouteKey = (Url, Option<Card>, Option<IpAddr>, Option<IscsiName>);
 
 fn yes() -> bool {
     true

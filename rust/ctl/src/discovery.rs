@@ -16,7 +16,7 @@ use crate::{
 };
 pub use link::ConnectOptions;
 use link::DiscoveryLink;
-use list::Found;
+pub use list::Found;
 use login::LoginOutcome;
 use proto::{
     address::MAX_REDIRECTS,

@@ -5,6 +5,7 @@
 //! Every path is built from the number of the session or device, so the cost does not grow with the
 //! number of sessions.
 
+use crate::sysfs::{children, ClassSession};
 use rustix::{
     fs::{Mode, OFlags},
     io::Errno,
@@ -25,23 +26,6 @@ pub struct Disk {
     /// In bytes. A tape has none.
     pub size: Option<u64>,
     pub by_path: Option<PathBuf>,
-}
-
-fn children(folder: impl AsRef<Path>) -> impl Iterator<Item = (String, PathBuf)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
-}
-
-/// Each LUN with its folder.
-fn units(session: u32) -> Vec<(u64, PathBuf)> {
-    let targets = children(format!("/sys/class/iscsi_session/session{session}/device"))
-        .filter(|(name, _)| name.starts_with("target"));
-    let devices = targets.flat_map(|(_, target)| children(target));
-    let mut units: Vec<_> = devices
-        .filter_map(|(name, folder)| Some((name.split(':').nth(3)?.parse().ok()?, folder)))
-        .collect();
-    units.sort();
-    units
 }
 
 /// The name and the folder of a unit's block or tape device, and udev's record of it.
@@ -94,7 +78,11 @@ pub fn of_session(session: u32) -> Vec<Disk> {
             by_path,
         })
     };
-    units(session).into_iter().filter_map(describe).collect()
+    ClassSession(session)
+        .units()
+        .into_iter()
+        .filter_map(describe)
+        .collect()
 }
 
 fn try_open(device: &Path, flags: OFlags) -> Result<(), Errno> {
@@ -118,17 +106,63 @@ pub fn unready_luns(session: u32) -> Vec<u64> {
                 }
             })
     };
-    units(session)
+    ClassSession(session)
+        .units()
         .into_iter()
         .filter(|(_, unit)| !is_ready(unit))
         .map(|(lun, _)| lun)
         .collect()
 }
 
+/// Whether a block device is mounted or is swap, or one of its partitions or a device on top of it is.
+/// The claim on each is tested, because the mounts of other namespaces are in no list of ours.
+fn bears_filesystem(name: &str) -> bool {
+    let folder = Path::new("/sys/class/block").join(name);
+    let partitions = children(&folder).filter(|(_, part)| part.join("partition").exists());
+    let mut above = partitions
+        .chain(children(folder.join("holders")))
+        .peekable();
+    match above.peek() {
+        Some(_) => above.any(|(name, _)| bears_filesystem(&name)),
+        None => try_open(&Path::new("/dev").join(name), OFlags::EXCL) == Err(Errno::BUSY),
+    }
+}
+
+/// The sessions whose disks hold the filesystem at `/`, through any partitions, volumes and maps.
+pub fn sessions_under_root() -> Vec<u32> {
+    fn below(device: &Path) -> Vec<u32> {
+        let device = device.canonicalize().unwrap_or_default();
+        let own = crate::sysfs::session_in(&device);
+        let whole = device
+            .parent()
+            .filter(|_| device.join("partition").exists());
+        let lower =
+            children(whole.unwrap_or(&device).join("slaves")).flat_map(|(_, path)| below(&path));
+        own.into_iter().chain(lower).collect()
+    }
+    let by_number = |number| {
+        let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+        below(format!("/sys/dev/block/{major}:{minor}").as_ref())
+    };
+    // A btrfs has a device number of its own, which is no disk's.
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let sources = mounts
+        .lines()
+        .filter_map(|line| Some(line.split_once(" / ")?.0));
+    let of_sources = sources.filter_map(|source| Some(rustix::fs::stat(source).ok()?.st_rdev));
+    let of_root = rustix::fs::stat("/").ok().map(|root| root.st_dev);
+    of_sources.chain(of_root).flat_map(by_number).collect()
+}
+
 impl Disk {
     /// The name of its device, such as `sda`.
     pub fn name(&self) -> Option<&str> {
         self.device.file_name()?.to_str()
+    }
+
+    /// Whether a filesystem or swap depends on the disk. An idle multipath map or volume does not count.
+    pub fn bears_filesystem(&self) -> bool {
+        self.is_claimed() && self.name().is_some_and(bears_filesystem)
     }
 
     /// Whether the disk or a partition of it is mounted, is swap, or is under another device.

@@ -28,7 +28,7 @@ pub const EXIT_STATUS: &str = "Exit status:
    2  an argument or a file is not valid
    3  iscsi_tcp_rs is not loaded, or ib_iser_rs for iSER
    4  permission denied
-   5  no such session, or no such saved session
+   5  no such session, no such saved session, or no target in the firmware
    6  the portal cannot be reached
    7  authentication failed, or the initiator is not allowed
    8  no such target

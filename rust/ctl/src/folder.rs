@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps TOML files in a folder, and replaces each in one step.
+//! Keeps files in a folder, and replaces each in one step.
 
 use crate::{
     error::{Error, Result},
     input,
-    names::OwnIsid,
+    names::SessionIsid,
 };
 use serde::Serialize;
 use std::{
@@ -29,7 +29,41 @@ pub fn name_for(name: &str) -> String {
         return plain;
     }
     let start: String = plain.trim_start_matches('.').chars().take(48).collect();
-    format!("{start}_{}", OwnIsid::derived_from(name))
+    format!("{start}_{}", SessionIsid::derived_from(name))
+}
+
+/// The name and the path of each entry, in order. A folder that is not there has none.
+pub fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let found = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        other => other.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+    };
+    let mut entries: Vec<_> = (found
+        .map_err(|error| Error::io(folder.display(), error))?
+        .iter())
+    .map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
+    .collect();
+    entries.sort();
+    Ok(entries)
+}
+
+/// Makes the folders above a file, for their owner alone.
+pub fn make_parent(file: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    (file.parent()).map_or(Ok(()), |folder| {
+        builder.recursive(true).mode(0o700).create(folder)
+    })
+}
+
+/// Replaces a file in one step, and durably. Only its owner can read it. It is written in the folder
+/// `scratch` first, which must be on the same filesystem.
+pub fn replace(path: &Path, text: &str, scratch: &Path) -> io::Result<()> {
+    make_parent(path)?;
+    let mut file = tempfile::NamedTempFile::new_in(scratch)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(path.parent().unwrap_or(scratch))?.sync_all()
 }
 
 pub struct Folder(PathBuf);
@@ -71,15 +105,7 @@ impl Folder {
 
     /// The names of the files, in order.
     pub fn names(&self) -> Result<Vec<String>> {
-        let entries = match fs::read_dir(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            other => other
-                .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-                .map_err(|error| self.failed(error))?,
-        };
-        let files = entries
-            .iter()
-            .map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let files = entries(&self.0)?.into_iter().map(|(file, _)| file);
         let mut names: Vec<_> = files
             .filter(|file| !file.starts_with('.'))
             .filter_map(|file| file.strip_suffix(SUFFIX).map(str::to_owned))
@@ -88,21 +114,9 @@ impl Folder {
         Ok(names)
     }
 
-    /// Replaces the file in one step, and durably. Only its owner can read it.
     pub fn put(&self, name: &str, content: &impl Serialize) -> Result {
         let text = toml::to_string(content).map_err(Error::invalid)?;
-        let write = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&self.0)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(self.path(name))?;
-            File::open(&self.0)?.sync_all()
-        };
-        write().map_err(|error| self.failed(error))
+        replace(&self.path(name), &text, &self.0).map_err(|error| self.failed(error))
     }
 
     /// Deletes the file, and says whether there was one.

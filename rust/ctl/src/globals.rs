@@ -4,6 +4,9 @@
 
 use crate::{policy::Policies, store::Store};
 
+/// Where sessions and policies are saved, unless `--config` says otherwise.
+pub const CONFIGURATION: &str = "/etc/iscsictl";
+
 pub struct Globals {
     pub json: bool,
     pub store: Store,

@@ -59,27 +59,43 @@ pub fn read(path: &Path) -> Result<String> {
     read_from(path, file)
 }
 
-/// The `key = value` lines of an open-iscsi file, with their numbers.
-pub fn assignments<'a>(path: &Path, text: &'a str) -> Result<Vec<(usize, &'a str, &'a str)>> {
-    let lines = (1..)
+/// The same, or the text of standard input for `-`. Also returns the name to use in messages.
+pub fn read_or_input(path: &Path) -> Result<(&Path, String)> {
+    if path.as_os_str() != "-" {
+        return Ok((path, read(path)?));
+    }
+    let name = Path::new("standard input");
+    Ok((name, read_from(name, io::stdin())?))
+}
+
+/// The lines of an open-iscsi file that are neither empty nor comments, with their numbers.
+pub fn statements(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..)
         .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let split = |(number, line): (usize, &'a str)| match line.split_once('=') {
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// The key and the value of such a line.
+pub fn assignment<'a>(path: &Path, number: usize, line: &'a str) -> Result<(&'a str, &'a str)> {
+    match line.split_once('=') {
         Some((key, value)) if !key.is_empty() && !key.trim().contains(char::is_whitespace) => {
-            Ok((number, key.trim(), value.trim()))
+            Ok((key.trim(), value.trim()))
         }
         _ => Err(at_line(path, number, "expected `key = value`")),
-    };
-    lines.map(split).collect()
+    }
+}
+
+/// The number, the key and the value of each, for a file in which every line must be right.
+pub fn assignments<'a>(path: &Path, text: &'a str) -> Result<Vec<(usize, &'a str, &'a str)>> {
+    let split =
+        |(number, line)| assignment(path, number, line).map(|(key, value)| (number, key, value));
+    statements(text).map(split).collect()
 }
 
 /// `N` secrets, one to a line, from a file or from standard input for `-`.
 pub fn secrets<const N: usize>(path: &Path) -> Result<[Secret; N]> {
-    if path.as_os_str() != "-" {
-        return parse_secrets(path, &read(path)?);
-    }
-    let name = Path::new("standard input");
-    parse_secrets(name, &read_from(name, io::stdin())?)
+    let (name, text) = read_or_input(path)?;
+    parse_secrets(name, &text)
 }
 
 fn parse_secrets<const N: usize>(path: &Path, text: &str) -> Result<[Secret; N]> {

@@ -6,6 +6,8 @@
 
 #[path = "../../abi/abi.rs"]
 mod abi;
+mod boot;
+mod card;
 mod cli;
 mod commands;
 mod connection;
@@ -18,25 +20,40 @@ mod error;
 mod folder;
 mod globals;
 mod input;
+mod iscsiadm;
 mod machine;
+mod modules;
 mod names;
 mod netlink;
-mod node_record;
 mod obstacles;
 mod output;
 mod policy;
 mod portal;
+mod records;
+mod removal;
+mod request;
 mod route;
 mod session;
 mod settings;
 mod store;
+mod sysfs;
+mod wait;
 mod word;
 
 use clap::Parser;
-use std::process::ExitCode;
+use cli::{Cli, CliCommand};
+use std::{env, path::Path, process::ExitCode};
 
 fn main() -> ExitCode {
-    match commands::run(cli::Cli::parse()) {
+    let program = env::args_os().next().unwrap_or_default();
+    if Path::new(&program).ends_with(iscsiadm::NAME) {
+        return iscsiadm::main(env::args_os().skip(1).collect());
+    }
+    let cli = Cli::parse();
+    if let CliCommand::Iscsiadm { options } = cli.command {
+        return iscsiadm::main(options);
+    }
+    match commands::run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::report(&error);

@@ -77,6 +77,10 @@ name!(
     abi::session::INTERFACE,
     |c| !c.is_control() && !c.is_whitespace() && !"/:".contains(c)
 );
+// It is also the name of a file.
+name!(IfaceName, "an iface's name", abi::session::IFACE, |c| c
+    .is_ascii_graphic()
+    && c != '/');
 name!(ChapName, "a CHAP name", abi::chap::NAME, |c| !c
     .is_control());
 
@@ -101,11 +105,11 @@ impl TryFrom<String> for Secret {
     }
 }
 
-/// An ISID from the range of our own, which iscsid never uses.
+/// An ISID that a session of the kernel's can have: one of our own range, or one inherited from iscsid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OwnIsid(pub proto::login::Isid);
+pub struct SessionIsid(pub proto::login::Isid);
 
-impl OwnIsid {
+impl SessionIsid {
     /// Hashes `seed` into an ISID. The result must never change, as saved sessions depend on it.
     pub fn derived_from(seed: &str) -> Self {
         let hash = <sha2::Sha256 as sha2::Digest>::digest(seed);
@@ -115,23 +119,23 @@ impl OwnIsid {
     }
 }
 
-impl FromStr for OwnIsid {
+impl FromStr for SessionIsid {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let isid = hex::FromHex::from_hex(text.trim_start_matches("0x").replace(':', ""))
             .map(proto::login::Isid);
         isid.ok()
-            .filter(|isid| isid.is_own())
+            .filter(|isid| isid.is_own() || isid.is_iscsids())
             .map(Self)
-            .ok_or("an ISID is 12 hexadecimal digits that begin with 80")
+            .ok_or("an ISID is 12 hexadecimal digits that begin with 80, or with 00023d if it was iscsid's")
     }
 }
 
-impl fmt::Display for OwnIsid {
+impl fmt::Display for SessionIsid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0 .0))
     }
 }
 
-as_text!(OwnIsid);
+as_text!(SessionIsid);

@@ -19,11 +19,16 @@ use netlink_packet_generic::ctrl::{
     nlas::{GenlCtrlAttrs, McastGrpAttrs},
     GenlCtrl, GenlCtrlCmd,
 };
+use netlink_sys::protocols::NETLINK_GENERIC;
 use rustix::io::Errno;
 use serde::{de::DeserializeOwned, Deserialize};
 use serde_json::{json, Value};
-use socket::{NetlinkError, Socket};
-use std::{collections::BTreeSet, path::Path, time::Duration};
+pub use socket::{NetlinkError, Socket};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 pub struct Driver {
     socket: Socket,
@@ -63,6 +68,8 @@ impl From<NetlinkError> for Error {
             }
             Errno::NOTCONN => Self::new(Exit::Busy, message)
                 .advise("wait until it has logged in again, or fail its I/O with --force"),
+            Errno::ROFS => Self::new(Exit::Busy, message)
+                .advise("--force logs it out all the same, and the root filesystem then fails"),
             Errno::BUSY => Self::new(Exit::Busy, message)
                 .advise("wait, or hurry it with `iscsictl logout --force`"),
             Errno::INVAL | Errno::RANGE | Errno::EXIST => Self::invalid(message),
@@ -102,7 +109,7 @@ fn event_group(groups: &[Vec<McastGrpAttrs>]) -> Option<u32> {
 
 impl Driver {
     pub fn open() -> Result<Self> {
-        let socket = Socket::open()?;
+        let socket = Socket::open(NETLINK_GENERIC)?;
         let query = GenlCtrl {
             cmd: GenlCtrlCmd::GetFamily,
             nlas: vec![GenlCtrlAttrs::FamilyName(abi::NAME.into())],
@@ -177,6 +184,12 @@ impl Driver {
         unless_gone(self.tell(abi::SESSION_DEL, &request)).map(drop)
     }
 
+    /// Makes a session of iscsid's the kernel's own.
+    pub fn adopt(&self, id: u32, settings: &Value, is_root: bool, force: bool) -> Result {
+        let request = json!({ "id": id, "settings": settings, "root": is_root, "force": force });
+        self.tell(abi::SESSION_ADOPT, &request)
+    }
+
     pub fn reconnect(&self, id: u32) -> Result {
         self.tell(abi::SESSION_RECONNECT, &json!({ "id": id }))
     }
@@ -217,7 +230,7 @@ impl Driver {
     }
 
     pub fn subscribe(&self) -> Result<Events> {
-        let socket = Socket::open()?;
+        let socket = Socket::open(NETLINK_GENERIC)?;
         socket.join(self.group)?;
         Ok(Events {
             socket,
@@ -235,12 +248,26 @@ pub struct Events {
 impl Events {
     /// The next event, if one comes in time.
     pub fn next(&mut self, patience: Duration) -> Result<Option<EventReport>> {
-        match self.socket.receive::<GenlPayload>(patience) {
-            Err(refusal) if refusal.errno == Errno::NOBUFS => {
-                self.have_been_lost = true;
-                self.next(Duration::ZERO)
+        self.next_about(|_| true, patience)
+    }
+
+    /// The next event of a session that `is_wanted`. The others are not decoded, because each of many
+    /// programs that log in at once gets the events of all.
+    pub fn next_about(
+        &mut self,
+        is_wanted: impl Fn(u32) -> bool,
+        patience: Duration,
+    ) -> Result<Option<EventReport>> {
+        let mut deadline = Instant::now() + patience;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.socket.receive::<GenlPayload>(left) {
+                Err(refusal) if refusal.errno == Errno::NOBUFS => {
+                    (self.have_been_lost, deadline) = (true, Instant::now());
+                }
+                Ok(Some(event)) if !event.session().is_some_and(&is_wanted) => {}
+                other => return other?.as_ref().map(GenlPayload::read).transpose(),
             }
-            other => other?.as_ref().map(GenlPayload::read).transpose(),
         }
     }
 }

@@ -8,9 +8,13 @@ use serde::Serialize;
 use std::{
     fmt::Display,
     io::{self, Write},
+    sync::OnceLock,
     time::{Duration, UNIX_EPOCH},
 };
 use tabwriter::TabWriter;
+
+/// The name that begins each message, if it is not `iscsictl`.
+pub static PROGRAM: OnceLock<&str> = OnceLock::new();
 
 /// Whether a terminal would obey this character, or reorder the text around it.
 fn is_active(c: char) -> bool {
@@ -24,7 +28,7 @@ fn replace_active(text: &str, with: fn(char) -> String) -> String {
     text.chars().map(one).collect()
 }
 
-fn escape(text: impl Display) -> String {
+pub fn escape(text: impl Display) -> String {
     replace_active(&text.to_string(), |c| c.escape_default().to_string())
 }
 
@@ -44,7 +48,8 @@ pub fn line(text: impl Display) -> Result {
 
 /// A line on standard error.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "iscsictl: {}", escape(text));
+    let program = PROGRAM.get().unwrap_or(&"iscsictl");
+    let _ = writeln!(io::stderr(), "{program}: {}", escape(text));
 }
 
 /// Prints an error and its advice on standard error.
@@ -67,6 +72,15 @@ impl Failures {
     pub fn add(&mut self, error: Error) {
         // Only the previous error is printed here. `finish` returns the last one to `main`.
         self.0.replace(error).inspect(report);
+    }
+
+    /// For a command that needs only some of its items. It fails only if it has none.
+    pub fn finish_with<T>(self, items: Vec<T>) -> Result<Vec<T>> {
+        match self.0 {
+            Some(error) if items.is_empty() => return Err(error),
+            last => last.iter().for_each(report),
+        }
+        Ok(items)
     }
 
     pub fn finish(self) -> Result {

@@ -5,6 +5,7 @@
 
 use crate::{
     connection::ConnectionRoute,
+    definition::Definition,
     document::{self, VERSION},
     error::{Error, Result},
     folder::{self, Folder},
@@ -163,6 +164,19 @@ impl Policies {
             _ => *name == usual,
         });
         Ok(names)
+    }
+
+    /// Gives a session that comes from a node record what its target's policy gives those of iscsid.
+    pub fn apply(&self, definition: &mut Definition) -> Result {
+        let names = self.names_of(&definition.target)?;
+        let Some(policy) = names.first().map_or(Ok(None), |name| self.get(name))? else {
+            return Ok(());
+        };
+        let (from, to) = (policy.settings, &mut definition.settings);
+        (to.connections, to.placement) = (from.connections, from.placement);
+        (to.erl, to.time_to_retain) = (from.erl, from.time_to_retain);
+        (to.mended_target, definition.portals) = (from.mended_target, policy.portals);
+        Ok(())
     }
 
     /// Replaces what is saved for the target. Another target's file is never overwritten.

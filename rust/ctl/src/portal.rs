@@ -4,6 +4,7 @@
 
 use crate::{
     abi,
+    card::Card,
     error::{Error, Exit, Result},
     names::{self, as_text, Interface, IscsiName},
 };
@@ -12,6 +13,8 @@ use proto::{
     nexus::Destination,
 };
 use std::{
+    cell::RefCell,
+    collections::HashMap,
     fmt,
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     str::FromStr,
@@ -57,7 +60,8 @@ impl Portal {
     }
 
     /// The interface to use: that of the scope, or `chosen`.
-    pub fn interface(&self, chosen: Option<&Interface>) -> Result<Option<Interface>> {
+    pub fn interface(&self, chosen: Option<&Card>) -> Result<Option<Interface>> {
+        let chosen = chosen.map(Card::interface).transpose()?;
         let by_number = |number| {
             let socket =
                 socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::DGRAM, None).ok()?;
@@ -68,11 +72,30 @@ impl Portal {
             Interface(name.unwrap_or(scope.to_owned()))
         });
         match (scope, chosen) {
-            (Some(scope), Some(chosen)) if scope != *chosen => Err(Error::invalid(format!(
+            (Some(scope), Some(chosen)) if scope != chosen => Err(Error::invalid(format!(
                 "{self} is on {scope}, and not on {chosen}"
             ))),
-            (scope, chosen) => Ok(scope.or(chosen.cloned())),
+            (scope, chosen) => Ok(scope.or(chosen)),
         }
+    }
+
+    /// Whether both have the same port, and the same host by its name or by one of its addresses.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let shares_address = || {
+            let ours = self.remembered_addresses();
+            other
+                .remembered_addresses()
+                .iter()
+                .any(|one| ours.contains(one))
+        };
+        self.port == other.port && (self.host == other.host || shares_address())
+    }
+
+    /// A name server can take many seconds, and a command compares a portal with every record.
+    fn remembered_addresses(&self) -> Vec<SocketAddr> {
+        thread_local!(static KNOWN: RefCell<HashMap<Portal, Vec<SocketAddr>>> = RefCell::default());
+        let resolve = || self.resolve(None).unwrap_or_default();
+        KNOWN.with_borrow_mut(|known| known.entry(self.clone()).or_insert_with(resolve).clone())
     }
 
     /// The addresses that can be reached from `source`, best first.

@@ -4,6 +4,7 @@
 //! more connection.
 
 use crate::{
+    card::Card,
     connection::ConnectionRoute,
     document,
     error::{Error, Result},
@@ -70,7 +71,8 @@ impl FurtherPortal {
         interface: Option<&Interface>,
         source: Option<IpAddr>,
     ) -> Result<ConnectionRoute> {
-        if let (Some(scope), None) = (self.portal.interface(interface)?, interface) {
+        let card = interface.cloned().map(Card::Named);
+        if let (Some(scope), None) = (self.portal.interface(card.as_ref())?, interface) {
             return Err(Error::invalid(format!(
                 "{} is on {scope}, and the session is bound to no interface",
                 self.portal

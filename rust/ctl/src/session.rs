@@ -12,9 +12,13 @@ use crate::{
 use proto::nexus::Destination;
 use serde::{Deserialize, Serialize};
 use std::{
+    collections::BTreeMap,
     fmt,
     net::{IpAddr, SocketAddr},
 };
+
+/// The iface of a session that belongs to no node record.
+pub const NO_IFACE: &str = "iscsictl";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NamedCount {
@@ -43,6 +47,8 @@ pub struct Statistics {
     pub recovery: Vec<NamedCount>,
     pub latency: Vec<Bucket>,
     pub tcp: Option<Tcp>,
+    /// A kind of PDU that there has been none of has no count.
+    pub pdus: BTreeMap<String, Option<u64>>,
 }
 
 /// One way in which the target has departed from the RFC without harm.
@@ -126,6 +132,10 @@ pub struct SessionReport {
     pub withheld: Vec<Withheld>,
     /// The LUNs whose disks fail all I/O, because another volume has taken their place.
     pub replaced_luns: Vec<u64>,
+    /// The iface of the node record that the session belongs to, or [`NO_IFACE`].
+    pub iface: Option<String>,
+    /// Whether the machine has booted from it.
+    pub root: bool,
 }
 
 impl std::ops::Deref for SessionReport {
@@ -137,10 +147,19 @@ impl std::ops::Deref for SessionReport {
 }
 
 impl SessionReport {
+    /// Whether it belongs to a node record.
+    pub fn has_iface(&self) -> bool {
+        self.iface.as_ref().is_some_and(|name| name != NO_IFACE)
+    }
+
     pub fn connection(&self, id: u32) -> Option<&ConnectionReport> {
         self.connections
             .iter()
             .find(|connection| connection.id == id)
+    }
+
+    pub fn has_logged_in(&self) -> bool {
+        self.statistics.logins > 0
     }
 
     pub fn has_several_connections(&self) -> bool {
@@ -239,6 +258,7 @@ mod tests {
                 "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
                 "statistics": Statistics::default(), "connections": [], "placement": "cpu",
                 "transport": "tcp", "departures": [], "withheld": [], "replaced_luns": [],
+                "root": false,
             });
             for (key, value) in fields.as_object().unwrap() {
                 reply[key] = value.clone();

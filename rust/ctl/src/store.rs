@@ -6,7 +6,7 @@ use crate::{
     definition::Definition,
     error::{Error, Exit, Result},
     folder::{self, is_name_character, Folder, MAX_NAME},
-    names::OwnIsid,
+    names::SessionIsid,
     output::{self, Failures},
 };
 use std::path::PathBuf;
@@ -23,10 +23,10 @@ pub struct Saved {
 
 impl Saved {
     /// The ISID in the file, or else one that is derived from its name and so stays the same.
-    pub fn isid(&self) -> OwnIsid {
+    pub fn isid(&self) -> SessionIsid {
         self.definition
             .isid
-            .unwrap_or_else(|| OwnIsid::derived_from(&self.name))
+            .unwrap_or_else(|| SessionIsid::derived_from(&self.name))
     }
 }
 
@@ -37,6 +37,14 @@ pub fn default_name(definition: &Definition) -> String {
     name.extend(definition.interface.iter().map(|name| format!("_{name}")));
     name.extend(definition.source.map(|source| format!("_{source}")));
     folder::name_for(&name)
+}
+
+/// The name of one of several sessions on the same route, counted from 0.
+pub fn numbered(name: &str, place: usize) -> String {
+    match place {
+        0 => name.into(),
+        _ => folder::name_for(&format!("{name}_{}", place + 1)),
+    }
 }
 
 /// Reads `3` or `session3`.

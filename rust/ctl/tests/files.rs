@@ -62,6 +62,7 @@ fn version_1_opens_whole() {
         .as_object_mut()
         .unwrap()
         .retain(|key, _| !key.ends_with("secret"));
+    fields["chap"]["optional"] = json!(false);
     fields.insert("portals".into(), json!([]));
     fields.insert("name".into(), json!("a"));
     fields.insert(
@@ -87,7 +88,7 @@ fn a_bad_file_is_refused_with_its_line_and_the_others_are_read() {
     for (more, line, cause) in [
         ("at_boot = \"yes\"", 4, "expected a boolean"),
         ("intiator = \"iqn.b\"", 4, "unknown field `intiator`"),
-        ("isid = \"00023d000001\"", 4, "begin with 80"),
+        ("isid = \"00023e000001\"", 4, "begin with 80"),
         ("target = \"iqn.b\"", 4, "duplicate key"),
         ("portals = \"a\"", 4, "expected a sequence"),
         ("portals = [\"me:sesame@a\"]", 4, "credentials"),
@@ -151,7 +152,6 @@ fn an_import_saves_privately_and_reports_what_it_left_out() {
         .collect();
     let expected = json!([
         ["iface.tcp_wsf", 9],
-        ["node.session.nr_sessions", 12],
         ["node.session.err_timeo.abort_timeout", 19]
     ]);
     assert_eq!((code, json!(omitted)), (0, expected));
@@ -164,7 +164,9 @@ fn an_import_saves_privately_and_reports_what_it_left_out() {
         (&session["portal"], &session["interface"]),
         (&json!("[2001:db8::1]:3261"), &json!("eth1"))
     );
-    assert_eq!(home.run("saved").1, json!([session]));
+    let second = &imported[1]["session"];
+    assert_eq!(home.run("saved").1, json!([session, second]));
+    assert!(second["isid"] != session["isid"] && imported[0]["keeps_isid"] == false);
 
     let name = session["name"].as_str().unwrap();
     let file = home.path(&format!("sessions/{name}.toml"));
@@ -235,9 +237,43 @@ fn a_record_that_would_be_another_session_is_refused() {
     let (code, imported, messages) = Home::with(&[("a", RECORD), ("b", RECORD)]).run("import a b");
     assert!(
         code == 2
-            && imported.as_array().unwrap().len() == 1
+            && imported.as_array().unwrap().len() == 2
             && messages.contains("the same session")
     );
+}
+
+#[test]
+fn an_import_has_the_paths_and_logins_that_open_iscsi_had() {
+    let record = |iface: &str, more: &str| {
+        let one = RECORD.replace("nr_sessions = 2", "nr_sessions = 1");
+        one.replace("= storage", &format!("= {iface}")) + more
+    };
+    let import = |more: [&str; 2], key: &str| {
+        let files = [
+            ("a", &*record("a", more[0])),
+            ("b", &record("b", more[1])),
+            ("policies/p.toml", POLICY),
+        ];
+        let (code, imported, messages) = Home::with(&files).run("import a b");
+        assert_eq!(code, 0, "{messages}");
+        json!([0, 1].map(|place| imported[place]["session"].pointer(key)))
+    };
+    let cards = [
+        "iface.hwaddress = 52:54:00:00:00:0A",
+        "iface.hwaddress = 52:54:00:00:00:0b",
+    ];
+    assert_eq!(
+        import(cards, "/interface"),
+        json!(["52:54:00:00:00:0a", "52:54:00:00:00:0b"])
+    );
+    assert_eq!(import(["", ""], "/at_boot"), json!([true, true]));
+    assert_eq!(
+        import(["node.leading_login = Yes"; 2], "/at_boot"),
+        json!([true, false])
+    );
+    let mutual = "node.session.auth.username_in = you\nnode.session.auth.password_in = yours";
+    assert_eq!(import(["", mutual], "/chap/optional"), json!([true, false]));
+    assert_eq!(import(["", ""], "/settings/placement")[0], "least-bytes");
 }
 
 #[test]
@@ -251,7 +287,7 @@ fn an_iser_record_is_saved_as_one_that_the_driver_takes() {
         let (code, imported, messages) = home.run("import record");
         assert_eq!(code, 0, "{messages}");
         let session = imported[0]["session"].clone();
-        assert_eq!(home.run("saved").1, json!([session]));
+        assert_eq!(home.run("saved").1[0], session);
         let file = home.path(&format!(
             "sessions/{}.toml",
             session["name"].as_str().unwrap()

@@ -3,7 +3,7 @@
 //! Implements `iscsictl connection`, which adds, removes and lists the connections of live
 //! sessions.
 
-use super::{select, wait::TICK};
+use super::select;
 use crate::{
     cli::{AddConnectionArgs, ConnectionCommand, RemoveConnectionArgs},
     connection::{ConnectionReport, ConnectionRoute, ErrorReport},
@@ -14,6 +14,7 @@ use crate::{
     output::{self, or_dash},
     route::{self, FurtherPortal},
     session::SessionReport,
+    wait::TICK,
 };
 use serde::Serialize;
 use std::{net::IpAddr, thread, time::Instant};

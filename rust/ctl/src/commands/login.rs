@@ -6,11 +6,11 @@
 use super::{
     list::SessionListing,
     plan::{name_to_save, plans, save, Plan},
-    wait::Waiter,
 };
 use crate::{
+    boot::{self, arguments::Arguments, firmware},
     cli::LoginArgs,
-    connection::{Endpoint, ErrorReport, Negotiated},
+    connection::{ErrorReport, Negotiated},
     disks,
     error::{Error, Exit, Result},
     globals::Globals,
@@ -18,11 +18,12 @@ use crate::{
     names::IscsiName,
     netlink::Driver,
     output::{self, Failures},
+    request::SessionRequest,
     route,
     session::SessionReport,
     store::Saved,
+    wait::{Waiter, MARGIN},
 };
-use proto::nexus::Nexus;
 use serde_json::json;
 use std::{
     cell::OnceCell,
@@ -30,9 +31,6 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-
-/// How much longer than `--timeout` we wait, so that the driver gives up first and reports why.
-const MARGIN: Duration = Duration::from_secs(3);
 
 /// How long to wait for disks while no further one becomes ready.
 const DISK_LIMIT: Duration = Duration::from_secs(30);
@@ -81,60 +79,33 @@ impl Known {
 /// Asks the driver for a session, and returns its number.
 fn start(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -> Result<u32> {
     let definition = &plan.definition;
-    let (portal, target, source) = (&definition.portal, &definition.target, definition.source);
-    let initiator = match &definition.initiator {
-        Some(name) => name.clone(),
-        None => known
+    let default_initiator = || {
+        (known
             .default_initiator
-            .get_or_init(input::default_initiator)
-            .clone()?,
+            .get_or_init(input::default_initiator))
+        .clone()
     };
-    let interface = portal.interface(definition.interface.as_ref())?;
-    let routes = route::resolve_all(&definition.portals, interface.as_ref(), source)?;
-    let interface = interface.map(|name| name.0);
-    let (url, addresses) = (definition.url(), portal.resolve(source)?);
-
-    let wanted = Nexus {
-        initiator: initiator.0.as_bytes(),
-        origin: (&interface, source),
-        destination: url.destination(&addresses),
-    };
-    let mut isid = plan.isid();
-    let unsaved = known.unsaved.get(&target.0).into_iter().flatten();
-    for session in unsaved.filter(|session| session.leads_to(&url, &addresses)) {
-        let ends = session.initiator.as_ref().zip(session.destination());
-        let has_same_route = ends.is_some_and(|(initiator, destination)| {
-            wanted.has_same_route(Nexus {
-                initiator: initiator.as_bytes(),
-                origin: (&session.interface, session.source),
-                destination,
-            })
-        });
-        if !session.is_kernels() {
+    let (mut request, url) = (
+        SessionRequest::new(definition, default_initiator)?,
+        definition.url(),
+    );
+    request.isid = plan.isid();
+    if !arguments.keep_trying {
+        request.first_login_timeout = arguments.patience.timeout;
+    }
+    for session in known.unsaved.get(&url.target.0).into_iter().flatten() {
+        if !session.is_kernels() && request.has_destination_of(session) {
             output::note(format!(
                 "{url}: iscsid has session {} to it too, so its disks appear twice",
                 session.id
             ));
-        } else if has_same_route && arguments.isid.is_none() {
+        } else if request.has_route_of(session) && arguments.isid.is_none() {
             // A session on this route was made before the file was saved, with another ISID.
             // Asking for no ISID makes the driver return that session instead of a second one.
-            isid = None;
+            request.isid = None;
         }
     }
-    let portals: Vec<_> = addresses.iter().copied().map(Endpoint::from).collect();
-    let created = driver.create(&json!({
-        "target": target,
-        "initiator": initiator,
-        "host": portal.host,
-        "portals": portals,
-        "routes": routes,
-        "isid": isid.map(|isid| isid.0 .0),
-        "interface": interface,
-        "source": source,
-        "chap": definition.chap,
-        "settings": definition.settings,
-        "first_login_timeout": if arguments.keep_trying { 0 } else { arguments.patience.timeout },
-    }))?;
+    let created = request.send(driver)?;
     let id = created.id;
     if created.existed {
         // Only settings that have logged in are saved, and a session's secrets cannot be compared
@@ -184,7 +155,12 @@ fn check_authentication(plan: &Plan, session: &SessionReport) -> Result {
         chap.algorithms.is_empty() || chap.algorithms.iter().any(|word| json!(word) == **used)
     };
     let is_mutual_enough = got.mutual_chap || chap.target_name.is_none();
-    if got.chap_algorithm.as_ref().is_some_and(is_allowed) && is_mutual_enough {
+    if got
+        .chap_algorithm
+        .as_ref()
+        .map_or(chap.optional, is_allowed)
+        && is_mutual_enough
+    {
         return Ok(());
     }
     let id = session.id;
@@ -205,8 +181,13 @@ fn note_missing_connections(session: &SessionReport) {
     }
 }
 
-fn print(globals: &Globals, sessions: Vec<SessionReport>) -> Result {
-    let listed: Vec<_> = sessions.into_iter().map(SessionListing::new).collect();
+/// Prints the disks of one LUN, or all.
+fn print(globals: &Globals, sessions: Vec<SessionReport>, lun: Option<u64>) -> Result {
+    let mut listed: Vec<_> = sessions.into_iter().map(SessionListing::new).collect();
+    for one in &mut listed {
+        one.disks
+            .retain(|disk| lun.is_none_or(|lun| disk.lun == lun));
+    }
     if globals.json {
         return output::json(&listed);
     }
@@ -227,7 +208,36 @@ fn print(globals: &Globals, sessions: Vec<SessionReport>) -> Result {
     output::table(None, rows)
 }
 
+/// Logs in to what the machine boots from.
+fn run_at_boot(globals: &Globals, arguments: &LoginArgs) -> Result {
+    let file = arguments.boot.kernel_arguments.as_deref();
+    let text = file
+        .map(input::read_or_input)
+        .transpose()?
+        .map(|(_, text)| text);
+    let kernel_arguments = Arguments::new(&text.unwrap_or_default());
+    let (mut paths, mut failures) = (kernel_arguments.paths()?, Failures::default());
+    if arguments.boot.firmware || kernel_arguments.wants_firmware() {
+        for mut path in failures.check(firmware::read()).into_iter().flatten() {
+            kernel_arguments.complete(&mut path.record)?;
+            paths.push(path);
+        }
+    }
+    let paths = failures.finish_with(paths)?;
+    if paths.is_empty() {
+        return print(globals, Vec::new(), None);
+    }
+    let sessions = boot::log_in(&paths, true, arguments.patience.deadline())?;
+    sessions
+        .iter()
+        .for_each(|session| wait_for_disks(session.id));
+    print(globals, sessions, kernel_arguments.root_lun())
+}
+
 pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
+    if arguments.boot.firmware || arguments.boot.kernel_arguments.is_some() {
+        return run_at_boot(globals, &arguments);
+    }
     if arguments.sessions.len() > 1 && arguments.name.is_some() {
         return Err(Error::invalid("--name is for one session"));
     }
@@ -287,6 +297,6 @@ pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
             note_missing_connections(session);
         }
     }
-    print(globals, sessions)?;
+    print(globals, sessions, None)?;
     failures.finish()
 }

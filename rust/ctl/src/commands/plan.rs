@@ -6,7 +6,7 @@ use crate::{
     cli::LoginArgs,
     definition::Definition,
     error::{Error, Exit, Result},
-    names::OwnIsid,
+    names::SessionIsid,
     output::{self, Failures},
     portal::Url,
     route,
@@ -30,7 +30,7 @@ impl Plan {
             .is_some_and(|saved| saved.definition == self.definition)
     }
 
-    pub fn isid(&self) -> Option<OwnIsid> {
+    pub fn isid(&self) -> Option<SessionIsid> {
         self.definition
             .isid
             .or(self.saved.as_ref().map(Saved::isid))

@@ -2,9 +2,10 @@
 
 //! Implements `iscsictl reconnect`, which has sessions log in again, and waits for them.
 
-use super::{select, wait::Waiter};
+use super::select;
 use crate::{
     cli::ReconnectArgs, error::Result, globals::Globals, netlink::Driver, output::Failures,
+    wait::Waiter,
 };
 
 pub fn run(globals: &Globals, arguments: &ReconnectArgs) -> Result {

@@ -25,7 +25,7 @@ pub fn describe(saved: &Saved) -> Value {
         "interface": definition.interface,
         "source": definition.source,
         "at_boot": definition.at_boot,
-        "chap": definition.chap.as_ref().map(|chap| json!({ "name": chap.name, "target_name": chap.target_name, "algorithms": chap.algorithms })),
+        "chap": definition.chap.as_ref().map(|chap| json!({ "name": chap.name, "target_name": chap.target_name, "algorithms": chap.algorithms, "optional": chap.optional })),
         "settings": settings::given(&definition.settings),
     })
 }
@@ -40,6 +40,7 @@ pub fn list(globals: &Globals) -> Result {
             let chap = match &definition.chap {
                 None => "no",
                 Some(chap) if chap.target_name.is_some() => "mutual",
+                Some(chap) if chap.optional => "optional",
                 Some(_) => "one-way",
             };
             let (boot, url) = (output::yes_or_no(definition.at_boot), definition.url());

@@ -52,6 +52,6 @@ pub fn borrow(chap: &ChapSettings) -> login::Chap<'_> {
             [] => Algorithm::PREFERRED.into_iter().collect(),
             words => words.iter().map(|word| word.0).collect(),
         },
-        is_optional: false,
+        is_optional: chap.optional,
     }
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     definition::ChapSettings,
     error::{login_error, Error, Result},
-    names::{IscsiName, OwnIsid},
+    names::{IscsiName, SessionIsid},
     portal::Portal,
 };
 use proto::{
@@ -95,7 +95,7 @@ pub fn log_in(
             Ok(link) => link,
             Err(error) => return Err(reason.map_or(error, Setback::into_error)),
         };
-        let isid = OwnIsid::derived_from(&hex::encode(Hashes.random()));
+        let isid = SessionIsid::derived_from(&hex::encode(Hashes.random()));
         let mut login =
             Login::new(isid.0, Offer::default(), &config, &mut scratch).map_err(failed)?;
         let setback = match negotiate(link, portal, &mut login, &config, &mut scratch) {

@@ -123,6 +123,13 @@ impl GenlPayload {
         })
     }
 
+    /// The number of the session that the message is about.
+    pub fn session(&self) -> Option<u32> {
+        let mut attributes = NlasIterator::new(&self.bytes[..]).map_while(Result::ok);
+        let id = attributes.find(|found| found.kind() == abi::session::ID.id)?;
+        parse_u32(id.value()).ok()
+    }
+
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         let unreadable = |error: &dyn fmt::Display| {
             Error::new(Exit::Other, error).about("cannot read the driver's reply")

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sends and receives the messages of any generic netlink family.
+//! Sends and receives netlink messages, of a generic family or of another protocol.
 
 use netlink_packet_core::{
-    Emitable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator, ParseableParametrized,
-    NLM_F_REQUEST,
+    Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable, NlasIterator, ParseableParametrized, NLM_F_REQUEST,
 };
 use netlink_packet_generic::{GenlFamily, GenlHeader, GenlMessage};
 use rustix::{
@@ -56,8 +56,8 @@ fn explanation(acknowledgement: &[u8]) -> Option<String> {
 }
 
 impl Socket {
-    pub fn open() -> Result<Self, NetlinkError> {
-        let mut socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_GENERIC)?;
+    pub fn open(protocol: isize) -> Result<Self, NetlinkError> {
+        let mut socket = netlink_sys::Socket::new(protocol)?;
         socket.bind_auto()?;
         // Connected to the kernel, it takes nothing from other processes.
         socket.connect(&netlink_sys::SocketAddr::new(0, 0))?;
@@ -71,7 +71,7 @@ impl Socket {
         Ok(self.0.add_membership(group)?)
     }
 
-    fn read<F: Family>(&self) -> Result<Vec<NetlinkPayload<GenlMessage<F>>>, NetlinkError> {
+    fn read<M: NetlinkDeserializable>(&self) -> Result<Vec<NetlinkPayload<M>>, NetlinkError> {
         let (bytes, _) = self.0.recv_from_full()?;
         let (mut messages, mut rest) = (Vec::new(), &bytes[..]);
         while !rest.is_empty() {
@@ -84,7 +84,7 @@ impl Socket {
         Ok(messages)
     }
 
-    /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and collects the replies.
+    /// Does an [`Self::exchange`] with a generic family.
     pub fn call<F: Family>(
         &self,
         family: u16,
@@ -93,7 +93,20 @@ impl Socket {
     ) -> Result<Vec<F>, NetlinkError> {
         let mut inner = GenlMessage::from_payload(request);
         inner.set_resolved_family_id(family);
-        let mut message = NetlinkMessage::new(NetlinkHeader::default(), inner.into());
+        let replies = self.exchange(flags, inner)?;
+        Ok(replies.into_iter().map(|reply| reply.payload).collect())
+    }
+
+    /// Sends a request with `NLM_F_ACK` or `NLM_F_DUMP`, and collects the replies.
+    pub fn exchange<M: NetlinkSerializable + NetlinkDeserializable>(
+        &self,
+        flags: u16,
+        request: M,
+    ) -> Result<Vec<M>, NetlinkError> {
+        let mut message = NetlinkMessage::new(
+            NetlinkHeader::default(),
+            NetlinkPayload::InnerMessage(request),
+        );
         message.header.flags = NLM_F_REQUEST | flags;
         message.finalize();
         let mut bytes = vec![0; message.buffer_len()];
@@ -105,7 +118,7 @@ impl Socket {
             for payload in self.read()? {
                 let (code, message) = match payload {
                     NetlinkPayload::InnerMessage(reply) => {
-                        replies.push(reply.payload);
+                        replies.push(reply);
                         continue;
                     }
                     NetlinkPayload::Done(done) => (done.code, None),
@@ -132,7 +145,7 @@ impl Socket {
             Ok(0) | Err(Errno::INTR) => return Ok(None),
             other => other?,
         };
-        Ok(match self.read()?.pop() {
+        Ok(match self.read::<GenlMessage<F>>()?.pop() {
             Some(NetlinkPayload::InnerMessage(message)) => Some(message.payload),
             _ => None,
         })

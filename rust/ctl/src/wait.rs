@@ -16,6 +16,10 @@ use std::{
 
 pub const TICK: Duration = Duration::from_millis(100);
 
+/// How much longer than a first login's timeout we wait, so that the driver gives up first and reports
+/// why.
+pub const MARGIN: Duration = Duration::from_secs(3);
+
 /// The extra time for a session that is scanning. A LUN can take a SCSI timeout to answer.
 const SCAN_LIMIT: Duration = Duration::from_secs(300);
 
@@ -38,12 +42,24 @@ impl<'a> Waiter<'a> {
     }
 
     pub fn watch(&mut self, id: u32) -> Result {
-        self.errors.insert(id, None);
+        self.errors.entry(id).or_default();
         self.take_events(Duration::ZERO)
     }
 
+    /// The cause of the last failure that an event has reported for a watched session.
+    pub fn last_error(&self, id: u32) -> Option<&ErrorReport> {
+        self.errors.get(&id)?.as_ref()
+    }
+
     fn take_events(&mut self, mut patience: Duration) -> Result {
-        while let Some(event) = self.events.next(std::mem::take(&mut patience))? {
+        loop {
+            let is_watched = |id| self.errors.contains_key(&id);
+            let next = self
+                .events
+                .next_about(is_watched, std::mem::take(&mut patience));
+            let Some(event) = next? else {
+                return Ok(());
+            };
             let (Some(last), Some(error), false) = (
                 self.errors.get_mut(&event.session.id),
                 &event.session.error,
@@ -60,7 +76,6 @@ impl<'a> Waiter<'a> {
             }
             *last = Some(error.clone());
         }
-        Ok(())
     }
 
     /// Waits until none of the session's connections is about to log in, and describes it anew.
@@ -78,6 +93,23 @@ impl<'a> Waiter<'a> {
         }
     }
 
+    /// Waits until one of these sessions has had a login, or until the deadline.
+    pub fn until_any_has_logged_in(&mut self, ids: &[u32], deadline: Instant) -> Result {
+        while !ids.is_empty() && Instant::now() < deadline {
+            for &id in ids {
+                if self
+                    .driver
+                    .session(id)?
+                    .is_some_and(|one| one.has_logged_in())
+                {
+                    return Ok(());
+                }
+            }
+            self.take_events(TICK)?;
+        }
+        Ok(())
+    }
+
     /// Waits until the session has had more than `logins` logins, and has its LUNs.
     pub fn until_logged_in(
         &mut self,
@@ -85,17 +117,28 @@ impl<'a> Waiter<'a> {
         logins: u64,
         deadline: Instant,
     ) -> Result<SessionReport> {
+        self.until(id, deadline, |session| {
+            session.state == "logged-in" && session.statistics.logins > logins
+        })
+    }
+
+    /// Waits until a session that is logging in `is_ready`.
+    pub fn until(
+        &mut self,
+        id: u32,
+        deadline: Instant,
+        is_ready: impl Fn(&SessionReport) -> bool,
+    ) -> Result<SessionReport> {
         let fail = |trouble: Option<&ErrorReport>, otherwise| {
             trouble.map_or(Error::new(Exit::Login, otherwise), ErrorReport::to_error)
         };
         loop {
             let Some(session) = self.driver.session(id)? else {
                 self.take_events(Duration::ZERO)?;
-                let last = self.errors.get(&id).and_then(Option::as_ref);
-                return Err(fail(last, "the session was removed"));
+                return Err(fail(self.last_error(id), "the session was removed"));
             };
             let allowance = match session.state.as_str() {
-                "logged-in" if session.statistics.logins > logins => return Ok(session),
+                _ if is_ready(&session) => return Ok(session),
                 "scanning" => SCAN_LIMIT,
                 _ => Duration::ZERO,
             };

@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Turns one of open-iscsi's node records into a session's definition, and lists the settings that
-//! cannot be carried over.
+//! cannot be carried over. It also takes from the other records what a discovery needs.
 
+use super::{
+    keys,
+    record::{EMPTY, MASK},
+};
 use crate::{
+    card::Card,
     definition::{ChapSettings, Definition},
     error::{Error, Result},
     input,
+    names::{IfaceName, IscsiName},
     portal::{Portal, Url},
     settings::Settings,
     word::Word,
@@ -17,35 +23,29 @@ use proto::{
     login::{Algorithm, DigestChoice},
 };
 use serde::Serialize;
-use std::{collections::BTreeMap, fmt::Display, path::Path, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, net::IpAddr, path::Path, str::FromStr};
 
 /// These keys say where the record came from, and have no effect on a session.
-const DESCRIPTIVE: [&str; 5] = [
-    "node.tpgt",
-    "node.discovery_address",
-    "node.discovery_port",
-    "node.discovery_type",
-    "iface.iscsi_ifacename",
+const DESCRIPTIVE: [&str; 4] = [
+    keys::PORTAL_GROUP,
+    keys::SOURCE_ADDRESS,
+    keys::SOURCE_PORT,
+    keys::SOURCE_TYPE,
 ];
 
 /// For a key that we have no setting for, the values that are harmless to drop, and why another
 /// cannot be carried over. The harmless ones are open-iscsi's defaults or what the driver does anyway.
 fn without_counterpart(key: &str) -> (&[&str], &str) {
     match key {
-        "node.leading_login" => (&["No"], "each saved session logs in by itself"),
         "node.session.initial_cmdsn" => (&["0"], "the driver chooses it"),
-        "node.session.initial_login_retry_max" => (&["4", "8"], "use `login --timeout`"),
+        keys::LOGIN_RETRIES => (&["4", "8"], "use `login --timeout`"),
         "node.session.reopen_max" => (&["0"], "the driver never stops reconnecting"),
-        "node.session.conn_reopen_log_freq" => (&["1"], "the driver logs each new cause once"),
+        keys::LOG_FREQUENCY => (&["1"], "the driver logs each new cause once"),
         "node.session.xmit_thread_priority" => (&["0", "-20"], "there is no such thread"),
-        "node.session.nr_sessions" => (
-            &["1"],
-            "copy the saved file once for each session, without its isid",
-        ),
         "node.session.err_timeo.host_reset_timeout" => (&["60"], "the recovery timeout applies"),
         "node.session.iscsi.FastAbort" => (&["Yes"], "R2Ts are always answered during an abort"),
         "node.session.iscsi.DefaultTime2Retain" => (&["0"], "the driver offers 0"),
-        "node.session.iscsi.MaxConnections" => (&["1"], "a session has one connection"),
+        "node.session.iscsi.MaxConnections" => (&["1"], "a policy sets the number of connections"),
         "node.session.iscsi.ERL" => (&["0"], "level 1 is offered whenever data digests are"),
         "node.conn[0].tcp.window_size" => (&["524288"], "TCP sizes its own buffers"),
         "node.conn[0].tcp.type_of_service" => (&["0"], "the driver does not set it"),
@@ -54,10 +54,6 @@ fn without_counterpart(key: &str) -> (&[&str], &str) {
         "node.conn[0].iscsi.MaxXmitDataSegmentLength" => (&["0"], "the target's limit applies"),
         "node.conn[0].iscsi.IFMarker" => (&["No"], "markers are obsolete"),
         "node.conn[0].iscsi.OFMarker" => (&["No"], "markers are obsolete"),
-        "iface.hwaddress" => (
-            &["default"],
-            "name the interface with `interface = ...` in the saved file",
-        ),
         _ if key.starts_with("iface.") => (&["0"], "there is no such setting"),
         _ => (&[], "there is no such setting"),
     }
@@ -66,8 +62,29 @@ fn without_counterpart(key: &str) -> (&[&str], &str) {
 /// open-iscsi writes this FirstBurstLength into each record, whatever its transport.
 const USUAL_FIRST_BURST: i64 = 262144;
 
+/// How many sessions one record can ask for.
+const MAX_SESSIONS: u32 = 64;
+
+/// What a node record comes to.
+pub struct ConvertedNode {
+    pub definition: Definition,
+    pub iface: IfaceName,
+    /// How many such sessions there are to be.
+    pub sessions: u32,
+    /// Whether it logs in at boot only if no other record of its target has.
+    pub is_leading_login: bool,
+    pub omissions: Vec<Omission>,
+}
+
+/// What an iface says of the local end of a connection.
+pub struct LocalEnd {
+    pub initiator: Option<IscsiName>,
+    pub interface: Option<Card>,
+    pub source: Option<IpAddr>,
+}
+
 /// A setting that could not be carried over. Its value is left out, as it may be a secret.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Omission {
     pub key: String,
     pub line: usize,
@@ -75,7 +92,7 @@ pub struct Omission {
 }
 
 /// A record that is being read. Each key is taken out of `lines` as it is used.
-struct NodeRecord<'a> {
+struct Reader<'a> {
     path: &'a Path,
     lines: BTreeMap<&'a str, (usize, &'a str)>,
     omissions: Vec<Omission>,
@@ -129,7 +146,29 @@ fn algorithms(text: &str) -> Parsed<Vec<Word<Algorithm>>> {
     text.split(',').map(one).collect()
 }
 
-impl<'a> NodeRecord<'a> {
+impl<'a> Reader<'a> {
+    fn new(path: &'a Path, text: &'a str) -> Result<Self> {
+        let lines = input::assignments(path, text)?;
+        let mut names = lines.iter().filter(|(_, key, _)| *key == keys::TARGET);
+        if let Some(&(line, ..)) = names.nth(1) {
+            let cause = "a second record begins: a file holds one";
+            return Err(input::at_line(path, line, cause));
+        }
+        if let Some(&(line, ..)) = lines.iter().find(|(.., value)| *value == MASK) {
+            let cause = "iscsiadm has masked this secret: import the record itself";
+            return Err(input::at_line(path, line, cause));
+        }
+        // As in open-iscsi, the last of two lines counts.
+        let lines = lines
+            .into_iter()
+            .map(|(line, key, value)| (key, (line, if value == EMPTY { "" } else { value })));
+        Ok(Self {
+            path,
+            lines: lines.collect(),
+            omissions: Vec::new(),
+        })
+    }
+
     fn omit(&mut self, key: &str, line: usize, reason: impl Display) {
         self.omissions.push(Omission {
             key: key.to_owned(),
@@ -174,8 +213,20 @@ impl<'a> NodeRecord<'a> {
         .map(Option::flatten)
     }
 
-    fn chap(&mut self) -> Result<Option<ChapSettings>> {
-        let key = |name| format!("node.session.auth.{name}");
+    /// open-iscsi goes by the hardware address if it has both that and a name.
+    fn local_end(&mut self) -> Result<LocalEnd> {
+        let by_name = self.unless_default("iface.net_ifacename")?;
+        Ok(LocalEnd {
+            initiator: self.unless_default("iface.initiatorname")?,
+            interface: self.unless_default("iface.hwaddress")?.or(by_name),
+            source: self.unless_default("iface.ipaddress")?,
+        })
+    }
+
+    /// As in open-iscsi, it is the credentials that turn CHAP on, whatever the method says, and a target
+    /// need not ask for them unless it has to prove itself too.
+    fn chap(&mut self, prefix: &str) -> Result<Option<ChapSettings>> {
+        let key = |name| format!("{prefix}.auth.{name}");
         let line_of = |name| {
             self.lines
                 .get(&*key(name))
@@ -189,22 +240,27 @@ impl<'a> NodeRecord<'a> {
         })?;
         // open-iscsi offers only MD5 unless the record says otherwise.
         let algorithms = self
-            .vital(&key("chap_algs"), algorithms)?
+            .vital(keys::CHAP_ALGORITHMS, algorithms)?
             .unwrap_or_else(|| vec![Word(Algorithm::Md5)]);
         for length in ["password_length", "password_in_length"] {
             self.lines.remove(key(length).as_str());
         }
-        if !has_credentials && is_on != Some(true) {
-            return Ok(None);
-        }
-        if let (Some(line), Some(false)) = (method, is_on) {
-            let reason = "the record has CHAP credentials, so CHAP is required";
+        if let Some(line) = method.filter(|_| is_on == Some(!has_credentials)) {
+            let reason = match has_credentials {
+                true => "the record has credentials, so CHAP is offered",
+                false => "the record has no credentials, so CHAP is not offered",
+            };
             self.omit(&key("authmethod"), line, reason);
         }
+        if !has_credentials {
+            return Ok(None);
+        }
+        let target_name = self.vital(&key("username_in"), plain)?;
         let chap = ChapSettings {
             name: self.required(&key("username"), plain)?,
             secret: self.required(&key("password"), plain)?,
-            target_name: self.vital(&key("username_in"), plain)?,
+            optional: target_name.is_none(),
+            target_name,
             target_secret: self.vital(&key("password_in"), plain)?,
             algorithms,
         };
@@ -231,7 +287,7 @@ impl<'a> NodeRecord<'a> {
             commands: self.tuning("node.session.cmds_max", plain),
             queue_depth: self.tuning("node.session.queue_depth", plain),
             recovery_timeout: self.tuning("node.session.timeo.replacement_timeout", timeout),
-            login_timeout: self.tuning("node.conn[0].timeo.login_timeout", plain),
+            login_timeout: self.tuning(keys::LOGIN_TIMEOUT, plain),
             ping_interval: self.tuning("node.conn[0].timeo.noop_out_interval", plain),
             ping_timeout: self.tuning("node.conn[0].timeo.noop_out_timeout", plain),
             abort_timeout: self.tuning("node.session.err_timeo.abort_timeout", plain),
@@ -259,6 +315,7 @@ impl<'a> NodeRecord<'a> {
             "iSER takes no interface: choose the way with `source = ...` in the saved file";
         let is_named = |name: &str| !matches!(name, "" | "default");
         drop_if("iface.net_ifacename", is_named, Some(reason));
+        drop_if("iface.hwaddress", is_named, Some(reason));
         let reason = format!("iSER takes at most {MAX_COMMANDS} commands");
         let is_too_many = |text: &str| text.parse().is_ok_and(|n: i64| n > MAX_COMMANDS.into());
         drop_if("node.session.cmds_max", is_too_many, Some(&reason));
@@ -275,35 +332,26 @@ impl<'a> NodeRecord<'a> {
     }
 }
 
-pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
-    let lines = input::assignments(path, text)?;
-    let mut names = lines.iter().filter(|(_, key, _)| *key == "node.name");
-    if let Some(&(line, ..)) = names.nth(1) {
-        let cause = "a second record begins: a file holds one";
-        return Err(input::at_line(path, line, cause));
-    }
-    if let Some(&(line, ..)) = lines.iter().find(|(.., value)| *value == "********") {
-        let cause = "iscsiadm has masked this secret: import the record itself";
-        return Err(input::at_line(path, line, cause));
-    }
-    // As in open-iscsi, the last of two lines counts.
-    let lines = lines
-        .into_iter()
-        .map(|(line, key, value)| (key, (line, if value == "<empty>" { "" } else { value })));
-    let mut record = NodeRecord {
-        path,
-        lines: lines.collect(),
-        omissions: Vec::new(),
-    };
-    let target = record.required("node.name", plain)?;
+/// The CHAP settings of a discovery record.
+pub fn discovery_chap(path: &Path, text: &str) -> Result<Option<ChapSettings>> {
+    Reader::new(path, text)?.chap("discovery.sendtargets")
+}
+
+pub fn iface(path: &Path, text: &str) -> Result<LocalEnd> {
+    Reader::new(path, text)?.local_end()
+}
+
+pub fn node(path: &Path, text: &str) -> Result<ConvertedNode> {
+    let mut record = Reader::new(path, text)?;
+    let target = record.required(keys::TARGET, plain)?;
     // TCP is not written out, so that a file that was imported before still equals its record.
     let transport = record
-        .vital("iface.transport_name", |text| {
+        .vital(keys::TRANSPORT, |text| {
             choice(text, &[("tcp", None), ("iser", Some(Transport::Iser))])
         })?
         .flatten();
-    let port: Option<std::num::NonZeroU16> = record.vital("node.conn[0].port", plain)?;
-    let mut portal = record.required("node.conn[0].address", |text| {
+    let port: Option<std::num::NonZeroU16> = record.vital(keys::PORT, plain)?;
+    let mut portal = record.required(keys::ADDRESS, |text| {
         Portal::new(text.trim_matches(['[', ']']), proto::address::DEFAULT_PORT)
     })?;
     portal.port = port.map_or(portal.port, Into::into);
@@ -315,16 +363,34 @@ pub fn parse(path: &Path, text: &str) -> Result<(Definition, Vec<Omission>)> {
     }
     let mut definition = Definition::new(Url { portal, target });
     definition.at_boot = [
-        record.vital("node.startup", startup)?,
-        record.vital("node.conn[0].startup", startup)?,
+        record.vital(keys::STARTUP, startup)?,
+        record.vital(keys::CONNECTION_STARTUP, startup)?,
     ]
     .contains(&Some(true));
-    definition.initiator = record.unless_default("iface.initiatorname")?;
-    definition.interface = record.unless_default("iface.net_ifacename")?;
-    definition.source = record.unless_default("iface.ipaddress")?;
-    definition.chap = record.chap()?;
+    let end = record.local_end()?;
+    (
+        definition.initiator,
+        definition.interface,
+        definition.source,
+    ) = (end.initiator, end.interface, end.source);
+    definition.chap = record.chap("node.session")?;
     definition.settings = record.settings()?;
     definition.settings.transport = transport.map(Word);
+    let iface = record.vital(keys::IFACE_NAME, plain)?;
+    let sessions = record.vital(keys::SESSIONS, |text| {
+        let count = text
+            .parse()
+            .ok()
+            .filter(|count| (1..=MAX_SESSIONS).contains(count));
+        count.ok_or(format!("expected a number from 1 to {MAX_SESSIONS}"))
+    })?;
+    let is_leading_login = record.vital(keys::LEADING_LOGIN, yes_or_no)? == Some(true);
     record.omit_the_rest();
-    Ok((definition, record.omissions))
+    Ok(ConvertedNode {
+        definition,
+        iface: iface.unwrap_or(IfaceName("default".into())),
+        sessions: sessions.unwrap_or(1),
+        is_leading_login,
+        omissions: record.omissions,
+    })
 }
