@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from installation import prebuilt, upgrades
+from installation import diskless, prebuilt, upgrades
 from installation.common import (
     FALLBACK_LINE,
     IMAGE_SIZE,
@@ -176,6 +176,14 @@ CHECKS: dict[str, Callable[[ExitStack], None]] = {
     "root-by-dracut": partial(root_on_iscsi, by_dracut, True),
     "fallback-by-initramfs-tools": partial(root_on_iscsi, by_initramfs_tools, False),
     "fallback-by-dracut": partial(root_on_iscsi, by_dracut, False),
+    "moving-in": diskless.moving_in,
+    "diskless-by-initramfs-tools": partial(
+        diskless.root_by_arguments, diskless.by_initramfs_tools, "root"
+    ),
+    "diskless-by-dracut": partial(diskless.root_by_arguments, diskless.by_dracut, "root"),
+    "diskless-by-netroot": partial(diskless.root_by_arguments, diskless.by_dracut, "netroot"),
+    "firmware-by-initramfs-tools": partial(diskless.root_by_firmware, diskless.by_initramfs_tools),
+    "firmware-by-dracut": partial(diskless.root_by_firmware, diskless.by_dracut),
 }
 
 

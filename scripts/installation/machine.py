@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from rig.system import COMPLAINT, run
@@ -83,25 +83,32 @@ class Machine:
         return output.strip()
 
 
-@contextmanager
 def booted(
     kernel: Path,
     initramfs: Path,
     options: Sequence[str] = (),
     disk: Path | None = None,
     has_secure_boot: bool = False,
-) -> Iterator[Machine]:
+) -> AbstractContextManager[Machine]:
+    """QEMU itself loads the kernel."""
+    hardware = ["-kernel", str(kernel), "-initrd", str(initramfs)]
+    hardware += ["-append", " ".join([*OPTIONS, *options])]
+    hardware += ["-netdev", "user,id=out,ipv6=off", "-device", "virtio-net,netdev=out,romfile="]
+    if disk:
+        hardware += ["-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"]
+    if has_secure_boot:
+        hardware += SECURE_BOOT
+    return running(hardware)
+
+
+@contextmanager
+def running(hardware: Sequence[str]) -> Iterator[Machine]:
     """The machine has started with no failed unit, and afterwards shuts down with none."""
     with ExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        command = [*QEMU.split(), "-no-reboot", "-kernel", str(kernel), "-initrd", str(initramfs)]
-        command += ["-append", " ".join([*OPTIONS, *options]), "-serial", f"file:{CONSOLE}"]
+        CONSOLE.write_text("")
+        command = [*QEMU.split(), "-no-reboot", *hardware, "-serial", f"file:{CONSOLE}"]
         command += ["-chardev", f"socket,id=shell,fd={theirs.fileno()}", "-serial", "chardev:shell"]
-        command += ["-netdev", "user,id=out,ipv6=off", "-device", "virtio-net,netdev=out,romfile="]
-        if disk:
-            command += ["-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"]
-        if has_secure_boot:
-            command += SECURE_BOOT
         qemu = stack.enter_context(subprocess.Popen(command, pass_fds=[theirs.fileno()]))
         stack.callback(qemu.kill)
         theirs.close()

@@ -18,13 +18,10 @@ from .common import (
     assert_removed,
     bootable,
     doctor,
-    installed,
     purge_but_keep_modules,
-    save_session,
     target_with_filesystem,
     with_a_saved_session,
 )
-from .machine import OUTSIDE
 from .root import APT, PATIENCE, RELEASE, clean_root
 
 BUILD = "scripts/lab.d/build-packages"

@@ -79,6 +79,8 @@ scripts/packaging/stage modules %{buildroot} %{kdir}
 scripts/packaging/stage dkms %{buildroot}
 %endif
 rm -r %{buildroot}%{_datadir}/initramfs-tools
+rm %{buildroot}%{_datadir}/iscsi-rs/initramfs-script
+rmdir --ignore-fail-on-non-empty %{buildroot}%{_datadir}/iscsi-rs
 mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
 
 %post -n iscsictl
@@ -93,6 +95,7 @@ mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/si
 %{_prefix}/lib/modprobe.d/iscsi-rs.conf
 %{_prefix}/lib/modules-load.d/iscsi-rs.conf
 %{_prefix}/lib/dracut/modules.d/96iscsi-rs
+%{_prefix}/lib/dracut/modules.d/96iscsictl
 
 %files -n iscsictl
 %license COPYING
