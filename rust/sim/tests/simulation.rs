@@ -17,7 +17,7 @@ const SEEDS: u64 = 4000;
 /// How many seeds must reach each step and each milestone.
 const LEAST: usize = 10;
 
-const MILESTONES: [&str; 61] = [
+const MILESTONES: &[&str] = &[
     "sixteen connections",
     "placement by Cpu",
     "placement by RoundRobin",
@@ -121,7 +121,7 @@ fn the_seeds_hold_the_invariants_and_reach_every_kind_of_recovery() {
         .iter()
         .chain(&losses)
         .map(String::as_str))
-    .chain(MILESTONES)
+    .chain(MILESTONES.iter().copied())
     .chain(Step::ALL.map(Step::name))
     .filter(|&name| counts.get(name).is_none_or(|&count| count < LEAST))
     .collect();
