@@ -94,6 +94,22 @@ fn path(table: &Path, target: &Attributes) -> Result<BootPath> {
     })
 }
 
+/// iPXE writes the initiator's name and secret only for a path on which a target has asked for them, so
+/// a path that was dead at boot lacks them.
+fn share_credentials(paths: &mut [BootPath]) {
+    let [name, secret, ..] = CREDENTIALS;
+    let records = paths.iter().map(|path| path.record.clone());
+    let donors: Vec<_> = records.filter(|it| !it.get(name).is_empty()).collect();
+    for record in paths.iter_mut().map(|path| &mut path.record) {
+        let target = record.get(keys::TARGET);
+        let donor = donors.iter().find(|it| it.get(keys::TARGET) == target);
+        if let Some(donor) = donor.filter(|_| record.get(name).is_empty()) {
+            record.set(name, donor.get(name));
+            record.set(secret, donor.get(secret));
+        }
+    }
+}
+
 fn read_at(table: &Path) -> Result<Vec<BootPath>> {
     let mut targets: Vec<_> = children(table)
         .filter(|(name, _)| name.starts_with("target"))
@@ -106,9 +122,10 @@ fn read_at(table: &Path) -> Result<Vec<BootPath>> {
             .is_some_and(|flags| flags & VALID != 0)
     });
     let mut failures = Failures::default();
-    let paths: Vec<_> = used
+    let mut paths: Vec<_> = used
         .filter_map(|target| failures.check(path(table, &target)))
         .collect();
+    share_credentials(&mut paths);
     let paths = Some(failures.finish_with(paths)?).filter(|paths| !paths.is_empty());
     paths.ok_or_else(|| {
         Error::new(
@@ -141,7 +158,9 @@ mod tests {
         target0/nic-assoc=0 target0/chap-type=1 target0/chap-name=me target0/chap-secret=sesame\0
         target0/rev-chap-name=you target0/rev-chap-name-secret=unused
         target1/flags=0 target1/target-name=iqn.stale
-        target2/flags=1 target2/target-name=iqn.t target2/ip-addr=192.0.3.1 target2/nic-assoc=7";
+        target2/flags=1 target2/target-name=iqn.t target2/ip-addr=192.0.3.1 target2/nic-assoc=7
+        target3/flags=1 target3/target-name=iqn.t target3/ip-addr=192.0.2.3 target3/nic-assoc=0
+        target4/flags=1 target4/target-name=iqn.u target4/ip-addr=192.0.2.4 target4/nic-assoc=0";
 
     #[test]
     fn only_what_the_table_uses_is_read_and_a_broken_path_costs_no_other() {
@@ -155,9 +174,12 @@ mod tests {
             crate::folder::make_parent(&file).unwrap();
             fs::write(file, format!("{value}\n")).unwrap();
         }
-        let [BootPath { record, network }] = &read_at(home.path()).unwrap()[..] else {
-            panic!("there is one usable path");
+        let paths = read_at(home.path()).unwrap();
+        let [BootPath { record, network }, was_dead, other] = &paths[..] else {
+            panic!("there are three usable paths");
         };
+        let secrets = [was_dead, other].map(|path| path.record.get(CREDENTIALS[1]));
+        assert_eq!(secrets, ["sesame", ""]);
         assert_eq!(
             CREDENTIALS.map(|key| record.get(key)),
             ["me", "sesame", "", ""]
