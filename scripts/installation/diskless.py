@@ -44,7 +44,7 @@ boot
 """
 
 MULTIPATH = """defaults {
-    find_multipaths off
+    find_multipaths greedy
     no_path_retry queue
     polling_interval 2
 }
@@ -134,6 +134,7 @@ def root_by_firmware(generate: Callable[[Root], Path], stack: ExitStack) -> None
     card = ["-netdev", f"user,id=out,ipv6=off,tftp={served},bootfile=boot.ipxe"]
     with running([*card, "-device", "virtio-net,netdev=out,bootindex=1"]) as machine:
         assert machine.run("findmnt -no SOURCE /").startswith("/dev/mapper/")
+        assert len(sessions(machine)) == 2, machine.run("grep -r . /sys/firmware/ibft/[te]*/")
         first, second = sessions(machine)
         assert first["state"] == "logged-in" and second["negotiated"] is None, second
         assert '"mutual_chap":true' in machine.run("iscsictl list --json")

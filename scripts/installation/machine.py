@@ -127,6 +127,8 @@ def running(hardware: Sequence[str]) -> Iterator[Machine]:
 
 
 def _check_shutdown(console: str) -> None:
+    # A udev rule of sg3-utils warns of every multipath map.
+    console = re.sub(r".*sg3_id\.rules.*", "", console)
     assert not (complaint := COMPLAINT.search(console)), complaint
     _, shutdown = console.split("shutting down", 1)
     trouble = r"I/O error|Cache.*failed|abandoned|timed out|Failed (unmounting|with result)"

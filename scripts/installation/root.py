@@ -89,7 +89,7 @@ class Root:
         (self / inside).write_text(text)
 
     def remove(self) -> None:
-        run("rm", "-rf", "--one-file-system", self.path)
+        run("rm", "-rf", "--one-file-system", self.path, timeout=PATIENCE)
 
     def copy(self, name: str) -> "Root":
         copy = Root(name)

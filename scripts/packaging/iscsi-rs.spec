@@ -79,8 +79,6 @@ scripts/packaging/stage modules %{buildroot} %{kdir}
 scripts/packaging/stage dkms %{buildroot}
 %endif
 rm -r %{buildroot}%{_datadir}/initramfs-tools
-rm %{buildroot}%{_datadir}/iscsi-rs/initramfs-script
-rmdir --ignore-fail-on-non-empty %{buildroot}%{_datadir}/iscsi-rs
 mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/site-functions
 
 %post -n iscsictl

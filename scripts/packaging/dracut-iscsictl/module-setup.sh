@@ -34,5 +34,9 @@ install() {
 	inst_hook cmdline 90 "$moddir/parse-arguments.sh"
 	# dracut's network module gives up on "netroot=iscsi:" unless there is a program of this name.
 	inst_script "$moddir/log-in.sh" /sbin/iscsiroot
+	# dracut does not know Debian's names for these. Without them, the root is mounted from a single
+	# path whenever that is quicker than multipathd.
+	! dracut_module_included multipath || inst_rules 56-dm-mpath.rules 56-dm-parts.rules \
+		60-kpartx.rules 60-multipath.rules 99-z-dm-mpath-late.rules
 	dracut_need_initqueue
 }

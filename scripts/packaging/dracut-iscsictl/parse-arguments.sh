@@ -17,11 +17,10 @@ case ${root:-} in
 iscsi:*)
 	root=block:/dev/root rootok=1
 	wait_for_dev -n /dev/root
-	[ -z "${DRACUT_SYSTEMD:-}" ] || {
-		# shellcheck disable=SC1091 # It exists in the initramfs.
-		. /lib/fs-lib.sh
-		write_fs_tab /dev/root
-	}
+	# systemd makes no mount unit for such a root.
+	# shellcheck disable=SC2016 # The hook expands these.
+	[ -z "${DRACUT_SYSTEMD:-}" ] ||
+		echo 'mount -t "$fstype" -o "ro${rflags:+,$rflags}" /dev/root "$NEWROOT"' >"${hookdir:?}/mount/90-iscsictl.sh"
 	;;
 esac
 /sbin/initqueue --settled --unique /sbin/iscsiroot
