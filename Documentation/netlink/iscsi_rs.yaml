@@ -113,6 +113,14 @@ definitions:
         doc: The disk at lun has its own volume again.
       - name: adopted
         doc: It was iscsid's, and is the kernel's from now on.
+      - name: changed
+        doc: A login with the settings of a session-set has succeeded.
+      - name: change-refused
+        doc: That login has failed, and the session goes back to its old settings.
+  - name: change-result
+    type: enum
+    doc: What has become of new settings that take a login.
+    entries: [pending, taken, refused]
   - name: placement
     type: enum
     doc: Which connection gets a new command. None picks one that is stalled.
@@ -205,7 +213,7 @@ attribute-sets:
           target-name.
 
   - name: settings
-    doc: What a new session asks for. Times are in seconds.
+    doc: What a session asks for. Times are in seconds.
     attributes:
       - name: header-digest
         type: u32
@@ -286,8 +294,8 @@ attribute-sets:
       - name: scan
         type: u32
         doc: |
-          Whether to look for LUNs after the first login and when the target
-          reports new ones, as 0 or 1. By default 1.
+          Whether to look for LUNs and for new sizes, after each login and when
+          the target reports a change, as 0 or 1. By default 1.
         checks: {max: 1}
       - name: connections
         type: u32
@@ -551,6 +559,9 @@ attribute-sets:
         type: nest
         nested-attributes: pdus
         doc: The PDUs of all connections.
+      - name: latency-sum-us
+        type: uint
+        doc: The sum of the times that latency counts.
 
   - name: route
     doc: The way that a connection takes. What is left out is as for the session.
@@ -607,6 +618,28 @@ attribute-sets:
         type: nest
         nested-attributes: error
         doc: What last ended it, or an attempt to make it, while the session went on.
+      - name: logins
+        type: uint
+        doc: |
+          Logins that succeeded under this CID. This and the following are
+          absent until the CID has been used.
+      - name: failures
+        type: uint
+        doc: How often it, or an attempt to make it, has failed.
+      - name: recovery-counts
+        type: uint
+        multi-attr: true
+        doc: Its share of each of the session's recovery counters, in their order.
+      - name: latency-counts
+        type: uint
+        multi-attr: true
+        doc: |
+          Its commands by latency, in 12 buckets. The first is for less than 64
+          microseconds, each next bound is four times higher, and the last
+          bucket has none.
+      - name: latency-sum-us
+        type: uint
+        doc: The sum of those times.
 
   - name: departure
     doc: One way in which the target has departed from RFC 7143 without harm.
@@ -680,7 +713,9 @@ attribute-sets:
       - name: settings
         type: nest
         nested-attributes: settings
-        doc: Whatever is to differ from the defaults.
+        doc: |
+          In a request, whatever is to differ. In a description, the timeouts,
+          queue-depth and scan, and for the kernel's sessions the digests.
       - name: chap
         type: nest
         nested-attributes: chap
@@ -802,6 +837,20 @@ attribute-sets:
       - name: root
         type: flag
         doc: The machine has booted from the session, so it is removed only by force.
+      - name: missing-luns
+        type: uint
+        multi-attr: true
+        doc: |
+          The LUNs that have a disk, although the target last said that they
+          have no volume. At most the first 64 are listed.
+      - name: change
+        type: u32
+        enum: change-result
+        doc: The result of the latest session-set that took a login.
+      - name: change-error
+        type: nest
+        nested-attributes: error
+        doc: Why that was refused.
 
 operations:
   list:
@@ -840,6 +889,10 @@ operations:
             - replaced-luns
             - iface
             - root
+            - settings
+            - missing-luns
+            - change
+            - change-error
       dump:
         reply: *description
 
@@ -977,6 +1030,32 @@ operations:
       do:
         request:
           attributes: [id, settings, root, force]
+
+    - name: session-set
+      doc: |
+        Changes a live session. What the request leaves out stays, except that
+        portals, routes and connections replace the further routes and the count
+        of connections together. The timeouts, queue-depth and scan hold at
+        once. For anything else the session logs out and in again, and goes back
+        to its old settings if that login fails. This returns before then, and
+        fails with EBUSY while another change is pending. commands and transport
+        cannot change, and a session of iscsid's takes only scan.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id, host, portals, settings, chap, routes]
+
+    - name: session-rescan
+      doc: |
+        Begins to look for new LUNs, and to check each disk's volume and size,
+        whatever the setting scan is. The state is scanning until that has
+        ended. It fails with ENOTCONN unless the session is logged in.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [id]
 
 mcast-groups:
   list:

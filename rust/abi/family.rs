@@ -82,6 +82,23 @@ pub const SESSION_ADOPT: Operation = Operation {
         session::FORCE,
     ],
 };
+pub const SESSION_SET: Operation = Operation {
+    command: 12,
+    needs_admin: true,
+    request: &[
+        session::ID,
+        session::HOST,
+        session::PORTALS,
+        session::SETTINGS,
+        session::CHAP,
+        session::ROUTES,
+    ],
+};
+pub const SESSION_RESCAN: Operation = Operation {
+    command: 13,
+    needs_admin: true,
+    request: &[session::ID],
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
@@ -232,6 +249,8 @@ pub enum Event {
     DiskReplaced = 10,
     DiskReturned = 11,
     Adopted = 12,
+    Changed = 13,
+    ChangeRefused = 14,
 }
 
 impl Event {
@@ -250,6 +269,26 @@ impl Event {
             10 => Self::DiskReplaced,
             11 => Self::DiskReturned,
             12 => Self::Adopted,
+            13 => Self::Changed,
+            14 => Self::ChangeRefused,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ChangeResult {
+    Pending = 0,
+    Taken = 1,
+    Refused = 2,
+}
+
+impl ChangeResult {
+    pub fn new(value: u32) -> Option<Self> {
+        Some(match value {
+            0 => Self::Pending,
+            1 => Self::Taken,
+            2 => Self::Refused,
             _ => return None,
         })
     }
@@ -603,6 +642,7 @@ pub mod statistics {
     pub const LATENCY: Attribute = Attribute::list(12, "latency", Kind::Nest(super::bucket::ALL));
     pub const TCP: Attribute = Attribute::one(13, "tcp", Kind::Nest(super::tcp::ALL));
     pub const PDUS: Attribute = Attribute::one(14, "pdus", Kind::Nest(super::pdus::ALL));
+    pub const LATENCY_SUM_US: Attribute = Attribute::one(15, "latency_sum_us", Kind::Uint);
     pub const ALL: &[Attribute] = &[
         LOGINS,
         FAILED_LOGINS,
@@ -618,6 +658,7 @@ pub mod statistics {
         LATENCY,
         TCP,
         PDUS,
+        LATENCY_SUM_US,
     ];
 }
 
@@ -659,6 +700,11 @@ pub mod connection {
     pub const BYTES_RECEIVED: Attribute = Attribute::one(9, "bytes_received", Kind::Uint);
     pub const TCP: Attribute = Attribute::one(10, "tcp", Kind::Nest(super::tcp::ALL));
     pub const ERROR: Attribute = Attribute::one(11, "error", Kind::Nest(super::error::ALL));
+    pub const LOGINS: Attribute = Attribute::one(12, "logins", Kind::Uint);
+    pub const FAILURES: Attribute = Attribute::one(13, "failures", Kind::Uint);
+    pub const RECOVERY_COUNTS: Attribute = Attribute::list(14, "recovery_counts", Kind::Uint);
+    pub const LATENCY_COUNTS: Attribute = Attribute::list(15, "latency_counts", Kind::Uint);
+    pub const LATENCY_SUM_US: Attribute = Attribute::one(16, "latency_sum_us", Kind::Uint);
     pub const ALL: &[Attribute] = &[
         ID,
         STATE,
@@ -671,6 +717,11 @@ pub mod connection {
         BYTES_RECEIVED,
         TCP,
         ERROR,
+        LOGINS,
+        FAILURES,
+        RECOVERY_COUNTS,
+        LATENCY_COUNTS,
+        LATENCY_SUM_US,
     ];
 }
 
@@ -754,6 +805,8 @@ pub mod session {
                 "disk-replaced",
                 "disk-returned",
                 "adopted",
+                "changed",
+                "change-refused",
             ],
         ),
     );
@@ -781,6 +834,14 @@ pub mod session {
     pub const LUN: Attribute = Attribute::one(35, "lun", Kind::Uint);
     pub const IFACE: Attribute = Attribute::one(36, "iface", Kind::Text(64));
     pub const ROOT: Attribute = Attribute::one(37, "root", Kind::Flag);
+    pub const MISSING_LUNS: Attribute = Attribute::list(38, "missing_luns", Kind::Uint);
+    pub const CHANGE: Attribute = Attribute::one(
+        39,
+        "change",
+        Kind::Enum(0, &["pending", "taken", "refused"]),
+    );
+    pub const CHANGE_ERROR: Attribute =
+        Attribute::one(40, "change_error", Kind::Nest(super::error::ALL));
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -819,5 +880,8 @@ pub mod session {
         LUN,
         IFACE,
         ROOT,
+        MISSING_LUNS,
+        CHANGE,
+        CHANGE_ERROR,
     ];
 }

@@ -81,6 +81,21 @@ pub(crate) struct Attributes {
     pub(crate) target_reset_timeout: u32,
 }
 
+/// The attributes that a change of settings replaces, each with its other value.
+#[derive(Default)]
+pub(crate) struct Replacements {
+    texts: [Option<Option<Text>>; TEXTS.len()],
+    pub(crate) port: Option<u32>,
+}
+
+impl Replacements {
+    pub(crate) fn add(&mut self, attribute: Attribute, text: Text) {
+        if let Some(place) = text_index(attribute).and_then(|index| self.texts.get_mut(index)) {
+            *place = Some(Some(text));
+        }
+    }
+}
+
 fn text_index(attribute: Attribute) -> Option<usize> {
     TEXTS.iter().position(|&text| text == attribute)
 }
@@ -114,6 +129,18 @@ impl Attributes {
     /// Returns the text that it had before.
     pub(crate) fn set_text(&mut self, attribute: Attribute, text: Text) -> Option<Text> {
         self.texts.get_mut(text_index(attribute)?)?.replace(text)
+    }
+
+    /// A second exchange undoes the first.
+    pub(crate) fn exchange(&mut self, other: &mut Replacements) {
+        for (ours, theirs) in self.texts.iter_mut().zip(&mut other.texts) {
+            if let Some(theirs) = theirs {
+                core::mem::swap(ours, theirs);
+            }
+        }
+        if let Some(port) = &mut other.port {
+            core::mem::swap(&mut self.persistent_port, port);
+        }
     }
 
     pub(crate) fn names(&self) -> Names<'_> {

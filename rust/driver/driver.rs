@@ -9,6 +9,7 @@
 //! - `scsi`: the SCSI midlayer's side.
 //! - `session`: the loop that feeds the session machine and carries out its actions.
 //! - `report`: a session's state as netlink replies and events.
+//! - `watcher`: the work that keeps disks in step with their volumes.
 //! - `datapath`: sending, receiving and completing.
 //! - `registry` and `state`: the list of sessions, and what the contexts of one session share.
 //! - `transport`: TCP and RDMA behind one seam.
@@ -39,6 +40,7 @@ mod services;
 mod session;
 mod state;
 mod transport;
+mod watcher;
 
 /// What `ib_iser_rs` needs in order to offer RDMA. It is another module, so that TCP needs no RDMA stack.
 pub mod rdma {
@@ -75,19 +77,13 @@ impl kernel::Module for Driver {
             return Err(EBUSY);
         }
         let registry = Registry::new()?;
-        let (services, [for_reaper, for_watcher]) =
-            (&registry.services, [(); 2].map(|()| registry.clone()));
-        let works = [
-            services.reaper.enable(move || for_reaper.reap())?,
-            services
-                .watcher
-                .enable(move || scsi::watcher::watch(&for_watcher))?,
-        ];
+        let for_reaper = registry.clone();
+        let reaper = registry.services.reaper.enable(move || for_reaper.reap())?;
         let transports = Transports::new(registry)?;
         let tcp = Registration::new(module, transports.clone())
             .inspect_err(|_| pr_err!("could not register the iSCSI transport \"tcp\"\n"))?;
         // The family holds the registration of the transport, and is dropped first.
-        let parts = (NetlinkDoor::open(module, tcp, transports)?, works);
+        let parts = (NetlinkDoor::open(module, tcp, transports)?, reaper);
         Ok(Self {
             _parts: KBox::new(parts, GFP_KERNEL)?,
         })

@@ -7,4 +7,5 @@ pub(crate) mod description;
 pub(crate) mod fields;
 mod findings;
 pub(crate) mod notices;
+mod settings;
 pub(crate) mod statistics;

@@ -4,4 +4,3 @@
 
 mod disks;
 mod host;
-pub(crate) mod watcher;

@@ -24,9 +24,6 @@ use sys::{
 /// pointer. It changes only when something has gone wrong.
 pub(crate) static GENERATION: Atomic<u32> = Atomic::new(0);
 
-/// How often the watcher asks a replaced disk whether its volume is back.
-pub(crate) const WATCH_PERIOD_MS: u32 = 2000;
-
 #[pin_data]
 pub(crate) struct Services {
     pub(crate) worker: Arc<WorkQueue>,
@@ -36,8 +33,8 @@ pub(crate) struct Services {
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
     pub(crate) reaper: Arc<WorkItem>,
-    /// Looks after disks whose volume has been replaced. No session ever waits for it.
-    pub(crate) watcher: Arc<WorkItem>,
+    /// For the sessions' watchers, which wait for I/O.
+    pub(crate) watching: Arc<WorkQueue>,
     /// Taken in task context. A reconnect takes it too, so nothing under it may wait for I/O.
     #[pin]
     pub(crate) policies: Mutex<Policies>,
@@ -55,7 +52,7 @@ impl Services {
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
             reaper: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_remove")?)?,
-            watcher: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_watch")?)?,
+            watching: WorkQueue::for_waiting(c"iscsi_rs_watch")?,
             policies <- new_mutex!(Policies::default()),
             losses <- new_spinlock_bh!(KVVec::from_elem(LossEntry::default(), LOSS_ENTRIES, GFP_KERNEL)?),
         });

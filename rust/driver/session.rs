@@ -20,6 +20,7 @@ use crate::{
         channel::RdmaProvider,
         link::{cannot_connect, Link, Unattached},
     },
+    watcher,
 };
 use core::net::{IpAddr, SocketAddr};
 use kernel::{
@@ -51,6 +52,7 @@ const MAX_STEPS: usize = 64;
 pub(crate) struct Links {
     links: PerConnection<Option<KBox<LiveLink>>>,
     work: Option<Enabled>,
+    watcher: Option<Enabled>,
     /// Whether the supervisor may feed the machine.
     is_running: bool,
     /// In a session of the transport "iser". It pins the provider's module.
@@ -104,7 +106,11 @@ impl Supervisor {
         let this = Arc::pin_init(this, GFP_KERNEL)?;
         let for_work = this.clone();
         let work = this.state.supervisor.enable(move || for_work.supervise())?;
-        this.links.lock().work = Some(work);
+        let for_watcher = this.state.clone();
+        let watcher = (this.state.watcher).enable(move || watcher::watch(&for_watcher))?;
+        let mut links = this.links.lock();
+        (links.work, links.watcher) = (Some(work), Some(watcher));
+        drop(links);
         Ok(this)
     }
 
@@ -164,10 +170,14 @@ impl Supervisor {
 
     /// Lets the machine take its next step, and says whether there was one.
     fn step(&self, links: &mut Links) -> bool {
-        let class = &self.state.class;
+        let (class, slow_path) = (&self.state.class, self.state.slow_path.lock());
+        let (is_watching, has_removable_media) =
+            (slow_path.watcher_rounds > 0, slow_path.has_removable_media);
+        drop(slow_path);
         self.state.handle(Event::Timeout(Observed {
             is_iscsid_silent: class.is_report_unanswered(),
-            is_scanning: class.is_scanning(),
+            is_scanning: is_watching || class.is_scanning(),
+            has_removable_media,
             are_disks_going: class.is_unbinding(),
             are_disks_gone: class.is_unbound(),
             is_shutdown: sys::module::is_system_going_down(),
@@ -245,7 +255,10 @@ impl Supervisor {
                 session.warn_of_abandoned_flush();
                 class.fail_disks();
             }
-            Action::Scan => class.scan(),
+            Action::Scan => {
+                class.scan();
+                watcher::begin_round(session);
+            }
             Action::RemoveDisks => class.unbind(),
             // The mutex is held, so that the report cannot be taken for the next connection's.
             Action::ReportLoss(trouble) => class.report(notices::error_for_iscsid(trouble)),

@@ -5,7 +5,7 @@
 mod dispatch;
 
 use crate::{
-    attributes::Attributes,
+    attributes::{Attributes, Replacements},
     clock::{now, wall_clock},
     log::{self, Log},
     services::{Services, GENERATION},
@@ -51,8 +51,13 @@ const NOTICES: u32 = 1024;
 pub(crate) struct SlowPath {
     pub(crate) machine: KBox<Session>,
     pub(crate) attributes: KBox<Attributes>,
+    /// During a change of settings, the attributes that are not in use.
+    pub(crate) replacements: Option<KBox<Replacements>>,
     /// The disks, in the order of their LUNs.
     pub(crate) disks: KVVec<Unit>,
+    /// How many rounds the watcher has to finish before the current scan is over.
+    pub(crate) watcher_rounds: u8,
+    pub(crate) has_removable_media: bool,
     /// The times of the datamovers, up to their last reading.
     pub(crate) times: Times,
     /// For a session that may use RDMA.
@@ -64,7 +69,10 @@ impl SlowPath {
         Self {
             machine,
             attributes,
+            replacements: None,
             disks: KVVec::new(),
+            watcher_rounds: 0,
+            has_removable_media: false,
             times: Times::default(),
             transfer_limit: TransferLimit::default(),
         }
@@ -98,6 +106,8 @@ pub(crate) struct SessionState {
     pub(crate) class: Arc<Class>,
     /// Runs the session's loop.
     pub(crate) supervisor: Arc<WorkItem>,
+    /// Looks after the disks. Only the session's destruction waits for it, when all I/O fails.
+    pub(crate) watcher: Arc<WorkItem>,
     pub(crate) services: Arc<Services>,
     /// Where the netlink family shows the session.
     pub(crate) namespace: Namespace,
@@ -132,6 +142,7 @@ impl SessionState {
             taken_at,
             class,
             supervisor: WorkItem::new(&services.worker)?,
+            watcher: WorkItem::new(&services.watching)?,
             services: services.clone(),
             namespace,
             is_finished: AtomicFlag::new(false),
@@ -173,6 +184,10 @@ impl SessionState {
         };
         let machine = &mut *slow_path.machine;
         let result = call(machine, &mut context);
+        if let (true, Some(other)) = (machine.poll_exchange(), &mut slow_path.replacements) {
+            slow_path.attributes.exchange(other);
+        }
+        slow_path.replacements.take_if(|_| !machine.is_changing());
         self.dispatch.publish(machine.choice());
         if machine.poll_attention() {
             self.supervisor.hasten();

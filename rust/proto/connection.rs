@@ -296,6 +296,7 @@ impl<'a> Connection<'a> {
         }
         self.wire.phase = Phase::FullFeature;
         self.lasting.takes_commands = true;
+        self.lasting.stats.logins.bump();
         self.wire.params = params;
         self.wire.max_segment = params.max_recv_segment;
         self.wire.liveness.handle_traffic(now);

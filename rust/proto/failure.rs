@@ -138,7 +138,9 @@ impl fmt::Display for Failure {
             }
             Self::RecoveryTimeout => "connection recovery ran out of time",
             Self::RecoveryFutile => "connection recovery keeps losing connections",
-            Self::Socket(errno) => return write!(f, "socket error {errno}"),
+            Self::Socket(errno) => {
+                return write!(f, "socket error: {}", crate::errno::ErrnoText(errno))
+            }
             Self::Rdma(fault) => return fault.fmt(f),
             Self::HeaderDigest => "bad HeaderDigest",
             Self::DataDigest => "bad DataDigest",

@@ -26,6 +26,7 @@ use crate::{
     host::Host,
     management::Management,
     product::Fence,
+    sense::Sense,
     time::Instant,
 };
 use core::cmp::Ordering;
@@ -67,7 +68,8 @@ pub fn place_of(units: &[Unit], lun: Lun) -> Result<usize, usize> {
     Err(low)
 }
 
-pub(crate) fn find(units: &mut [Unit], lun: Lun) -> Option<&mut Unit> {
+/// The unit with this LUN.
+pub fn find(units: &mut [Unit], lun: Lun) -> Option<&mut Unit> {
     let index = place_of(units, lun).ok()?;
     units.get_mut(index)
 }
@@ -146,6 +148,7 @@ impl Gate {
         } else if let Some(unit) = find(cx.units, details.lun).filter(|_| is_doubt || is_lost_write)
         {
             unit.is_suspect |= is_doubt;
+            unit.is_missing |= details.sense == Sense::NO_SUCH_UNIT;
             if is_lost_write {
                 cx.host.count_loss(unit.key());
             }

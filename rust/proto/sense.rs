@@ -62,6 +62,11 @@ impl Sense {
         matches!(self.0, [_, 0x3f, 0x0e])
     }
 
+    /// Whether this is CAPACITY DATA HAS CHANGED.
+    pub(crate) fn reports_changed_capacity(self) -> bool {
+        matches!(self.0, [_, 0x2a, 0x09])
+    }
+
     /// Whether the LUN may lead to another volume by now. LIO calls its LUN 0 write protected while
     /// nothing is mapped there.
     pub(crate) fn casts_doubt_on_unit(self) -> bool {

@@ -21,6 +21,7 @@
 //! one subject.
 
 mod blame;
+mod change;
 mod closing;
 mod commands;
 mod connecting;
@@ -36,13 +37,16 @@ mod old_session;
 mod policy;
 mod recovery;
 mod routes;
+mod scanning;
 mod scheduling;
 mod standby;
 mod state;
 mod status;
 mod timers;
 
-pub use event::{Action, Context, Event, Names, Notice, Observed, Owner, Refusal};
+pub use event::{
+    Action, Change, ChangeState, Context, Event, Names, Notice, Observed, Owner, Refusal,
+};
 pub use history::History;
 pub use policy::{Defaults, Options, Policy, Route};
 pub use state::Session;

@@ -24,7 +24,7 @@ impl Counter {
         self.0 = self.0.wrapping_add(amount.into());
     }
 
-    fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         self.0 = self.0.wrapping_add(other.0);
     }
 }
@@ -168,6 +168,10 @@ pub struct Stats {
     pub timeouts: Counter,
     /// Commands that the SCSI error handler asked to abort.
     pub aborts: Counter,
+    /// How often it has entered the full feature phase.
+    pub logins: Counter,
+    /// How often it, or an attempt to make it, has failed.
+    pub failures: Counter,
     /// What it has waited for.
     pub times: Times,
     pdus: Counters<64>,
@@ -187,7 +191,7 @@ impl Stats {
         self.trace = Some((tracer, session));
     }
 
-    /// Adds another connection's, apart from its times.
+    /// Adds another connection's, apart from its times, its logins and its failures.
     pub fn merge(&mut self, other: &Self) {
         self.bytes_sent.merge(other.bytes_sent);
         self.bytes_received.merge(other.bytes_received);

@@ -2,7 +2,7 @@
 
 //! Names the reasons for which a connection, or an attempt to make one, can end.
 
-use crate::{failure::Failure, iser::Fault, login::LoginError};
+use crate::{errno::ErrnoText, failure::Failure, iser::Fault, login::LoginError};
 use core::fmt;
 
 /// What ended a connection, or an attempt to make one.
@@ -51,7 +51,7 @@ impl Trouble {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Connect(errno) => return write!(f, "cannot connect: error {errno}"),
+            Self::Connect(errno) => return write!(f, "cannot connect: {}", ErrnoText(*errno)),
             Self::Rdma(fault) => return fault.fmt(f),
             Self::Login(error) => return error.fmt(f),
             Self::Lost(failure) => return failure.fmt(f),

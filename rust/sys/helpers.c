@@ -201,6 +201,39 @@ bool rs_scsi_device_is_disk(const struct scsi_device *sdev)
 	       sdev->inq_periph_qual == SCSI_INQ_PQ_CON && !sdev->skip_vpd_pages;
 }
 
+/*
+ * Runs a command that reads. A unit attention is reported once, and takes only another try. Data
+ * that does not arrive in full is an error. codes gets the sense key, the ASC and the ASCQ.
+ */
+int rs_scsi_read(struct scsi_device *sdev, const u8 *cdb, u8 *data, unsigned int length,
+		 u8 *codes)
+{
+	int result, resid = 0, tries = 5;
+	struct scsi_sense_hdr sense = {};
+	const struct scsi_exec_args args = { .sshdr = &sense, .resid = &resid };
+
+	do {
+		result = scsi_execute_cmd(sdev, cdb, REQ_OP_DRV_IN, data, length, 30 * HZ, 3, &args);
+	} while (result > 0 && sense.sense_key == UNIT_ATTENTION && --tries);
+	codes[0] = sense.sense_key;
+	codes[1] = sense.asc;
+	codes[2] = sense.ascq;
+	return !result && resid ? -EIO : result;
+}
+
+/* The device's lock keeps the disk driver bound, and so its disk alive. */
+bool rs_scsi_disk_size(struct scsi_device *sdev, u64 *bytes)
+{
+	struct gendisk *disk;
+
+	device_lock(&sdev->sdev_gendev);
+	disk = sdev->sdev_gendev.driver ? sdev->request_queue->disk : NULL;
+	if (disk)
+		*bytes = get_capacity(disk) << SECTOR_SHIFT;
+	device_unlock(&sdev->sdev_gendev);
+	return disk;
+}
+
 void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd)
 {
 	reinit_completion(cmd->device->host->eh_action);

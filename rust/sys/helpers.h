@@ -56,6 +56,9 @@ unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd);
 unsigned int rs_scsi_cmd_age_ms(const struct scsi_cmnd *cmd);
 void rs_scsi_cmd_spare_retry(struct scsi_cmnd *cmd);
 bool rs_scsi_device_is_disk(const struct scsi_device *sdev);
+int rs_scsi_read(struct scsi_device *sdev, const u8 *cdb, u8 *data, unsigned int length,
+		 u8 *codes);
+bool rs_scsi_disk_size(struct scsi_device *sdev, u64 *bytes);
 void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd);
 void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host);
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);

@@ -15,7 +15,7 @@ mod loan;
 mod slot;
 
 pub use commands::{Attempts, Commands, ScsiCommand};
-pub use disk::Disk;
+pub use disk::{Capacity, Disk};
 pub use host::{DeviceLimits, DmaLimits, HostLimits, Reset, ScsiDriver, TargetBusy};
 pub use lease::Lease;
 pub use loan::Loan;

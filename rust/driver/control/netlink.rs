@@ -6,6 +6,7 @@
 mod create;
 mod new_session;
 mod policies;
+mod set_session;
 mod values;
 
 use super::transports::{TcpTransport, Transports};
@@ -42,6 +43,8 @@ const POLICY_SET: u8 = abi::POLICY_SET.command;
 const POLICY_DEL: u8 = abi::POLICY_DEL.command;
 const POLICY_GET: u8 = abi::POLICY_GET.command;
 const ADOPT: u8 = abi::SESSION_ADOPT.command;
+const SET: u8 = abi::SESSION_SET.command;
+const RESCAN: u8 = abi::SESSION_RESCAN.command;
 
 pub(crate) struct NetlinkDoor {
     tcp: Registration<TcpTransport>,
@@ -89,6 +92,8 @@ impl NetlinkDoor {
             abi::POLICY_DEL,
             abi::POLICY_GET,
             abi::SESSION_ADOPT,
+            abi::SESSION_SET,
+            abi::SESSION_RESCAN,
         ];
         let mut commands = KVec::with_capacity(operations.len(), GFP_KERNEL)?;
         for Operation {
@@ -164,11 +169,20 @@ fn adopt_session(
     Ok(())
 }
 
+/// A change that is under way would undo what is done to the connections now.
+fn check_unchanging(state: &SessionState) -> Result<(), GenlError> {
+    match state.slow_path.lock().machine.is_changing() {
+        true => Err(genl_error!(EAGAIN, "the session is trying new settings")),
+        false => Ok(()),
+    }
+}
+
 fn add_connection(
     state: &SessionState,
     attributes: NlAttributes<'_>,
     reply: &GenlMessage,
 ) -> Result<(), GenlError> {
+    check_unchanging(state)?;
     let has_interface = state.slow_path.lock().attributes.origin.interface.is_some();
     let route = read_route(nest(attributes, session::ROUTE), has_interface)?;
     let cid = state.with_machine(|machine, cx| {
@@ -184,6 +198,7 @@ fn add_connection(
 }
 
 fn remove_connection(state: &SessionState, attributes: NlAttributes<'_>) -> Result<(), GenlError> {
+    check_unchanging(state)?;
     let number = attributes
         .u32(session::CONNECTION_ID)
         .ok_or_else(|| missing(session::CONNECTION_ID))?;
@@ -199,7 +214,7 @@ fn remove_connection(state: &SessionState, attributes: NlAttributes<'_>) -> Resu
 
 impl GenlHandler for NetlinkDoor {
     /// For a session with 16 connections, whose target has every fault.
-    const REPLY_LENGTH: u16 = 20 << 10;
+    const REPLY_LENGTH: u16 = 28 << 10;
 
     fn handle(&self, request: &GenlRequest<'_>, reply: &GenlMessage) -> Result<bool, GenlError> {
         let (attributes, services) = (request.attributes, &self.transports.registry.services);
@@ -210,6 +225,9 @@ impl GenlHandler for NetlinkDoor {
             RECONNECT => self.session(request)?.handle(Event::Reconnect),
             CONNECTION_ADD => add_connection(&*self.session(request)?, attributes, reply)?,
             CONNECTION_DEL => remove_connection(&*self.session(request)?, attributes)?,
+            SET => set_session::set(&*self.session(request)?, attributes, &services.hashes)?,
+            RESCAN => (self.session(request)?.try_handle(Event::Rescan))
+                .map_err(|_| genl_error!(ENOTCONN, "the session is not logged in"))?,
             POLICY_SET => policies::set(services, attributes)?,
             POLICY_DEL => policies::remove(services, attributes)?,
             POLICY_GET => policies::get(services, attributes, reply)?,

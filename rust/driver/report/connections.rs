@@ -9,7 +9,7 @@ use crate::{
     transport::datamover::Datamover,
 };
 use kernel::prelude::*;
-use proto::{cid::Cid, pdu::opcode, session::ConnectionActivity};
+use proto::{cid::Cid, latency::coarsen, pdu::opcode, session::ConnectionActivity};
 use sys::netlink::GenlMessage;
 
 fn state_of(activity: ConnectionActivity) -> ConnectionState {
@@ -39,10 +39,27 @@ pub(super) fn put_connections(out: &GenlMessage, state: &SessionState) -> Result
             out.u32(connection::STATE, state_of(activity) as u32)?;
             put_route(out, connection::ROUTE, &route)?;
             put_trouble(out, connection::ERROR, history.last_error)?;
-            put_traffic(out, state.datamover(cid))
+            put_traffic(out, state.datamover(cid))?;
+            state
+                .datamover(cid)
+                .map_or(Ok(()), |one| put_counters(out, one))
         })?;
     }
     Ok(())
+}
+
+/// These have no names and few buckets, so that 16 connections fit one message.
+fn put_counters(out: &GenlMessage, datamover: &Datamover) -> Result {
+    let mut guarded = datamover.lock();
+    out.uint(connection::LATENCY_SUM_US, guarded.latency.sum())?;
+    for count in coarsen(guarded.latency.buckets()) {
+        out.uint(connection::LATENCY_COUNTS, count)?;
+    }
+    let stats = guarded.state.stats();
+    out.uint(connection::LOGINS, stats.logins.0)?;
+    out.uint(connection::FAILURES, stats.failures.0)?;
+    let mut recovery = stats.recovery();
+    recovery.try_for_each(|(_, count)| out.uint(connection::RECOVERY_COUNTS, count))
 }
 
 fn put_traffic(out: &GenlMessage, datamover: Option<&Datamover>) -> Result {

@@ -6,6 +6,7 @@ use super::{
     connections::put_connections,
     fields::{owner_number, put_address, put_endpoint, put_trouble},
     findings::put_findings,
+    settings::put_settings,
     statistics::put_statistics,
 };
 use crate::{
@@ -85,7 +86,7 @@ fn put_negotiated(out: &GenlMessage, slow_path: &SlowPath, agreement: &Agreement
     out.u32(negotiated::LOGGED_IN_BY, owner_number(by))
 }
 
-fn put_settings(out: &GenlMessage, slow_path: &SlowPath) -> Result {
+fn put_identity(out: &GenlMessage, slow_path: &SlowPath) -> Result {
     let (machine, attributes) = (&slow_path.machine, &slow_path.attributes);
     if let Some(name) = attributes.text(Attribute::InitiatorName) {
         out.text(session::INITIATOR, name)?;
@@ -130,12 +131,13 @@ fn put_settings(out: &GenlMessage, slow_path: &SlowPath) -> Result {
 pub(crate) fn describe(out: &GenlMessage, state: &SessionState) -> Result {
     let slow_path = state.slow_path.lock();
     put_summary(out, state.class.id(), &slow_path)?;
-    put_settings(out, &slow_path)?;
+    put_identity(out, &slow_path)?;
     drop(slow_path);
     if let Some((local, peer)) = state.addresses() {
         put_endpoint(out, session::PEER, peer)?;
         put_endpoint(out, session::LOCAL, local)?;
     }
+    put_settings(out, state)?;
     put_connections(out, state)?;
     put_findings(out, state)?;
     out.nest(session::STATISTICS, || put_statistics(out, state))

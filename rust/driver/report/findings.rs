@@ -12,7 +12,7 @@ use proto::departure::Departure;
 use sys::netlink::GenlMessage;
 
 /// A reply has to fit one message.
-const MAX_REPLACED_LUNS: usize = 64;
+const MAX_LUNS: usize = 64;
 
 #[inline(never)]
 pub(super) fn put_findings(out: &GenlMessage, state: &SessionState) -> Result {
@@ -30,8 +30,11 @@ pub(super) fn put_findings(out: &GenlMessage, state: &SessionState) -> Result {
     put_departures(out, state)?;
     let slow_path = state.slow_path.lock();
     let replaced = slow_path.disks.iter().filter(|unit| unit.is_replaced());
-    Iterator::zip(0..MAX_REPLACED_LUNS, replaced)
-        .try_for_each(|(_, unit)| out.uint(session::REPLACED_LUNS, unit.lun().to_linux()))
+    Iterator::zip(0..MAX_LUNS, replaced)
+        .try_for_each(|(_, unit)| out.uint(session::REPLACED_LUNS, unit.lun().to_linux()))?;
+    let missing = slow_path.disks.iter().filter(|unit| unit.is_missing);
+    Iterator::zip(0..MAX_LUNS, missing)
+        .try_for_each(|(_, unit)| out.uint(session::MISSING_LUNS, unit.lun().to_linux()))
 }
 
 fn put_departures(out: &GenlMessage, state: &SessionState) -> Result {

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     abi::{self, session},
     clock::wall_clock,
-    services::WATCH_PERIOD_MS,
     state::SessionState,
+    watcher,
 };
 use core::net::SocketAddr;
 use kernel::prelude::*;
@@ -125,6 +125,11 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
             announce_connection(state, abi::Event::ConnectionDown, cid, trouble);
         }
         Notice::Scanned => announce(state, abi::Event::Scanned, |_| Ok(())),
+        Notice::Changed(None) => announce(state, abi::Event::Changed, |_| Ok(())),
+        Notice::Changed(Some(trouble)) => {
+            state.warn(format_args!("going back to the old settings: {trouble}"));
+            announce_with_error(state, abi::Event::ChangeRefused);
+        }
         Notice::Closing => state.note_state("closing"),
         Notice::Departure(kind) => state.notice(format_args!(
             "the target departs from RFC 7143, and the session goes on: {} ({})",
@@ -141,7 +146,7 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
             announce(state, abi::Event::DiskReplaced, |out| {
                 out.uint(session::LUN, number)
             });
-            state.services.watcher.schedule_in(WATCH_PERIOD_MS);
+            state.watcher.schedule_in(watcher::PERIOD_MS);
         }
         Notice::DiskReturned(lun) => {
             let number = lun.to_linux();
@@ -149,7 +154,7 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
             announce(state, abi::Event::DiskReturned, |out| {
                 out.uint(session::LUN, number)
             });
-            state.services.watcher.hasten();
+            state.watcher.hasten();
         }
         Notice::AbandonedWrites => state.notice(format_args!(
             "giving up writes whose packets are stuck in this machine's network queues"

@@ -112,7 +112,9 @@ pub(super) fn put_statistics(out: &GenlMessage, state: &SessionState) -> Result 
         })?;
     }
     out.nest(statistics::PDUS, || put_pdus(out, &stats))?;
-    for (limit, count) in latency(state).buckets() {
+    let latency = latency(state);
+    out.uint(statistics::LATENCY_SUM_US, latency.sum())?;
+    for (limit, count) in latency.buckets() {
         out.nest(statistics::LATENCY, || {
             out.u32(bucket::LIMIT_US, limit)
                 .and_then(|()| out.uint(bucket::COUNT, count))

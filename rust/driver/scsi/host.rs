@@ -128,6 +128,10 @@ impl ScsiDriver for Supervisor {
         device.guard(&self.state, Lun::from_linux(lun))
     }
 
+    fn add_removable_medium(&self) {
+        self.state.slow_path.lock().has_removable_media = true;
+    }
+
     fn remove_device(&self, lun: u64, device: &Device) {
         device.forget(&self.state, Lun::from_linux(lun));
     }

@@ -51,6 +51,10 @@ pub struct Unit {
     pub(super) is_announced: bool,
     /// Whether its volume has returned, and the disk driver has yet to read its size again.
     pub needs_rescan: bool,
+    /// Whether the next scan is to read its size.
+    pub is_size_in_doubt: bool,
+    /// Whether the target's latest word was that no volume has its LUN.
+    pub is_missing: bool,
     /// Whether its commands have gone on without its name, because the question was not answered.
     pub(super) has_gone_unnamed: bool,
     /// That question, until it ends. It is then asked once more.
@@ -81,6 +85,8 @@ impl Unit {
             is_replaced: false,
             is_announced: false,
             needs_rescan: false,
+            is_size_in_doubt: false,
+            is_missing: false,
             has_gone_unnamed: false,
             late_probe: None,
             probe: None,
@@ -153,6 +159,9 @@ impl Unit {
             Outcome::DataLost if self.damaged_pages >= MAX_DAMAGED_PAGES => Reading::Empty,
             _ => return Finding::Proceed,
         };
+        if reading != Reading::Empty {
+            self.is_missing = reading == Reading::Absent;
+        }
         match (reading, known) {
             (Reading::Absent, _) => return ABSENT,
             (Reading::Named(identity), None) => self.name = Name::Known(page, identity),

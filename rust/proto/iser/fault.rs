@@ -48,7 +48,9 @@ impl fmt::Display for Fault {
             }
             Self::Unsuitable(limit) => return write!(f, "the RDMA device falls short in {limit}"),
             Self::Completion(status) => return write!(f, "RDMA completion with status {status}"),
-            Self::Errno(errno) => return write!(f, "RDMA error {errno}"),
+            Self::Errno(errno) => {
+                return write!(f, "RDMA error: {}", crate::errno::ErrnoText(errno))
+            }
             Self::NoModule => "ib_iser_rs is not loaded",
             Self::NoDevice => "no RDMA device reaches the portal",
             Self::Unreachable => "the portal does not answer by RDMA",

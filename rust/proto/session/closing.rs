@@ -56,6 +56,9 @@ impl Session {
             (Ending::Dropped(..), false) => !self.can_recover(cx, cid, Failure::Closed),
             _ => false,
         };
+        if ending.trouble(false).is_some() {
+            cx.host.with(cid, |one| one.stats().failures.bump());
+        }
         if is_fatal {
             return self.close_session(cx, ending);
         }

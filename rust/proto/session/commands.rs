@@ -95,6 +95,9 @@ impl Session {
     /// Takes a completion that has details, before the SCSI layer gets it and retries the command. Says
     /// whether to report [`Event::Completed`](super::Event::Completed) afterwards. Any context.
     pub fn handle_completion(&mut self, cx: &mut Context<'_>, completion: &Completion) -> bool {
+        if let Some(details) = completion.details {
+            self.follow_sense(cx, details.lun, details.sense);
+        }
         self.with_gate(cx, |gate, cx| gate.handle_completion(cx, completion))
     }
 

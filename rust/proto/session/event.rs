@@ -12,7 +12,7 @@ use crate::{
     gate::Unit,
     host::Host,
     iser::Fault,
-    login::Credentials,
+    login::{Credentials, LoginTemplate},
     params::{Keepalive, OutOfRange, Params},
     pdu::{Bhs, Message},
     text::TextError,
@@ -60,8 +60,10 @@ pub struct Context<'a> {
 pub struct Observed {
     /// iscsid has not taken note of the last error that it was sent.
     pub is_iscsid_silent: bool,
-    /// A scan for LUNs is still running.
+    /// An [`Action::Scan`] is still running.
     pub is_scanning: bool,
+    /// A scan has found a tape, a changer or an optical drive.
+    pub has_removable_media: bool,
     /// The removal of the disks has begun.
     pub are_disks_going: bool,
     /// It has ended.
@@ -74,6 +76,31 @@ pub struct Observed {
     pub has_stray_packets: bool,
     /// How long the user lets I/O wait for a recovery, if there is a limit.
     pub recovery_timeout: Option<Millis>,
+}
+
+/// New settings for the logins of a live session.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    /// It replaces the session's.
+    pub template: LoginTemplate,
+    /// What this leaves out stays. The connections are arranged anew if it has a count or a route, or
+    /// if there are `addresses`.
+    pub policy: &'a Policy,
+    /// Those of a new portal, if there is one.
+    pub addresses: &'a [Option<SocketAddr>],
+}
+
+/// How far a [`Change`] has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeState {
+    /// The old settings are still in use.
+    Waiting,
+    /// The new ones are being tried.
+    OnTrial,
+    /// A login with them has succeeded.
+    Taken,
+    /// It has failed, at this time in seconds since 1970, and the old ones are back.
+    Refused(Trouble, u64),
 }
 
 /// An input of the machine. The caller holds its mutex for those that can lead to actions, which are
@@ -125,8 +152,16 @@ pub enum Event<'a> {
     SetParams(Params),
     /// iscsid sets our MaxRecvDataSegmentLength, which a Text Request can change at any time.
     SetSegmentLength(u32),
-    /// iscsid sets when to ping.
+    /// iscsid or the user sets when to ping.
     SetKeepalive(Keepalive),
+    /// The user sets how long one login may take.
+    SetLoginTimeout(Millis),
+    /// The user sets whether the session follows the target's LUNs and their sizes.
+    SetScanning(bool),
+    /// The user wants the LUNs and their sizes looked at, once.
+    Rescan,
+    /// The user wants other settings, unless the target refuses them.
+    Change(&'a Change<'a>),
     /// No iscsid was there to take a PDU that was meant for it.
     Unclaimed(Cid, Message, &'a [u8]),
     /// No login has succeeded within the recovery timeout, and the class fails the disks' I/O.
@@ -196,7 +231,7 @@ pub enum Action {
     UnblockDisks(Owner),
     /// Fail the I/O of disks that are blocked.
     FailDisks,
-    /// Look for new LUNs.
+    /// Look for new LUNs, and read the size of each disk that has [`Unit::is_size_in_doubt`].
     Scan,
     /// Remove the disks, which flushes their caches.
     RemoveDisks,
@@ -239,6 +274,8 @@ pub enum Notice {
     },
     /// A scan has ended without a loss of the session in between.
     Scanned,
+    /// New settings are in force, or have been given up for this reason.
+    Changed(Option<Trouble>),
     /// The disks are being removed or shut down, so nothing waits for a login any more.
     Closing,
     /// The target departs from the RFC in a way that it has not shown before.

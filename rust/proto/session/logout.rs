@@ -155,9 +155,8 @@ impl Session {
                 session.logout = LogoutStep::Draining;
                 self.timers[Timer::Drain] = Some(cx.now.after(wanted.unwrap_or(DRAIN_LIMIT)));
                 self.give_orders(cx);
-            } else if !is_leaving && core::mem::take(&mut self.wants_scan) {
-                self.scan = Some(self.logins);
-                self.actions.push(Action::Scan);
+            } else if !is_leaving {
+                self.begin_due_scan(cx);
             }
         }
         if self.logout_step() != Some(LogoutStep::Draining) {

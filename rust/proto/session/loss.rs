@@ -110,6 +110,7 @@ impl Session {
     ) {
         let trouble = why.trouble(false);
         let will_offer_less = trouble.is_some_and(|trouble| self.blame_offer(cx, trouble));
+        let was_for_old_session = self.reinstatement().is_some();
         if let Some(old) = self.reinstatement().and(self.old_session.as_mut()) {
             old.handle_failure(state == ConnectionState::InLogin);
         }
@@ -137,6 +138,13 @@ impl Session {
                 trouble: cause,
                 is_news,
             });
+            let has_other_way = match was_for_old_session {
+                true => is_passing,
+                false => will_offer_less || self.fallback.is_some() || self.routes.is_in_round(),
+            };
+            if !has_other_way {
+                self.reject_change(cause, cx.host.wall_clock());
+            }
         }
     }
 

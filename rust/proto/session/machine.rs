@@ -6,7 +6,7 @@
 use super::{
     event::{Action, Context, Event, Notice, Observed, Refusal},
     policy::{Defaults, Options, Policy},
-    state::{Ending, Life, Session},
+    state::{Ending, Life, ScanKind, Session},
     timers::Timer,
 };
 use crate::{
@@ -37,7 +37,7 @@ impl Session {
         keepalive: Keepalive,
     ) {
         (self.options, self.template, self.keepalive) = (options, template, keepalive);
-        (self.created, self.wants_scan) = (now, options.scans);
+        (self.created, self.wanted_scan) = (now, options.scans.then_some(ScanKind::Shown));
         self.routes.set_addresses(addresses);
         self.timers[Timer::FirstLogin] = options.first_login_timeout.map(|limit| now.after(limit));
     }
@@ -86,9 +86,11 @@ impl Session {
                 self.keepalive = keepalive;
                 cx.host.each(|one| one.set_keepalive(keepalive));
             }
-            Event::Unclaimed(cid, message, data) => {
-                self.handle_unclaimed(cx.now, cid, message, data)
-            }
+            Event::SetLoginTimeout(limit) => self.options.login_timeout = limit,
+            Event::SetScanning(scans) => self.set_scanning(cx, scans),
+            Event::Rescan => self.handle_rescan(cx)?,
+            Event::Change(change) => self.handle_change(change)?,
+            Event::Unclaimed(cid, message, data) => self.handle_unclaimed(cx, cid, message, data),
             Event::RecoveryTimedOut => self.are_disks_blocked = false,
             Event::Reconnect => self.handle_reconnect(),
             Event::Adopt { options, is_forced } => self.handle_adopt(options, is_forced)?,
@@ -136,13 +138,14 @@ impl Session {
             });
         }
         self.notice_closing(cx, observed);
-        self.notice_end_of_scan(now, observed.is_scanning);
+        self.notice_end_of_scan(cx, observed);
         self.collect_proofs(cx);
-        let steps: [fn(&mut Self, &mut Context<'_>, &Observed); 9] = [
+        let steps: [fn(&mut Self, &mut Context<'_>, &Observed); 10] = [
             |this, cx, _| this.close_what_has_ended(cx),
             |this, cx, _| this.start_accepted_login(cx),
             |this, cx, _| this.schedule(cx),
             |this, cx, observed| this.advance_removal(cx, observed),
+            |this, _, _| this.advance_change(),
             |this, cx, observed| this.advance_logout(cx, observed),
             |this, cx, _| this.begin_due_connect(cx.now),
             |this, cx, _| this.advance_gate(cx),
@@ -154,18 +157,6 @@ impl Session {
             if self.actions.is_empty() {
                 step(self, cx, observed);
             }
-        }
-    }
-
-    /// A scan that has seen the session down may have missed LUNs, and is run again.
-    fn notice_end_of_scan(&mut self, now: Instant, is_scanning: bool) {
-        match self.scan.take_if(|_| !is_scanning) {
-            Some(logins) if logins == self.logins && self.is_logged_in() => {
-                self.notify(Notice::Scanned)
-            }
-            Some(_) => self.wants_scan = true,
-            None if self.scan.is_some() => self.timers.look_soon(now),
-            None => {}
         }
     }
 

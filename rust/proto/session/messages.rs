@@ -62,7 +62,7 @@ impl Session {
                 if let AsyncEvent::LogoutRequested { .. } = event {
                     bhs.set_logout_requested();
                 }
-                self.handle_async(cx.now, cid, event, data, self.is_iscsids)
+                self.handle_async(cx, cid, event, data, self.is_iscsids)
             }
         }
     }
@@ -79,13 +79,13 @@ impl Session {
     /// Does with an asynchronous message what iscsid would have done.
     pub(super) fn handle_unclaimed(
         &mut self,
-        now: Instant,
+        cx: &mut Context<'_>,
         cid: Cid,
         message: Message,
         data: &[u8],
     ) {
         if let (Message::Async(event), false) = (message, self.is_ending(cid)) {
-            self.handle_async(now, cid, event, data, false);
+            self.handle_async(cx, cid, event, data, false);
         }
     }
 
@@ -138,7 +138,7 @@ impl Session {
     /// connection, so it gets just the events that concern the whole session.
     fn handle_async(
         &mut self,
-        now: Instant,
+        cx: &mut Context<'_>,
         cid: Cid,
         event: AsyncEvent,
         data: &[u8],
@@ -163,7 +163,7 @@ impl Session {
                 match named.map(|number| Cid::new(number.into())) {
                     None => self.end_session(ending),
                     Some(Some(dropped)) => {
-                        return self.handle_drop(now, cid, dropped, ending) && has_iscsid
+                        return self.handle_drop(cx.now, cid, dropped, ending) && has_iscsid
                     }
                     Some(None) => return false,
                 }
@@ -176,9 +176,11 @@ impl Session {
                 self.want_logout(Some(within));
                 return false;
             }
-            AsyncEvent::Scsi if !has_iscsid => {
+            AsyncEvent::Scsi if self.options.scans => {
                 let sense = Sense::parse(data.get(2..).unwrap_or_default());
-                self.wants_scan |= self.options.scans && sense.reports_changed_luns();
+                if sense.reports_changed_luns() || sense.reports_changed_capacity() {
+                    self.want_scan(cx);
+                }
             }
             _ => {}
         }

@@ -63,7 +63,7 @@ pub struct Defaults {
     pub is_target_mended: bool,
 }
 
-/// The settings that are fixed when a session is made or adopted.
+/// The settings that a session is made or adopted with.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// How long one login may take, from its connect.
@@ -71,7 +71,7 @@ pub struct Options {
     /// How long to try for the first login before the session is removed. Without a limit, not even
     /// a refusal removes it.
     pub first_login_timeout: Option<Millis>,
-    /// Whether to look for LUNs.
+    /// Whether to look for LUNs, and to follow the changes to them.
     pub scans: bool,
     /// What to connect by.
     pub transport: Transport,

@@ -20,7 +20,7 @@ pub(super) struct Assignment {
     pub(super) is_proven: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Routes {
     /// The addresses of the session's own portal, and the one whose turn it is.
     addresses: [Option<SocketAddr>; MAX_ADDRESSES],
@@ -61,6 +61,11 @@ impl Routes {
         }
     }
 
+    /// Whether some of the portal's addresses have failed, and the next has not been tried yet.
+    pub(super) fn is_in_round(&self) -> bool {
+        self.turn != 0
+    }
+
     /// A leading login has succeeded. The other addresses are forgotten: they may be in another portal
     /// group, where a login would not reinstate the session, and an old write could overtake its retry.
     pub(super) fn handle_login(&mut self) {
@@ -88,6 +93,20 @@ impl Routes {
             };
         }
         self.placement = policy.placement.unwrap_or_default();
+    }
+
+    /// Takes what a [`Change`](super::Change) has for the routes.
+    pub(super) fn change(&mut self, policy: &Policy, addresses: &[Option<SocketAddr>]) {
+        let placement = policy.placement.unwrap_or(self.placement);
+        let has_moved = matches!(addresses, [Some(_), ..]);
+        if has_moved {
+            self.set_addresses(addresses.iter().flatten().copied());
+            self.redirects = Redirects::default();
+        }
+        if has_moved || policy.connections.is_some() || policy.count(1) > 1 {
+            self.arrange(policy, 1);
+        }
+        (self.placement, self.has_tried_leader) = (placement, false);
     }
 
     /// Whether the session can do without `cid`. The connections that stay must be able to do what

@@ -49,7 +49,8 @@ impl Session {
                 is_shared,
                 is_draining: is_draining || retiring.contains(cid),
                 is_logging_out_elsewhere: leaver.is_some_and(|leaver| leaver != cid),
-                copies_writes: self.features.habits().crashes_on_bad_digest,
+                copies_writes: self.features.habits().crashes_on_bad_digest
+                    || self.has_unstable_disks,
             };
             cx.host.with(cid, |one| one.handle_orders(orders));
         }

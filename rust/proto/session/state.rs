@@ -3,7 +3,7 @@
 //! Holds the state of a session and of its connections, and derives what follows from it.
 
 use super::{
-    event::{Action, Notice, Owner},
+    event::{Action, ChangeState, Notice, Owner},
     history::History,
     old_session::{OldSession, Reinstatement},
     policy::Options,
@@ -233,6 +233,24 @@ pub(super) enum Life {
     Ended,
 }
 
+/// A scan that the session begins by itself is quiet, so that its state does not flicker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ScanKind {
+    Quiet,
+    /// It shows in the session's state, and its end is announced.
+    Shown,
+}
+
+/// During a change, the settings that are not in use: first the new ones, and then the old.
+#[derive(Debug, Default)]
+pub(super) struct Spare {
+    pub(super) template: LoginTemplate,
+    pub(super) preferences: Preferences,
+    pub(super) is_target_mended: Option<bool>,
+    pub(super) routes: Routes,
+    pub(super) features: Features,
+}
+
 /// The actions that wait for the caller. No event leads to more than half of these.
 #[derive(Debug, Default)]
 pub(super) struct Actions([Option<Action>; 12]);
@@ -276,6 +294,12 @@ pub struct Session {
     pub(super) params: Params,
     pub(super) keepalive: Keepalive,
     pub(super) recovery_timeout: Option<Millis>,
+    pub(super) change: Option<ChangeState>,
+    pub(super) spare: Spare,
+    pub(super) has_exchanged: bool,
+    /// Whether data digests may have come on after disks were set up without stable writes. A mounted
+    /// filesystem would not learn of a change to that, so the writes are copied instead.
+    pub(super) has_unstable_disks: bool,
 
     /// Absent in the state FREE of section 8.3.1. Only the leading connection is in use then.
     pub(super) established: Option<Established>,
@@ -319,9 +343,9 @@ pub struct Session {
     /// Whether the disks' I/O waits for the next login.
     pub(super) are_disks_blocked: bool,
     pub(super) holds_writes: bool,
-    pub(super) wants_scan: bool,
+    pub(super) wanted_scan: Option<ScanKind>,
     /// While a scan runs, the value that `logins` had when it began.
-    pub(super) scan: Option<u32>,
+    pub(super) scan: Option<(u32, ScanKind)>,
     pub(super) removal: Removal,
     pub(super) life: Life,
     /// What the user has been told already.

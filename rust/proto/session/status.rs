@@ -5,7 +5,7 @@
 use super::{
     event::Owner,
     history::History,
-    policy::Route,
+    policy::{Options, Route},
     state::{ConnectionState, Life, LogoutStep, Session},
 };
 use crate::{
@@ -111,9 +111,7 @@ impl Session {
     pub fn activity(&self) -> Activity {
         match (self.logout_step(), self.leader().state) {
             _ if self.is_being_removed() => Activity::Removing,
-            (Some(LogoutStep::NotBegun), _) if self.wants_scan || self.scan.is_some() => {
-                Activity::Scanning
-            }
+            (Some(LogoutStep::NotBegun), _) if self.shows_scan() => Activity::Scanning,
             (Some(LogoutStep::NotBegun), _) => Activity::LoggedIn,
             (Some(_), _) => Activity::LoggingOut,
             (None, ConnectionState::XptWait) => Activity::Connecting,
@@ -173,6 +171,11 @@ impl Session {
     /// The parameters in force, or while the session is down, the last that were set.
     pub fn params(&self) -> &Params {
         &self.params
+    }
+
+    /// What it was made or adopted with, and the user has set since.
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// When it pings.

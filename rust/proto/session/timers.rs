@@ -38,13 +38,15 @@ pub(super) enum Timer {
     StrayWrites,
     /// The session is to be destroyed.
     Destroy,
+    /// The target's LUNs or their sizes may have changed.
+    Scan,
     /// Something that wakes nobody may have happened.
     Look,
 }
 
 impl Timer {
     /// The session's timers come first, and then four for each connection.
-    const OF_SESSION: usize = 8;
+    const OF_SESSION: usize = 9;
     const COUNT: usize = Self::OF_SESSION + 4 * MAX_CONNECTIONS;
 
     fn index(self) -> usize {
@@ -61,7 +63,8 @@ impl Timer {
             Self::OldSession => 4,
             Self::StrayWrites => 5,
             Self::Destroy => 6,
-            Self::Look => 7,
+            Self::Scan => 7,
+            Self::Look => 8,
         }
     }
 }

@@ -54,6 +54,7 @@ const MILESTONES: &[&str] = &[
     "a login in iscsid's place",
     "a login that iscsid has left",
     "a logout by iscsid",
+    "a change of settings",
     "the adoption of a session that is up",
     "the adoption of a session that is down",
     "iscsid is Stopped while the session is Waiting",

@@ -169,26 +169,62 @@ impl Class {
             .is_some_and(|state| state != 0)
     }
 
+    /// Calls `action` with each device, which is live during the call.
+    fn for_each_device(&self, action: impl Fn(*mut bindings::scsi_device)) {
+        // SAFETY: The session is registered, and holds its host. The iterator holds each device
+        // until the next step, and is run to its end.
+        self.with_session(|session| unsafe {
+            let host = bindings::rs_iscsi_session_to_shost(session);
+            let mut device = bindings::__scsi_iterate_devices(host, ptr::null_mut());
+            while !device.is_null() {
+                action(device);
+                device = bindings::__scsi_iterate_devices(host, device);
+            }
+        });
+    }
+
     /// Brings back the disks that the error handler has taken offline. May sleep.
     pub fn revive_disks(&self) {
-        // SAFETY: The session is registered, and holds its host. The iterator holds each device
-        // until the next step, and is run to its end. The state changes under its mutex.
-        self.with_session(|session| unsafe {
-            let (host, mut device) = (
-                bindings::rs_iscsi_session_to_shost(session),
-                ptr::null_mut(),
-            );
-            loop {
-                device = bindings::__scsi_iterate_devices(host, device);
-                if device.is_null() {
-                    break;
+        // SAFETY: The device is live, and its state changes under its mutex.
+        self.for_each_device(|device| unsafe {
+            let mutex = (&raw mut (*device).state_mutex).cast();
+            kernel::bindings::mutex_lock(mutex);
+            if (*device).sdev_state == bindings::SDEV_OFFLINE {
+                bindings::scsi_device_set_state(device, bindings::SDEV_RUNNING);
+            }
+            kernel::bindings::mutex_unlock(mutex);
+        });
+    }
+
+    /// How many commands a new device may have at once. May sleep.
+    pub fn queue_depth(&self) -> Option<u16> {
+        // SAFETY: The session is registered, and holds its host. The field changes only under the mutex
+        // that is held here.
+        let depth = self.with_session(|session| unsafe {
+            (*bindings::rs_iscsi_session_to_shost(session)).cmd_per_lun
+        });
+        depth?.try_into().ok()
+    }
+
+    /// Sets that, also for the devices that there are, as far as the host has room. May sleep.
+    pub fn set_queue_depth(&self, depth: u16) {
+        // SAFETY: The session is registered, and holds its host. The midlayer reads the field without a
+        // lock, so this is `WRITE_ONCE`.
+        let depth = self.with_session(|session| unsafe {
+            let host = bindings::rs_iscsi_session_to_shost(session);
+            let depth = c_int::from(depth)
+                .min((*host).can_queue)
+                .clamp(1, i16::MAX.into());
+            (&raw mut (*host).cmd_per_lun).write_volatile(depth as i16);
+            depth
+        });
+        // SAFETY: The device is live. A write to its `queue_depth` in sysfs does the same, with no lock.
+        // Until sysfs shows a device, its scan may replace the map that the call resizes.
+        self.for_each_device(|device| unsafe {
+            if let Some(depth) = depth.filter(|_| (*device).is_visible() != 0) {
+                if let Ok(taken) = bindings::scsi_change_queue_depth(device, depth).try_into() {
+                    (&raw mut (*device).max_queue_depth).write_volatile(taken);
                 }
-                let mutex = (&raw mut (*device).state_mutex).cast();
-                kernel::bindings::mutex_lock(mutex);
-                if (*device).sdev_state == bindings::SDEV_OFFLINE {
-                    bindings::scsi_device_set_state(device, bindings::SDEV_RUNNING);
-                }
-                kernel::bindings::mutex_unlock(mutex);
             }
         });
     }

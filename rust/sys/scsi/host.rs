@@ -85,6 +85,9 @@ pub trait ScsiDriver: Send + Sync + Sized + 'static {
     /// The device that was just found is a disk. Nothing above the midlayer has used it yet.
     fn add_disk(&self, lun: u64, device: &Self::Device) -> Result;
 
+    /// The device that was just found is a tape, a changer or an optical drive.
+    fn add_removable_medium(&self);
+
     /// A device is gone, with all of its commands. It need not have been a disk.
     fn remove_device(&self, lun: u64, device: &Self::Device);
 
@@ -386,6 +389,14 @@ unsafe extern "C" fn configure<T: ScsiDriver>(
     kernel::error::from_result(|| unsafe {
         if bindings::rs_scsi_device_is_disk(device) {
             driver.add_disk((*device).lun, data_of::<T>(device))?;
+        } else if matches!(
+            u32::from((*device).type_),
+            bindings::TYPE_TAPE
+                | bindings::TYPE_WORM
+                | bindings::TYPE_ROM
+                | bindings::TYPE_MEDIUM_CHANGER
+        ) {
+            driver.add_removable_medium();
         }
         Ok(0)
     })

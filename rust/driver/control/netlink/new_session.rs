@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads and checks a `session-new` request, and the options that `session-adopt` shares with it.
+//! Reads and checks a `session-new` request, and the parts that other requests share with it.
 
 use super::values::{ip_address, missing, name, nest, portal, read_policy, required_name};
 use crate::{
@@ -34,12 +34,15 @@ use sys::{
 
 const DEFAULT_QUEUE_DEPTH: u16 = 128;
 
-const DEFAULT_PING_SECONDS: u32 = 5;
+const DEFAULT_KEEPALIVE: Keepalive = Keepalive {
+    interval: Millis::from_secs(5),
+    timeout: Millis::from_secs(5),
+};
 
-fn portals(
+pub(super) fn portals(
     attributes: NlAttributes<'_>,
     origin: &Origin,
-) -> Result<impl Iterator<Item = SocketAddr> + Clone, GenlError> {
+) -> Result<[Option<SocketAddr>; MAX_ADDRESSES], GenlError> {
     let mut addresses = [None; MAX_ADDRESSES];
     let mut places = addresses.iter_mut();
     for endpoint in attributes.all(session::PORTALS).map(NlaValue::nest) {
@@ -49,11 +52,11 @@ fn portals(
             .ok_or_else(|| genl_error!(EINVAL, "a portal has at most {MAX_ADDRESSES} addresses"))?;
         *place = Some(address);
     }
-    Ok(addresses.into_iter().flatten())
+    Ok(addresses)
 }
 
-fn offer(wanted: NlAttributes<'_>) -> Offer {
-    let mut offer = Offer::default();
+/// The same offer, with what is `wanted` instead.
+pub(super) fn offer(mut offer: Offer, wanted: NlAttributes<'_>) -> Offer {
     let params = &mut offer.params;
     for (attribute, digest) in [
         (settings::HEADER_DIGEST, &mut offer.header_digest),
@@ -109,7 +112,10 @@ fn transport(wanted: NlAttributes<'_>, origin: &Origin) -> Result<Transport, Gen
     Ok(transport)
 }
 
-fn algorithms(wanted: NlAttributes<'_>, hashes: &Hashes) -> Result<Algorithms, GenlError> {
+pub(super) fn algorithms(
+    wanted: NlAttributes<'_>,
+    hashes: &Hashes,
+) -> Result<Algorithms, GenlError> {
     let named = || {
         wanted
             .all(chap::ALGORITHMS)
@@ -155,6 +161,37 @@ fn set_chap(new: &mut Attributes, wanted: NlAttributes<'_>) -> Result<bool, Genl
     Ok(true)
 }
 
+/// The portal's host as the user has written it, or else its address.
+pub(super) fn host_text(given: Option<&[u8]>, portal: SocketAddr) -> Result<Text> {
+    let mut buffer = [0; 48];
+    let mut address = Writer::new(&mut buffer);
+    show(portal.ip(), &mut address)?;
+    Text::new(given.unwrap_or(address.text()))
+}
+
+/// Sets the time limits of task management that are `wanted`, and returns when to ping.
+pub(super) fn set_time_limits(
+    limits: &mut Attributes,
+    usual: Keepalive,
+    wanted: NlAttributes<'_>,
+) -> Keepalive {
+    for (attribute, limit) in [
+        (settings::ABORT_TIMEOUT, &mut limits.abort_timeout),
+        (settings::LUN_RESET_TIMEOUT, &mut limits.unit_reset_timeout),
+        (
+            settings::TARGET_RESET_TIMEOUT,
+            &mut limits.target_reset_timeout,
+        ),
+    ] {
+        *limit = wanted.u32(attribute).unwrap_or(*limit);
+    }
+    let time = |attribute, usual| wanted.u32(attribute).map_or(usual, Millis::from_secs);
+    Keepalive {
+        interval: time(settings::PING_INTERVAL, usual.interval),
+        timeout: time(settings::PING_TIMEOUT, usual.timeout),
+    }
+}
+
 fn set_names(
     new: &mut Attributes,
     attributes: NlAttributes<'_>,
@@ -168,11 +205,8 @@ fn set_names(
     if let Some(interface) = new.origin.interface {
         set_text(new, Attribute::HostNetdev, interface.name())?;
     }
-    let mut buffer = [0; 48];
-    let mut address = Writer::new(&mut buffer);
-    show(portal.ip(), &mut address)?;
-    let host = name(attributes, session::HOST)?.unwrap_or(address.text());
-    set_text(new, Attribute::PersistentAddress, host)?;
+    let host = host_text(name(attributes, session::HOST)?, portal)?;
+    new.set_text(Attribute::PersistentAddress, host);
     new.persistent_port = portal.port().into();
     Ok(())
 }
@@ -216,7 +250,7 @@ pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPat
         interface: interface.transpose()?,
         source: source.transpose()?,
     };
-    let portals = portals(attributes, &origin)?;
+    let portals = portals(attributes, &origin)?.into_iter().flatten();
     let first = portals.clone().next();
     let mut new = Attributes::new(origin)?;
     set_names(
@@ -225,7 +259,7 @@ pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPat
         first.ok_or_else(|| missing(session::PORTALS))?,
     )?;
     let mut template = LoginTemplate {
-        offer: offer(wanted),
+        offer: offer(Offer::default(), wanted),
         ..LoginTemplate::default()
     };
     if let Some(wanted) = attributes.get(session::CHAP) {
@@ -234,15 +268,8 @@ pub(super) fn read(request: &GenlRequest<'_>, hashes: &Hashes) -> Result<SlowPat
         template.chap = Some(algorithms(wanted.nest(), hashes)?);
     }
     template.isid = isid(attributes)?;
-    let seconds = |attribute, usual| wanted.u32(attribute).unwrap_or(usual);
     new.portal_group = -1;
-    new.abort_timeout = seconds(settings::ABORT_TIMEOUT, new.abort_timeout);
-    new.unit_reset_timeout = seconds(settings::LUN_RESET_TIMEOUT, new.unit_reset_timeout);
-    new.target_reset_timeout = seconds(settings::TARGET_RESET_TIMEOUT, new.target_reset_timeout);
-    let keepalive = Keepalive {
-        interval: Millis::from_secs(seconds(settings::PING_INTERVAL, DEFAULT_PING_SECONDS)),
-        timeout: Millis::from_secs(seconds(settings::PING_TIMEOUT, DEFAULT_PING_SECONDS)),
-    };
+    let keepalive = set_time_limits(&mut new, DEFAULT_KEEPALIVE, wanted);
 
     let options = options(attributes, &new.origin)?;
     let mut machine = boxed(Session::default)?;

@@ -10,7 +10,7 @@ use crate::initiator::Health;
 use proto::{
     cid::Cid,
     placement::Placement,
-    session::{Activity, Event, Route},
+    session::{Activity, Change, Event, Policy, Route},
 };
 use rand::{seq::IteratorRandom, Rng};
 
@@ -223,7 +223,17 @@ impl World {
             )
         });
         self.oversight.note_urge();
-        self.initiator.handle(Event::Reconnect).unwrap();
+        // A change to the same settings is a reconnect too, whether it is taken or not.
+        let change = Change {
+            template: *self.initiator.session.template(),
+            policy: &Policy::NONE,
+            addresses: &[],
+        };
+        if self.user.reconnects % 2 == 0 && self.initiator.handle(Event::Change(&change)).is_ok() {
+            self.reach("a change of settings");
+        } else {
+            self.initiator.handle(Event::Reconnect).unwrap();
+        }
     }
 
     pub(super) fn add_connection(&mut self) {

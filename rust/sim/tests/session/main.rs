@@ -3,6 +3,7 @@
 //! Tests when and where a session connects, and how it ends. The test plays the network and the
 //! target.
 
+mod changes;
 mod fallback;
 mod iscsid;
 mod old_session;
