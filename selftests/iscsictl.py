@@ -48,6 +48,7 @@ def discover_login_use_logout(make, stack):
         "device": str(session.disk),
         "size": 16 << 20,
         "by_path": str(session.link()),
+        "wwid": read(session.block / "device/wwid"),
     }
     names = ("header_digest", "data_digest", "max_burst_len", "creator", "tpgt", "initiatorname")
     assert [session[name] for name in names] == ["1", "1", "65536", "-1", "1", driver.INITIATOR]

@@ -99,7 +99,9 @@ mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/si
 %license COPYING
 %doc README.md CHANGELOG.md Documentation
 %{_prefix}/sbin/iscsictl
-%{_prefix}/lib/systemd/system/iscsictl*.service
+%{_prefix}/lib/systemd/system/iscsictl*
+%{_prefix}/lib/udev/rules.d/90-iscsictl.rules
+%{_datadir}/iscsictl
 %{_prefix}/lib/kernel/install.d/99-iscsictl.install
 %{_mandir}/man8/iscsictl*
 %{_datadir}/bash-completion/completions/iscsictl

@@ -3,6 +3,10 @@
 //! Defines the command line. The doc comments here are the text of `--help`, the man pages and the
 //! completions.
 
+mod upkeep;
+
+pub use upkeep::{MetricsArgs, RescanArgs, SecretArgs, SetArgs};
+
 use crate::{
     card::Card,
     definition::ChapSettings,
@@ -23,6 +27,7 @@ use std::{
     path::PathBuf,
     time::{Duration, Instant},
 };
+use wildmatch::WildMatch;
 
 /// Shorter secrets can be guessed from a capture (RFC 7143, section 9.2.1).
 const SAFE_SECRET: usize = 12;
@@ -67,6 +72,23 @@ pub enum CliCommand {
     Status(StatusArgs),
     /// Log a session out and in again, and keep its disks
     Reconnect(ReconnectArgs),
+    /// Change a live session and its saved file
+    ///
+    /// Timeouts, the queue depth and scanning change at once. For anything else the session logs out
+    /// and in again, and keeps its disks. If that login fails, the old settings stay. What no flag
+    /// sets stays as it is, whatever default is shown here.
+    Set(Box<SetArgs>),
+    /// Look for new LUNs and new sizes, and print what has changed
+    Rescan(RescanArgs),
+    /// Tell a monitor in one line whether all sessions, connections and saved boot sessions are up
+    ///
+    /// It exits as a Nagios plugin does: 0 if all is well, 1 for a warning, 2 if something is
+    /// critical, and 3 if it cannot tell.
+    Check,
+    /// Print the state and the counters of all sessions in Prometheus's text format
+    Metrics(MetricsArgs),
+    /// Make a random CHAP secret that the common targets accept
+    Secret(SecretArgs),
     /// Add, remove or list the connections of live sessions
     #[command(subcommand)]
     Connection(ConnectionCommand),
@@ -145,6 +167,9 @@ pub struct Authentication {
     /// The file with the target's secret. If it is the same file, its second line
     #[arg(long, value_name = "FILE", requires = "chap_target_name")]
     chap_target_secret_file: Option<PathBuf>,
+    /// The secrets are binary, and their files have them in hexadecimal
+    #[arg(long, requires = "chap_name")]
+    chap_secret_hex: bool,
     /// The algorithms to accept, best first [default: sha3-256,sha1,md5,sha256]
     #[arg(
         long,
@@ -161,11 +186,10 @@ impl Authentication {
         let Some((name, file)) = self.chap_name.clone().zip(self.chap_secret_file.clone()) else {
             return Ok(None);
         };
-        let one = |file| input::secrets(file).map(|[secret]| secret);
+        let one = |file| input::secrets(file, self.chap_secret_hex).map(|[secret]| secret);
         let (secret, target_secret) = match &self.chap_target_secret_file {
-            Some(same) if *same == file => {
-                input::secrets(&file).map(|[ours, theirs]| (ours, Some(theirs)))?
-            }
+            Some(same) if *same == file => input::secrets(&file, self.chap_secret_hex)
+                .map(|[ours, theirs]| (ours, Some(theirs)))?,
             other => (
                 one(&file)?,
                 other.as_ref().map(|file| one(file)).transpose()?,
@@ -179,6 +203,9 @@ impl Authentication {
             output::note(format!(
                 "a CHAP secret of fewer than {SAFE_SECRET} bytes is easy to guess"
             ));
+        }
+        if secret.looks_like_hex() && !self.chap_secret_hex {
+            output::note("the secret is taken as text: if it is binary, give --chap-secret-hex");
         }
         let chap = ChapSettings {
             name,
@@ -211,6 +238,9 @@ impl Patience {
 pub struct DiscoverArgs {
     /// HOST[:PORT], with an IPv6 address in brackets: [fe80::1%eth0]:3260
     pub portal: String,
+    /// Ask the iSNS server at PORTAL, whose port is 3205 by default
+    #[arg(long, conflicts_with = "Authentication")]
+    pub isns: bool,
     #[command(flatten)]
     pub patience: Patience,
     #[command(flatten)]
@@ -222,14 +252,19 @@ pub struct DiscoverArgs {
 #[derive(Args)]
 pub struct LoginArgs {
     /// iscsi://HOST[:PORT]/TARGET, or the name of a saved session
-    #[arg(value_name = "URL|NAME", required_unless_present_any = ["saved", "BootSources"])]
+    #[arg(value_name = "URL|NAME", required_unless_present_any = ["saved", "discover", "BootSources"])]
     pub sessions: Vec<String>,
     /// Log in each saved session that is meant for boot
     #[arg(long, conflicts_with_all = ["sessions", "save", "isid", "portals", "Origin", "Authentication", "Settings"])]
     pub saved: bool,
+    /// Log in to all that this portal offers. A portal group is one session, as far as the target grants connections
+    #[arg(long, value_name = "PORTAL", conflicts_with_all = ["sessions", "saved", "name", "isid", "portals", "connections", "BootSources"])]
+    pub discover: Option<String>,
+    #[command(flatten)]
+    pub filters: DiscoverFilters,
     #[command(flatten)]
     pub boot: BootSources,
-    /// Once it has logged in, save the session so that it comes back at boot
+    /// Save the session so that it comes back at boot: once it has logged in, or with --keep-trying in any case
     #[arg(long)]
     pub save: bool,
     /// The name to save it under [default: TARGET@HOST_PORT]
@@ -252,6 +287,17 @@ pub struct LoginArgs {
     pub authentication: Authentication,
     #[command(flatten)]
     pub settings: Settings,
+}
+
+#[derive(Args)]
+#[group(requires = "discover", conflicts_with_all = ["sessions", "saved", "BootSources"])]
+pub struct DiscoverFilters {
+    /// With --discover, only the targets of this name, in which * stands for any text. It can be repeated
+    #[arg(long = "target", value_name = "NAME", value_parser = |name: &str| Ok::<_, String>(WildMatch::new_case_insensitive(name)))]
+    pub targets: Vec<WildMatch>,
+    /// With --discover, only the portals in this network, such as 192.0.2.0/24. It can be repeated
+    #[arg(long = "network", value_name = "ADDRESS/BITS")]
+    pub networks: Vec<ipnet::IpNet>,
 }
 
 #[derive(Args)]

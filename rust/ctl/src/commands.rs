@@ -3,6 +3,8 @@
 //! Runs the subcommand that the command line names. Each has a module below this one.
 
 mod adopt;
+mod array;
+mod check;
 mod connection;
 mod discover;
 mod doctor;
@@ -10,14 +12,19 @@ mod findings;
 mod import;
 mod list;
 mod login;
+mod logins;
 mod logout;
+mod metrics;
 mod monitor;
 mod next_boot;
 mod plan;
 mod policy;
 mod reconnect;
+mod rescan;
 mod saved;
+mod secret;
 mod select;
+mod set;
 mod status;
 
 use crate::{
@@ -30,7 +37,8 @@ use crate::{
 };
 use clap::CommandFactory;
 
-pub fn run(cli: Cli) -> Result {
+/// Returns the exit code.
+pub fn run(cli: Cli) -> Result<u8> {
     let globals = &Globals {
         json: cli.json,
         policies: Policies::new(&cli.config),
@@ -43,6 +51,11 @@ pub fn run(cli: Cli) -> Result {
         CliCommand::List => list::run(globals),
         CliCommand::Status(arguments) => status::once(globals, &arguments),
         CliCommand::Reconnect(arguments) => reconnect::run(globals, &arguments),
+        CliCommand::Set(arguments) => set::run(globals, &arguments),
+        CliCommand::Rescan(arguments) => rescan::run(globals, &arguments),
+        CliCommand::Check => return Ok(check::run(globals)),
+        CliCommand::Metrics(arguments) => metrics::run(globals, &arguments),
+        CliCommand::Secret(arguments) => secret::run(globals, &arguments),
         CliCommand::Connection(command) => connection::run(globals, &command),
         CliCommand::Policy(command) => policy::run(globals, command),
         CliCommand::Monitor(arguments) => monitor::run(globals, &arguments),
@@ -65,6 +78,7 @@ pub fn run(cli: Cli) -> Result {
             write_manual(&folder).map_err(|error| Error::io(folder.display(), error))
         }
     }
+    .map(|()| 0)
 }
 
 fn write_manual(folder: &std::path::Path) -> std::io::Result<()> {

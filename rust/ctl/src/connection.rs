@@ -4,12 +4,13 @@
 //! shares with it: addresses, errors and the results of a login.
 
 use crate::{
-    error::{login_error, Error},
+    error::{login_error, unreachable_error, Error},
     output,
+    portal::Portal,
 };
 use serde::{Deserialize, Serialize};
 use std::{
-    fmt, io,
+    fmt,
     net::{IpAddr, SocketAddr},
 };
 
@@ -34,6 +35,13 @@ impl fmt::Display for Endpoint {
     }
 }
 
+impl From<Endpoint> for Portal {
+    fn from(Endpoint { address, port }: Endpoint) -> Self {
+        let host = address.to_string();
+        Self { host, port }
+    }
+}
+
 impl From<Endpoint> for SocketAddr {
     fn from(Endpoint { address, port }: Endpoint) -> Self {
         Self::new(address, port)
@@ -50,22 +58,8 @@ pub struct ErrorReport {
 }
 
 impl ErrorReport {
-    /// The error as a sentence. An errno is spelt out here, because the driver cannot name it.
-    pub fn describe(&self) -> String {
-        match (
-            self.errno.map(io::Error::from_raw_os_error),
-            self.reason.as_str(),
-        ) {
-            (Some(error), "unreachable") => format!("cannot connect: {error}"),
-            // Only the message says which step has failed.
-            (Some(error), "rdma") => format!("{}: {error}", self.message),
-            (Some(error), _) => format!("the connection failed: {error}"),
-            (None, _) => self.message.clone(),
-        }
-    }
-
     pub fn describe_with_time(&self) -> String {
-        format!("{} at {}", self.describe(), output::time(self.time))
+        format!("{} at {}", self.message, output::time(self.time))
     }
 
     /// Whether another attempt would end the same way.
@@ -75,7 +69,10 @@ impl ErrorReport {
     }
 
     pub fn to_error(&self) -> Error {
-        login_error(&self.reason, self.login_status, self.describe())
+        match self.reason.as_str() {
+            "unreachable" => unreachable_error(self.errno, self.message.clone()),
+            reason => login_error(reason, self.login_status, self.message.clone()),
+        }
     }
 }
 
@@ -149,9 +146,26 @@ pub struct ConnectionReport {
     pub bytes_received: Option<u64>,
     pub tcp: Option<Tcp>,
     pub error: Option<ErrorReport>,
+    pub logins: Option<u64>,
+    pub failures: Option<u64>,
+    /// In the order of the session's counters.
+    #[serde(default)]
+    pub recovery_counts: Vec<u64>,
+    /// By [`proto::latency::COARSE_BOUNDS`].
+    #[serde(default)]
+    pub latency_counts: Vec<u64>,
+    pub latency_sum_us: Option<u64>,
 }
 
 impl ConnectionReport {
+    /// Whether it should carry commands, and does not.
+    pub fn is_faulty(&self) -> bool {
+        !matches!(
+            self.state.as_str(),
+            "logged-in" | "not-granted" | "removing"
+        )
+    }
+
     pub fn is_logged_in(&self) -> bool {
         matches!(self.state.as_str(), "logged-in" | "stalled")
     }
@@ -177,7 +191,7 @@ impl ConnectionReport {
             negotiated.map(|got| got.max_connections),
         ) {
             (false, _, Some(most)) => format!("the session has negotiated MaxConnections={most}"),
-            (true, Some(trouble), _) => trouble.describe(),
+            (true, Some(trouble), _) => trouble.message.clone(),
             _ => format!("its state is {}", self.state),
         }
     }

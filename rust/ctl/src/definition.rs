@@ -6,9 +6,11 @@ use crate::{
     card::Card,
     document::{self, VERSION},
     error::Result,
-    names::{ChapName, IscsiName, Secret, SessionIsid},
+    names::{ChapName, IscsiName, SessionIsid},
     portal::{Portal, Url},
     route::{self, FurtherPortal},
+    secret::Secret,
+    session::SessionReport,
     settings::Settings,
     word::Word,
 };
@@ -31,8 +33,15 @@ pub struct ChapSettings {
 }
 
 impl ChapSettings {
-    /// These credentials, and whatever more `base` demands.
-    pub fn over(self, base: Self) -> Self {
+    /// The `given` credentials, and whatever more the `saved` ones demand.
+    pub fn merge(given: Option<Self>, saved: Option<Self>) -> Option<Self> {
+        match (given, saved) {
+            (Some(given), Some(saved)) => Some(given.over(saved)),
+            (given, saved) => given.or(saved),
+        }
+    }
+
+    fn over(self, base: Self) -> Self {
         Self {
             target_name: self.target_name.or(base.target_name),
             target_secret: self.target_secret.or(base.target_secret),
@@ -52,7 +61,7 @@ impl ChapSettings {
         if self.optional && self.target_name.is_some() {
             return Err("mutual CHAP cannot be optional");
         }
-        let check = |target: &Secret| check_secrets(self.secret.0.as_bytes(), target.0.as_bytes());
+        let check = |target: &Secret| check_secrets(&self.secret.0, &target.0);
         let result = self.target_secret.as_ref().map_or(Ok(()), check);
         result.map_err(|SameSecrets| "the initiator's and the target's secret must differ")
     }
@@ -115,6 +124,19 @@ impl Definition {
             self.source,
             self.initiator.clone(),
         )
+    }
+
+    /// Whether a session goes the way that this spells out. No name is resolved.
+    pub fn has_route_of(&self, session: &SessionReport) -> bool {
+        let interface = self.portal.interface(self.interface.as_ref());
+        session.target.as_ref() == Some(&self.target.0)
+            && session.portal().as_ref() == Some(&self.portal)
+            && session.source == self.source
+            && self
+                .initiator
+                .as_ref()
+                .is_none_or(|name| session.initiator.as_ref() == Some(&name.0))
+            && interface.is_ok_and(|name| name.map(|name| name.0) == session.interface)
     }
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {

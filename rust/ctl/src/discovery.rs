@@ -4,6 +4,7 @@
 //! neither the driver nor root.
 
 mod chap;
+pub mod isns;
 mod link;
 mod list;
 mod login;
@@ -46,6 +47,14 @@ fn send_targets(link: &mut DiscoveryLink) -> Result<Vec<u8>> {
         Exit::Login,
         format!("the list of targets is longer than {MAX_ANSWER} bytes"),
     ))
+}
+
+/// Whether a portal accepts a TCP connection.
+pub fn is_reachable(portal: &Portal, options: &ConnectOptions) -> bool {
+    let addresses = portal.resolve(options.source);
+    addresses
+        .and_then(|addresses| link::connect(&addresses, options))
+        .is_ok()
 }
 
 pub fn discover(

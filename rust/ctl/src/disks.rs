@@ -5,9 +5,9 @@
 //! Every path is built from the number of the session or device, so the cost does not grow with the
 //! number of sessions.
 
-use crate::sysfs::{children, ClassSession};
+use crate::sysfs::{children, Attributes, ClassSession};
 use rustix::{
-    fs::{Mode, OFlags},
+    fs::{FileType, Mode, OFlags},
     io::Errno,
 };
 use serde::Serialize;
@@ -26,6 +26,8 @@ pub struct Disk {
     /// In bytes. A tape has none.
     pub size: Option<u64>,
     pub by_path: Option<PathBuf>,
+    /// The volume's name, as the kernel writes it. It is the same on every path.
+    pub wwid: Option<String>,
 }
 
 /// The name and the folder of a unit's block or tape device, and udev's record of it.
@@ -76,6 +78,7 @@ pub fn of_session(session: u32) -> Vec<Disk> {
             device: Path::new("/dev").join(name),
             size: sectors.map(|sectors| sectors * 512),
             by_path,
+            wwid: Attributes(unit).text("wwid"),
         })
     };
     ClassSession(session)
@@ -163,6 +166,32 @@ impl Disk {
     /// Whether a filesystem or swap depends on the disk. An idle multipath map or volume does not count.
     pub fn bears_filesystem(&self) -> bool {
         self.is_claimed() && self.name().is_some_and(bears_filesystem)
+    }
+
+    /// Whether a process has the disk or a partition of it open, as a virtual machine or a database does
+    /// without claiming it.
+    pub fn is_open(&self) -> bool {
+        let whole = Path::new("/sys/class/block").join(self.name().unwrap_or_default());
+        let folders = children(&whole)
+            .map(|(_, part)| part)
+            .chain([whole.clone()]);
+        let numbers: Vec<_> = folders
+            .filter_map(|folder| Attributes(folder).text("dev"))
+            .collect();
+        let mut files = children("/proc").flat_map(|(_, process)| children(process.join("fd")));
+        // Asking a dead network filesystem about one of its files would hang.
+        let is_device = |link: &Path| link.read_link().is_ok_and(|file| file.starts_with("/dev"));
+        files.any(|(_, link)| {
+            is_device(&link)
+                && rustix::fs::stat(&link).is_ok_and(|file| {
+                    let (major, minor) = (
+                        rustix::fs::major(file.st_rdev),
+                        rustix::fs::minor(file.st_rdev),
+                    );
+                    FileType::from_raw_mode(file.st_mode) == FileType::BlockDevice
+                        && numbers.contains(&format!("{major}:{minor}"))
+                })
+        })
     }
 
     /// Whether the disk or a partition of it is mounted, is swap, or is under another device.

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Parses the versioned TOML of saved files. An error names its line, and quotes no secret.
+//! Parses and edits the versioned TOML of saved files. An error names its line, and quotes no secret.
 
 use crate::{
     error::{Error, Result},
     input,
 };
 
-use serde::{de::DeserializeOwned, Deserialize};
+use serde::{de::DeserializeOwned, Deserialize, Serialize};
 use std::{fmt::Display, path::Path};
+use toml_edit::{DocumentMut, Item, TableLike};
 
 pub const VERSION: i64 = 1;
 
@@ -64,4 +65,85 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
 pub fn at_key(path: &Path, text: &str, key: &str, cause: impl Display) -> Error {
     let has_key = |line: &str| line.trim_start_matches([' ', '\t', '[']).starts_with(key);
     input::at_line(path, 1 + text.lines().position(has_key).unwrap_or(0), cause)
+}
+
+/// Makes the changes from `old` to `new` in `file`.
+fn apply(file: &mut dyn TableLike, old: &dyn TableLike, new: &dyn TableLike) {
+    for (key, _) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
+        file.remove(key);
+    }
+    for (key, item) in new.iter() {
+        let tables = old
+            .get(key)
+            .and_then(Item::as_table_like)
+            .zip(item.as_table_like());
+        match (file.get_mut(key), tables) {
+            (Some(place), Some((old, new))) if place.is_table_like() => {
+                place
+                    .as_table_like_mut()
+                    .into_iter()
+                    .for_each(|table| apply(table, old, new));
+            }
+            _ if !item.is_table()
+                && old.get(key).map(Item::to_string) == Some(item.to_string()) => {}
+            (Some(Item::Value(place)), _) => {
+                if let Ok(mut value) = item.clone().into_value() {
+                    *value.decor_mut() = place.decor().clone();
+                    *place = value;
+                }
+            }
+            _ => {
+                file.remove(key);
+                file.insert(key, item.clone());
+            }
+        }
+    }
+}
+
+/// The `text` that describes `old`, edited so that it describes `new`. Comments stay.
+pub fn amend<T: Serialize>(text: &str, old: &T, new: &T) -> Result<String> {
+    // The parser's error would quote a line, which may have a secret.
+    let parse = |text: &str| {
+        text.parse::<DocumentMut>()
+            .map_err(|_| Error::invalid("this is not TOML"))
+    };
+    let written = |content| parse(&toml::to_string(content).map_err(Error::invalid)?);
+    let mut file = parse(text)?;
+    apply(
+        file.as_table_mut(),
+        written(old)?.as_table(),
+        written(new)?.as_table(),
+    );
+    Ok(file.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use toml::Table;
+
+    #[test]
+    fn an_amended_file_has_the_new_values_and_its_old_comments() {
+        let files = [
+            "# mine\nportal = 'a' # the array\nportals = ['b']\n[chap]\n# rotated in May\nsecret = 'x'\n",
+            "# mine\nportal = 'a' # the array\nchap = { secret = { hex = '00' } }\nsettings.scan = true\n",
+            "# mine\nportal = 'a' # the array\n[chap.secret]\nhex = '00'\n",
+            "# mine\nportal = 'a' # the array\n",
+        ];
+        let wanted = [
+            "portal = 'c'\n[chap]\nsecret = { hex = 'ff' }\ntarget_secret = { hex = 'fe' }\n[settings]\nerl = 1",
+            "portal = 'a'\nportals = ['d']\n[chap]\nsecret = 'y'",
+        ];
+        for (text, new) in files.iter().flat_map(|file| wanted.map(|new| (file, new))) {
+            let [old, new]: [Table; 2] = [text, new].map(|text| text.parse().unwrap());
+            let amended = amend(text, &old, &new).unwrap();
+            assert_eq!(amended.parse::<Table>().unwrap(), new, "{amended}");
+            assert!(amended.starts_with("# mine") && amended.contains("# the array"));
+            assert_eq!(
+                amended.contains("rotated"),
+                text.contains("rotated"),
+                "{amended}"
+            );
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 //! Defines the error that a command fails with: a message, an exit code, and what to do next.
 
+use proto::login::LoginError;
 use rustix::io::Errno;
 use std::{fmt::Display, io};
 
@@ -84,16 +85,32 @@ impl Error {
     }
 }
 
+/// The error for a connect that has failed.
+pub fn unreachable_error(errno: Option<i32>, message: String) -> Error {
+    let advice = match errno.map(Errno::from_raw_os_error) {
+        Some(Errno::ADDRNOTAVAIL) => {
+            "the source must be one of this machine's addresses: see `ip address`"
+        }
+        Some(Errno::NODEV) => "the interface must be one of this machine's: see `ip link`",
+        Some(Errno::NETUNREACH | Errno::INVAL) => {
+            "check the address, and that there is a route to it from the source and the interface"
+        }
+        Some(Errno::CONNREFUSED) => "check the address and the port, and that the target runs",
+        _ => "check the address, the port and the route, and that the target runs",
+    };
+    Error::new(Exit::Unreachable, message).advise(advice)
+}
+
 /// The error for a login that has failed for `reason`, as the netlink family names it.
 pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error {
     let (exit, advice) = match (reason, status) {
-        ("unreachable", _) => (
-            Exit::Unreachable,
-            "check the address, the port and the route, and that the target runs",
-        ),
         ("rdma", _) => (
             Exit::Unreachable,
             "check `rdma link` and the target's iSER portal, or use --transport auto",
+        ),
+        ("authentication", _) if message == LoginError::AuthenticationSkipped.to_string() => (
+            Exit::Authentication,
+            "turn CHAP on at the target, or leave the CHAP settings out",
         ),
         ("authentication", _) | (_, Some(0x0201)) => (
             Exit::Authentication,
@@ -106,6 +123,11 @@ pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error 
         (_, Some(0x0203 | 0x0204)) => (
             Exit::NoTarget,
             "`iscsictl discover PORTAL` lists the targets that this initiator may use",
+        ),
+        // LIO answers so for a name that it does not have.
+        (_, Some(0x0301)) => (
+            Exit::Login,
+            "check the target's name with `iscsictl discover PORTAL`; if that is right, try again later",
         ),
         (_, Some(0x0300..)) => (
             Exit::Login,

@@ -115,8 +115,11 @@ impl Folder {
     }
 
     pub fn put(&self, name: &str, content: &impl Serialize) -> Result {
-        let text = toml::to_string(content).map_err(Error::invalid)?;
-        replace(&self.path(name), &text, &self.0).map_err(|error| self.failed(error))
+        self.put_text(name, &toml::to_string(content).map_err(Error::invalid)?)
+    }
+
+    pub fn put_text(&self, name: &str, text: &str) -> Result {
+        replace(&self.path(name), text, &self.0).map_err(|error| self.failed(error))
     }
 
     /// Deletes the file, and says whether there was one.

@@ -4,7 +4,8 @@
 
 use crate::{
     error::{Error, Result},
-    names::{IscsiName, Secret},
+    names::IscsiName,
+    secret::Secret,
 };
 use std::{
     fmt::Display,
@@ -93,16 +94,17 @@ pub fn assignments<'a>(path: &Path, text: &'a str) -> Result<Vec<(usize, &'a str
 }
 
 /// `N` secrets, one to a line, from a file or from standard input for `-`.
-pub fn secrets<const N: usize>(path: &Path) -> Result<[Secret; N]> {
+pub fn secrets<const N: usize>(path: &Path, are_hex: bool) -> Result<[Secret; N]> {
     let (name, text) = read_or_input(path)?;
-    parse_secrets(name, &text)
+    parse_secrets(name, &text, are_hex)
 }
 
-fn parse_secrets<const N: usize>(path: &Path, text: &str) -> Result<[Secret; N]> {
+fn parse_secrets<const N: usize>(path: &Path, text: &str, are_hex: bool) -> Result<[Secret; N]> {
     let lines = (1..)
         .zip(text.lines())
         .filter(|(_, line)| !line.trim().is_empty());
     let parse = |(number, line): (usize, &str)| match line.trim() == line {
+        _ if are_hex => Secret::from_hex(line).map_err(|cause| at_line(path, number, cause)),
         true => line.parse().map_err(|cause| at_line(path, number, cause)),
         false => Err(
             at_line(path, number, "the secret begins or ends with a space")
@@ -167,7 +169,7 @@ mod tests {
     #[test]
     fn a_secret_is_one_line_and_is_never_quoted() {
         let one = |text| {
-            parse_secrets::<1>(Path::new("f"), text)
+            parse_secrets::<1>(Path::new("f"), text, false)
                 .map(|[secret]| secret.0)
                 .map_err(|error| error.message)
         };

@@ -19,10 +19,12 @@ mod document;
 mod error;
 mod folder;
 mod globals;
+mod health;
 mod input;
 mod iscsiadm;
 mod machine;
 mod modules;
+mod multipath;
 mod names;
 mod netlink;
 mod obstacles;
@@ -33,6 +35,7 @@ mod records;
 mod removal;
 mod request;
 mod route;
+mod secret;
 mod session;
 mod settings;
 mod store;
@@ -54,7 +57,7 @@ fn main() -> ExitCode {
         return iscsiadm::main(options);
     }
     match commands::run(cli) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code.into(),
         Err(error) => {
             output::report(&error);
             ExitCode::from(error.exit as u8)

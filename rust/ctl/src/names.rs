@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Defines the names and secrets that are checked as they are read, so that an error can name the
+//! Defines the names that are checked as they are read, so that an error can name the
 //! line or the flag that is at fault.
 
 use crate::abi::{self, Attribute, Kind};
-use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
 /// Has serde read and write a type through its `FromStr` and `Display`.
@@ -12,7 +11,7 @@ macro_rules! as_text {
     ($type:ty) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let text = String::deserialize(from)?;
+                let text = <String as serde::Deserialize>::deserialize(from)?;
                 text.parse().map_err(serde::de::Error::custom)
             }
         }
@@ -83,27 +82,6 @@ name!(IfaceName, "an iface's name", abi::session::IFACE, |c| c
     && c != '/');
 name!(ChapName, "a CHAP name", abi::chap::NAME, |c| !c
     .is_control());
-
-/// It has neither `Debug` nor `Display`, so that it cannot end up in a message.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Secret(pub String);
-
-impl FromStr for Secret {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        check(text, "a secret", abi::chap::SECRET, |_| true).map(Self)
-    }
-}
-
-impl TryFrom<String> for Secret {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
 
 /// An ISID that a session of the kernel's can have: one of our own range, or one inherited from iscsid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

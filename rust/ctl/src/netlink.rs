@@ -190,6 +190,24 @@ impl Driver {
         self.tell(abi::SESSION_ADOPT, &request)
     }
 
+    /// Begins a change, whose result shows in the session's description.
+    pub fn set(&self, request: &Value) -> Result {
+        self.tell(abi::SESSION_SET, request)
+            .map_err(|error| match error.errno {
+                Some(Errno::BUSY) => error.advise("try again"),
+                _ => error,
+            })
+    }
+
+    /// Begins a scan. The session's state shows its end.
+    pub fn rescan(&self, id: u32) -> Result {
+        self.tell(abi::SESSION_RESCAN, &json!({ "id": id }))
+            .map_err(|error| match error.errno {
+                Some(Errno::NOTCONN) => error.advise("`iscsictl status` says why"),
+                _ => error,
+            })
+    }
+
     pub fn reconnect(&self, id: u32) -> Result {
         self.tell(abi::SESSION_RECONNECT, &json!({ "id": id }))
     }

@@ -125,6 +125,12 @@ impl FromStr for Portal {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text, DEFAULT_PORT)
+    }
+}
+
+impl Portal {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let text = text
             .strip_prefix(SCHEME)
             .map_or(text, |rest| rest.trim_end_matches('/'));
@@ -150,7 +156,7 @@ impl FromStr for Portal {
             (None, Some((host, port))) if !port.contains(':') => (host, Some(port)),
             (None, _) => (text, None),
         };
-        let port = port.map_or(Some(DEFAULT_PORT), |port| {
+        let port = port.map_or(Some(default_port), |port| {
             port.parse().ok().filter(|&port| port != 0)
         });
         // A URL writes the percent sign as %25 (RFC 6874).

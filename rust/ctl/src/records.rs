@@ -16,4 +16,4 @@ pub use database::{is_built_in, Database, BUILT_IN_IFACES, ROOTS};
 pub use defaults::IscsidConf;
 pub use node::Node;
 pub use record::{DbRecord, EMPTY, MASK, VERSION};
-pub use session::RecordSession;
+pub use session::{node_of, RecordSession};

@@ -8,6 +8,7 @@
 use crate::{
     connection::{ConnectionReport, Endpoint, ErrorReport, Negotiated, Tcp},
     portal::{url_text, Portal, Url},
+    route::FurtherPortal,
 };
 use proto::nexus::Destination;
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,7 @@ pub struct Statistics {
     pub network_ms: u64,
     pub recovery: Vec<NamedCount>,
     pub latency: Vec<Bucket>,
+    pub latency_sum_us: u64,
     pub tcp: Option<Tcp>,
     /// A kind of PDU that there has been none of has no count.
     pub pdus: BTreeMap<String, Option<u64>>,
@@ -73,6 +75,24 @@ impl fmt::Display for Withheld {
     }
 }
 
+/// The settings that a session runs with. Times are in seconds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LiveSettings {
+    /// -1 means no limit.
+    pub recovery_timeout: Option<i32>,
+    pub login_timeout: Option<u32>,
+    pub ping_interval: Option<u32>,
+    pub ping_timeout: Option<u32>,
+    pub abort_timeout: Option<u32>,
+    pub lun_reset_timeout: Option<u32>,
+    pub target_reset_timeout: Option<u32>,
+    pub queue_depth: Option<u32>,
+    /// 1 if the kernel follows the target's LUNs, and otherwise 0.
+    pub scan: Option<u32>,
+    pub header_digest: Option<String>,
+    pub data_digest: Option<String>,
+}
+
 /// What replies and events have in common. A session that iscsid is still making has no names.
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -96,9 +116,11 @@ impl Summary {
     }
 
     pub fn url(&self) -> String {
-        let portal = self
-            .portal()
-            .map_or("?".into(), |portal| portal.to_string());
+        self.url_at(self.portal())
+    }
+
+    fn url_at(&self, portal: Option<Portal>) -> String {
+        let portal = portal.map_or("?".into(), |portal| portal.to_string());
         url_text(portal, self.target.as_deref().unwrap_or("?"))
     }
 
@@ -136,6 +158,12 @@ pub struct SessionReport {
     pub iface: Option<String>,
     /// Whether the machine has booted from it.
     pub root: bool,
+    pub settings: LiveSettings,
+    /// The LUNs that have a disk, and no volume at the target.
+    pub missing_luns: Vec<u64>,
+    /// What has become of the latest change that took a login, and why it was refused.
+    pub change: Option<String>,
+    pub change_error: Option<ErrorReport>,
 }
 
 impl std::ops::Deref for SessionReport {
@@ -158,6 +186,50 @@ impl SessionReport {
             .find(|connection| connection.id == id)
     }
 
+    /// Whether it carries commands.
+    pub fn is_up(&self) -> bool {
+        self.io == "running" && self.connections.iter().any(ConnectionReport::is_logged_in)
+    }
+
+    /// The portals of its connections, apart from its own, each once.
+    pub fn further_portals(&self) -> Vec<FurtherPortal> {
+        let mut portals = Vec::new();
+        for route in self.connections.iter().filter_map(|one| one.route) {
+            let further = route.portal.map(|end| FurtherPortal {
+                portal: end.into(),
+                source: route.source,
+            });
+            portals.extend(further.filter(|further| !portals.contains(further)));
+        }
+        portals
+    }
+
+    /// The first of those, if no connection is left at the portal that the session was made with.
+    fn successor_portal(&self) -> Option<Endpoint> {
+        let portals = self.connections.iter().map(|one| one.route?.portal);
+        let portals: Vec<_> = portals.collect::<Option<_>>()?;
+        let is_at_home = portals.iter().any(|one| self.portals.contains(one));
+        portals.first().copied().filter(|_| !is_at_home)
+    }
+
+    pub fn portal_in_use(&self) -> Option<Portal> {
+        self.successor_portal().map(Portal::from).or(self.portal())
+    }
+
+    pub fn url(&self) -> String {
+        self.url_at(self.portal_in_use())
+    }
+
+    /// How many connections it can have.
+    pub fn connections_granted(&self) -> usize {
+        let is_withheld = self
+            .withheld
+            .iter()
+            .any(|one| one.name == "several-connections");
+        let granted = self.negotiated.as_ref().filter(|_| !is_withheld);
+        granted.map_or(1, |got| proto::usize_from(got.max_connections).max(1))
+    }
+
     pub fn has_logged_in(&self) -> bool {
         self.statistics.logins > 0
     }
@@ -177,7 +249,7 @@ impl SessionReport {
             (None, _) if asked == "tcp" => return None,
             (None, _) => format!("none ({asked})"),
             (Some(carrier), Some(why)) => {
-                format!("{carrier} ({asked}; RDMA failed: {})", why.describe())
+                format!("{carrier} ({asked}; RDMA failed: {})", why.message)
             }
             (Some(carrier), None) if carrier == asked => carrier.into(),
             (Some(carrier), None) => format!("{carrier} ({asked})"),
@@ -207,8 +279,14 @@ impl SessionReport {
 
     /// Whether the session goes to this URL, whose portal has these addresses.
     pub fn leads_to(&self, url: &Url, addresses: &[SocketAddr]) -> bool {
-        self.destination()
-            .is_some_and(|ours| ours.is_same(url.destination(addresses)))
+        let has_moved_there = self.target.as_ref() == Some(&url.target.0)
+            && self
+                .successor_portal()
+                .is_some_and(|end| addresses.contains(&end.into()));
+        has_moved_there
+            || self
+                .destination()
+                .is_some_and(|ours| ours.is_same(url.destination(addresses)))
     }
 }
 
@@ -238,7 +316,7 @@ impl EventReport {
             .filter(|_| self.is_of_connection())
             .map_or(String::new(), |id| format!(" {id}"));
         let detail = match (&self.session.error, self.session.peer) {
-            (Some(trouble), _) => format!(": {}", trouble.describe()),
+            (Some(trouble), _) => format!(": {}", trouble.message),
             (None, Some(peer)) => format!(": {peer}"),
             (None, None) => String::new(),
         };
@@ -258,7 +336,7 @@ mod tests {
                 "id": 1, "owner": "kernel", "state": "logged-in", "io": "running", "portals": [],
                 "statistics": Statistics::default(), "connections": [], "placement": "cpu",
                 "transport": "tcp", "departures": [], "withheld": [], "replaced_luns": [],
-                "root": false,
+                "root": false, "settings": {}, "missing_luns": [],
             });
             for (key, value) in fields.as_object().unwrap() {
                 reply[key] = value.clone();

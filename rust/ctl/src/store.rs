@@ -4,10 +4,12 @@
 
 use crate::{
     definition::Definition,
+    document,
     error::{Error, Exit, Result},
     folder::{self, is_name_character, Folder, MAX_NAME},
     names::SessionIsid,
     output::{self, Failures},
+    session::SessionReport,
 };
 use std::path::PathBuf;
 
@@ -27,6 +29,16 @@ impl Saved {
         self.definition
             .isid
             .unwrap_or_else(|| SessionIsid::derived_from(&self.name))
+    }
+
+    /// Whether a session has been made from this file.
+    pub fn has_made(&self, session: &SessionReport) -> bool {
+        session.target.as_ref() == Some(&self.definition.target.0)
+            && session.isid == Some(self.isid().to_string())
+    }
+
+    pub fn has_route_of(&self, session: &SessionReport) -> bool {
+        self.definition.has_route_of(session)
     }
 }
 
@@ -114,6 +126,20 @@ impl Store {
 
     pub fn put(&self, name: &str, definition: &Definition) -> Result {
         self.folder.put(name, definition)
+    }
+
+    /// Writes what differs in `new` into the file of `old`, and keeps its comments.
+    pub fn amend(&self, old: &Saved, new: &Definition) -> Result {
+        let text = self.folder.read(&old.name)?.unwrap_or_default();
+        // Somebody may have edited the file while the target was being asked.
+        if Definition::from_toml(&self.path(&old.name), &text)? != old.definition {
+            return Err(Error::new(
+                Exit::Busy,
+                format!("{} has changed meanwhile, and was not saved", old.name),
+            ));
+        }
+        self.folder
+            .put_text(&old.name, &document::amend(&text, &old.definition, new)?)
     }
 
     /// Deletes a saved session, and says whether there was one.

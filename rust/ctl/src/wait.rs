@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waits for sessions to log in, and learns from events why one has not.
+//! Waits for sessions to log in and for their disks, and learns from events why one has not.
 
 use crate::{
     connection::{ConnectionReport, ErrorReport},
+    disks,
     error::{Error, Exit, Result},
     netlink::{Driver, Events},
     output,
@@ -11,6 +12,7 @@ use crate::{
 };
 use std::{
     collections::HashMap,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -22,6 +24,34 @@ pub const MARGIN: Duration = Duration::from_secs(3);
 
 /// The extra time for a session that is scanning. A LUN can take a SCSI timeout to answer.
 const SCAN_LIMIT: Duration = Duration::from_secs(300);
+
+/// How long to wait for disks while no further one becomes ready.
+const DISK_LIMIT: Duration = Duration::from_secs(30);
+/// The same while udev has events in its queue, as on a loaded machine.
+const BUSY_UDEV_LIMIT: Duration = Duration::from_secs(120);
+
+/// Waits until the disks of a session have their devices and their links.
+pub fn for_disks(session: u32) {
+    let (mut unready, mut since) = (Vec::new(), Instant::now());
+    loop {
+        let luns = disks::unready_luns(session);
+        if luns.is_empty() {
+            return;
+        }
+        let limit = match disks::udev_is_busy() {
+            true => BUSY_UDEV_LIMIT,
+            false => DISK_LIMIT,
+        };
+        if luns != unready {
+            (unready, since) = (luns, Instant::now());
+        } else if since.elapsed() >= limit {
+            return output::note(format!(
+                "session {session}: no device or no link for LUNs {luns:?}; is sd_mod loaded?"
+            ));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+}
 
 pub struct Waiter<'a> {
     driver: &'a Driver,
@@ -71,7 +101,7 @@ impl<'a> Waiter<'a> {
                 .as_ref()
                 .is_none_or(|last| last.message != error.message);
             if is_news && event.session.state == "waiting" {
-                let (url, why) = (event.session.url(), error.describe());
+                let (url, why) = (event.session.url(), &error.message);
                 output::note(format!("{url}: {why}; trying again"));
             }
             *last = Some(error.clone());
@@ -108,6 +138,24 @@ impl<'a> Waiter<'a> {
             self.take_events(TICK)?;
         }
         Ok(())
+    }
+
+    /// Waits until one of these sessions has had a login, is gone or has passed its deadline, and returns
+    /// its place.
+    pub fn until_any_has_result(&mut self, sessions: &[(u32, Instant)]) -> Result<usize> {
+        loop {
+            for (place, &(id, deadline)) in sessions.iter().enumerate() {
+                if Instant::now() >= deadline
+                    || self
+                        .driver
+                        .session(id)?
+                        .is_none_or(|one| one.has_logged_in())
+                {
+                    return Ok(place);
+                }
+            }
+            self.take_events(TICK)?;
+        }
     }
 
     /// Waits until the session has had more than `logins` logins, and has its LUNs.

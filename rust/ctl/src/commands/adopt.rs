@@ -11,10 +11,10 @@ use crate::{
     globals::Globals,
     netlink::Driver,
     output::{self, Failures},
-    records::{conversion::ConvertedNode, keys, Database, Node},
+    records::{conversion::ConvertedNode, keys, node_of, Database, Node},
     session::SessionReport,
     store::{self, Saved},
-    sysfs::{children, Attributes, ClassSession},
+    sysfs::{children, Attributes},
     wait::TICK,
 };
 use rustix::io::Errno;
@@ -36,19 +36,6 @@ fn is_iscsid_running() -> bool {
             && process.0.join("exe").read_link().is_ok()
     };
     children("/proc").any(|(_, folder)| is_iscsid(Attributes(folder)))
-}
-
-fn node_of(session: &SessionReport) -> Result<Option<Node>> {
-    let connection = ClassSession(session.id).connection();
-    let is_its = |node: &Node| {
-        session.iface.as_ref() == Some(&node.iface)
-            && session.host.as_ref() == Some(&node.portal.host)
-            && connection.number("persistent_port") == Some(node.portal.port)
-    };
-    Ok(Database::open()?
-        .nodes(session.target.as_deref())?
-        .into_iter()
-        .find(is_its))
 }
 
 /// The driver refuses for as long as iscsid is in the middle of a login or a logout.

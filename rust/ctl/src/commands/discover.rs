@@ -4,28 +4,34 @@
 
 use crate::{
     cli::DiscoverArgs,
-    discovery::{self, ConnectOptions},
+    discovery::{self, isns, ConnectOptions},
     error::{Error, Result},
     globals::Globals,
     input, output,
     portal::Portal,
 };
+use proto::address::DEFAULT_PORT;
 
 pub fn run(globals: &Globals, arguments: DiscoverArgs) -> Result {
+    let port = if arguments.isns {
+        isns::PORT
+    } else {
+        DEFAULT_PORT
+    };
     // clap would quote a portal that it refuses, credentials and all.
-    let portal: Portal = arguments.portal.parse().map_err(Error::invalid)?;
+    let portal = Portal::parse(&arguments.portal, port).map_err(Error::invalid)?;
     let initiator = arguments
         .origin
         .initiator
+        .clone()
         .map_or_else(input::default_initiator, Ok)?;
     let chap = arguments.authentication.read()?;
-    let options = ConnectOptions {
-        interface: portal.interface(arguments.origin.interface.as_ref())?,
-        source: arguments.origin.source,
-        deadline: arguments.patience.deadline(),
+    let options = ConnectOptions::new(&portal, &arguments.origin, &arguments.patience)?;
+    let found = match arguments.isns {
+        true => isns::discover(&portal, &options, &initiator),
+        false => discovery::discover(&portal, &options, &initiator, chap.as_ref()),
     };
-    let found = discovery::discover(&portal, &options, &initiator, chap.as_ref())
-        .map_err(|error| error.about(&portal))?;
+    let found = found.map_err(|error| error.about(&portal))?;
     if globals.json {
         return output::json(&found);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Describes the replaced disks and the withheld features of a session, for `status` and `doctor`.
+//! Describes the replaced and missing disks and the withheld features of a session, for `status` and `doctor`.
 
 use super::list::SessionListing;
 use crate::disks::Disk;
@@ -10,7 +10,7 @@ use std::fmt;
 /// Something that a session lacks although it is logged in.
 #[derive(Serialize)]
 pub struct SessionFinding {
-    /// `replaced` or `withheld`.
+    /// `replaced`, `missing` or `withheld`.
     pub kind: &'static str,
     pub session: u32,
     message: String,
@@ -26,9 +26,23 @@ impl fmt::Display for SessionFinding {
     }
 }
 
-fn replaced(listed: &SessionListing, lun: u64) -> SessionFinding {
+fn disk_name(listed: &SessionListing, lun: u64) -> &str {
     let disk = listed.disks.iter().find(|disk| disk.lun == lun);
-    let name = disk.and_then(Disk::name).unwrap_or("its device");
+    disk.and_then(Disk::name).unwrap_or("its device")
+}
+
+fn missing(listed: &SessionListing, lun: u64) -> SessionFinding {
+    let name = disk_name(listed, lun);
+    SessionFinding {
+        kind: "missing",
+        session: listed.session.id,
+        message: format!("LUN {lun} has no volume any more, so {name} fails all I/O"),
+        advice: Some("map it again, or run `iscsictl rescan --remove`".into()),
+    }
+}
+
+fn replaced(listed: &SessionListing, lun: u64) -> SessionFinding {
+    let name = disk_name(listed, lun);
     SessionFinding {
         kind: "replaced",
         session: listed.session.id,
@@ -49,6 +63,7 @@ pub fn of(listed: &SessionListing) -> Vec<SessionFinding> {
     });
     let luns = session.replaced_luns.iter();
     luns.map(|&lun| replaced(listed, lun))
+        .chain(session.missing_luns.iter().map(|&lun| missing(listed, lun)))
         .chain(withheld)
         .collect()
 }
@@ -71,6 +86,7 @@ mod tests {
             device: device.into(),
             size: None,
             by_path: None,
+            wwid: None,
         };
         let listed = SessionListing {
             session: SessionReport::example(&reply),

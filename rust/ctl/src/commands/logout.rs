@@ -9,6 +9,7 @@ use crate::{
     disks,
     error::{Error, Exit, Result},
     globals::Globals,
+    multipath::{self, MapPath},
     netlink::Driver,
     output::{self, Failures},
     removal,
@@ -43,7 +44,8 @@ fn choose(
     Ok(sessions)
 }
 
-fn begin(driver: &Driver, session: &SessionReport, is_forced: bool) -> Result {
+/// `leaving` has all the sessions that this command logs out.
+fn begin(driver: &Driver, session: &SessionReport, leaving: &[u32], is_forced: bool) -> Result {
     if is_forced {
         return removal::begin_anyway(driver, session.id);
     }
@@ -51,19 +53,31 @@ fn begin(driver: &Driver, session: &SessionReport, is_forced: bool) -> Result {
     let is_claimed = |disk: &disks::Disk| {
         !session.root && session.io == "running" && session.state != "removing" && disk.is_claimed()
     };
-    match disks::of_session(session.id).into_iter().find(is_claimed) {
-        Some(disk) => Err(
+    let claimed: Vec<_> = disks::of_session(session.id)
+        .into_iter()
+        .filter(is_claimed)
+        .collect();
+    let _turn = claimed.first().map(|_| multipath::lock()).transpose()?;
+    let mut paths = Vec::new();
+    for disk in claimed {
+        let path = MapPath::of(&disk).ok_or_else(|| {
             Error::new(Exit::Busy, format!("{} is in use", disk.device.display()))
-                .advise("unmount it, or take it out of swap, LVM or multipath; or use --force"),
-        ),
-        None => driver.remove(session.id, false),
+                .advise("unmount it, or take it out of swap or LVM; or use --force")
+        })?;
+        path.check_spare(driver, leaving)
+            .map_err(|error| error.about(disk.device.display()))?;
+        paths.push(path);
     }
+    paths.iter().try_for_each(MapPath::retire)?;
+    driver.remove(session.id, false)
 }
 
 pub fn run(globals: &Globals, arguments: &LogoutArgs) -> Result {
     let (driver, mut failures, mut ids) = (Driver::open()?, Failures::default(), Vec::new());
-    for session in choose(&driver, &globals.store, arguments, &mut failures)? {
-        let begun = begin(&driver, &session, arguments.force)
+    let sessions = choose(&driver, &globals.store, arguments, &mut failures)?;
+    let leaving: Vec<_> = sessions.iter().map(|session| session.id).collect();
+    for session in sessions {
+        let begun = begin(&driver, &session, &leaving, arguments.force)
             .map_err(|error| error.about(format!("session {}", session.id)));
         ids.extend(failures.check(begun).map(|()| session.id));
     }

@@ -4,12 +4,12 @@
 
 use crate::{
     cli::LoginArgs,
-    definition::Definition,
+    definition::{ChapSettings, Definition, RouteKey},
     error::{Error, Exit, Result},
     names::SessionIsid,
     output::{self, Failures},
     portal::Url,
-    route,
+    route::{self, FurtherPortal},
     session::SessionReport,
     store::{self, Saved, Store},
 };
@@ -37,88 +37,110 @@ impl Plan {
     }
 }
 
-/// The plans of `login --saved`, and all saved sessions.
-fn plans_for_boot(store: &Store, failures: &mut Failures) -> Result<(Vec<Plan>, Vec<Saved>)> {
-    let all_saved = store.readable(failures)?;
-    let wanted = all_saved.iter().filter(|saved| saved.definition.at_boot);
-    let plans = wanted.map(|saved| Plan {
-        definition: saved.definition.clone(),
-        saved: Some(saved.clone()),
-    });
-    Ok((plans.collect(), all_saved))
+/// Makes the plans of one command. Flags win over what is saved for the same name or route.
+pub struct Planner<'a> {
+    arguments: &'a LoginArgs,
+    pub chap: Option<ChapSettings>,
+    portals: Vec<FurtherPortal>,
+    pub all_saved: Vec<Saved>,
+    /// Places in `all_saved`.
+    by_route: HashMap<RouteKey, Vec<usize>>,
 }
 
-/// The sessions that the command line asks for, and all saved sessions. Flags win over what is saved
-/// for the same name or route.
-pub fn plans(
+fn saved_sessions(
     store: &Store,
     arguments: &LoginArgs,
     failures: &mut Failures,
-) -> Result<(Vec<Plan>, Vec<Saved>)> {
+) -> Result<Vec<Saved>> {
     if arguments.saved {
-        return plans_for_boot(store, failures);
+        return store.readable(failures);
     }
-    let chap = arguments.authentication.read()?;
     let mut files = match store.all() {
         Err(error) if error.exit == Exit::Permission => Vec::new(),
         other => other?,
     };
     // A file that cannot be read may be the one that demands authentication for a URL.
-    let has_url = arguments.sessions.iter().any(|word| word.contains('/'));
+    let has_url =
+        arguments.discover.is_some() || arguments.sessions.iter().any(|word| word.contains('/'));
     files.retain(|saved| has_url || saved.is_ok());
-    let all_saved: Vec<_> = files
-        .into_iter()
-        .collect::<Result<_>>()
-        .map_err(|error| error.advise("correct that file, or `iscsictl forget` it"))?;
-    let mut by_route = HashMap::<_, Vec<_>>::new();
-    for saved in &all_saved {
-        by_route
-            .entry(saved.definition.route_key())
-            .or_default()
-            .push(saved);
+    let all = files.into_iter().collect::<Result<_>>();
+    all.map_err(|error| error.advise("correct that file, or `iscsictl forget` it"))
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(store: &Store, arguments: &'a LoginArgs, failures: &mut Failures) -> Result<Self> {
+        let chap = arguments.authentication.read()?;
+        let all_saved = saved_sessions(store, arguments, failures)?;
+        let mut by_route = HashMap::<_, Vec<_>>::new();
+        for (place, saved) in all_saved.iter().enumerate() {
+            by_route
+                .entry(saved.definition.route_key())
+                .or_default()
+                .push(place);
+        }
+        let portals = route::parse_flags(&arguments.portals)?;
+        Ok(Self {
+            arguments,
+            chap,
+            portals,
+            all_saved,
+            by_route,
+        })
     }
-    let portals = route::parse_flags(&arguments.portals)?;
-    let with_flags = |mut definition: Definition| {
-        let origin = &arguments.origin;
+
+    fn with_flags(&self, mut definition: Definition) -> Definition {
+        let (arguments, origin) = (self.arguments, &self.arguments.origin);
         definition.initiator = origin.initiator.clone().or(definition.initiator);
         definition.interface = origin.interface.clone().or(definition.interface);
         definition.source = origin.source.or(definition.source);
         definition.isid = arguments.isid.or(definition.isid);
-        definition.chap = match (chap.clone(), definition.chap) {
-            (Some(flags), Some(saved)) => Some(flags.over(saved)),
-            (flags, saved) => flags.or(saved),
-        };
-        if !portals.is_empty() {
-            definition.portals.clone_from(&portals);
+        definition.chap = ChapSettings::merge(self.chap.clone(), definition.chap);
+        if !self.portals.is_empty() {
+            definition.portals.clone_from(&self.portals);
         }
         definition.settings = arguments.settings.clone().over(definition.settings);
         definition
-    };
-    let plan = |word: &String| {
-        let saved = match Url::parse(word)? {
-            None => store.require(word)?,
-            Some(url) => {
-                let definition = with_flags(Definition::new(url));
-                let mut on_route = by_route.get(&definition.route_key()).into_iter().flatten();
-                match on_route.find(|saved| definition.isid.is_none_or(|isid| isid == saved.isid()))
-                {
-                    Some(&saved) => saved.clone(),
-                    None => {
-                        return Ok(Plan {
-                            definition,
-                            saved: None,
-                        })
-                    }
-                }
-            }
-        };
-        Ok(Plan {
-            definition: with_flags(saved.definition.clone()),
+    }
+
+    fn for_saved(&self, saved: Saved) -> Plan {
+        Plan {
+            definition: self.with_flags(saved.definition.clone()),
             saved: Some(saved),
-        })
-    };
-    let plans = arguments.sessions.iter().map(plan).collect::<Result<_>>()?;
-    Ok((plans, all_saved))
+        }
+    }
+
+    pub fn for_url(&self, url: Url) -> Plan {
+        let definition = self.with_flags(Definition::new(url));
+        let places = self
+            .by_route
+            .get(&definition.route_key())
+            .into_iter()
+            .flatten();
+        let mut on_route = places.map(|&place| &self.all_saved[place]);
+        match on_route.find(|saved| definition.isid.is_none_or(|isid| isid == saved.isid())) {
+            Some(saved) => self.for_saved(saved.clone()),
+            None => Plan {
+                definition,
+                saved: None,
+            },
+        }
+    }
+
+    /// The sessions that the command line names, or with `--saved` those for boot.
+    pub fn named(&self, store: &Store) -> Result<Vec<Plan>> {
+        let at_boot = self
+            .all_saved
+            .iter()
+            .filter(|saved| self.arguments.saved && saved.definition.at_boot);
+        let for_word = |word: &String| match Url::parse(word)? {
+            Some(url) => Ok(self.for_url(url)),
+            None => store.require(word).map(|saved| self.for_saved(saved)),
+        };
+        let at_boot = at_boot.map(|saved| Ok(self.for_saved(saved.clone())));
+        at_boot
+            .chain(self.arguments.sessions.iter().map(for_word))
+            .collect()
+    }
 }
 
 /// Where to save a session. Another session's file is never overwritten.

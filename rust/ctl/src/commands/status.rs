@@ -141,6 +141,16 @@ impl StatusRows {
         }
         let error = session.error.as_ref().map(ErrorReport::describe_with_time);
         self.add("last error", error.as_deref().unwrap_or("none"));
+        if let Some(change) = &session.change {
+            let why = session
+                .change_error
+                .as_ref()
+                .map(ErrorReport::describe_with_time);
+            self.add(
+                "last change",
+                list_or("", ": ", [Some(change.clone()), why].into_iter().flatten()),
+            );
+        }
         let (logins, failed) = (session.statistics.logins, session.statistics.failed_logins);
         self.add("logins", format!("{logins}, and {failed} failed"));
         let Some(got) = &session.negotiated else {
@@ -261,7 +271,7 @@ fn top_row(Measured { listed, sample, .. }: &Measured) -> [String; 13] {
         or_dash(tcp.map(|tcp| tcp.retransmits.to_string())),
         format!("{}%", sample.window_closed_percent),
         match &session.error {
-            Some(trouble) if session.io != "running" => trouble.describe(),
+            Some(trouble) if session.io != "running" => trouble.message.clone(),
             _ => sample.limit.name().into(),
         },
         listed.disk_names(),

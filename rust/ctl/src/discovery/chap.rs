@@ -2,10 +2,7 @@
 
 //! Supplies the hashes, the random bytes and the credentials for CHAP in a discovery session.
 
-use crate::{
-    definition::ChapSettings,
-    names::{ChapName, Secret},
-};
+use crate::{definition::ChapSettings, names::ChapName, secret::Secret};
 use proto::login::{self, Algorithm, Credentials, Crypto, MAX_HASH};
 
 pub struct Hashes;
@@ -41,7 +38,7 @@ pub fn borrow(chap: &ChapSettings) -> login::Chap<'_> {
     fn credentials<'a>((name, secret): (&'a ChapName, &'a Secret)) -> Credentials<'a> {
         Credentials {
             name: name.0.as_bytes(),
-            secret: secret.0.as_bytes(),
+            secret: &secret.0,
         }
     }
     let target = chap.target_name.as_ref().zip(chap.target_secret.as_ref());

@@ -3,8 +3,10 @@
 //! Runs proto's connection over a blocking socket, for a session that sends no SCSI commands.
 
 use crate::{
-    error::{login_error, Error, Result},
+    cli::{Origin, Patience},
+    error::{login_error, unreachable_error, Error, Result},
     names::Interface,
+    portal::Portal,
 };
 use proto::{
     connection::{Connection, Delivery, State},
@@ -28,10 +30,22 @@ const GOODBYE: Duration = Duration::from_secs(1);
 
 const READ_LENGTH: u32 = 64 << 10;
 
+#[derive(Clone)]
 pub struct ConnectOptions {
     pub interface: Option<Interface>,
     pub source: Option<IpAddr>,
     pub deadline: Instant,
+}
+
+impl ConnectOptions {
+    /// What the flags ask for.
+    pub fn new(portal: &Portal, origin: &Origin, patience: &Patience) -> Result<Self> {
+        Ok(Self {
+            interface: portal.interface(origin.interface.as_ref())?,
+            source: origin.source,
+            deadline: patience.deadline(),
+        })
+    }
 }
 
 pub struct DiscoveryLink {
@@ -46,7 +60,7 @@ fn crc32c(state: u32, bytes: &[u8]) -> u32 {
     !crc32c::crc32c_append(!state, bytes)
 }
 
-fn time_left(deadline: Instant) -> io::Result<Duration> {
+pub fn time_left(deadline: Instant) -> io::Result<Duration> {
     let left = deadline.saturating_duration_since(Instant::now());
     // A socket takes a timeout of zero for none.
     (left >= Duration::from_millis(1))
@@ -54,11 +68,12 @@ fn time_left(deadline: Instant) -> io::Result<Duration> {
         .ok_or(io::ErrorKind::TimedOut.into())
 }
 
-fn broken(error: io::Error) -> Error {
+pub fn broken(error: io::Error) -> Error {
     let cause = match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
             "the target did not answer in time".into()
         }
+        io::ErrorKind::UnexpectedEof => "the connection was closed".into(),
         _ => error.to_string(),
     };
     login_error("closed", None, cause)
@@ -76,30 +91,34 @@ fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result
     }
 }
 
-impl DiscoveryLink {
-    /// Tries the addresses in turn, each with its share of the time.
-    pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Self> {
-        let attempt = |address: SocketAddr, share: u32| {
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            if let Some(name) = &options.interface {
-                socket.bind_device(Some(name.0.as_bytes()))?;
-            }
-            if let Some(source) = options.source {
-                socket.bind(&SocketAddr::new(source, 0).into())?;
-            }
-            socket.set_tcp_nodelay(true)?;
-            socket
-                .connect_timeout(&address.into(), time_left(options.deadline)? / share)
-                .map(|()| socket)
-        };
-        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-        let shares = (1..=proto::u32_from(addresses.len())).rev();
-        for (&address, share) in addresses.iter().zip(shares) {
-            socket = socket.or_else(|_| attempt(address, share));
+/// Tries the addresses in turn, each with its share of the time.
+pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Socket> {
+    let attempt = |address: SocketAddr, share: u32| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if let Some(name) = &options.interface {
+            socket.bind_device(Some(name.0.as_bytes()))?;
         }
-        let socket = socket.map_err(|error: io::Error| {
-            login_error("unreachable", None, format!("cannot connect: {error}"))
-        })?;
+        if let Some(source) = options.source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        socket.set_tcp_nodelay(true)?;
+        socket
+            .connect_timeout(&address.into(), time_left(options.deadline)? / share)
+            .map(|()| socket)
+    };
+    let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+    let shares = (1..=proto::u32_from(addresses.len())).rev();
+    for (&address, share) in addresses.iter().zip(shares) {
+        socket = socket.or_else(|_| attempt(address, share));
+    }
+    socket.map_err(|error: io::Error| {
+        unreachable_error(error.raw_os_error(), format!("cannot connect: {error}"))
+    })
+}
+
+impl DiscoveryLink {
+    pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Self> {
+        let socket = connect(addresses, options)?;
         let mut this = Self {
             socket,
             deadline: options.deadline,

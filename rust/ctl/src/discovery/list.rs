@@ -27,6 +27,17 @@ pub struct Found {
     pub url: String,
 }
 
+impl Found {
+    pub fn new(target: &str, portal: Portal, portal_group: Option<u16>) -> Self {
+        Self {
+            url: url_text(&portal, target),
+            target: target.into(),
+            portal,
+            portal_group,
+        }
+    }
+}
+
 /// Reads a TargetAddress. The portal that was `asked` stands in for a wildcard, and lends its scope
 /// to a link-local address.
 pub fn portal(value: &[u8], asked: &Portal) -> Option<(Portal, Option<u16>)> {
@@ -42,7 +53,7 @@ pub fn portal(value: &[u8], asked: &Portal) -> Option<(Portal, Option<u16>)> {
     Some((Portal::new(&host, address.port).ok()?, address.portal_group))
 }
 
-fn name(value: &[u8]) -> Option<&str> {
+pub fn name(value: &[u8]) -> Option<&str> {
     let name = std::str::from_utf8(value).ok()?;
     (1..=MAX_NAME).contains(&name.len()).then_some(name)
 }
@@ -95,12 +106,11 @@ pub fn read(answer: &[u8], asked: &Portal) -> Result<Vec<Found>> {
         if portals.is_empty() {
             portals.push((asked.clone(), None));
         }
-        found.extend(portals.into_iter().map(|(portal, portal_group)| Found {
-            url: url_text(&portal, target),
-            target: target.into(),
-            portal,
-            portal_group,
-        }));
+        found.extend(
+            portals
+                .into_iter()
+                .map(|(portal, group)| Found::new(target, portal, group)),
+        );
     }
     Ok(found)
 }

@@ -44,6 +44,7 @@ fn encode_value(kind: Kind, value: &Value) -> Option<Vec<u8>> {
         }
         (Kind::Text(_), Value::String(text)) => Some([text.as_bytes(), &[0]].concat()),
         (Kind::Binary(..), Value::String(text)) => Some(text.clone().into()),
+        (Kind::Binary(..), Value::Object(form)) => hex::decode(form.get("hex")?.as_str()?).ok(),
         (Kind::Binary(..), _) => serde_json::from_value(value.clone()).ok(),
         (Kind::Address(..), Value::String(text)) => Some(match text.parse().ok()? {
             IpAddr::V4(address) => address.octets().into(),

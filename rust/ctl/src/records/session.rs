@@ -2,11 +2,30 @@
 
 //! Finds the live sessions that node records have led to, on our driver or on the stock one.
 
-use super::conversion::ConvertedNode;
+use super::{conversion::ConvertedNode, database::Database, node::Node};
 use crate::{
-    names::SessionIsid, netlink::Driver, portal::Portal, session::NO_IFACE, sysfs::ClassSession,
+    error::Result,
+    names::SessionIsid,
+    netlink::Driver,
+    portal::Portal,
+    session::{SessionReport, NO_IFACE},
+    sysfs::ClassSession,
 };
 use proto::login::Isid;
+
+/// The record that a session belongs to.
+pub fn node_of(session: &SessionReport) -> Result<Option<Node>> {
+    let connection = ClassSession(session.id).connection();
+    let is_its = |node: &Node| {
+        session.iface.as_ref() == Some(&node.iface)
+            && session.host.as_ref() == Some(&node.portal.host)
+            && connection.number("persistent_port") == Some(node.portal.port)
+    };
+    Ok(Database::open()?
+        .nodes(session.target.as_deref())?
+        .into_iter()
+        .find(is_its))
+}
 
 pub struct RecordSession {
     pub target: String,

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gathers what a monitor is told: the live sessions, and the saved ones that should be among them.
+
+use crate::{
+    error::{Error, Exit, Result},
+    netlink::Driver,
+    session::SessionReport,
+    store::{Saved, Store},
+};
+use std::collections::HashMap;
+
+pub struct Health {
+    /// Why the driver cannot be asked, if it is not loaded.
+    pub missing_driver: Option<Error>,
+    pub sessions: Vec<SessionReport>,
+    /// Each saved session that is meant for boot, and the place of its live session.
+    pub at_boot: Vec<(Saved, Option<usize>)>,
+    /// The saved sessions that cannot be read, and so would not come up.
+    pub unreadable: Vec<Error>,
+}
+
+/// A session that was made before its file has another ISID. It counts if it is on the file's route.
+fn pair(saved: Vec<Saved>, sessions: &[SessionReport]) -> Vec<(Saved, Option<usize>)> {
+    let mut free = HashMap::<_, Vec<_>>::new();
+    for (place, session) in sessions.iter().enumerate() {
+        free.entry(session.target.clone()).or_default().push(place);
+    }
+    let mut pairs: Vec<_> = saved.into_iter().map(|saved| (saved, None)).collect();
+    for fits in [Saved::has_made, Saved::has_route_of] {
+        for (saved, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
+            if let Some(places) = free.get_mut(&Some(saved.definition.target.to_string())) {
+                let index = places
+                    .iter()
+                    .position(|&place| fits(saved, &sessions[place]));
+                *found = index.map(|index| places.swap_remove(index));
+            }
+        }
+    }
+    pairs.retain(|(saved, _)| saved.definition.at_boot);
+    pairs
+}
+
+impl Health {
+    pub fn new(sessions: Vec<SessionReport>, saved: Vec<Saved>) -> Self {
+        Self {
+            missing_driver: None,
+            at_boot: pair(saved, &sessions),
+            sessions,
+            unreadable: Vec::new(),
+        }
+    }
+
+    pub fn gather(store: &Store) -> Result<Self> {
+        let (mut sessions, missing_driver) = match Driver::open() {
+            Err(error) if error.exit == Exit::NoDriver => (Vec::new(), Some(error)),
+            driver => (driver?.sessions()?, None),
+        };
+        // iscsid has not named its target yet, or uses it for a discovery.
+        sessions.retain(|session| session.target.is_some());
+        let (mut saved, mut unreadable) = (Vec::new(), Vec::new());
+        for file in store.all()? {
+            match file {
+                Ok(one) => saved.push(one),
+                Err(error) if error.exit == Exit::Permission => return Err(error),
+                Err(error) => unreadable.push(error),
+            }
+        }
+        Ok(Self {
+            missing_driver,
+            unreadable,
+            ..Self::new(sessions, saved)
+        })
+    }
+}
