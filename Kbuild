@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 
-tcp_objects := rust/proto/proto.o rust/sys/sys.o rust/sys/helpers.o rust/driver/driver.o
+tcp_objects := rust/proto/proto.o rust/sys/sys.o rust/sys/helpers.o rust/sys/ipsec.o rust/driver/driver.o
 iser_crates := rust/verbs/verbs.o rust/iser/iser.o
 
 obj-m := iscsi_tcp_rs.o aliases/iscsi_tcp.o

@@ -21,6 +21,10 @@ tests:
       - {series: 'iscsi_session_recovery_total{target="noisy",kind="data_digest_errors"}', values: 0x10 1x9}
       - {series: 'node_textfile_mtime_seconds{target="good",file="/x/iscsi.prom"}', values: 0+60x20}
       - {series: 'node_textfile_mtime_seconds{target="stale",file="/x/iscsi.prom"}', values: 0x20}
+      - {series: 'iscsi_unreadable_saved_sessions{target="good"}', values: 0x17 1x2}
+      - {series: 'iscsi_unreadable_saved_sessions{target="typo"}', values: 1x20}
+      - {series: 'iscsi_driver_loaded{target="good"}', values: 1x17 0x2}
+      - {series: 'iscsi_driver_loaded{target="stock"}', values: 0x20}
     promql_expr_test:
       - expr: count by (alertname, target) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -32,3 +36,5 @@ tests:
           - {labels: '{alertname="IscsiSessionFlapping",target="flapping"}', value: 1}
           - {labels: '{alertname="IscsiDigestErrors",target="noisy"}', value: 1}
           - {labels: '{alertname="IscsiMetricsStale",target="stale"}', value: 1}
+          - {labels: '{alertname="IscsiSavedSessionUnreadable",target="typo"}', value: 1}
+          - {labels: '{alertname="IscsiDriverMissing",target="stock"}', value: 1}

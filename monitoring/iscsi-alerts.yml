@@ -16,6 +16,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The saved session {{ $labels.name }} is not there"
+      - alert: IscsiSavedSessionUnreadable
+        expr: iscsi_unreadable_saved_sessions > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A saved session would not come up: run `iscsictl saved`"
+      - alert: IscsiDriverMissing
+        expr: iscsi_driver_loaded == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "iscsi_tcp_rs is not loaded: run `iscsictl doctor`"
       - alert: IscsiDiskReplaced
         expr: iscsi_session_replaced_disks > 0
         labels: {severity: critical}

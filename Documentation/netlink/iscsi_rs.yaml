@@ -331,6 +331,12 @@ attribute-sets:
           as 0 or 1. With 1, no feature is withheld as a precaution. By default
           the module's mended_targets.
         checks: {max: 1}
+      - name: require-ipsec
+        type: u32
+        doc: |
+          Whether each socket is tied to an IPsec association that encrypts, as
+          0 or 1. By default 0. A connect without one fails with ENOKEY.
+        checks: {max: 1}
 
   - name: negotiated
     doc: The result of the current login.
@@ -640,6 +646,9 @@ attribute-sets:
       - name: latency-sum-us
         type: uint
         doc: The sum of those times.
+      - name: ipsec-cipher
+        type: string
+        doc: The kernel's name for the cipher that IPsec encrypts it with, if it does.
 
   - name: departure
     doc: One way in which the target has departed from RFC 7143 without harm.
@@ -715,7 +724,7 @@ attribute-sets:
         nested-attributes: settings
         doc: |
           In a request, whatever is to differ. In a description, the timeouts,
-          queue-depth and scan, and for the kernel's sessions the digests.
+          queue-depth, scan and require-ipsec, and for the kernel's sessions the digests.
       - name: chap
         type: nest
         nested-attributes: chap
@@ -851,6 +860,9 @@ attribute-sets:
         type: nest
         nested-attributes: error
         doc: Why that was refused.
+      - name: socket
+        type: u32
+        doc: A file descriptor of the caller's.
 
 operations:
   list:
@@ -991,8 +1003,9 @@ operations:
       doc: |
         Says how iscsid's sessions to a target are to be, from their next login
         on, in place of the module's parameters. Of the settings it takes
-        connections, placement, erl, time-to-retain and mended-target. There can
-        be 1024 policies, and they hold for all network namespaces.
+        connections, placement, erl, time-to-retain, mended-target and
+        require-ipsec. There can be 1024 policies, and they hold for all network
+        namespaces.
       attribute-set: session
       flags: [admin-perm]
       do:
@@ -1056,6 +1069,17 @@ operations:
       do:
         request:
           attributes: [id]
+
+    - name: socket-protect
+      doc: |
+        Does for a TCP socket of the caller's, which is about to connect to peer,
+        what require-ipsec does for a session's. It fails with EAGAIN while the
+        association is being negotiated.
+      attribute-set: session
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [socket, peer]
 
 mcast-groups:
   list:

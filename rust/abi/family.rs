@@ -99,6 +99,11 @@ pub const SESSION_RESCAN: Operation = Operation {
     needs_admin: true,
     request: &[session::ID],
 };
+pub const SOCKET_PROTECT: Operation = Operation {
+    command: 14,
+    needs_admin: true,
+    request: &[session::SOCKET, session::PEER],
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
@@ -436,6 +441,7 @@ pub mod settings {
     pub const TRANSPORT: Attribute =
         Attribute::one(24, "transport", Kind::Enum(0, &["tcp", "iser", "auto"]));
     pub const MENDED_TARGET: Attribute = Attribute::one(25, "mended_target", Kind::U32(0, 1));
+    pub const REQUIRE_IPSEC: Attribute = Attribute::one(26, "require_ipsec", Kind::U32(0, 1));
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -462,6 +468,7 @@ pub mod settings {
         TIME_TO_RETAIN,
         TRANSPORT,
         MENDED_TARGET,
+        REQUIRE_IPSEC,
     ];
 }
 
@@ -705,6 +712,7 @@ pub mod connection {
     pub const RECOVERY_COUNTS: Attribute = Attribute::list(14, "recovery_counts", Kind::Uint);
     pub const LATENCY_COUNTS: Attribute = Attribute::list(15, "latency_counts", Kind::Uint);
     pub const LATENCY_SUM_US: Attribute = Attribute::one(16, "latency_sum_us", Kind::Uint);
+    pub const IPSEC_CIPHER: Attribute = Attribute::one(17, "ipsec_cipher", Kind::Text(255));
     pub const ALL: &[Attribute] = &[
         ID,
         STATE,
@@ -722,6 +730,7 @@ pub mod connection {
         RECOVERY_COUNTS,
         LATENCY_COUNTS,
         LATENCY_SUM_US,
+        IPSEC_CIPHER,
     ];
 }
 
@@ -842,6 +851,7 @@ pub mod session {
     );
     pub const CHANGE_ERROR: Attribute =
         Attribute::one(40, "change_error", Kind::Nest(super::error::ALL));
+    pub const SOCKET: Attribute = Attribute::one(41, "socket", Kind::U32(0, u32::MAX));
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -883,5 +893,6 @@ pub mod session {
         MISSING_LUNS,
         CHANGE,
         CHANGE_ERROR,
+        SOCKET,
     ];
 }

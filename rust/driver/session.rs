@@ -37,6 +37,7 @@ use proto::{
     trouble::Trouble,
 };
 use sys::{
+    compat::ENOKEY,
     iscsi::{Class, ConnectionError},
     net::TcpSocket,
     reclaim::{without_io, without_reclaim},
@@ -296,7 +297,12 @@ impl Supervisor {
         uses_rdma: bool,
     ) -> Result<(), Trouble> {
         self.state.note_state("connecting");
-        let mut origin = self.state.slow_path.lock().attributes.origin.clone();
+        let slow_path = self.state.slow_path.lock();
+        let (mut origin, requires_ipsec) = (
+            slow_path.attributes.origin.clone(),
+            slow_path.machine.requires_ipsec(),
+        );
+        drop(slow_path);
         let usual = origin.source.filter(|one| one.is_ipv4() == peer.is_ipv4());
         origin.source = source.or(usual);
         let live = match &mut links.links[cid] {
@@ -304,9 +310,10 @@ impl Supervisor {
             place => place.insert(LiveLink::new(&self.state, cid).map_err(cannot_connect)?),
         };
         live.link.connecting = Some(match (uses_rdma, &links.provider) {
-            (false, _) => {
-                Unattached::Tcp(TcpSocket::connect(&origin, peer).map_err(cannot_connect)?)
-            }
+            (false, _) => Unattached::Tcp(
+                TcpSocket::connect(&origin, peer, requires_ipsec).map_err(cannot_connect)?,
+            ),
+            (true, _) if requires_ipsec => return Err(cannot_connect(ENOKEY)),
             (true, Some(provider)) => {
                 Unattached::Rdma(provider.connect(&origin, peer).map_err(Trouble::Rdma)?)
             }

@@ -39,8 +39,8 @@ pub(crate) fn watch(session: &SessionState) {
 /// Has each disk whose size is in doubt visited, by a round that begins after this call.
 pub(crate) fn begin_round(session: &SessionState) {
     let mut slow_path = session.slow_path.lock();
-    if slow_path.disks.iter().any(|disk| disk.is_size_in_doubt) {
-        // The round that is running may have passed some of them already.
+    if !slow_path.disks.is_empty() {
+        // A round that is running may have passed some of them already, or be in the middle of one.
         slow_path.watcher_rounds = 2;
         session.watcher.hasten();
     }
@@ -71,10 +71,14 @@ fn visit_next(session: &SessionState, after: Option<Lun>) -> Option<Lun> {
         disk.test_unit_ready();
         return Some(lun);
     }
-    if !has_returned && !has_new_size(session, lun, &disk) {
-        return Some(lun);
-    }
-    let has_failed = disk.rescan().is_err();
+    let has_failed = match read_size(session, lun, &disk) {
+        // A returned volume's other properties may be wrong too.
+        Some(size) if has_returned || disk.size().is_some_and(|known| known != size) => {
+            disk.rescan().is_err()
+        }
+        None if has_returned => true,
+        _ => return Some(lun),
+    };
     drop(disk);
     let mut slow_path = session.slow_path.lock();
     // The disk driver does not say whether it could read the size.
@@ -87,15 +91,15 @@ fn visit_next(session: &SessionState, after: Option<Lun>) -> Option<Lun> {
 }
 
 /// The disk driver gives a disk the size zero if it cannot read the real one, which fails all I/O. So it
-/// is asked to read the size only when we have just read another one.
-fn has_new_size(session: &SessionState, lun: Lun, disk: &Disk) -> bool {
-    let (size, is_missing) = match disk.read_capacity() {
-        Capacity::Bytes(size) => (size, false),
-        Capacity::Refused(sense) if Sense(sense) == Sense::NO_SUCH_UNIT => (0, true),
-        _ => return false,
+/// is asked to read the size only when this has just done so.
+fn read_size(session: &SessionState, lun: Lun, disk: &Disk) -> Option<u64> {
+    let size = match disk.read_capacity() {
+        Capacity::Bytes(size) => Some(size),
+        Capacity::Refused(sense) if Sense(sense) == Sense::NO_SUCH_UNIT => None,
+        _ => return None,
     };
     if let Some(unit) = find(&mut session.slow_path.lock().disks, lun) {
-        unit.is_missing = is_missing;
+        unit.is_missing = size.is_none();
     }
-    size != 0 && disk.size().is_some_and(|known| known != size)
+    size.filter(|&size| size != 0)
 }

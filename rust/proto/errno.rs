@@ -12,7 +12,7 @@ impl fmt::Display for ErrnoText {
         f.write_str(match self.0.unsigned_abs() {
             1 => "not permitted (EPERM)",
             5 => "I/O error (EIO)",
-            11 => "try again (EAGAIN)",
+            11 => "not ready yet (EAGAIN)",
             12 => "out of memory (ENOMEM)",
             13 => "permission denied (EACCES)",
             19 => "no such device (ENODEV)",
@@ -35,6 +35,7 @@ impl fmt::Display for ErrnoText {
             111 => "connection refused (ECONNREFUSED)",
             112 => "the host is down (EHOSTDOWN)",
             113 => "no route to the host (EHOSTUNREACH)",
+            126 => "IPsec is required, and nothing encrypts the way to the portal (ENOKEY)",
             other => return write!(f, "errno {other}"),
         })
     }

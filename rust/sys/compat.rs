@@ -30,6 +30,7 @@ errors!(
     ECONNREFUSED,
     ECONNRESET,
     EMSGSIZE,
+    ENOKEY,
     ENOSYS,
     ENOTCONN,
     EPROTO,

@@ -234,6 +234,17 @@ bool rs_scsi_disk_size(struct scsi_device *sdev, u64 *bytes)
 	return disk;
 }
 
+/*
+ * Until sysfs shows a device, its scan may replace the map that the call resizes. The call also walks
+ * the queue's throttles, which the removal of the disk frees under this mutex.
+ */
+void rs_scsi_set_queue_depth(struct scsi_device *sdev, int depth)
+{
+	guard(mutex)(&sdev->request_queue->rq_qos_mutex);
+	if (sdev->is_visible && scsi_change_queue_depth(sdev, depth) > 0)
+		sdev->max_queue_depth = sdev->queue_depth;
+}
+
 void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd)
 {
 	reinit_completion(cmd->device->host->eh_action);

@@ -59,6 +59,7 @@ bool rs_scsi_device_is_disk(const struct scsi_device *sdev);
 int rs_scsi_read(struct scsi_device *sdev, const u8 *cdb, u8 *data, unsigned int length,
 		 u8 *codes);
 bool rs_scsi_disk_size(struct scsi_device *sdev, u64 *bytes);
+void rs_scsi_set_queue_depth(struct scsi_device *sdev, int depth);
 void rs_scsi_forget_eh_completion(struct scsi_cmnd *cmd);
 void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host);
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);
@@ -77,6 +78,8 @@ void rs_unlock_callbacks(struct sock *sk);
 bool rs_sk_has_bound_address(const struct sock *sk);
 void rs_sk_bound_device(const struct sock *sk, char *name);
 int rs_sock_bind_to_device(struct socket *socket, const char *name);
+int rs_sk_require_ipsec(struct sock *sk, const void *peer);
+bool rs_sk_ipsec_cipher(struct sock *sk, const void *peer, char *name, size_t length);
 struct net *rs_sock_net(const struct sock *sk);
 struct net *rs_get_net(struct net *net);
 void rs_put_net(struct net *net);

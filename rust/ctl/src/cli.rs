@@ -241,6 +241,9 @@ pub struct DiscoverArgs {
     /// Ask the iSNS server at PORTAL, whose port is 3205 by default
     #[arg(long, conflicts_with = "Authentication")]
     pub isns: bool,
+    /// Send and take nothing that IPsec does not encrypt. This needs root and the driver
+    #[arg(long)]
+    pub require_ipsec: bool,
     #[command(flatten)]
     pub patience: Patience,
     #[command(flatten)]

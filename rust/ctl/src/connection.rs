@@ -155,6 +155,7 @@ pub struct ConnectionReport {
     #[serde(default)]
     pub latency_counts: Vec<u64>,
     pub latency_sum_us: Option<u64>,
+    pub ipsec_cipher: Option<String>,
 }
 
 impl ConnectionReport {

@@ -128,10 +128,15 @@ impl Definition {
 
     /// Whether a session goes the way that this spells out. No name is resolved.
     pub fn has_route_of(&self, session: &SessionReport) -> bool {
-        let interface = self.portal.interface(self.interface.as_ref());
         session.target.as_ref() == Some(&self.target.0)
             && session.portal().as_ref() == Some(&self.portal)
-            && session.source == self.source
+            && self.has_origin_of(session)
+    }
+
+    /// Whether a session has this initiator, interface and source.
+    pub fn has_origin_of(&self, session: &SessionReport) -> bool {
+        let interface = self.portal.interface(self.interface.as_ref());
+        session.source == self.source
             && self
                 .initiator
                 .as_ref()

@@ -168,9 +168,25 @@ impl Disk {
         self.is_claimed() && self.name().is_some_and(bears_filesystem)
     }
 
+    /// Whether anything has the disk, or that cannot be told, as in a container that lacks its node.
+    pub fn may_be_in_use(&self) -> bool {
+        let is_behind = |(_, device): (_, PathBuf)| {
+            let file = Attributes(device).text("loop/backing_file");
+            file.is_some_and(|file| {
+                Path::new(file.trim_end_matches(char::is_numeric)) == self.device
+            })
+        };
+        let claim = try_open(&self.device, OFlags::EXCL);
+        matches!(
+            claim,
+            Err(Errno::BUSY | Errno::NOENT | Errno::PERM | Errno::ACCESS)
+        ) || children("/sys/block").any(is_behind)
+            || self.is_open()
+    }
+
     /// Whether a process has the disk or a partition of it open, as a virtual machine or a database does
     /// without claiming it.
-    pub fn is_open(&self) -> bool {
+    fn is_open(&self) -> bool {
         let whole = Path::new("/sys/class/block").join(self.name().unwrap_or_default());
         let folders = children(&whole)
             .map(|(_, part)| part)

@@ -9,7 +9,7 @@ use crate::{
 
 use serde::{de::DeserializeOwned, Deserialize, Serialize};
 use std::{fmt::Display, path::Path};
-use toml_edit::{DocumentMut, Item, TableLike};
+use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 pub const VERSION: i64 = 1;
 
@@ -73,16 +73,14 @@ fn apply(file: &mut dyn TableLike, old: &dyn TableLike, new: &dyn TableLike) {
         file.remove(key);
     }
     for (key, item) in new.iter() {
-        let tables = old
-            .get(key)
-            .and_then(Item::as_table_like)
-            .zip(item.as_table_like());
-        match (file.get_mut(key), tables) {
-            (Some(place), Some((old, new))) if place.is_table_like() => {
+        let empty = Table::new();
+        let old_table = old.get(key).and_then(Item::as_table_like).unwrap_or(&empty);
+        match (file.get_mut(key), item.as_table_like()) {
+            (Some(place), Some(new)) if place.is_table_like() => {
                 place
                     .as_table_like_mut()
                     .into_iter()
-                    .for_each(|table| apply(table, old, new));
+                    .for_each(|table| apply(table, old_table, new));
             }
             _ if !item.is_table()
                 && old.get(key).map(Item::to_string) == Some(item.to_string()) => {}

@@ -91,6 +91,9 @@ pub fn unreachable_error(errno: Option<i32>, message: String) -> Error {
         Some(Errno::ADDRNOTAVAIL) => {
             "the source must be one of this machine's addresses: see `ip address`"
         }
+        Some(Errno::NOKEY | Errno::AGAIN) => {
+            "set IPsec up for this portal, and check it with `swanctl --list-sas`"
+        }
         Some(Errno::NODEV) => "the interface must be one of this machine's: see `ip link`",
         Some(Errno::NETUNREACH | Errno::INVAL) => {
             "check the address, and that there is a route to it from the source and the interface"

@@ -6,9 +6,8 @@ use crate::{
     error::{Error, Exit, Result},
     netlink::Driver,
     session::SessionReport,
-    store::{Saved, Store},
+    store::{self, Saved, Store},
 };
-use std::collections::HashMap;
 
 pub struct Health {
     /// Why the driver cannot be asked, if it is not loaded.
@@ -20,32 +19,13 @@ pub struct Health {
     pub unreadable: Vec<Error>,
 }
 
-/// A session that was made before its file has another ISID. It counts if it is on the file's route.
-fn pair(saved: Vec<Saved>, sessions: &[SessionReport]) -> Vec<(Saved, Option<usize>)> {
-    let mut free = HashMap::<_, Vec<_>>::new();
-    for (place, session) in sessions.iter().enumerate() {
-        free.entry(session.target.clone()).or_default().push(place);
-    }
-    let mut pairs: Vec<_> = saved.into_iter().map(|saved| (saved, None)).collect();
-    for fits in [Saved::has_made, Saved::has_route_of] {
-        for (saved, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
-            if let Some(places) = free.get_mut(&Some(saved.definition.target.to_string())) {
-                let index = places
-                    .iter()
-                    .position(|&place| fits(saved, &sessions[place]));
-                *found = index.map(|index| places.swap_remove(index));
-            }
-        }
-    }
-    pairs.retain(|(saved, _)| saved.definition.at_boot);
-    pairs
-}
-
 impl Health {
     pub fn new(sessions: Vec<SessionReport>, saved: Vec<Saved>) -> Self {
+        let mut at_boot = store::pair(saved, &sessions);
+        at_boot.retain(|(saved, _)| saved.definition.at_boot);
         Self {
             missing_driver: None,
-            at_boot: pair(saved, &sessions),
+            at_boot,
             sessions,
             unreadable: Vec::new(),
         }

@@ -49,6 +49,10 @@ fn carries_io(driver: &Driver, number: &str, leaving: &[u32]) -> Result<bool> {
     let folder = Path::new("/sys/dev/block").join(number);
     let unit = Attributes(folder.join("device"));
     let is_running = unit.text("state").is_some_and(|state| state == "running");
+    // multipathd keeps an ALUA standby path as active too, although it takes no I/O.
+    let access = unit.text("access_state");
+    let is_running =
+        is_running && access.is_none_or(|it| it.starts_with("active") || it == "lba-dependent");
     let Some(id) = session_in(&folder) else {
         return Ok(is_running);
     };

@@ -7,7 +7,7 @@ mod socket;
 
 use crate::{
     abi::{self, Operation},
-    connection::ConnectionRoute,
+    connection::{ConnectionRoute, Endpoint},
     error::{Error, Exit, Result},
     names::IscsiName,
     policy::LoadedPolicy,
@@ -26,6 +26,8 @@ use serde_json::{json, Value};
 pub use socket::{NetlinkError, Socket};
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
+    os::fd::AsRawFd,
     path::Path,
     time::{Duration, Instant},
 };
@@ -206,6 +208,14 @@ impl Driver {
                 Some(Errno::NOTCONN) => error.advise("`iscsictl status` says why"),
                 _ => error,
             })
+    }
+
+    /// Ties a socket to the IPsec association that covers `peer`.
+    pub fn protect(&self, socket: &impl AsRawFd, peer: SocketAddr) -> Result {
+        self.tell(
+            abi::SOCKET_PROTECT,
+            &json!({ "socket": socket.as_raw_fd(), "peer": Endpoint::from(peer) }),
+        )
     }
 
     pub fn reconnect(&self, id: u32) -> Result {

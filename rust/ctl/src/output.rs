@@ -102,12 +102,12 @@ pub fn table<const N: usize>(
     heading: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result {
-    table_with_last(true, heading, rows)
+    table_without_last(0, heading, rows)
 }
 
-/// Prints a table whose last column is left out unless `has_last`.
-pub fn table_with_last<const N: usize>(
-    has_last: bool,
+/// Prints a table without this many of its last columns.
+pub fn table_without_last<const N: usize>(
+    hidden: usize,
     heading: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result {
@@ -116,7 +116,7 @@ pub fn table_with_last<const N: usize>(
     let mut writer = TabWriter::new(Vec::new());
     let failed = |error| Error::io("a table", error);
     for row in heading.into_iter().chain(rows) {
-        let cells = &row.map(escape)[..N - usize::from(!has_last)];
+        let cells = &row.map(escape)[..N - hidden];
         writeln!(writer, "{}", cells.join("\t")).map_err(failed)?;
     }
     raw(&writer

@@ -50,8 +50,10 @@ impl LoadedPolicy {
     /// The settings that are given, as a file has them. The driver reports a switch as 0 or 1.
     pub fn given_settings(&self) -> Map<String, Value> {
         let mut given = settings::given(&self.settings);
-        if let Some(switch @ Value::Number(_)) = given.get_mut("mended_target") {
-            *switch = json!(*switch != 0);
+        for name in ["mended_target", "require_ipsec"] {
+            if let Some(switch @ Value::Number(_)) = given.get_mut(name) {
+                *switch = json!(*switch != 0);
+            }
         }
         given
     }
@@ -175,6 +177,7 @@ impl Policies {
         let (from, to) = (policy.settings, &mut definition.settings);
         (to.connections, to.placement) = (from.connections, from.placement);
         (to.erl, to.time_to_retain) = (from.erl, from.time_to_retain);
+        to.require_ipsec = from.require_ipsec;
         (to.mended_target, definition.portals) = (from.mended_target, policy.portals);
         Ok(())
     }

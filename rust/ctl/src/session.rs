@@ -47,10 +47,10 @@ pub struct Statistics {
     pub network_ms: u64,
     pub recovery: Vec<NamedCount>,
     pub latency: Vec<Bucket>,
-    pub latency_sum_us: u64,
+    pub latency_sum_us: Option<u64>,
     pub tcp: Option<Tcp>,
     /// A kind of PDU that there has been none of has no count.
-    pub pdus: BTreeMap<String, Option<u64>>,
+    pub pdus: Option<BTreeMap<String, Option<u64>>>,
 }
 
 /// One way in which the target has departed from the RFC without harm.
@@ -89,6 +89,8 @@ pub struct LiveSettings {
     pub queue_depth: Option<u32>,
     /// 1 if the kernel follows the target's LUNs, and otherwise 0.
     pub scan: Option<u32>,
+    /// 1 or 0.
+    pub require_ipsec: Option<u32>,
     pub header_digest: Option<String>,
     pub data_digest: Option<String>,
 }
@@ -117,6 +119,14 @@ impl Summary {
 
     pub fn url(&self) -> String {
         self.url_at(self.portal())
+    }
+
+    /// The URL that it was made with, if that is a valid one.
+    pub fn home_url(&self) -> Option<Url> {
+        Some(Url {
+            portal: self.portal()?,
+            target: self.target.as_ref()?.parse().ok()?,
+        })
     }
 
     fn url_at(&self, portal: Option<Portal>) -> String {
@@ -158,7 +168,7 @@ pub struct SessionReport {
     pub iface: Option<String>,
     /// Whether the machine has booted from it.
     pub root: bool,
-    pub settings: LiveSettings,
+    pub settings: Option<LiveSettings>,
     /// The LUNs that have a disk, and no volume at the target.
     pub missing_luns: Vec<u64>,
     /// What has become of the latest change that took a login, and why it was refused.
@@ -184,6 +194,12 @@ impl SessionReport {
         self.connections
             .iter()
             .find(|connection| connection.id == id)
+    }
+
+    pub fn requires_ipsec(&self) -> bool {
+        self.settings
+            .as_ref()
+            .is_some_and(|it| it.require_ipsec == Some(1))
     }
 
     /// Whether it carries commands.

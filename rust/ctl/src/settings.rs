@@ -87,6 +87,10 @@ pub struct PolicySettings {
     #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub mended_target: Option<bool>,
+    /// Send and take nothing that IPsec does not encrypt [default: no]
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub require_ipsec: Option<bool>,
 }
 
 /// What is left out gets the driver's default.
@@ -168,6 +172,10 @@ pub struct Settings {
     #[arg(long, value_name = "yes|no", help = MENDED_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub mended_target: Option<bool>,
+    /// Send and take nothing that IPsec does not encrypt [default: no]
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub require_ipsec: Option<bool>,
 }
 
 impl Settings {
@@ -183,6 +191,6 @@ impl Settings {
         merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
             immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
             ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan
-            connections placement erl time_to_retain transport mended_target)
+            connections placement erl time_to_retain transport mended_target require_ipsec)
     }
 }

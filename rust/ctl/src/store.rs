@@ -11,7 +11,7 @@ use crate::{
     output::{self, Failures},
     session::SessionReport,
 };
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 pub struct Store {
     folder: Folder,
@@ -32,14 +32,39 @@ impl Saved {
     }
 
     /// Whether a session has been made from this file.
-    pub fn has_made(&self, session: &SessionReport) -> bool {
+    fn has_made(&self, session: &SessionReport) -> bool {
         session.target.as_ref() == Some(&self.definition.target.0)
             && session.isid == Some(self.isid().to_string())
     }
 
-    pub fn has_route_of(&self, session: &SessionReport) -> bool {
+    fn has_route_of(&self, session: &SessionReport) -> bool {
         self.definition.has_route_of(session)
     }
+}
+
+/// Each saved session with the place of its live one. A session that was made before its file has another
+/// ISID, and counts if it is on the file's route.
+pub fn pair(saved: Vec<Saved>, sessions: &[SessionReport]) -> Vec<(Saved, Option<usize>)> {
+    let mut free = HashMap::<_, Vec<_>>::new();
+    for (place, session) in sessions
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.state != "removing")
+    {
+        free.entry(session.target.clone()).or_default().push(place);
+    }
+    let mut pairs: Vec<_> = saved.into_iter().map(|saved| (saved, None)).collect();
+    for fits in [Saved::has_made, Saved::has_route_of] {
+        for (saved, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
+            if let Some(places) = free.get_mut(&Some(saved.definition.target.to_string())) {
+                let index = places
+                    .iter()
+                    .position(|&place| fits(saved, &sessions[place]));
+                *found = index.map(|index| places.swap_remove(index));
+            }
+        }
+    }
+    pairs
 }
 
 /// The name for a session that is saved without one.

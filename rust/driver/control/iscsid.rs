@@ -12,7 +12,7 @@ use crate::{
     },
     session::Supervisor,
     state::SessionState,
-    transport::link::Unattached,
+    transport::link::{cannot_connect, Unattached},
 };
 use core::fmt::Display;
 use kernel::prelude::*;
@@ -26,7 +26,7 @@ use proto::{
     usize_from,
 };
 use sys::{
-    compat::ENOTCONN,
+    compat::{ENOKEY, ENOTCONN},
     iscsi::{Attribute, Binding, ClassSession, Statistics},
     net::Origin,
 };
@@ -53,6 +53,20 @@ fn errno_of(session: &Supervisor, what: impl Display, refusal: Refusal) -> Error
 }
 
 impl Supervisor {
+    /// iscsid connects before it names the target, so its socket gets the policy at its first request.
+    /// The caller holds the mutex.
+    fn protect_iscsids_socket(&self) -> Result {
+        if !self.state.slow_path.lock().machine.requires_ipsec() {
+            return Ok(());
+        }
+        let guarded = self.state.datamover(Cid::LEADING).ok_or(ENOTCONN)?.lock();
+        let (stream, addresses) = (guarded.stream(), guarded.addresses);
+        drop(guarded);
+        let (_, peer) = addresses.ok_or(ENOTCONN)?;
+        let result = stream.map_or(Err(ENOKEY), |stream| stream.socket().require_ipsec(peer));
+        result.map_err(|error| refuse(self, "the login", cannot_connect(error)))
+    }
+
     /// A session of the kernel's can have inherited the ISID that iscsid now gives out again. The
     /// target would let each of the two end the other, for ever.
     fn check_isid(&self, isid: Isid) -> Result {
@@ -166,6 +180,9 @@ impl ClassSession for Supervisor {
         }
         let mut links = self.links.lock();
         self.give_policy();
+        if bhs.opcode() == opcode::LOGIN_REQUEST {
+            self.protect_iscsids_socket()?;
+        }
         let result = self.run(&mut links, Event::Request(bhs, text));
         let name = opcode::name(bhs.opcode());
         result.map_err(|refusal| errno_of(self, format_args!("a {name}"), refusal))

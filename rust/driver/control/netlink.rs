@@ -15,6 +15,7 @@ use crate::{
     registry::Registry,
     report::{description::describe, notices::announce},
     state::SessionState,
+    transport::link::cannot_connect,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
@@ -25,13 +26,13 @@ use sys::{
     compat::ENOTCONN,
     genl_error,
     iscsi::Registration,
-    net::{Namespace, Origin},
+    net::{Namespace, Origin, TcpSocket},
     netlink::{
         Description, Family, GenlCommand, GenlError, GenlHandler, GenlMessage, GenlRequest,
         NlAttributes, NlaPolicy, NlaRule,
     },
 };
-use values::{missing, nest, read_route, too_many_connections};
+use values::{missing, nest, portal, read_route, too_many_connections};
 
 const GET: u8 = abi::SESSION_GET.command;
 const NEW: u8 = abi::SESSION_NEW.command;
@@ -45,6 +46,7 @@ const POLICY_GET: u8 = abi::POLICY_GET.command;
 const ADOPT: u8 = abi::SESSION_ADOPT.command;
 const SET: u8 = abi::SESSION_SET.command;
 const RESCAN: u8 = abi::SESSION_RESCAN.command;
+const PROTECT: u8 = abi::SOCKET_PROTECT.command;
 
 pub(crate) struct NetlinkDoor {
     tcp: Registration<TcpTransport>,
@@ -94,6 +96,7 @@ impl NetlinkDoor {
             abi::SESSION_ADOPT,
             abi::SESSION_SET,
             abi::SESSION_RESCAN,
+            abi::SOCKET_PROTECT,
         ];
         let mut commands = KVec::with_capacity(operations.len(), GFP_KERNEL)?;
         for Operation {
@@ -212,9 +215,18 @@ fn remove_connection(state: &SessionState, attributes: NlAttributes<'_>) -> Resu
     }
 }
 
+fn protect_socket(attributes: NlAttributes<'_>) -> Result<(), GenlError> {
+    let descriptor = attributes
+        .u32(session::SOCKET)
+        .ok_or_else(|| missing(session::SOCKET))?;
+    let peer = portal(nest(attributes, session::PEER), None, true)?;
+    let result = TcpSocket::from_fd(descriptor.into())?.require_ipsec(peer);
+    result.map_err(|error| genl_error!(error, "{}", cannot_connect(error)))
+}
+
 impl GenlHandler for NetlinkDoor {
     /// For a session with 16 connections, whose target has every fault.
-    const REPLY_LENGTH: u16 = 28 << 10;
+    const REPLY_LENGTH: u16 = 30 << 10;
 
     fn handle(&self, request: &GenlRequest<'_>, reply: &GenlMessage) -> Result<bool, GenlError> {
         let (attributes, services) = (request.attributes, &self.transports.registry.services);
@@ -228,6 +240,7 @@ impl GenlHandler for NetlinkDoor {
             SET => set_session::set(&*self.session(request)?, attributes, &services.hashes)?,
             RESCAN => (self.session(request)?.try_handle(Event::Rescan))
                 .map_err(|_| genl_error!(ENOTCONN, "the session is not logged in"))?,
+            PROTECT => protect_socket(attributes)?,
             POLICY_SET => policies::set(services, attributes)?,
             POLICY_DEL => policies::remove(services, attributes)?,
             POLICY_GET => policies::get(services, attributes, reply)?,

@@ -78,6 +78,10 @@ fn put_traffic(out: &GenlMessage, datamover: Option<&Datamover>) -> Result {
         }
         if let Some(stream) = stream {
             put_tcp(out, connection::TCP, &stream.socket().info())?;
+            if let Some(cipher) = addresses.and_then(|(_, peer)| stream.socket().ipsec_cipher(peer))
+            {
+                out.text(connection::IPSEC_CIPHER, cipher.name())?;
+            }
         }
     }
     out.u32(connection::OUTSTANDING, outstanding.into())?;

@@ -49,6 +49,7 @@ impl Session {
         spare.preferences.time_to_retain =
             policy.time_to_retain.or(self.preferences.time_to_retain);
         spare.is_target_mended = policy.is_target_mended.or(self.is_target_mended);
+        spare.requires_ipsec = policy.requires_ipsec.unwrap_or(self.requires_ipsec);
         spare.routes = self.routes;
         spare.routes.change(policy, change.addresses);
         self.change = Some(ChangeState::Waiting);
@@ -74,6 +75,7 @@ impl Session {
         swap(&mut self.template, &mut spare.template);
         swap(&mut self.preferences, &mut spare.preferences);
         swap(&mut self.is_target_mended, &mut spare.is_target_mended);
+        swap(&mut self.requires_ipsec, &mut spare.requires_ipsec);
         swap(&mut self.routes, &mut spare.routes);
         // What the new settings fail at must not be held against the old ones.
         match next {
@@ -81,6 +83,9 @@ impl Session {
             _ => self.features = spare.features,
         }
         self.routes.redirects.end_attempt();
+        if let Some(old) = &mut self.old_session {
+            old.handle_move(self.routes.portal());
+        }
         (self.change, self.has_exchanged) = (Some(next), !self.has_exchanged);
         // The back-off so far is for the failures of the other settings.
         if core::mem::take(&mut self.connections[Cid::LEADING].pause) != Millis(0) {

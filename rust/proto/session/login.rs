@@ -288,6 +288,7 @@ impl Session {
         self.routes.handle_login();
         self.features.handle_login(&agreement);
         self.take_precautions();
+        self.give_orders(cx);
         self.actions.push(Action::UnblockDisks(by));
         self.notify(Notice::LoggedIn { by });
         self.confirm_change();

@@ -156,7 +156,7 @@ impl Session {
                 self.timers[Timer::Drain] = Some(cx.now.after(wanted.unwrap_or(DRAIN_LIMIT)));
                 self.give_orders(cx);
             } else if !is_leaving {
-                self.begin_due_scan(cx);
+                self.begin_due_scan(cx, observed);
             }
         }
         if self.logout_step() != Some(LogoutStep::Draining) {

@@ -110,7 +110,7 @@ impl Session {
     ) {
         let trouble = why.trouble(false);
         let will_offer_less = trouble.is_some_and(|trouble| self.blame_offer(cx, trouble));
-        let was_for_old_session = self.reinstatement().is_some();
+        let was_by_old_route = self.route_to_old_session().is_some();
         if let Some(old) = self.reinstatement().and(self.old_session.as_mut()) {
             old.handle_failure(state == ConnectionState::InLogin);
         }
@@ -124,7 +124,7 @@ impl Session {
             self.connections[Cid::LEADING].pause = Millis(0);
         }
         let is_passing = will_offer_less || trouble.is_none_or(Trouble::is_passing);
-        self.plan_next_leading_login(cx.now, is_passing);
+        self.plan_next_leading_login(cx.now, is_passing, was_by_old_route);
         self.report_loss_or_show_it(why);
 
         let refusal = refusal.map(|status| Trouble::Login(LoginError::Refused(status)));
@@ -138,7 +138,7 @@ impl Session {
                 trouble: cause,
                 is_news,
             });
-            let has_other_way = match was_for_old_session {
+            let has_other_way = match was_by_old_route {
                 true => is_passing,
                 false => will_offer_less || self.fallback.is_some() || self.routes.is_in_round(),
             };
@@ -148,14 +148,14 @@ impl Session {
         }
     }
 
-    fn plan_next_leading_login(&mut self, now: Instant, is_passing: bool) {
+    fn plan_next_leading_login(&mut self, now: Instant, is_passing: bool, was_by_old_route: bool) {
         let pause = Timer::Pause(Cid::LEADING);
         if self.fallback.is_some() {
             // The same portal gets its other chance at once.
             self.timers[pause] = None;
             return;
         }
-        if self.routes.redirects.stand_in().is_none() {
+        if self.routes.redirects.stand_in().is_none() && !was_by_old_route {
             self.routes.try_next_address();
         }
         self.standby.handle_failure();
@@ -285,12 +285,14 @@ impl Session {
         // security stage that this target needs.
         let may_miss = self.routes.portal() != Some(lost.home)
             || (self.is_iscsids && habits.reinstates_in_security_stage);
+        let has_writes = !writers.is_empty() && session.params.rdma.is_none();
         OldSession {
             home: lost.home,
             route: (route.portal.unwrap_or(lost.home), route.source),
             portal_group: session.portal_group,
             connection_to_end: must_end_connection.then_some(Membership { cid, session }),
-            needs_reinstating: !writers.is_empty() && session.params.rdma.is_none() && may_miss,
+            has_writes,
+            needs_reinstating: has_writes && may_miss,
             next_login,
             progress: Tries::default(),
         }

@@ -53,6 +53,7 @@ impl Session {
         (preferences.max_level, preferences.level) = (defaults.max_level, policy.level);
         preferences.time_to_retain = policy.time_to_retain;
         self.is_target_mended = policy.is_target_mended;
+        self.requires_ipsec = policy.requires_ipsec == Some(true);
     }
 
     /// Takes an event. An event that is refused changes nothing.

@@ -33,6 +33,8 @@ pub(super) struct OldSession {
     pub(super) portal_group: Option<u16>,
     /// The connection that has to be reinstated before any other login, if there is one.
     pub(super) connection_to_end: Option<Membership>,
+    /// Whether it has left writes over TCP without an answer.
+    pub(super) has_writes: bool,
     /// Whether the session has to be reinstated by a login of its own.
     pub(super) needs_reinstating: bool,
     /// When the session's own next login may begin.
@@ -57,6 +59,12 @@ impl OldSession {
             Some(membership) => Some(Reinstatement::Connection(membership)),
             None => self.needs_reinstating.then_some(Reinstatement::Session),
         }
+    }
+
+    /// The session's next login goes to another portal than it would have.
+    pub(super) fn handle_move(&mut self, portal: Option<SocketAddr>) {
+        self.needs_reinstating |=
+            self.has_writes && !self.progress.is_reinstated && portal != Some(self.home);
     }
 
     /// Whether a login that has ended up in this portal group leaves nothing of the old session.

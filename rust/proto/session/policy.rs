@@ -28,6 +28,8 @@ pub struct Policy {
     pub time_to_retain: Option<u32>,
     /// Whether the faults that the target is known for are mended.
     pub is_target_mended: Option<bool>,
+    /// Whether no connection may carry anything that IPsec does not encrypt.
+    pub requires_ipsec: Option<bool>,
     /// The routes besides the session's own. The connections take them all in turn.
     pub routes: [Option<Route>; MAX_CONNECTIONS - 1],
 }
@@ -40,6 +42,7 @@ impl Policy {
         level: None,
         time_to_retain: None,
         is_target_mended: None,
+        requires_ipsec: None,
         routes: [None; MAX_CONNECTIONS - 1],
     };
 

@@ -67,9 +67,7 @@ impl Session {
         if !self.options.scans {
             return;
         }
-        let is_news = |disk: &&mut Unit| {
-            sense.reports_changed_capacity() || (sense == Sense::NO_SUCH_UNIT && !disk.is_missing)
-        };
+        let is_news = |_: &&mut Unit| sense.reports_changed_capacity();
         if sense.reports_changed_luns() {
             doubt_sizes(cx.disks);
         } else if let Some(disk) = find(cx.disks, lun).filter(is_news) {
@@ -81,13 +79,21 @@ impl Session {
     }
 
     /// Begins a scan if one is due. The session is logged in, and is to stay so.
-    pub(super) fn begin_due_scan(&mut self, cx: &mut Context<'_>) {
-        let is_planned = self.timers.has_expired(Timer::Scan, cx.now) && self.options.scans;
-        let planned = is_planned.then_some(ScanKind::Quiet);
+    pub(super) fn begin_due_scan(&mut self, cx: &mut Context<'_>, observed: &Observed) {
         if self.scan.is_some() {
             return;
         }
-        let Some(kind) = self.wanted_scan.take().or(planned) else {
+        // A scan's command could time out behind a tape's, and the reset would cost the tape its position.
+        let may_scan_unasked = self.options.scans && !observed.has_removable_media;
+        let is_due = may_scan_unasked && self.timers.has_expired(Timer::Scan, cx.now);
+        let Some(kind) = self
+            .wanted_scan
+            .take()
+            .or(is_due.then_some(ScanKind::Quiet))
+        else {
+            if may_scan_unasked && self.is_without_volumes(cx.disks) {
+                self.timers.advance(Timer::Scan, cx.now.after(EMPTY_PERIOD));
+            }
             return;
         };
         for disk in cx.disks.iter_mut() {
@@ -112,10 +118,12 @@ impl Session {
         if kind == ScanKind::Shown {
             self.notify(Notice::Scanned);
         }
-        // A scan's command could time out behind a tape's, and the reset would cost the tape its position.
-        if cx.disks.iter().all(|disk| disk.is_missing) && !observed.has_removable_media {
-            self.timers.advance(Timer::Scan, cx.now.after(EMPTY_PERIOD));
-        }
+        self.has_found_no_disk = cx.disks.iter().all(|disk| disk.is_missing);
+    }
+
+    /// Disks that the user has deleted are not to come back at once, so their absence does not count.
+    fn is_without_volumes(&self, disks: &[Unit]) -> bool {
+        disks.iter().all(|disk| disk.is_missing) && (self.has_found_no_disk || !disks.is_empty())
     }
 
     /// Whether a scan that the user is shown is wanted or running.

@@ -247,6 +247,7 @@ pub(super) struct Spare {
     pub(super) template: LoginTemplate,
     pub(super) preferences: Preferences,
     pub(super) is_target_mended: Option<bool>,
+    pub(super) requires_ipsec: bool,
     pub(super) routes: Routes,
     pub(super) features: Features,
 }
@@ -288,6 +289,7 @@ pub struct Session {
     pub(super) preferences: Preferences,
     /// What the policy says of the target's known faults, if it says anything.
     pub(super) is_target_mended: Option<bool>,
+    pub(super) requires_ipsec: bool,
     /// The policy and the default count by which the connections were last arranged.
     pub(super) arranged_by: Option<(Option<u32>, u8)>,
     /// The parameters in force, or those that iscsid has set for its next start.
@@ -346,6 +348,7 @@ pub struct Session {
     pub(super) wanted_scan: Option<ScanKind>,
     /// While a scan runs, the value that `logins` had when it began.
     pub(super) scan: Option<(u32, ScanKind)>,
+    pub(super) has_found_no_disk: bool,
     pub(super) removal: Removal,
     pub(super) life: Life,
     /// What the user has been told already.

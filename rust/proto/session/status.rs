@@ -178,6 +178,11 @@ impl Session {
         &self.options
     }
 
+    /// Whether the caller must tie each new socket to IPsec, before anything is sent on it.
+    pub fn requires_ipsec(&self) -> bool {
+        self.requires_ipsec
+    }
+
     /// When it pings.
     pub fn keepalive(&self) -> Keepalive {
         self.keepalive

@@ -218,15 +218,12 @@ impl Class {
             (&raw mut (*host).cmd_per_lun).write_volatile(depth as i16);
             depth
         });
-        // SAFETY: The device is live. A write to its `queue_depth` in sysfs does the same, with no lock.
-        // Until sysfs shows a device, its scan may replace the map that the call resizes.
-        self.for_each_device(|device| unsafe {
-            if let Some(depth) = depth.filter(|_| (*device).is_visible() != 0) {
-                if let Ok(taken) = bindings::scsi_change_queue_depth(device, depth).try_into() {
-                    (&raw mut (*device).max_queue_depth).write_volatile(taken);
-                }
-            }
-        });
+        if let Some(depth) = depth {
+            // SAFETY: The device is live.
+            self.for_each_device(|device| unsafe {
+                bindings::rs_scsi_set_queue_depth(device, depth)
+            });
+        }
     }
 
     /// The device at this LUN, if there is one. May sleep.

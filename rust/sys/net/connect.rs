@@ -67,7 +67,7 @@ impl Origin {
 impl TcpSocket {
     /// Begins to connect, and may use the memory reserves for it. May sleep, but does not wait for
     /// the peer: see [`Self::is_connected`].
-    pub fn connect(origin: &Origin, peer: SocketAddr) -> Result<Self> {
+    pub fn connect(origin: &Origin, peer: SocketAddr, requires_ipsec: bool) -> Result<Self> {
         without_reclaim(|| {
             let this = Self::create(&origin.namespace, peer)?;
             let socket = this.as_ptr();
@@ -81,6 +81,9 @@ impl TcpSocket {
                 to_result(unsafe {
                     bindings::kernel_bind(socket, source.as_mut_ptr(), RawAddress::LENGTH)
                 })?;
+            }
+            if requires_ipsec {
+                this.require_ipsec(peer)?;
             }
             let mut peer = RawAddress::from(peer);
             // SAFETY: As above.

@@ -7,7 +7,7 @@
 
 use super::{
     logins::{Logins, Started},
-    plan::Planner,
+    plan::{Plan, Planner},
 };
 use crate::{
     cli::{DiscoverFilters, LoginArgs},
@@ -111,13 +111,18 @@ fn discover(
     let initiator =
         (arguments.origin.initiator.clone()).map_or_else(input::default_initiator, Ok)?;
     // Few targets ask for CHAP in a discovery, and each session insists on its own.
-    let chap = chap.map(|chap| ChapSettings {
+    let if_asked = chap.map(|chap| ChapSettings {
         target_name: None,
         target_secret: None,
         optional: true,
         ..chap.clone()
     });
-    let mut found = discovery::discover(asked, options, &initiator, chap.as_ref())?;
+    let attempt = |chap| discovery::discover(asked, options, &initiator, chap);
+    let is_mutual = chap.is_some_and(|chap| chap.target_name.is_some());
+    let mut found = match attempt(if_asked.as_ref()) {
+        Err(error) if error.exit == Exit::Authentication && is_mutual => attempt(chap),
+        other => other,
+    }?;
     let offered = found.len();
     found.retain(|one| is_wanted(one, &arguments.filters));
     if found.len() > MAX_PATHS {
@@ -170,40 +175,55 @@ struct ArrayLogin<'a, 'b> {
 }
 
 impl ArrayLogin<'_, '_> {
-    /// Starts the sessions that an earlier command has made or saved, and returns the portals that they
-    /// leave over.
-    fn resume(&mut self, mut group: Group, live: &[SessionReport]) -> Group {
-        for url in group.clone() {
-            let mut plan = self.planner.for_url(url.clone());
-            let session = live
-                .iter()
-                .find(|it| it.is_kernels() && plan.definition.has_route_of(it));
-            if !group.contains(&url) || (plan.saved.is_none() && session.is_none()) {
-                continue;
-            }
+    /// The plan for a session that an earlier command has made or saved at this URL, by whatever name.
+    fn earlier_plan(&self, url: &Url, live: &[SessionReport]) -> Option<Plan> {
+        let saved = self.planner.all_saved.iter().map(|it| it.definition.url());
+        let made = live
+            .iter()
+            .filter(|it| it.is_kernels())
+            .filter_map(|it| it.home_url());
+        let is_here = |other: &Url| other.target == url.target && other.portal.is_same(&url.portal);
+        saved.chain(made).filter(is_here).find_map(|other| {
+            let mut plan = self.planner.for_url(other);
             if plan.saved.is_none() {
-                plan.definition.portals = session
-                    .map(SessionReport::further_portals)
-                    .unwrap_or_default();
+                let session = live
+                    .iter()
+                    .find(|it| it.is_kernels() && plan.definition.has_route_of(it))?;
+                plan.definition.portals = session.further_portals();
             }
+            Some(plan)
+        })
+    }
+
+    /// Starts such sessions, the first of which leads the portals that they leave over. Without any, it
+    /// starts the group afresh.
+    fn resume_or_start(&mut self, mut group: Group, live: &[SessionReport]) {
+        let mut resumed = Vec::new();
+        for url in group.clone() {
+            let Some(plan) = self
+                .earlier_plan(&url, live)
+                .filter(|_| group.contains(&url))
+            else {
+                continue;
+            };
             let further = &plan.definition.portals;
             group.retain(|other| {
                 *other != url && !further.iter().any(|it| it.portal.is_same(&other.portal))
             });
-            self.logins.start_and_queue(plan);
+            resumed.extend(self.logins.start(plan));
         }
-        group
+        if resumed.is_empty() {
+            return self.start(group, MAX_CONNECTIONS);
+        }
+        for leader in resumed {
+            self.leaders.push((leader, std::mem::take(&mut group)));
+        }
     }
 
-    /// Starts a session for each `size` of these portals. One that has not answered leads no others.
+    /// Starts a session for each `size` of these portals. Those that have answered lead.
     fn start(&mut self, mut group: Group, size: usize) {
         group.sort_by_key(|url| !self.reachable.contains(&url.portal));
         while !group.is_empty() {
-            let size = if self.reachable.contains(&group[0].portal) {
-                size
-            } else {
-                1
-            };
             let mut followers: Group = group.drain(..size.min(group.len())).collect();
             match self.logins.start(self.planner.for_url(followers.remove(0))) {
                 Some(leader) => self.leaders.push((leader, followers)),
@@ -232,8 +252,9 @@ impl ArrayLogin<'_, '_> {
         if let Some(session) = session {
             // One that cannot be a connection gets a session, whose login then says what is wrong.
             followers.retain(|url| {
-                leader.plan.definition.portals.len() + 1 >= granted
-                    || self.add_connection(&mut leader, &session, url).is_err()
+                let has_room = leader.plan.definition.portals.len() + 1 < granted
+                    && leader.plan.definition.settings.connections.is_none();
+                !has_room || self.add_connection(&mut leader, &session, url).is_err()
             });
         }
         self.logins.queue(leader);
@@ -250,7 +271,12 @@ pub fn log_in(
     logins: &mut Logins<'_>,
 ) -> Result {
     let asked: Portal = portal.parse().map_err(Error::invalid)?;
-    let options = ConnectOptions::new(&asked, &arguments.origin, &arguments.patience)?;
+    let options = ConnectOptions::new(
+        &asked,
+        &arguments.origin,
+        &arguments.patience,
+        arguments.settings.require_ipsec == Some(true),
+    )?;
     let groups = discover(&asked, arguments, &options, planner.chap.as_ref())
         .map_err(|error| error.about(&asked))?;
     let live = logins.driver.sessions()?;
@@ -261,8 +287,7 @@ pub fn log_in(
         leaders: Vec::new(),
     };
     for group in groups {
-        let rest = array.resume(group, &live);
-        array.start(rest, MAX_CONNECTIONS);
+        array.resume_or_start(group, &live);
     }
     while !array.leaders.is_empty() {
         let waited: Vec<_> = array

@@ -28,7 +28,7 @@ struct Problem {
 fn problems_of(session: &SessionReport, add: &mut impl FnMut(Severity, String)) {
     let name = format!("session {} ({})", session.id, session.url());
     if session.state == "removing" {
-        return;
+        return add(Severity::Warning, format!("{name} is being removed"));
     }
     if !session.is_up() {
         let why = session

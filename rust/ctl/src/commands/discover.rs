@@ -26,7 +26,12 @@ pub fn run(globals: &Globals, arguments: DiscoverArgs) -> Result {
         .clone()
         .map_or_else(input::default_initiator, Ok)?;
     let chap = arguments.authentication.read()?;
-    let options = ConnectOptions::new(&portal, &arguments.origin, &arguments.patience)?;
+    let options = ConnectOptions::new(
+        &portal,
+        &arguments.origin,
+        &arguments.patience,
+        arguments.require_ipsec,
+    )?;
     let found = match arguments.isns {
         true => isns::discover(&portal, &options, &initiator),
         false => discovery::discover(&portal, &options, &initiator, chap.as_ref()),

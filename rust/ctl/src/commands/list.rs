@@ -53,5 +53,9 @@ pub fn run(globals: &Globals) -> Result {
         ]
     };
     let heading = ["ID", "OWNER", "STATE", "URL", "DISKS", "CONNS"];
-    output::table_with_last(has_several, Some(heading), listings.iter().map(row))
+    output::table_without_last(
+        (!has_several).into(),
+        Some(heading),
+        listings.iter().map(row),
+    )
 }

@@ -94,13 +94,24 @@ fn request(driver: &Driver, arguments: &LoginArgs, plan: &Plan, known: &Known) -
     let created = request.send(driver)?;
     let id = created.id;
     if created.existed {
+        let is_protected =
+            || Ok::<_, Error>(driver.session(id)?.is_some_and(|it| it.requires_ipsec()));
+        if definition.settings.require_ipsec == Some(true) && !is_protected()? {
+            let error = Error::new(
+                Exit::Busy,
+                format!("session {id} exists, and does not require IPsec"),
+            );
+            return Err(error.advise("run `iscsictl set --require-ipsec` on it"));
+        }
         // Only settings that have logged in are saved, and a session's secrets cannot be compared
         // with ours. So an existing session vouches for them only if neither has CHAP.
         let is_tried = definition.chap.is_none() && known.plain.contains(&id);
         if arguments.save && !plan.is_as_saved() && !is_tried {
             let message = format!("session {id} exists, so these settings cannot be tried");
-            return Err(Error::new(Exit::Busy, message)
-                .advise("`iscsictl set` changes a live session and its file"));
+            return Err(Error::new(Exit::Busy, message).advise(match plan.saved {
+                Some(_) => "`iscsictl set` changes a live session and its file",
+                None => "log it out first",
+            }));
         }
         output::note(format!(
             "{url}: session {id} exists, and keeps its settings and secrets until `iscsictl set` changes them"

@@ -78,6 +78,12 @@ fn add_connection(
         out.add(name, help, labels, count.unwrap_or(0) as f64);
     }
     if let Some(tcp) = one.tcp {
+        out.add(
+            "connection_encrypted",
+            "Whether IPsec encrypts it.",
+            labels,
+            flag(one.ipsec_cipher.is_some()),
+        );
         let seconds = f64::from(tcp.round_trip_us) / 1e6;
         out.add(
             "connection_round_trip_seconds",
@@ -204,7 +210,7 @@ fn add_session(out: &mut Exposition, session: &SessionReport) {
         "session_latency_seconds",
         labels,
         &counts,
-        all.latency_sum_us,
+        all.latency_sum_us.unwrap_or(0),
     );
     for connection in &session.connections {
         add_connection(out, labels, session, connection);

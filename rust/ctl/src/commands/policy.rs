@@ -103,7 +103,7 @@ impl PolicyListing {
         }
     }
 
-    fn row(&self) -> [String; 9] {
+    fn row(&self) -> [String; 10] {
         let setting = |name| match self.settings.get(name) {
             Some(Value::String(text)) => text.clone(),
             Some(&Value::Bool(is_on)) => output::yes_or_no(is_on),
@@ -119,6 +119,7 @@ impl PolicyListing {
             setting("time_to_retain"),
             output::list_or("-", " ", self.portals.iter()),
             setting("mended_target"),
+            setting("require_ipsec"),
         ]
     }
 }
@@ -146,15 +147,15 @@ fn list(globals: &Globals) -> Result {
             "RETAIN",
             "PORTALS",
             "MENDED",
+            "IPSEC",
         ];
-        let has_mended = listed
-            .iter()
-            .any(|policy| policy.settings.contains_key("mended_target"));
-        output::table_with_last(
-            has_mended,
-            Some(heading),
-            listed.iter().map(PolicyListing::row),
-        )?;
+        let is_set = |name| listed.iter().any(|it| it.settings.contains_key(name));
+        let hidden = match (is_set("mended_target"), is_set("require_ipsec")) {
+            (_, true) => 0,
+            (true, false) => 1,
+            (false, false) => 2,
+        };
+        output::table_without_last(hidden, Some(heading), listed.iter().map(PolicyListing::row))?;
     }
     failures.finish()
 }

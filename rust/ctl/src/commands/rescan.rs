@@ -35,7 +35,10 @@ struct DiskChange {
 
 /// Only its node record says so of a session of iscsid's.
 fn scans_by_itself(session: &SessionReport) -> Result<bool> {
-    let is_on = session.settings.scan == Some(1);
+    let is_on = session
+        .settings
+        .as_ref()
+        .is_some_and(|it| it.scan == Some(1));
     if is_on || session.is_kernels() {
         return Ok(is_on);
     }
@@ -55,7 +58,7 @@ fn fault_of(session: &SessionReport, lun: u64) -> Option<&'static str> {
 }
 
 fn delete(session: u32, disk: &Disk) -> Result {
-    if disk.is_claimed() || disk.is_open() {
+    if disk.may_be_in_use() {
         let error = Error::new(
             Exit::Busy,
             format!("{} is in use, and stays", disk.device.display()),

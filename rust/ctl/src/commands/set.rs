@@ -11,12 +11,12 @@ use crate::{
     globals::Globals,
     names::Interface,
     netlink::Driver,
-    output::{self, Failures},
+    output,
     portal::Portal,
     route::{self, FurtherPortal},
     session::SessionReport,
     settings::{self, Connections, Settings},
-    store::{Saved, Store},
+    store::{self, Saved, Store},
     wait::Waiter,
 };
 use serde_json::{json, Map, Value};
@@ -154,6 +154,10 @@ fn change_live(
     saved: Option<&Definition>,
     deadline: Instant,
 ) -> Result {
+    if !session.is_kernels() && amendment.settings.scan == Some(false) {
+        return Err(Error::invalid("its node record decides that")
+            .advise("set node.session.scan to manual, and log in again"));
+    }
     let given = settings::given(&amendment.settings).into_iter();
     let (immediate, by_login): (Map<_, _>, Map<_, _>) =
         given.partition(|(key, _)| is_immediate(key));
@@ -169,22 +173,40 @@ fn find(
     store: &Store,
     word: &str,
 ) -> Result<(Option<SessionReport>, Option<Saved>)> {
-    let session = match select::one(driver, store, word) {
-        Err(error) if error.exit == Exit::NoSession => {
-            let saved = store.get(word).ok().flatten().ok_or(error)?;
-            let mut sessions = driver.sessions()?.into_iter();
-            let all = store.readable(&mut Failures::default())?;
-            let is_its = |live: &SessionReport| {
-                saved.has_route_of(live) && !all.iter().any(|other| other.has_made(live))
-            };
-            return Ok((sessions.find(is_its), Some(saved)));
-        }
-        other => other?,
-    };
+    let (chosen, live) = (select::one(driver, store, word), driver.sessions()?);
     // A file that cannot be read may be this session's, and would keep its old secret.
-    let all = store.all()?.into_iter().collect::<Result<Vec<_>>>()?;
-    let saved = all.into_iter().find(|saved| saved.has_made(&session));
-    Ok((Some(session), saved))
+    let all = store.all()?.into_iter().collect::<Result<_>>()?;
+    let mut pairs = store::pair(all, &live).into_iter();
+    match chosen {
+        Ok(session) => {
+            let saved =
+                pairs.find(|(_, place)| place.is_some_and(|place| live[place].id == session.id));
+            Ok((Some(session), saved.map(|(saved, _)| saved)))
+        }
+        Err(error) if error.exit == Exit::NoSession => {
+            let (saved, place) = pairs.find(|(saved, _)| saved.name == word).ok_or(error)?;
+            Ok((
+                place.and_then(|place| live.into_iter().nth(place)),
+                Some(saved),
+            ))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Fails if the file differs from the live session in what only a new session can have.
+fn check_fixed(file: &Definition, live: &SessionReport) -> Result {
+    let transport = file
+        .settings
+        .transport
+        .map_or(json!("tcp"), |word| json!(word));
+    match file.has_origin_of(live) && transport == live.transport {
+        true => Ok(()),
+        false => Err(Error::invalid(
+            "another initiator, interface, source or transport takes a new session",
+        )
+        .advise("log it out and in again")),
+    }
 }
 
 pub fn run(globals: &Globals, arguments: &SetArgs) -> Result {
@@ -196,6 +218,9 @@ pub fn run(globals: &Globals, arguments: &SetArgs) -> Result {
         let file = old.filter(|_| session.is_some()).ok_or_else(|| {
             Error::invalid("nothing is to be set, and there is no live session with a saved file")
         })?;
+        session
+            .iter()
+            .try_for_each(|live| check_fixed(file, live))?;
         amendment = Amendment::from_file(file);
     }
     let new = old
@@ -207,6 +232,9 @@ pub fn run(globals: &Globals, arguments: &SetArgs) -> Result {
         Some(live) => change_live(&driver, live, &amendment, new.as_ref(), deadline)
             .map_err(|error| error.about(format!("session {}", live.id)))?,
         None => output::note("the session is not there, so the new settings have not been tried"),
+    }
+    if saved.is_none() && !arguments.no_save {
+        output::note("the session has no saved file, so the change lasts until its logout");
     }
     if let Some((saved, new)) = saved
         .zip(new)

@@ -116,9 +116,25 @@ fn describe_connection(connection: &ConnectionReport) -> String {
         connection.commands.map(|count| format!("{count} commands")),
         connection.outstanding.map(|n| format!("{n} outstanding")),
         connection.tcp.map(describe_tcp),
+        (connection.ipsec_cipher.as_ref()).map(|cipher| format!("IPsec with {cipher}")),
         error.map(|error| format!("last error: {}", error.describe_with_time())),
     ];
     list_or("", ", ", parts.into_iter().flatten())
+}
+
+fn describe_ipsec(session: &SessionReport) -> String {
+    let up = session.connections.iter().filter(|one| one.is_logged_in());
+    let ciphers =
+        BTreeSet::from_iter(up.map(|one| one.ipsec_cipher.as_deref().unwrap_or("not protected")));
+    let need = if session.requires_ipsec() {
+        "required"
+    } else {
+        "not required"
+    };
+    format!(
+        "{} ({need})",
+        list_or("no connection", ", ", ciphers.into_iter())
+    )
 }
 
 /// The labelled lines that describe one session.
@@ -168,6 +184,7 @@ impl StatusRows {
 
     fn add_connections(&mut self, session: &SessionReport) {
         let tcp = session.statistics.tcp;
+        self.add("IPsec", describe_ipsec(session));
         if session.has_several_connections() {
             let (count, how) = (session.connection_count(), &session.placement);
             self.add("connections", format!("{count} logged in, placement {how}"));
@@ -311,7 +328,11 @@ pub fn live(globals: &Globals, arguments: &TopArgs) -> Result {
         let has_several = sessions
             .iter()
             .any(|measured| measured.listed.session.has_several_connections());
-        output::table_with_last(has_several, Some(heading), sessions.iter().map(top_row))?;
+        output::table_without_last(
+            (!has_several).into(),
+            Some(heading),
+            sessions.iter().map(top_row),
+        )?;
     }
     Ok(())
 }

@@ -228,7 +228,12 @@ fn portal_group([name, address, port, tag]: [&[u8]; 4], server: &Portal) -> Opti
     let as_ipv4 = address.to_ipv4().filter(|_| !address.is_loopback());
     let address = as_ipv4.map_or(IpAddr::V6(address), IpAddr::V4);
     let number = |value: &[u8]| u16::try_from(u32::from_be_bytes(value.try_into().ok()?)).ok();
-    let place = SocketAddr::new(address, number(port)?).to_string();
+    // A wildcard says nothing of where the target is.
+    let place = SocketAddr::new(
+        Some(address).filter(|it| !it.is_unspecified())?,
+        number(port)?,
+    )
+    .to_string();
     let (portal, _) = super::list::portal(place.as_bytes(), server)?;
     Some(Found::new(text(name)?, portal, Some(number(tag)?)))
 }

@@ -4,8 +4,9 @@
 
 use crate::{
     cli::{Origin, Patience},
-    error::{login_error, unreachable_error, Error, Result},
+    error::{login_error, unreachable_error, Error, Exit, Result},
     names::Interface,
+    netlink::Driver,
     portal::Portal,
 };
 use proto::{
@@ -18,6 +19,7 @@ use proto::{
     serial::CmdSn,
     window::{LocalNumbers, Window},
 };
+use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 use std::{
     io::{self, Read, Write},
@@ -35,15 +37,22 @@ pub struct ConnectOptions {
     pub interface: Option<Interface>,
     pub source: Option<IpAddr>,
     pub deadline: Instant,
+    pub requires_ipsec: bool,
 }
 
 impl ConnectOptions {
     /// What the flags ask for.
-    pub fn new(portal: &Portal, origin: &Origin, patience: &Patience) -> Result<Self> {
+    pub fn new(
+        portal: &Portal,
+        origin: &Origin,
+        patience: &Patience,
+        requires_ipsec: bool,
+    ) -> Result<Self> {
         Ok(Self {
             interface: portal.interface(origin.interface.as_ref())?,
             source: origin.source,
             deadline: patience.deadline(),
+            requires_ipsec,
         })
     }
 }
@@ -91,29 +100,59 @@ fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result
     }
 }
 
+fn cannot_connect(error: io::Error) -> Error {
+    unreachable_error(error.raw_os_error(), format!("cannot connect: {error}"))
+}
+
+fn open_socket(peer: SocketAddr, options: &ConnectOptions) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(peer), Type::STREAM, None)?;
+    if let Some(name) = &options.interface {
+        socket.bind_device(Some(name.0.as_bytes()))?;
+    }
+    if let Some(source) = options.source {
+        socket.bind(&SocketAddr::new(source, 0).into())?;
+    }
+    socket.set_tcp_nodelay(true).map(|()| socket)
+}
+
+/// The first request has the key manager negotiate an association, which takes a moment.
+fn protect(socket: &Socket, peer: SocketAddr, deadline: Instant) -> Result {
+    let driver = Driver::open()?;
+    loop {
+        match driver.protect(socket, peer) {
+            Err(error) if error.errno == Some(Errno::AGAIN) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(50))
+            }
+            Err(error) if error.exit == Exit::Other => {
+                return Err(unreachable_error(
+                    error.errno.map(Errno::raw_os_error),
+                    error.message,
+                ))
+            }
+            result => return result,
+        }
+    }
+}
+
 /// Tries the addresses in turn, each with its share of the time.
 pub fn connect(addresses: &[SocketAddr], options: &ConnectOptions) -> Result<Socket> {
     let attempt = |address: SocketAddr, share: u32| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        if let Some(name) = &options.interface {
-            socket.bind_device(Some(name.0.as_bytes()))?;
+        let socket = open_socket(address, options).map_err(cannot_connect)?;
+        let deadline =
+            Instant::now() + time_left(options.deadline).map_err(cannot_connect)? / share;
+        if options.requires_ipsec {
+            protect(&socket, address, deadline)?;
         }
-        if let Some(source) = options.source {
-            socket.bind(&SocketAddr::new(source, 0).into())?;
-        }
-        socket.set_tcp_nodelay(true)?;
-        socket
-            .connect_timeout(&address.into(), time_left(options.deadline)? / share)
-            .map(|()| socket)
+        let connected =
+            time_left(deadline).and_then(|left| socket.connect_timeout(&address.into(), left));
+        connected.map(|()| socket).map_err(cannot_connect)
     };
-    let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+    let mut socket = Err(cannot_connect(io::ErrorKind::AddrNotAvailable.into()));
     let shares = (1..=proto::u32_from(addresses.len())).rev();
     for (&address, share) in addresses.iter().zip(shares) {
         socket = socket.or_else(|_| attempt(address, share));
     }
-    socket.map_err(|error: io::Error| {
-        unreachable_error(error.raw_os_error(), format!("cannot connect: {error}"))
-    })
+    socket
 }
 
 impl DiscoveryLink {

@@ -50,7 +50,11 @@ fn print_statistics(session: &Live) -> AdmResult {
         format_args!("rxdata_octets: {}", counters.bytes_received),
     );
     for (theirs, ours) in PDUS {
-        let count = counters.pdus.get(ours).copied().flatten().unwrap_or(0);
+        let count = counters
+            .pdus
+            .as_ref()
+            .and_then(|all| *all.get(ours)?)
+            .unwrap_or(0);
         out.line(1, format_args!("{theirs}_pdus: {count}"));
     }
     out.line(1, format_args!("digest_err: {}", recovery("digest_errors")));

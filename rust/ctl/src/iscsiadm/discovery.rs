@@ -69,6 +69,7 @@ fn send_targets(portal: &Portal, settings: &DbRecord, iface: &DbRecord) -> Resul
         interface: portal.interface(end.interface.as_ref())?,
         source: end.source,
         deadline: Instant::now() + login + active,
+        requires_ipsec: false,
     };
     let mut retries = 0..settings.count(keys::DISCOVERY_RETRIES);
     loop {

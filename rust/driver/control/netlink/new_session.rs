@@ -103,6 +103,9 @@ fn transport(wanted: NlAttributes<'_>, origin: &Origin) -> Result<Transport, Gen
             "RDMA cannot be bound to an interface: give a source"
         ));
     }
+    if wanted.u32(settings::REQUIRE_IPSEC) == Some(1) {
+        return Err(genl_error!(EINVAL, "RDMA passes the kernel's IPsec by"));
+    }
     if wanted.u32(settings::COMMANDS) > Some(MAX_COMMANDS.into()) {
         return Err(genl_error!(
             EINVAL,

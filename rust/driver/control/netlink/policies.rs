@@ -17,12 +17,13 @@ use sys::{
 };
 
 /// The others are in iscsid's node records.
-const SETTINGS: [u16; 5] = [
+const SETTINGS: [u16; 6] = [
     settings::CONNECTIONS.id,
     settings::PLACEMENT.id,
     settings::ERL.id,
     settings::TIME_TO_RETAIN.id,
     settings::MENDED_TARGET.id,
+    settings::REQUIRE_IPSEC.id,
 ];
 
 fn describe(entry: &TargetPolicy, out: &GenlMessage) -> Result {
@@ -33,6 +34,7 @@ fn describe(entry: &TargetPolicy, out: &GenlMessage) -> Result {
         policy.level.map(u32::from),
         policy.time_to_retain,
         policy.is_target_mended.map(u32::from),
+        policy.requires_ipsec.map(u32::from),
     ];
     out.text(session::TARGET, &entry.target)?;
     out.nest(session::SETTINGS, || {

@@ -131,7 +131,14 @@ fn begin_change(
     hashes: &Hashes,
 ) -> Result<(), GenlError> {
     let slow_path = state.slow_path.lock();
-    let mut template = *slow_path.machine.template();
+    let is_busy = || genl_error!(EBUSY, "the session is being made, changed or removed");
+    let (mut template, earlier) = (
+        *slow_path.machine.template(),
+        slow_path.machine.change_state(),
+    );
+    if slow_path.machine.is_changing() {
+        return Err(is_busy());
+    }
     let origin = slow_path.attributes.origin.clone();
     drop(slow_path);
     template.offer = offer(template.offer, nest(attributes, session::SETTINGS));
@@ -152,10 +159,14 @@ fn begin_change(
         addresses: &addresses,
     };
     let mut slow_path = state.slow_path.lock();
+    // Another change may have come and gone meanwhile, and this one would undo it.
+    if slow_path.machine.change_state() != earlier {
+        return Err(is_busy());
+    }
     let result = state.call(&mut slow_path, |machine, cx| {
         machine.handle(cx, Event::Change(&change))
     });
-    result.map_err(|_| genl_error!(EBUSY, "the session is being made, changed or removed"))?;
+    result.map_err(|_| is_busy())?;
     slow_path.replacements = Some(new);
     Ok(())
 }

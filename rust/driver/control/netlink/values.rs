@@ -119,6 +119,7 @@ pub(super) fn read_policy(
         level: small(settings::ERL),
         time_to_retain: wanted.u32(settings::TIME_TO_RETAIN),
         is_target_mended: wanted.u32(settings::MENDED_TARGET).map(|value| value != 0),
+        requires_ipsec: wanted.u32(settings::REQUIRE_IPSEC).map(|value| value != 0),
         ..Policy::NONE
     };
     let mut places = policy.routes.iter_mut();

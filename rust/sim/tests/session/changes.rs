@@ -3,7 +3,10 @@
 //! Tests new settings for a live session, and the scans that it begins by itself.
 
 use super::*;
-use proto::session::{Change, ChangeState, Policy};
+use proto::{
+    command::Direction,
+    session::{Change, ChangeState, Policy},
+};
 
 /// Asks for another DefaultTime2Wait, and for a portal in each of these groups.
 fn change(bench: &mut Bench, groups: &[u16]) -> Result<(), Refusal> {
@@ -78,6 +81,22 @@ fn a_login_that_was_under_way_does_not_vouch_for_new_settings() {
     assert_eq!(bench.activity(), Activity::LoggingOut);
 }
 
+#[test]
+fn a_lost_write_is_ended_at_the_old_portal_before_a_move() {
+    let mut bench = Bench::online(settings(), &[]);
+    bench
+        .script
+        .try_submit(0, 0, Direction::Write, 512)
+        .unwrap();
+    bench.script.transmit(0);
+    change(&mut bench, &[2]).unwrap();
+    bench.script.cut(0);
+    assert_eq!(bench.connect().1, 1);
+    bench.fail(REFUSED);
+    assert_eq!(result(&bench), (Some(ChangeState::OnTrial), true));
+    assert_eq!(bench.connect().1, 2);
+}
+
 /// The seconds at which scans begin within half a minute, if each ends at once.
 fn scans(bench: &mut Bench) -> Vec<u64> {
     let has_begun = |_: &u64| {
@@ -92,7 +111,7 @@ fn scans(bench: &mut Bench) -> Vec<u64> {
 fn a_session_scans_quietly_after_an_outage_and_while_it_has_no_disk() {
     for (is_automatic, disks, has_tape, when_idle, after_outage) in [
         (true, vec![0], false, 0, 1),
-        (true, vec![], true, 0, 1),
+        (true, vec![0], true, 0, 0),
         (true, vec![], false, 1, 2),
         (false, vec![], false, 0, 0),
     ] {

@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: GPL-2.0
+"""With IPsec required, nothing leaves in the clear, whatever happens to strongSwan."""
+
+from rig import ctl as exits
+from rig.ctl import Own, attempt, ctl, describe, refused, url
+from rig.disk import in_background, round_trip
+from rig.ipsec import ClearText, StrongSwan
+from rig.ktap import case, cases, main
+from rig.model import Model
+from rig.session import Session, portal_of
+from rig.storage_network import ARRAY, ENTER, plug_in
+from rig.system import KernelLog, load_modules, run, wait_for
+from rig.targets import Lio
+
+HOST, UNPROTECTED = "198.51.100.2", "198.51.100.9"
+GCM, REFUSAL = "rfc4106(gcm(aes))", "IPsec is required"
+
+
+def network(stack):
+    load_modules("xfrm_user", "esp4")
+    plug_in(stack)
+    run("ip", "address", "add", f"{HOST}/24", "dev", "card0")
+    run("ip", "link", "set", "card0", "up")
+    run(*ENTER, "ip", "address", "add", f"{UNPROTECTED}/24", "dev", "switch")
+    return ClearText(stack, "card0")
+
+
+def key_managers(stack, mode="transport", cipher="aes128gcm16"):
+    theirs = StrongSwan(stack, ENTER, local=ARRAY, remote=HOST, mode=mode, cipher=cipher)
+    return StrongSwan(stack, local=HOST, remote=ARRAY, mode=mode, cipher=cipher), theirs
+
+
+def lio(stack):
+    return stack.enter_context(Lio(address=ARRAY, prefix=ENTER))
+
+
+def cipher(session):
+    return describe(session.sid)["connections"][0]["ipsec_cipher"]
+
+
+@case
+def without_ipsec_nothing_is_sent(stack):
+    capture, target = network(stack), lio(stack)
+    for words in (
+        ["login", url(target)],
+        ["discover", portal_of(target)],
+        ["login", "--discover", portal_of(target)],
+    ):
+        refused(exits.UNREACHABLE, REFUSAL, *words, "--require-ipsec", "--timeout=1")
+    assert capture.update().clear == 0
+
+    session = stack.enter_context(Own(target))
+    assert cipher(session) is None and capture.update().clear > 0
+    assert "not protected" in attempt("status", "--interval=0.1").stdout
+    refused(exits.BUSY, "does not require IPsec", "login", url(target), "--require-ipsec")
+    refused(exits.UNREACHABLE, REFUSAL, "set", session.sid, "--require-ipsec")
+
+
+@cases({"transport": "transport", "tunnel": "tunnel"})
+def a_session_outlives_its_associations(mode, stack):
+    capture, target = network(stack), lio(stack)
+    ours, theirs = key_managers(stack, mode)
+    assert ctl("discover", portal_of(target), "--require-ipsec")[0]["url"] == url(target)
+    session = stack.enter_context(Own(target, "--require-ipsec", ping_interval=1, ping_timeout=2))
+    assert (
+        cipher(session) == GCM and f"{GCM} (required)" in attempt("status", "--interval=0.1").stdout
+    )
+    for words in (["--rekey", "--child=iscsi"], ["--terminate", "--ike=array"]):
+        ours.control(*words)
+        round_trip(session.disk, 65536)
+
+    # The machine's policies go too, so that a plain socket would now send in the clear.
+    log = KernelLog()
+    ours.stop()
+    theirs.stop()
+    write = in_background(round_trip, session.disk, 65536)
+    wait_for("a refused reconnect", lambda: log.lines(REFUSAL))
+    assert not write.done()
+    theirs.start()
+    ours.start()
+    write.result(90)
+    assert cipher(session) == GCM and capture.update().clear == 0 and capture.encrypted > 0
+
+
+@case
+def a_redirect_cannot_lead_out_of_the_association(stack):
+    capture = network(stack)
+    key_managers(stack)
+    target, outside = (
+        stack.enter_context(Model(address, ENTER)) for address in (ARRAY, UNPROTECTED)
+    )
+    target.set(redirects={1: portal_of(outside)})
+    refused(exits.UNREACHABLE, REFUSAL, "login", url(target), "--require-ipsec", "--timeout=5")
+    assert capture.update().clear == 0 and capture.encrypted > 0
+
+
+@case
+def an_association_that_only_authenticates_is_refused(stack):
+    network(stack)
+    target, (ours, _) = lio(stack), key_managers(stack, cipher="aes128gmac")
+    ours.control("--initiate", "--child=iscsi")
+    refused(exits.UNREACHABLE, REFUSAL, "login", url(target), "--require-ipsec", "--timeout=1")
+
+
+@case
+def a_policy_holds_for_iscsids_sessions(stack):
+    capture, target = network(stack), lio(stack)
+    ctl("policy", "set", target.name, "--require-ipsec")
+    stack.callback(ctl, "policy", "remove", target.name)
+    log, session = KernelLog(), Session(target, login_retries=1, login_timeout=2)
+    session.create()
+    run("iscsiadm", *session.node, "--login", check=False)
+    run("iscsiadm", *session.node, "-o", "delete")
+    connects = len(log.lines(REFUSAL))
+    assert connects and capture.update().clear == connects, "more than iscsid's SYNs has left"
+
+    ours, _ = key_managers(stack)
+    ours.control("--initiate", "--child=iscsi")
+    stack.enter_context(session)
+    assert cipher(session) == GCM
+    round_trip(session.disk, 65536)
+    assert capture.update().clear == connects
+
+
+main()
