@@ -5,6 +5,7 @@
 import json
 import mmap
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,10 +14,11 @@ from rig import ctl as exits
 from rig.ctl import UP, Own, attempt, chap, ctl, refused, url, wait_for_connections
 from rig.disk import Fio, round_trip, scribbling_on
 from rig.ktap import case, cases, main
-from rig.model import Model
+from rig.model import Model, Relay, redirect
 from rig.session import Session, portal_at, portal_of
 from rig.system import KernelLog, read, run, wait_for
 from rig.targets import Lio, Tgt
+from rig.udev import install_udev_rules
 
 OLD, NEW = "the-old-sesame", "the-new-sesame"
 DIGESTS = {"HeaderDigest": "CRC32C,None", "DataDigest": "CRC32C,None"}
@@ -183,6 +185,51 @@ def a_session_moves_to_another_portal_unless_that_is_dead(stack):
     ctl("connection", "remove", session.sid, 0)
     assert session.describe()["url"] == url(third)
     round_trip(disk)
+
+
+def give_name(stack, address):
+    """Gives the name "array.test" to an address, for the rest of the case."""
+    hosts = Path("/etc/hosts")
+    others = re.sub(r".* array.test\n", "", hosts.read_text())
+    stack.callback(hosts.write_text, others)
+    hosts.write_text(f"{others}{address} array.test\n")
+
+
+@case
+def a_host_name_is_resolved_again_when_the_array_has_moved(stack):
+    install_udev_rules(stack)
+    target = stack.enter_context(Tgt(address="127.0.0.2"))
+    give_name(stack, target.address)
+    session = stack.enter_context(Own(portal_at("array.test", target)))
+    fio = under_load(stack, session)
+    target.add_portal("127.0.0.3")
+    target.admin("portal", "delete", "--param", f"portal={portal_of(target)}")
+    give_name(stack, "127.0.0.3")
+    survives_a_cut(session)
+    fio.stop()
+    assert (session["address"], session["persistent_address"]) == ("127.0.0.3", "array.test")
+
+
+@case
+def a_redirect_to_a_host_name_is_followed(stack):
+    target = stack.enter_context(Lio(address="127.0.0.2"))
+    target.add_portal("127.0.0.3")
+    give_name(stack, target.address)
+    relay = stack.enter_context(Relay(stack.enter_context(Model())))
+    relay.name = target.name
+    relay.rules(redirect(portal_at("array.test", target), times=None))
+    session = stack.enter_context(Own(relay))
+    assert session["address"] == "127.0.0.2"
+
+    install_udev_rules(stack)
+    fio = under_load(stack, session)
+    give_name(stack, "127.0.0.3")
+    route = ["unreachable", "127.0.0.2", "table", "local"]
+    run("ip", "route", "add", *route)
+    stack.callback(run, "ip", "route", "delete", *route)
+    survives_a_cut(session)
+    fio.stop()
+    assert session["address"] == "127.0.0.3"
 
 
 @case

@@ -3,7 +3,6 @@
 """Disks follow the array: by themselves, and by iscsictl rescan."""
 
 import os
-import shutil
 import time
 from pathlib import Path
 
@@ -15,10 +14,10 @@ from rig.model import RESPONSE, Relay, rule
 from rig.session import Session
 from rig.system import load_modules, read, run, wait_for, write
 from rig.targets import MIB, Lio, Tgt
+from rig.udev import install_udev_rules
 
 TEST_UNIT_READY = bytes(6)
 CAPACITY_HAS_CHANGED = "0012" + "700006000000000a000000002a0900000000"
-UDEV_RULES = Path(__file__).parents[1] / "scripts/packaging/udev.rules"
 
 # Longer than the driver waits before a scan.
 LONG_ENOUGH = 4
@@ -62,15 +61,6 @@ def growing_lio(stack):
 
 def size(session):
     return int(read(session.block / "size")) * 512
-
-
-def install_udev_rules(stack):
-    copy = Path("/run/udev/rules.d/90-iscsictl.rules")
-    copy.parent.mkdir(exist_ok=True)
-    write(copy, read(UDEV_RULES).replace("/usr/sbin/iscsictl", shutil.which("iscsictl")) + "\n")
-    stack.callback(run, "udevadm", "control", "--reload")
-    stack.callback(copy.unlink)
-    run("udevadm", "control", "--reload")
 
 
 @cases(

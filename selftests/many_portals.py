@@ -62,11 +62,13 @@ def filters_choose_targets_and_networks(stack):
 
 @case
 def dead_portals_hold_no_other_up(stack):
-    target, config = lio_with_two_groups(stack, 1), configuration(stack)
-    rules = f"ip daddr 127.0.0.1-127.0.0.2 tcp dport {target.port} drop"
-    chain = f"chain out {{ type filter hook output priority 0; {rules}; }}"
-    run("nft", f"table ip dead {{ {chain}; }}")
-    stack.callback(run, "nft", "delete table ip dead")
+    run("ip", "link", "add", "void", "up", "type", "dummy")
+    stack.callback(run, "ip", "link", "delete", "void")
+    run("ip", "address", "add", "203.0.113.9/24", "dev", "void")
+    target, config = stack.enter_context(Lio(address="203.0.113.1")), configuration(stack)
+    for address in ("203.0.113.2", "127.0.0.3"):
+        target.add_portal(address)
+    target.add_group("127.0.0.4")
     monitor = stack.enter_context(Monitor())
     words = [config, "login", "--discover", f"127.0.0.4:{target.port}", "--save", "--timeout=10"]
     result = attempt(*words)

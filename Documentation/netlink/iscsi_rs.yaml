@@ -863,6 +863,12 @@ attribute-sets:
       - name: socket
         type: u32
         doc: A file descriptor of the caller's.
+      - name: redirect-host
+        type: string
+        doc: |
+          The host name that the target has last redirected a login to. A
+          session-set with this and peer supplies its address.
+        checks: {max-len: 253}
 
 operations:
   list:
@@ -905,6 +911,7 @@ operations:
             - missing-luns
             - change
             - change-error
+            - redirect-host
       dump:
         reply: *description
 
@@ -1057,7 +1064,7 @@ operations:
       flags: [admin-perm]
       do:
         request:
-          attributes: [id, host, portals, settings, chap, routes]
+          attributes: [id, host, portals, settings, chap, routes, redirect-host, peer]
 
     - name: session-rescan
       doc: |

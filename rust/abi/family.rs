@@ -92,6 +92,8 @@ pub const SESSION_SET: Operation = Operation {
         session::SETTINGS,
         session::CHAP,
         session::ROUTES,
+        session::REDIRECT_HOST,
+        session::PEER,
     ],
 };
 pub const SESSION_RESCAN: Operation = Operation {
@@ -852,6 +854,7 @@ pub mod session {
     pub const CHANGE_ERROR: Attribute =
         Attribute::one(40, "change_error", Kind::Nest(super::error::ALL));
     pub const SOCKET: Attribute = Attribute::one(41, "socket", Kind::U32(0, u32::MAX));
+    pub const REDIRECT_HOST: Attribute = Attribute::one(42, "redirect_host", Kind::Text(253));
     pub const ALL: &[Attribute] = &[
         ID,
         TARGET,
@@ -894,5 +897,6 @@ pub mod session {
         CHANGE,
         CHANGE_ERROR,
         SOCKET,
+        REDIRECT_HOST,
     ];
 }

@@ -35,6 +35,7 @@ use proto::{
     serial::CmdSn,
     session::{Context, Event, Owner, Refusal, Session},
     stats::Times,
+    time::Instant,
     window::Window,
 };
 use sys::{
@@ -58,6 +59,8 @@ pub(crate) struct SlowPath {
     /// How many rounds the watcher has to finish before the current scan is over.
     pub(crate) watcher_rounds: u8,
     pub(crate) has_removable_media: bool,
+    /// Until then, user space is not asked again to resolve its host names.
+    pub(crate) next_resolution: Instant,
     /// The times of the datamovers, up to their last reading.
     pub(crate) times: Times,
     /// For a session that may use RDMA.
@@ -73,6 +76,7 @@ impl SlowPath {
             disks: KVVec::new(),
             watcher_rounds: 0,
             has_removable_media: false,
+            next_resolution: Instant(0),
             times: Times::default(),
             transfer_limit: TransferLimit::default(),
         }
@@ -113,6 +117,8 @@ pub(crate) struct SessionState {
     pub(crate) namespace: Namespace,
     /// Set when the reaper is to destroy the session.
     pub(crate) is_finished: AtomicFlag,
+    /// Set when the resolver is to send a request for it.
+    pub(crate) wants_resolution: AtomicFlag,
     warnings: Log,
     notices: Log,
     has_abandoned_flush: AtomicFlag,
@@ -146,6 +152,7 @@ impl SessionState {
             services: services.clone(),
             namespace,
             is_finished: AtomicFlag::new(false),
+            wants_resolution: AtomicFlag::new(false),
             warnings: Log::new(WARNINGS),
             notices: Log::new(NOTICES),
             has_abandoned_flush: AtomicFlag::new(false),

@@ -25,6 +25,26 @@ pub struct TargetAddress<'a> {
     pub portal_group: Option<u16>,
 }
 
+/// A host's name in the DNS. It has only letters, digits and `.-_`, so it is safe to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostName([u8; 253]);
+
+impl HostName {
+    /// Nothing if `text` is an IP address, or is no name.
+    pub fn new(text: &[u8]) -> Option<Self> {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_".contains(byte);
+        let mut name = [0; 253];
+        let fits = text.len() <= name.len() && text.iter().all(is_plain);
+        name.iter_mut().zip(text).for_each(|(to, from)| *to = *from);
+        (fits && text.iter().any(u8::is_ascii_alphabetic)).then_some(Self(name))
+    }
+
+    /// The name.
+    pub fn as_bytes(&self) -> &[u8] {
+        split(&self.0, 0).0
+    }
+}
+
 fn ip_address(host: &[u8]) -> Option<IpAddr> {
     core::str::from_utf8(host).ok()?.parse().ok()
 }

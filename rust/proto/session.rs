@@ -27,6 +27,7 @@ mod commands;
 mod connecting;
 mod event;
 mod history;
+mod host_names;
 mod iscsid;
 mod login;
 mod logout;

@@ -257,6 +257,15 @@ void rs_scsi_host_prefer_no_scheduler(struct Scsi_Host *host)
 	mutex_unlock(&host->scan_mutex);
 }
 
+void rs_scsi_host_ask_for_resolution(struct Scsi_Host *host, u32 sid)
+{
+	char request[32];
+	char *environment[] = { request, NULL };
+
+	snprintf(request, sizeof(request), "ISCSI_RS_RESOLVE=%u", sid);
+	kobject_uevent_env(&host->shost_gendev.kobj, KOBJ_CHANGE, environment);
+}
+
 struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn)
 {
 	return iscsi_conn_to_session(conn);

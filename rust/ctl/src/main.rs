@@ -34,6 +34,7 @@ mod portal;
 mod records;
 mod removal;
 mod request;
+mod resolution;
 mod route;
 mod secret;
 mod session;

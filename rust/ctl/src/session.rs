@@ -174,6 +174,8 @@ pub struct SessionReport {
     /// What has become of the latest change that took a login, and why it was refused.
     pub change: Option<String>,
     pub change_error: Option<ErrorReport>,
+    /// The host name that the target has last redirected a login to.
+    pub redirect_host: Option<String>,
 }
 
 impl std::ops::Deref for SessionReport {

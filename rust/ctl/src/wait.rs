@@ -7,7 +7,7 @@ use crate::{
     disks,
     error::{Error, Exit, Result},
     netlink::{Driver, Events},
-    output,
+    output, resolution,
     session::SessionReport,
 };
 use std::{
@@ -180,11 +180,18 @@ impl<'a> Waiter<'a> {
         let fail = |trouble: Option<&ErrorReport>, otherwise| {
             trouble.map_or(Error::new(Exit::Login, otherwise), ErrorReport::to_error)
         };
+        let mut resolved = None;
         loop {
             let Some(session) = self.driver.session(id)? else {
                 self.take_events(Duration::ZERO)?;
                 return Err(fail(self.last_error(id), "the session was removed"));
             };
+            // An initramfs or a container has no udev rule that would do this.
+            if !session.is_up() && session.redirect_host != resolved {
+                let _ =
+                    resolution::answer_redirect(self.driver, &session).inspect_err(output::report);
+                resolved.clone_from(&session.redirect_host);
+            }
             let allowance = match session.state.as_str() {
                 _ if is_ready(&session) => return Ok(session),
                 "scanning" => SCAN_LIMIT,

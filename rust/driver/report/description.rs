@@ -94,6 +94,9 @@ fn put_identity(out: &GenlMessage, slow_path: &SlowPath) -> Result {
     if let Some(name) = attributes.text(Attribute::IfaceName) {
         out.text(session::IFACE, name)?;
     }
+    if let Some(name) = machine.redirect_host() {
+        out.text(session::REDIRECT_HOST, name)?;
+    }
     out.flag(session::ROOT, machine.is_root())?;
     if machine.template().isid != Default::default() {
         out.bytes(session::ISID, &machine.template().isid.0)?;

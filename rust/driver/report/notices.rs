@@ -11,6 +11,7 @@ use super::{
 use crate::{
     abi::{self, session},
     clock::wall_clock,
+    resolver,
     state::SessionState,
     watcher,
 };
@@ -98,6 +99,7 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
                 (true, Owner::Kernel) => state.warn(format_args!("login failed: {trouble}")),
             }
             announce_with_error(state, abi::Event::LoginFailed);
+            resolver::note_failure(state);
         }
         Notice::Redirected(to) => announce(state, abi::Event::Redirected, |out| {
             put_endpoint(out, session::PEER, to)
@@ -123,6 +125,9 @@ pub(crate) fn give(state: &SessionState, notice: Notice) {
                 state.warn(format_args!("connection {}: {trouble}", cid.number()));
             }
             announce_connection(state, abi::Event::ConnectionDown, cid, trouble);
+            if trouble.is_some() {
+                resolver::note_failure(state);
+            }
         }
         Notice::Scanned => announce(state, abi::Event::Scanned, |_| Ok(())),
         Notice::Changed(None) => announce(state, abi::Event::Changed, |_| Ok(())),

@@ -37,6 +37,8 @@ pub enum LoginError {
     Endless,
     /// A redirect names no IP address.
     BadRedirect,
+    /// It has a host name, whose address is not known yet.
+    UnresolvedRedirect,
     /// One redirect leads to the next.
     RedirectLoop,
 }
@@ -57,6 +59,7 @@ impl LoginError {
     /// Whether the same login might succeed later with nobody changing a setting.
     pub fn is_passing(self) -> bool {
         matches!(self, Self::Refused(status) if status.class() == LoginStatus::TARGET_ERROR)
+            || self == Self::UnresolvedRedirect
     }
 }
 
@@ -82,7 +85,10 @@ impl fmt::Display for LoginError {
             Self::SecretReflected => "the target answered with the initiator's own secret",
             Self::OtherSession => "the portal does not lead to the session's portal group",
             Self::Endless => "the target does not finish the login",
-            Self::BadRedirect => "the target redirected to something that is not an IP address",
+            Self::BadRedirect => "the target redirected to something that is no host",
+            Self::UnresolvedRedirect => {
+                "the target redirected to a host name that is not resolved yet"
+            }
             Self::RedirectLoop => "too many redirects",
         })
     }

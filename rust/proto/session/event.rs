@@ -158,6 +158,8 @@ pub enum Event<'a> {
     SetLoginTimeout(Millis),
     /// The user sets whether the session follows the target's LUNs and their sizes.
     SetScanning(bool),
+    /// User space has found the address of [`Session::redirect_host`](super::Session::redirect_host).
+    Resolved(&'a [u8], IpAddr),
     /// The user wants the LUNs and their sizes looked at, once.
     Rescan,
     /// The user wants other settings, unless the target refuses them.

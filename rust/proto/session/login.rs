@@ -151,6 +151,10 @@ impl Session {
             }
             Ok::<_, LoginError>(progress)
         });
+        let progress = match progress {
+            Some(Err(LoginError::BadRedirect)) => Some(self.follow_named_redirect(text)),
+            other => other,
+        };
         self.connections[cid].ending = match progress {
             None | Some(Ok(Progress::Continue)) => None,
             Some(Err(error)) => Some(error.into()),

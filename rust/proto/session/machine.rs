@@ -89,6 +89,7 @@ impl Session {
             }
             Event::SetLoginTimeout(limit) => self.options.login_timeout = limit,
             Event::SetScanning(scans) => self.set_scanning(cx, scans),
+            Event::Resolved(name, address) => self.handle_resolved(name, address),
             Event::Rescan => self.handle_rescan(cx)?,
             Event::Change(change) => self.handle_change(change)?,
             Event::Unclaimed(cid, message, data) => self.handle_unclaimed(cx, cid, message, data),

@@ -12,6 +12,7 @@ use super::{
     timers::{Timer, Timers},
 };
 use crate::{
+    address::HostName,
     cid::{Cid, CidSet, PerConnection},
     departure::Departures,
     failure::Failure,
@@ -24,7 +25,7 @@ use crate::{
     time::{Instant, Millis},
     trouble::Trouble,
 };
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 /// The states of RFC 7143, section 8.1.1. The leading connection has the same as any other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -241,6 +242,13 @@ pub(super) enum ScanKind {
     Shown,
 }
 
+/// A host name that the target has sent a login to, and its address once user space has supplied that.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NamedRedirect {
+    pub(super) name: HostName,
+    pub(super) address: Option<IpAddr>,
+}
+
 /// During a change, the settings that are not in use: first the new ones, and then the old.
 #[derive(Debug, Default)]
 pub(super) struct Spare {
@@ -307,6 +315,7 @@ pub struct Session {
     pub(super) established: Option<Established>,
     pub(super) connections: PerConnection<ConnectionEntry>,
     pub(super) routes: Routes,
+    pub(super) named_redirect: Option<NamedRedirect>,
     pub(super) timers: Timers,
     pub(super) management: Management,
     pub(super) gate: Gate,

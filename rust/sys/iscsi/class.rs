@@ -226,6 +226,22 @@ impl Class {
         }
     }
 
+    /// Sends a uevent of the session's host, with the session's number in `ISCSI_RS_RESOLVE`. May sleep.
+    pub fn ask_for_resolution(&self) {
+        // SAFETY: The session is registered, and holds its host.
+        let host = self.with_session(|session| unsafe {
+            bindings::scsi_host_get(bindings::rs_iscsi_session_to_shost(session))
+        });
+        // The mutex is not held any more, because recovery needs it and the event can wait for memory.
+        if let Some(host) = host.filter(|host| !host.is_null()) {
+            // SAFETY: The reference is ours.
+            unsafe {
+                bindings::rs_scsi_host_ask_for_resolution(host, self.id());
+                bindings::scsi_host_put(host);
+            }
+        }
+    }
+
     /// The device at this LUN, if there is one. May sleep.
     pub fn disk(&self, lun: u64) -> Option<Disk> {
         // SAFETY: The session is registered, and holds its host.

@@ -33,6 +33,9 @@ pub struct SetArgs {
     /// Keep no further portal
     #[arg(long, conflicts_with = "portals")]
     pub no_portals: bool,
+    /// Only resolve its host names again, and follow its portal if it is down and that has moved
+    #[arg(long, conflicts_with_all = ["move_to", "portals", "no_portals", "Authentication", "Settings"])]
+    pub resolve: bool,
     /// Leave the saved file as it is
     #[arg(long)]
     pub no_save: bool,

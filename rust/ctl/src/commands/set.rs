@@ -13,6 +13,7 @@ use crate::{
     netlink::Driver,
     output,
     portal::Portal,
+    resolution,
     route::{self, FurtherPortal},
     session::SessionReport,
     settings::{self, Connections, Settings},
@@ -209,9 +210,30 @@ fn check_fixed(file: &Definition, live: &SessionReport) -> Result {
     }
 }
 
+fn resolve(driver: &Driver, session: &SessionReport, deadline: Instant) -> Result {
+    let answered = resolution::answer_redirect(driver, session);
+    if let Some(portal) = resolution::moved_portal(session)? {
+        output::note(format!("session {}: {portal} has moved", session.id));
+        let amendment = Amendment {
+            portal: Some(portal),
+            ..Amendment::default()
+        };
+        change_live(driver, session, &amendment, None, deadline)?;
+    }
+    answered
+}
+
 pub fn run(globals: &Globals, arguments: &SetArgs) -> Result {
     let mut amendment = Amendment::from_flags(arguments)?;
     let driver = Driver::open()?;
+    let deadline = Instant::now() + Duration::from_secs(arguments.timeout.into());
+    if arguments.resolve {
+        return resolve(
+            &driver,
+            &select::one(&driver, &globals.store, &arguments.session)?,
+            deadline,
+        );
+    }
     let (session, saved) = find(&driver, &globals.store, &arguments.session)?;
     let old = saved.as_ref().map(|saved| &saved.definition);
     if amendment == Amendment::default() {
@@ -227,7 +249,6 @@ pub fn run(globals: &Globals, arguments: &SetArgs) -> Result {
         .cloned()
         .map(|old| amendment.applied_to(old))
         .transpose()?;
-    let deadline = Instant::now() + Duration::from_secs(arguments.timeout.into());
     match &session {
         Some(live) => change_live(&driver, live, &amendment, new.as_ref(), deadline)
             .map_err(|error| error.about(format!("session {}", live.id)))?,

@@ -4,7 +4,7 @@
 
 use super::{
     new_session::{algorithms, host_text, offer, portals, set_time_limits},
-    values::{missing, name, nest, read_policy, required_name},
+    values::{missing, name, nest, portal, read_policy, required_name},
 };
 use crate::{
     abi::{chap, session, settings, Attribute as Field},
@@ -59,6 +59,10 @@ pub(super) fn set(
             EINVAL,
             "iscsid would undo this: adopt the session, or change its node record"
         ));
+    }
+    if let Some(host) = name(attributes, session::REDIRECT_HOST)? {
+        let peer = portal(nest(attributes, session::PEER), None, true)?;
+        state.handle(Event::Resolved(host, peer.ip()));
     }
     if needs_login {
         begin_change(state, attributes, hashes)?;

@@ -97,6 +97,26 @@ fn a_lost_write_is_ended_at_the_old_portal_before_a_move() {
     assert_eq!(bench.connect().1, 2);
 }
 
+#[test]
+fn a_redirect_to_a_name_is_followed_once_that_name_is_resolved() {
+    let mut bench = Bench::new(settings(), &[]);
+    let redirect =
+        |bench: &mut Bench, to: &str| bench.answer(0x0101, &[("TargetAddress", to.into())]);
+    let address = portal(0).ip();
+    for (resolved, next_group) in [("other", 1), ("array.example", 1), ("", 2)] {
+        assert_eq!(bench.connect().1, 1);
+        redirect(&mut bench, "array.example:2,1");
+        bench
+            .handle(Event::Resolved(resolved.as_bytes(), address))
+            .unwrap();
+        if next_group == 2 {
+            assert_eq!(bench.connect(), (0, 2));
+        }
+    }
+    redirect(&mut bench, "no\x1bname");
+    assert!(bench.try_connect().is_none() && bench.is_destroyed());
+}
+
 /// The seconds at which scans begin within half a minute, if each ends at once.
 fn scans(bench: &mut Bench) -> Vec<u64> {
     let has_begun = |_: &u64| {
