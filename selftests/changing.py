@@ -55,7 +55,7 @@ def timeouts_and_the_queue_depth_change_without_a_login(stack):
     assert {key: now["settings"][key] for key in values} == values
     assert now["statistics"]["logins"] == 1 and now["settings"]["ping_timeout"] == 5
     assert [session[name] for name in ("recovery_tmo", "recv_tmo", "abort_tmo")] == [
-        "-1",
+        "off",
         "9",
         "11",
     ]
@@ -133,7 +133,8 @@ def a_made_secret_is_accepted(make, stack):
 
 @case
 def digests_come_on_under_pages_that_keep_changing(stack):
-    session = stack.enter_context(Own(stack.enter_context(Tgt(**DIGESTS))))
+    session = stack.enter_context(Own(stack.enter_context(Tgt(**DIGESTS)), data_digest="never"))
+    assert read(session.block / "queue/stable_writes") == "0"
     fio = under_load(stack, session)
     (now,) = ctl("set", session.sid, "--header-digest=require", "--data-digest=require")
     assert now["negotiated"]["data_digest"] and now["negotiated"]["header_digest"]
@@ -288,7 +289,10 @@ def connections_have_their_own_metrics_and_a_lost_one_is_a_warning(stack):
     Fio(session.disk, size="1m").finish()
     run("udevadm", "settle")
     found = metrics(config)
-    (whole,), parts = found["session_latency_seconds"], found["connection_latency_seconds"]
+    (whole,), parts = (
+        [sample["histogram"] for sample in found[f"{kind}_latency_seconds"]]
+        for kind in ("session", "connection")
+    )
     assert len(parts) == 2 and all(part["count"] and part["sum"] for part in parts)
     assert whole["count"] == sum(part["count"] for part in parts)
     dead = portal_of(portal_at("127.0.0.9", target))

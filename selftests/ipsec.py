@@ -27,8 +27,12 @@ def network(stack):
 
 
 def key_managers(stack, mode="transport", cipher="aes128gcm16"):
-    theirs = StrongSwan(stack, ENTER, local=ARRAY, remote=HOST, mode=mode, cipher=cipher)
-    return StrongSwan(stack, local=HOST, remote=ARRAY, mode=mode, cipher=cipher), theirs
+    theirs = StrongSwan(
+        stack, ENTER, local=ARRAY, remote=HOST, start="trap", mode=mode, cipher=cipher
+    )
+    return StrongSwan(
+        stack, local=HOST, remote=ARRAY, start="trap|start", mode=mode, cipher=cipher
+    ), theirs
 
 
 def lio(stack):
@@ -112,8 +116,10 @@ def a_policy_holds_for_iscsids_sessions(stack):
     session.create()
     run("iscsiadm", *session.node, "--login", check=False)
     run("iscsiadm", *session.node, "-o", "delete")
-    connects = len(log.lines(REFUSAL))
-    assert connects and capture.update().clear == connects, "more than iscsid's SYNs has left"
+    connects = capture.update().handshakes
+    assert log.lines(REFUSAL) and capture.update().clear == connects, (
+        "more than iscsid's SYNs has left"
+    )
 
     ours, _ = key_managers(stack)
     ours.control("--initiate", "--child=iscsi")

@@ -115,10 +115,15 @@ def the_advice_names_the_likely_cause(stack):
     for command in ([*login, url(target)], ["discover", portal_of(target)]):
         refused(exits.UNREACHABLE, "this machine's addresses", *command, "--source=203.0.113.9")
     words, secret = chap("initiator-sesame")
-    other = stack.enter_context(Tgt())
-    refused(
-        exits.AUTHENTICATION, "turn CHAP on at the target", *login, url(other), *words, stdin=secret
-    )
+    for without_chap in (target, stack.enter_context(Tgt())):
+        refused(
+            exits.AUTHENTICATION,
+            "on at the target",
+            *login,
+            url(without_chap),
+            *words,
+            stdin=secret,
+        )
 
 
 main()

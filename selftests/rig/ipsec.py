@@ -40,7 +40,7 @@ CONNECTION = """connections {{
                 local_ts = dynamic[tcp]
                 remote_ts = dynamic[tcp]
                 esp_proposals = {cipher}
-                start_action = trap
+                start_action = {start}
             }}
         }}
     }}
@@ -85,7 +85,7 @@ class ClearText:
     """Counts the TCP packets that leave a card with data or a SYN, and those that leave as ESP."""
 
     def __init__(self, stack: ExitStack, card: str) -> None:
-        self.clear = self.encrypted = 0
+        self.handshakes = self.clear = self.encrypted = 0
         self._socket = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
         self._socket.setsockopt(socket.SOL_SOCKET, 33, 64 << 20)  # SO_RCVBUFFORCE
         self._socket.bind((card, ETH_P_ALL))
@@ -105,4 +105,5 @@ class ClearText:
         self.encrypted += packet[9] == socket.IPPROTO_ESP
         if packet[9] == socket.IPPROTO_TCP:
             headers = 20 + (packet[32] >> 4) * 4
+            self.handshakes += bool(packet[33] & SYN)
             self.clear += int.from_bytes(packet[2:4]) != headers or bool(packet[33] & SYN)

@@ -117,7 +117,7 @@ pub fn login_error(reason: &str, status: Option<u16>, message: String) -> Error 
         ),
         ("authentication", _) | (_, Some(0x0201)) => (
             Exit::Authentication,
-            "check the CHAP names, secrets and algorithms on both sides",
+            "check the CHAP names, secrets and algorithms on both sides, and that CHAP is on at the target",
         ),
         (_, Some(0x0202)) => (
             Exit::Authentication,
