@@ -42,7 +42,7 @@ fn write(out: &mut Printout, session: &Live, level: u8) {
     if level > 1 {
         out.heading(1, 9, "Sessions:");
         out.margin = 1;
-        session_tree::write(out, std::slice::from_ref(session), level - 1);
+        session_tree::write(out, std::slice::from_ref(session), level - 1, true);
         out.margin = 0;
     }
 }

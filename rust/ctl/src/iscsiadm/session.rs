@@ -19,7 +19,7 @@ fn list(sessions: &[Live], level: u8) -> AdmResult {
         session_tree::versions(&mut out);
     }
     if level > 0 {
-        session_tree::write(&mut out, sessions, level);
+        session_tree::write(&mut out, sessions, level, false);
     }
     for session in sessions.iter().filter(|_| level == 0) {
         let (transport, id, tag) = (session.transport(), session.report.id, session.tag());

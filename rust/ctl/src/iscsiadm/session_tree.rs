@@ -65,13 +65,9 @@ fn write_state(out: &mut Printout, session: &Live) {
     );
 }
 
-fn write_settings(out: &mut Printout, session: &Live) {
-    let (files, connection) = (session.class().session(), session.class().connection());
+fn write_timeouts_and_chap(out: &mut Printout, session: &Live) {
+    let files = session.class().session();
     let text = |name| or_empty(files.text(name));
-    let word = |files: &Attributes, name, on: &str, off: &str| match files.number::<u8>(name) {
-        Some(0) => off.to_owned(),
-        other => or_empty(other.map(|_| on)),
-    };
     out.heading(2, 9, "Timeouts:");
     out.fields(
         2,
@@ -92,6 +88,15 @@ fn write_settings(out: &mut Printout, session: &Live) {
             ("password_in", MASK.into()),
         ],
     );
+}
+
+fn write_parameters(out: &mut Printout, session: &Live) {
+    let (files, connection) = (session.class().session(), session.class().connection());
+    let text = |name| or_empty(files.text(name));
+    let word = |files: &Attributes, name, on: &str, off: &str| match files.number::<u8>(name) {
+        Some(0) => off.to_owned(),
+        other => or_empty(other.map(|_| on)),
+    };
     out.heading(2, 24, "Negotiated iSCSI params:");
     out.fields(
         2,
@@ -121,19 +126,21 @@ fn write_settings(out: &mut Printout, session: &Live) {
     );
 }
 
-fn write_devices(out: &mut Printout, session: &Live) {
+fn write_devices(out: &mut Printout, session: &Live, is_below_host: bool) {
     let class = session.class();
     let state =
         |files: Attributes| format!("State: {}", files.text("state").unwrap_or("Unknown".into()));
     let host = or_empty(class.host_number());
     out.heading(2, 24, "Attached SCSI devices:");
-    out.cells(
-        2,
-        &[
-            &format!("Host Number: {host}"),
-            &state(class.host("scsi_host")),
-        ],
-    );
+    if !is_below_host {
+        out.cells(
+            2,
+            &[
+                &format!("Host Number: {host}"),
+                &state(class.host("scsi_host")),
+            ],
+        );
+    }
     for (lun, unit) in class.units() {
         out.line(2, format_args!("scsi{host} Channel 00 Id 0 Lun: {lun}"));
         if let Some((name, _)) = children(unit.join("block")).next() {
@@ -149,8 +156,9 @@ fn write_devices(out: &mut Printout, session: &Live) {
     }
 }
 
-/// A target or a portal is named only if it is not that of the session before.
-pub fn write(out: &mut Printout, sessions: &[Live], level: u8) {
+/// A target or a portal is named only if it is not that of the session before. The mode `host`
+/// shows less.
+pub fn write(out: &mut Printout, sessions: &[Live], level: u8, is_below_host: bool) {
     let mut last: Option<(&str, String)> = None;
     for session in sessions {
         let (target, current, tag) = (&*session.target, current_portal(session), session.tag());
@@ -170,11 +178,14 @@ pub fn write(out: &mut Printout, sessions: &[Live], level: u8) {
             );
         }
         write_state(out, session);
+        if level >= 2 && !is_below_host {
+            write_timeouts_and_chap(out, session);
+        }
         if level >= 2 {
-            write_settings(out, session);
+            write_parameters(out, session);
         }
         if level >= 3 {
-            write_devices(out, session);
+            write_devices(out, session, is_below_host);
         }
     }
 }
