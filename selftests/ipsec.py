@@ -30,9 +30,9 @@ def key_managers(stack, mode="transport", cipher="aes128gcm16"):
     theirs = StrongSwan(
         stack, ENTER, local=ARRAY, remote=HOST, start="trap", mode=mode, cipher=cipher
     )
-    return StrongSwan(
-        stack, local=HOST, remote=ARRAY, start="trap|start", mode=mode, cipher=cipher
-    ), theirs
+    ours = StrongSwan(stack, local=HOST, remote=ARRAY, start="trap|start", mode=mode, cipher=cipher)
+    wait_for("the association", lambda: "INSTALLED" in ours.control("--list-sas"))
+    return ours, theirs
 
 
 def lio(stack):
@@ -102,8 +102,8 @@ def a_redirect_cannot_lead_out_of_the_association(stack):
 @case
 def an_association_that_only_authenticates_is_refused(stack):
     network(stack)
-    target, (ours, _) = lio(stack), key_managers(stack, cipher="aes128gmac")
-    ours.control("--initiate", "--child=iscsi")
+    target = lio(stack)
+    key_managers(stack, cipher="aes128gmac")
     refused(exits.UNREACHABLE, REFUSAL, "login", url(target), "--require-ipsec", "--timeout=1")
 
 
@@ -121,8 +121,7 @@ def a_policy_holds_for_iscsids_sessions(stack):
         "more than iscsid's SYNs has left"
     )
 
-    ours, _ = key_managers(stack)
-    ours.control("--initiate", "--child=iscsi")
+    key_managers(stack)
     stack.enter_context(session)
     assert cipher(session) == GCM
     round_trip(session.disk, 65536)
