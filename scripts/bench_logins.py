@@ -65,11 +65,11 @@ def main() -> None:
     rounds = parser.parse_known_args()[0].rounds
     driver.ensure_loaded()
     times: dict[str, list[tuple[float, float]]] = {label: [] for label in SETUPS}
-    with OutsideModel() as target, udev_stopped():
+    with OutsideModel() as target:
         for number in range(1, rounds + 1):
             for label, set_up in SETUPS.items():
                 print(f"{COUNT} logins, round {number} of {rounds}: {label}", flush=True)
-                with set_up() as iscsiadm:
+                with set_up() as iscsiadm, udev_stopped():
                     times[label].append(measure(iscsiadm, target))
     print(f"{'Seconds':26}{'Commands return':>22}{'Disks are there':>22}")
     for label, results in times.items():
