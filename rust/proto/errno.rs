@@ -4,6 +4,9 @@
 
 use core::fmt;
 
+/// What a connect fails with while its IPsec association is being negotiated.
+pub(crate) const EAGAIN: i32 = 11;
+
 /// An errno of Linux, of either sign. The numbers are the generic ones, which x86 and arm64 have.
 pub(crate) struct ErrnoText(pub(crate) i32);
 

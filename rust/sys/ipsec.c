@@ -100,8 +100,8 @@ static int set_policy(struct sock *sk, const struct xfrm_state *state, u8 direct
 			.id.daddr = is_out ? state->id.daddr : state->props.saddr,
 			.saddr = is_out ? state->props.saddr : state->id.daddr,
 			.family = state->props.family,
-			/* The key manager keeps it across rekeying. Inbound, zero matches any. */
-			.reqid = is_out ? state->props.reqid : 0,
+			/* A key manager has one for both directions, and keeps it across rekeying. */
+			.reqid = state->props.reqid,
 			.mode = state->props.mode,
 			.aalgos = ~0,
 			.ealgos = ~0,
@@ -120,8 +120,12 @@ int rs_sk_require_ipsec(struct sock *sk, const void *peer)
 
 	if (IS_ERR(route))
 		return PTR_ERR(route);
-	error = set_policy(sk, route->xfrm, XFRM_POLICY_IN) ?:
-		set_policy(sk, route->xfrm, XFRM_POLICY_OUT);
+	/* An association that a card handles whole serves only the policies that the card has too. */
+	if (route->xfrm->xso.type == XFRM_DEV_OFFLOAD_PACKET)
+		error = -ENOKEY;
+	else
+		error = set_policy(sk, route->xfrm, XFRM_POLICY_IN) ?:
+			set_policy(sk, route->xfrm, XFRM_POLICY_OUT);
 	dst_release(route);
 	return error;
 }

@@ -12,6 +12,7 @@ use crate::{
     names::IscsiName,
     output::Failures,
     route::{self, FurtherPortal},
+    session::SessionReport,
     settings::{self, PolicySettings},
     word::Word,
 };
@@ -116,11 +117,25 @@ impl SavedPolicy {
         Ok(this)
     }
 
-    pub fn resolve(&self) -> Result<LoadedPolicy> {
-        Ok(LoadedPolicy {
+    /// Whether it requires IPsec of a session of iscsid's that has logged in without.
+    pub fn is_unmet_by(&self, session: &SessionReport) -> bool {
+        self.settings.require_ipsec == Some(true)
+            && session.target.as_ref() == Some(&self.target.0)
+            && !(session.is_kernels() || session.requires_ipsec())
+    }
+
+    pub fn without_routes(&self) -> LoadedPolicy {
+        LoadedPolicy {
             target: self.target.0.clone(),
             settings: json!(self.settings),
+            routes: Vec::new(),
+        }
+    }
+
+    pub fn resolve(&self) -> Result<LoadedPolicy> {
+        Ok(LoadedPolicy {
             routes: route::resolve_all(&self.portals, None, None)?,
+            ..self.without_routes()
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     session::SessionReport,
 };
 use proto::address::DEFAULT_PORT;
+use rand::seq::SliceRandom;
 use serde_json::json;
 
 /// Gives the driver the address of the host name that the session was last redirected to, if any.
@@ -19,6 +20,8 @@ pub fn answer_redirect(driver: &Driver, session: &SessionReport) -> Result {
     };
     let portal = Portal::new(host, DEFAULT_PORT).map_err(Error::invalid)?;
     let mut addresses = portal.resolve(session.source)?;
+    // The driver asks again for as long as it fails, and so gets each address in the end.
+    addresses.shuffle(&mut rand::thread_rng());
     // The way to the portal is known to work with its own IP version.
     let has_ipv4 = session.portals.first().map(|it| it.address.is_ipv4());
     addresses.sort_by_key(|address| Some(address.is_ipv4()) != has_ipv4);

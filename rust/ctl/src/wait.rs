@@ -11,7 +11,7 @@ use crate::{
     session::SessionReport,
 };
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     thread,
     time::{Duration, Instant},
 };
@@ -58,6 +58,8 @@ pub struct Waiter<'a> {
     events: Events,
     /// The sessions that are waited for, each with its last error.
     errors: HashMap<u32, Option<ErrorReport>>,
+    /// The sessions and the host names whose redirects have been answered.
+    resolved: HashSet<(u32, String)>,
 }
 
 impl<'a> Waiter<'a> {
@@ -68,6 +70,7 @@ impl<'a> Waiter<'a> {
             driver,
             events: driver.subscribe()?,
             errors: HashMap::new(),
+            resolved: HashSet::new(),
         })
     }
 
@@ -108,6 +111,19 @@ impl<'a> Waiter<'a> {
         }
     }
 
+    /// Describes a session, and resolves the name that it has been redirected to. An initramfs or a
+    /// container has no udev rule that would do so.
+    fn look_at(&mut self, id: u32) -> Result<Option<SessionReport>> {
+        let session = self.driver.session(id)?;
+        if let Some(down) = session.as_ref().filter(|it| !it.is_up()) {
+            let request = down.redirect_host.clone().map(|host| (id, host));
+            if request.is_some_and(|request| self.resolved.insert(request)) {
+                let _ = resolution::answer_redirect(self.driver, down).inspect_err(output::report);
+            }
+        }
+        Ok(session)
+    }
+
     /// Waits until none of the session's connections is about to log in, and describes it anew.
     pub fn until_settled(&mut self, id: u32, deadline: Instant) -> Result<Option<SessionReport>> {
         loop {
@@ -127,11 +143,7 @@ impl<'a> Waiter<'a> {
     pub fn until_any_has_logged_in(&mut self, ids: &[u32], deadline: Instant) -> Result {
         while !ids.is_empty() && Instant::now() < deadline {
             for &id in ids {
-                if self
-                    .driver
-                    .session(id)?
-                    .is_some_and(|one| one.has_logged_in())
-                {
+                if self.look_at(id)?.is_some_and(|one| one.has_logged_in()) {
                     return Ok(());
                 }
             }
@@ -146,10 +158,7 @@ impl<'a> Waiter<'a> {
         loop {
             for (place, &(id, deadline)) in sessions.iter().enumerate() {
                 if Instant::now() >= deadline
-                    || self
-                        .driver
-                        .session(id)?
-                        .is_none_or(|one| one.has_logged_in())
+                    || self.look_at(id)?.is_none_or(|one| one.has_logged_in())
                 {
                     return Ok(place);
                 }
@@ -180,18 +189,11 @@ impl<'a> Waiter<'a> {
         let fail = |trouble: Option<&ErrorReport>, otherwise| {
             trouble.map_or(Error::new(Exit::Login, otherwise), ErrorReport::to_error)
         };
-        let mut resolved = None;
         loop {
-            let Some(session) = self.driver.session(id)? else {
+            let Some(session) = self.look_at(id)? else {
                 self.take_events(Duration::ZERO)?;
                 return Err(fail(self.last_error(id), "the session was removed"));
             };
-            // An initramfs or a container has no udev rule that would do this.
-            if !session.is_up() && session.redirect_host != resolved {
-                let _ =
-                    resolution::answer_redirect(self.driver, &session).inspect_err(output::report);
-                resolved.clone_from(&session.redirect_host);
-            }
             let allowance = match session.state.as_str() {
                 _ if is_ready(&session) => return Ok(session),
                 "scanning" => SCAN_LIMIT,

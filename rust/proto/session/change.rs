@@ -10,8 +10,11 @@ use super::{
     state::{LogoutStep, Session},
     timers::Timer,
 };
-use crate::{cid::Cid, time::Millis, trouble::Trouble};
+use crate::{cid::Cid, errno::EAGAIN, login::LoginError, time::Millis, trouble::Trouble};
 use core::mem::swap;
+
+/// With their back-off, these take about three seconds.
+const TRIAL_RETRIES: u8 = 5;
 
 impl Session {
     /// What has become of the latest [`Event::Change`](super::Event::Change).
@@ -52,7 +55,7 @@ impl Session {
         spare.requires_ipsec = policy.requires_ipsec.unwrap_or(self.requires_ipsec);
         spare.routes = self.routes;
         spare.routes.change(policy, change.addresses);
-        self.change = Some(ChangeState::Waiting);
+        (self.change, self.trial_retries) = (Some(ChangeState::Waiting), TRIAL_RETRIES);
         self.handle_reconnect();
         Ok(())
     }
@@ -104,7 +107,17 @@ impl Session {
 
     /// A leading login has failed, and nothing that the next one would do otherwise is left to try.
     pub(super) fn reject_change(&mut self, trouble: Trouble, time: u64) {
-        if self.change == Some(ChangeState::OnTrial) {
+        let is_awaiting_others = matches!(
+            trouble,
+            Trouble::Connect(EAGAIN) | Trouble::Login(LoginError::UnresolvedRedirect)
+        );
+        if let Some(left) = self
+            .trial_retries
+            .checked_sub(1)
+            .filter(|_| is_awaiting_others)
+        {
+            self.trial_retries = left;
+        } else if self.change == Some(ChangeState::OnTrial) {
             self.exchange(ChangeState::Refused(trouble, time));
             self.notify(Notice::Changed(Some(trouble)));
         }

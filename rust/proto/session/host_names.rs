@@ -22,9 +22,16 @@ impl Session {
         let portal = pair.and_then(|pair| TargetAddress::parse(pair.value));
         let named = portal.and_then(|portal| Some((HostName::new(portal.host)?, portal.port)));
         let (name, port) = named.ok_or(LoginError::BadRedirect)?;
-        let known = self.named_redirect.filter(|known| known.name == name);
-        let address = known.and_then(|known| known.address);
-        self.named_redirect = Some(NamedRedirect { name, address });
+        let mut all = self.named_redirects.iter().flatten();
+        let address = all.find(|it| it.name == name).and_then(|it| it.address);
+        // It goes to the front. The others move back as far as its old place, or the last drops out.
+        let mut moved = Some(NamedRedirect { name, address });
+        for place in &mut self.named_redirects {
+            moved = core::mem::replace(place, moved).filter(|old| old.name != name);
+            if moved.is_none() {
+                break;
+            }
+        }
         // The address may change, so the portal is asked again each time, even after a permanent redirect.
         Ok(Progress::Redirect {
             to: SocketAddr::new(address.ok_or(LoginError::UnresolvedRedirect)?, port),
@@ -34,12 +41,12 @@ impl Session {
 
     /// The host name that the latest such redirect had.
     pub fn redirect_host(&self) -> Option<&[u8]> {
-        Some(self.named_redirect.as_ref()?.name.as_bytes())
+        Some(self.named_redirects.first()?.as_ref()?.name.as_bytes())
     }
 
     pub(super) fn handle_resolved(&mut self, name: &[u8], address: IpAddr) {
-        let known = self.named_redirect.as_mut();
-        let Some(known) = known.filter(|known| known.name.as_bytes() == name) else {
+        let mut all = self.named_redirects.iter_mut().flatten();
+        let Some(known) = all.find(|known| known.name.as_bytes() == name) else {
             return;
         };
         let is_news = known.address.replace(address) != Some(address);

@@ -307,6 +307,8 @@ pub struct Session {
     pub(super) change: Option<ChangeState>,
     pub(super) spare: Spare,
     pub(super) has_exchanged: bool,
+    /// How many more logins of the trial may fail while user space or a key manager does its part.
+    pub(super) trial_retries: u8,
     /// Whether data digests may have come on after disks were set up without stable writes. A mounted
     /// filesystem would not learn of a change to that, so the writes are copied instead.
     pub(super) has_unstable_disks: bool,
@@ -315,7 +317,8 @@ pub struct Session {
     pub(super) established: Option<Established>,
     pub(super) connections: PerConnection<ConnectionEntry>,
     pub(super) routes: Routes,
-    pub(super) named_redirect: Option<NamedRedirect>,
+    /// The latest comes first.
+    pub(super) named_redirects: [Option<NamedRedirect>; 4],
     pub(super) timers: Timers,
     pub(super) management: Management,
     pub(super) gate: Gate,

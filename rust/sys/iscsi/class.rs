@@ -169,12 +169,25 @@ impl Class {
             .is_some_and(|state| state != 0)
     }
 
+    /// Calls `action` with the session's host, which is live during the call. The mutex is not held then,
+    /// because recovery needs it, and so `action` may wait for I/O.
+    fn with_host(&self, action: impl FnOnce(*mut bindings::Scsi_Host)) {
+        // SAFETY: The session is registered, and holds its host.
+        let host = self.with_session(|session| unsafe {
+            bindings::scsi_host_get(bindings::rs_iscsi_session_to_shost(session))
+        });
+        if let Some(host) = host.filter(|host| !host.is_null()) {
+            action(host);
+            // SAFETY: The reference is ours.
+            unsafe { bindings::scsi_host_put(host) };
+        }
+    }
+
     /// Calls `action` with each device, which is live during the call.
     fn for_each_device(&self, action: impl Fn(*mut bindings::scsi_device)) {
-        // SAFETY: The session is registered, and holds its host. The iterator holds each device
-        // until the next step, and is run to its end.
-        self.with_session(|session| unsafe {
-            let host = bindings::rs_iscsi_session_to_shost(session);
+        // SAFETY: The host is live. The iterator holds each device until the next step, and is run to
+        // its end.
+        self.with_host(|host| unsafe {
             let mut device = bindings::__scsi_iterate_devices(host, ptr::null_mut());
             while !device.is_null() {
                 action(device);
@@ -228,18 +241,10 @@ impl Class {
 
     /// Sends a uevent of the session's host, with the session's number in `ISCSI_RS_RESOLVE`. May sleep.
     pub fn ask_for_resolution(&self) {
-        // SAFETY: The session is registered, and holds its host.
-        let host = self.with_session(|session| unsafe {
-            bindings::scsi_host_get(bindings::rs_iscsi_session_to_shost(session))
+        // SAFETY: The host is live.
+        self.with_host(|host| unsafe {
+            bindings::rs_scsi_host_ask_for_resolution(host, self.id())
         });
-        // The mutex is not held any more, because recovery needs it and the event can wait for memory.
-        if let Some(host) = host.filter(|host| !host.is_null()) {
-            // SAFETY: The reference is ours.
-            unsafe {
-                bindings::rs_scsi_host_ask_for_resolution(host, self.id());
-                bindings::scsi_host_put(host);
-            }
-        }
     }
 
     /// The device at this LUN, if there is one. May sleep.

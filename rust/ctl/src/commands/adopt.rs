@@ -110,6 +110,9 @@ fn save(
             Some(old) => old.definition,
         };
         (chosen.isid, chosen.initiator, chosen.at_boot) = (isid, initiator, true);
+        if session.requires_ipsec() {
+            chosen.settings.require_ipsec = Some(true);
+        }
         return globals.store.put(&name, &chosen).map(|()| name);
     }
     unreachable!("the names have no end")
@@ -151,11 +154,24 @@ pub fn run(globals: &Globals, arguments: &AdoptArgs) -> Result {
     let (driver, mut failures) = (Driver::open()?, Failures::default());
     let mut sessions = select::existing(&driver, &globals.store, &arguments.sessions)?;
     sessions.retain(|session| !session.is_kernels() && session.target.is_some());
-    let live = driver.sessions()?;
+    let (live, policies) = (
+        driver.sessions()?,
+        globals.policies.readable(&mut failures)?,
+    );
     let (under_root, deadline) = (disks::sessions_under_root(), arguments.patience.deadline());
     let (mut adopted, mut saved_nodes) = (Vec::new(), Vec::new());
     for session in &sessions {
         let mut adopt = || {
+            // No policy applies to the session afterwards.
+            if policies.iter().any(|policy| policy.is_unmet_by(session)) {
+                let error = Error::new(
+                    Exit::Busy,
+                    "its policy requires IPsec, and is not in force yet",
+                );
+                return Err(
+                    error.advise("run `iscsictl policy load` and `iscsictl reconnect` first")
+                );
+            }
             let node = node_of(session)?;
             let record = node.as_ref().map(Node::convert).transpose()?;
             let is_root = under_root.contains(&session.id);

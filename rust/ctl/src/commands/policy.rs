@@ -35,6 +35,16 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
         return globals.policies.put(&policy);
     };
     driver.set_policy(&resolved)?;
+    for session in driver
+        .sessions()?
+        .iter()
+        .filter(|it| policy.is_unmet_by(it))
+    {
+        output::note(format!(
+            "session {0} does not require IPsec until `iscsictl reconnect {0}`",
+            session.id
+        ));
+    }
     let saved = globals.policies.put(&policy);
     saved.map_err(|error| error.about("the kernel has the policy, but it is not saved"))
 }
@@ -61,6 +71,10 @@ fn load(globals: &Globals) -> Result {
         let sent = policy
             .resolve()
             .and_then(|resolved| driver.set_policy(&resolved));
+        // A name server that is down must not let iscsid log in without IPsec.
+        if sent.is_err() && policy.settings.require_ipsec == Some(true) {
+            failures.check(driver.set_policy(&policy.without_routes()));
+        }
         failures.check(sent.map_err(|error| error.about(&policy.target)));
     }
     failures.finish()

@@ -213,6 +213,11 @@ fn check_fixed(file: &Definition, live: &SessionReport) -> Result {
 fn resolve(driver: &Driver, session: &SessionReport, deadline: Instant) -> Result {
     let answered = resolution::answer_redirect(driver, session);
     if let Some(portal) = resolution::moved_portal(session)? {
+        // A name server can take so long that the session has come back, or has been changed.
+        let is_as_before = |now: SessionReport| !now.is_up() && now.portals == session.portals;
+        if !driver.session(session.id)?.is_some_and(is_as_before) {
+            return answered;
+        }
         output::note(format!("session {}: {portal} has moved", session.id));
         let amendment = Amendment {
             portal: Some(portal),

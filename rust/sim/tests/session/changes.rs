@@ -117,6 +117,37 @@ fn a_redirect_to_a_name_is_followed_once_that_name_is_resolved() {
     assert!(bench.try_connect().is_none() && bench.is_destroyed());
 }
 
+#[test]
+fn a_trial_waits_a_little_for_a_chain_of_names_and_for_a_key_manager() {
+    let mut bench = Bench::online(settings(), &[]);
+    bench.script.cut(0);
+    change(&mut bench, &[2]).unwrap();
+    for (group, name, is_new) in [
+        (2, "a", true),
+        (2, "a", false),
+        (3, "b", true),
+        (2, "a", false),
+        (3, "b", false),
+    ] {
+        assert_eq!(bench.connect().1, group);
+        bench.answer(
+            0x0101,
+            &[("TargetAddress", format!("{name}:{}", group + 1))],
+        );
+        if is_new {
+            bench
+                .handle(Event::Resolved(name.as_bytes(), portal(0).ip()))
+                .unwrap();
+        }
+    }
+    assert_eq!(bench.connect().1, 4);
+    for is_kept in [true, true, true, false] {
+        bench.fail(Trouble::Connect(11));
+        assert_eq!(result(&bench).1, is_kept);
+        bench.connect();
+    }
+}
+
 /// The seconds at which scans begin within half a minute, if each ends at once.
 fn scans(bench: &mut Bench) -> Vec<u64> {
     let has_begun = |_: &u64| {
