@@ -75,7 +75,7 @@ impl Oversight {
         self.has_lost_writes |= self.down_since.is_some() && command.may_change_medium();
     }
 
-    /// The CID has been given to a new connection.
+    /// The CID has been given to a new connection, or to one with other settings.
     pub fn forget(&mut self, cid: Cid) {
         (self.attempts[cid], self.redirects[cid]) = Default::default();
     }
@@ -108,6 +108,11 @@ impl Oversight {
             Output::Notice(Notice::Redirected(to)) => {
                 // The login that ends an old session may give up at a redirect.
                 self.redirects[self.closed] = initiator.session.is_logged_in().then_some(to);
+            }
+            // Neither the new settings nor the old wait out the failures of the others.
+            Output::Notice(Notice::Changed(Some(_))) => self.forget(Cid::LEADING),
+            Output::Notice(Notice::LoginFailed { .. }) if initiator.session.is_changing() => {
+                self.forget(Cid::LEADING)
             }
             Output::Notice(Notice::LoginFailed { trouble, .. }) => {
                 self.note_failure(now, Cid::LEADING, Some(trouble))

@@ -77,6 +77,8 @@ pub struct Scenario {
     pub iscsid_delay_ms: u64,
     /// After how many commands the user has the kernel adopt the session, until that has succeeded.
     pub adoption: Option<u32>,
+    /// Whether the user then also waits for an outage.
+    pub adopts_in_outage: bool,
     pub finale: Finale,
     /// Whether commands are aborted and units reset.
     pub has_management: bool,
@@ -257,6 +259,7 @@ impl Scenario {
             iscsid_delay_ms: one_of(rng, &[0, 0, 0, 3, 40, 700]),
             adoption: (is_by_iscsid && moment % 4 == 0 && finale != Finale::LogoutByIscsid)
                 .then_some(moment / 2),
+            adopts_in_outage: moment % 8 == 0,
             finale,
             has_management: weather == Storm || rng.gen_ratio(1, 4),
             resegments: is_by_iscsid

@@ -170,6 +170,7 @@ impl World {
         let is_due = |moment| self.workload.issued() >= moment && !self.scenario.resegments;
         let options = self.initiator.settings.options;
         if !self.scenario.adoption.is_some_and(is_due)
+            || (self.scenario.adopts_in_outage && !self.logged_in.is_empty())
             || self
                 .initiator
                 .handle(Event::Adopt {

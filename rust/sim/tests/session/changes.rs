@@ -120,8 +120,8 @@ fn a_redirect_to_a_name_is_followed_once_that_name_is_resolved() {
 #[test]
 fn a_trial_waits_a_little_for_a_chain_of_names_and_for_a_key_manager() {
     let mut bench = Bench::online(settings(), &[]);
-    bench.script.cut(0);
     change(&mut bench, &[2]).unwrap();
+    bench.script.cut(0);
     for (group, name, is_new) in [
         (2, "a", true),
         (2, "a", false),
