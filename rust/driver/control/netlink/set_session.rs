@@ -15,7 +15,7 @@ use crate::{
 use kernel::prelude::*;
 use proto::{
     login::{check_secrets, LoginTemplate},
-    session::{Change, Event, Owner},
+    session::{Change, Event, Owner, Policy},
     time::Millis,
 };
 use sys::{
@@ -127,7 +127,16 @@ fn read_chap(
     Ok(())
 }
 
-/// A policy is large, so it gets a stack frame of its own.
+/// A policy is too large for the stack frame that also holds the rest of a change.
+#[inline(never)]
+fn boxed_policy(
+    attributes: NlAttributes<'_>,
+    has_interface: bool,
+) -> Result<KBox<Policy>, GenlError> {
+    let policy = read_policy(attributes, has_interface)?;
+    Ok(boxed(|| policy)?)
+}
+
 #[inline(never)]
 fn begin_change(
     state: &SessionState,
@@ -156,7 +165,7 @@ fn begin_change(
         new.add(Attribute::PersistentAddress, host);
         new.port = Some(first.port().into());
     }
-    let policy = read_policy(attributes, origin.interface.is_some())?;
+    let policy = boxed_policy(attributes, origin.interface.is_some())?;
     let change = Change {
         template,
         policy: &policy,
