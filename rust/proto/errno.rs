@@ -8,7 +8,7 @@ use core::fmt;
 pub(crate) const EAGAIN: i32 = 11;
 
 /// An errno of Linux, of either sign. The numbers are the generic ones, which x86 and arm64 have.
-pub(crate) struct ErrnoText(pub(crate) i32);
+pub struct ErrnoText(pub i32);
 
 impl fmt::Display for ErrnoText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -28,7 +28,7 @@ pub mod command;
 pub mod connection;
 pub mod departure;
 pub mod discovery;
-mod errno;
+pub mod errno;
 pub mod failure;
 pub mod feature;
 pub mod framer;

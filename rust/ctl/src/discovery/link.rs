@@ -12,6 +12,7 @@ use crate::{
 use proto::{
     connection::{Connection, Delivery, State},
     discovery::open_window,
+    errno::ErrnoText,
     failure::Failure,
     framer::{serialize, Frame, Framer, Want},
     params::Params,
@@ -101,7 +102,9 @@ fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result
 }
 
 fn cannot_connect(error: io::Error) -> Error {
-    unreachable_error(error.raw_os_error(), format!("cannot connect: {error}"))
+    let errno = error.raw_os_error();
+    let why = errno.map_or_else(|| error.to_string(), |errno| ErrnoText(errno).to_string());
+    unreachable_error(errno, format!("cannot connect: {why}"))
 }
 
 fn open_socket(peer: SocketAddr, options: &ConnectOptions) -> io::Result<Socket> {
