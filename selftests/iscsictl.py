@@ -153,7 +153,7 @@ def errors_say_what_to_do(stack):
     refused(exits.NO_SESSION, "iscsictl list", "status", 9999)
     target.kill()
     for words in (("login", url(target)), ("discover", portal_of(target))):
-        refused(exits.UNREACHABLE, "Connection refused", *words, "--timeout=1")
+        refused(exits.UNREACHABLE, "ECONNREFUSED", *words, "--timeout=1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"iscsi://127.0.0.1:{silent.getsockname()[1]}/iqn.a"
         refused(exits.LOGIN, "timed out", "login", address, "--timeout=1")
@@ -211,7 +211,7 @@ def an_interface_and_a_source_outlast_a_reconnect(stack):
     assert "127.0.0.9%lo:" in run("ss", "-tnH", "sport", "=", session["local_port"])
     round_trip(session.disk)
     words = ("login", url(target), "--interface=missing", "--timeout=1")
-    refused(exits.UNREACHABLE, "No such device", *words)
+    refused(exits.UNREACHABLE, "ENODEV", *words)
 
 
 @case
@@ -296,7 +296,8 @@ def neither_door_reinstates_the_other(stack):
 def many_sessions(stack):
     # A race needs no more than this.
     count = 32 if is_debug_kernel() else 256
-    target = stack.enter_context(Model())
+    # As one thread among hundreds of scans, the target would get too little time to answer pings.
+    target = stack.enter_context(Model(prefix=["chrt", "--fifo", "1"]))
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     config = f"--config={folder}"
     (folder / "sessions").mkdir()
@@ -305,11 +306,12 @@ def many_sessions(stack):
         write(folder / f"sessions/n{number}.toml", text)
     stack.enter_context(udev_stopped())
     stack.callback(ctl, "logout", "--all", "--force")
-    before, started = kernel_memory(), time.monotonic()
+    log, before, started = KernelLog(), kernel_memory(), time.monotonic()
     sessions = ctl("login", "--saved", "--timeout=400", config)
     each = (kernel_memory() - before) // count // 1024
     note(f"{count} logins: {time.monotonic() - started:.0f} s, {each} KiB each with its disk")
-    assert len({session["isid"] for session in sessions}) == target.report()["logins"] == count
+    assert len({session["isid"] for session in sessions}) == count
+    assert target.report()["logins"] == count, log.lines("iscsi_tcp_rs")
     target.cut()
     wait_for("the reconnects", lambda: target.report()["logins"] == 2 * count, 300)
     data = round_trip(Path(sessions[0]["disks"][0]["device"]), 4096)
