@@ -3,16 +3,17 @@
 """Sessions of iscsid's, while it is dead or stopped."""
 
 import signal
+import socket
 import time
 
 from rig import ctl as exits
 from rig import driver
-from rig.ctl import Monitor, ctl, describe, refused
-from rig.disk import Fio, round_trip
+from rig.ctl import Monitor, Own, attempt, ctl, describe, refused
+from rig.disk import Fio, in_background, round_trip
 from rig.ktap import case, main
 from rig.model import LOGIN_RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
-from rig.system import add_link_local, wait_for
+from rig.system import KernelLog, add_link_local, wait_for
 from rig.targets import Lio, Tgt
 
 
@@ -137,6 +138,29 @@ def a_logout_request_is_met_without_iscsid(stack):
     logged_in_by(session, "kernel", port)
     ctl("logout", session.sid)
     assert not session.host.exists()
+    driver.start_daemon()
+
+
+@case
+def iscsictl_hears_the_class_out_and_takes_no_pdu_of_iscsids(stack):
+    target, other = stack.enter_context(Model()), stack.enter_context(Model())
+    session = stack.enter_context(Session(target))
+    port, log = session.local_port(), KernelLog()
+    driver.kill_daemon()
+    with Own(other):
+        pass
+    assert not log.lines("Check iscsi daemon")
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"iscsi://127.0.0.1:{silent.getsockname()[1]}/iqn.silent"
+        login = in_background(attempt, "login", address, "--timeout=120")
+        with silent.accept()[0]:
+            target.announce(1)
+            logged_in_by(session, "kernel", port)
+            assert not login.done()
+            ctl("logout", "--force", "iqn.silent")
+        login.result(60)
+    ctl("logout", session.sid)
     driver.start_daemon()
 
 

@@ -2,6 +2,7 @@
 
 //! Sends requests to the driver over generic netlink, and receives its events.
 
+mod class_events;
 mod codec;
 mod socket;
 
@@ -176,6 +177,7 @@ impl Driver {
     }
 
     pub fn create(&self, request: &Value) -> Result<Created> {
+        class_events::listen();
         self.ask(abi::SESSION_NEW, request)
             .map_err(explain_missing_iser)
     }
@@ -183,6 +185,7 @@ impl Driver {
     /// Begins to remove a session, unless it is gone already.
     pub fn remove(&self, id: u32, force: bool) -> Result {
         let request = json!({ "id": id, "force": force });
+        class_events::listen();
         unless_gone(self.tell(abi::SESSION_DEL, &request)).map(drop)
     }
 

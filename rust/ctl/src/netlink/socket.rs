@@ -11,6 +11,7 @@ use rustix::{
     event::{poll, PollFd, PollFlags},
     io::Errno,
 };
+use socket2::{SockFilter, SockRef};
 use std::{fmt::Debug, io, time::Duration};
 
 /// The length of the request's header, which an acknowledgement repeats.
@@ -69,6 +70,11 @@ impl Socket {
     pub fn join(&self, group: u32) -> Result<(), NetlinkError> {
         self.0.set_rx_buf_sz(EVENT_ROOM)?;
         Ok(self.0.add_membership(group)?)
+    }
+
+    /// The kernel delivers only the messages that this program passes.
+    pub fn filter(&self, program: &[SockFilter]) -> Result<(), NetlinkError> {
+        Ok(SockRef::from(&self.0).attach_filter(program)?)
     }
 
     fn read<M: NetlinkDeserializable>(&self) -> Result<Vec<NetlinkPayload<M>>, NetlinkError> {
