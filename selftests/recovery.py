@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Recovery level 1: a bad digest costs one PDU."""
 
+import mmap
 import re
 import time
 from contextlib import ExitStack
@@ -194,14 +195,16 @@ def one_segment_in_100(stack):
 
 @case
 def a_gap_in_an_older_sequence_costs_one_read(stack):
-    target = stack.enter_context(Model(max_burst=16384))
+    # The block layer takes no limit that is less than a page.
+    burst = max(16384, mmap.PAGESIZE)
+    target = stack.enter_context(Model(max_burst=burst))
     relay = stack.enter_context(Relay(target))
     session = stack.enter_context(Session(relay, **SMALL_SEGMENTS))
     # By default a read is one sequence, so that this cannot happen.
-    assert read(session.block / "queue/max_sectors_kb") == "16"
-    write(session.block / "queue/max_sectors_kb", 64)
+    assert read(session.block / "queue/max_sectors_kb") == str(burst // 1024)
+    write(session.block / "queue/max_sectors_kb", 4 * burst // 1024)
     relay.rules(rule(DATA_IN, "drop", commands=READS, flags=LAST), rule(SNACK))
-    round_trip(session.disk, 65536)
+    round_trip(session.disk, 4 * burst)
     report = relay.report()
     assert (report["live_hits"], report["connections"]) == ([1, 0], 1)
     assert session.stats()["reads_abandoned"] == 1
