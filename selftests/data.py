@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from rig import driver
-from rig.disk import Fio, cdb10, read_direct, round_trip, scribbling_on, sg_io
+from rig.disk import Fio, cdb10, in_background, read_direct, round_trip, scribbling_on, sg_io
 from rig.ktap import Skip, case, cases, main
 from rig.model import DATA_IN, LOGIN_REQUEST, R2T, READS, RESPONSE, Model, Relay, rule
 from rig.session import DIGESTS, Session
-from rig.system import is_debug_kernel, load_modules, read, run, write
+from rig.system import is_debug_kernel, load_modules, netem, read, run, wait_for, write
 from rig.targets import GENEROUS, MIB, Istgt, Lio, Outside, Tgt
 
 COLUMNS = {
@@ -76,6 +76,26 @@ def matrix(kind, stack):
             port = session.local_port()
             verify(session, target, size=MIB if segment < 4096 else 4 * MIB)
             assert session.local_port() == port
+
+
+@case
+def short_pdus_do_not_fill_the_send_buffer(stack):
+    """They would if each header counted as a whole page, on a kernel with pages of 64 KiB."""
+    size = 256 * 1024
+    bursts = {"first_burst": size, "max_burst": size}
+    target = stack.enter_context(Model(max_recv_segment=8192, initial_r2t=False, **bursts))
+    session = stack.enter_context(Session(target, initial_r2t="No", ping_interval=0, **bursts))
+    disk, ours = session.disk, ("sport", f":{session.local_port()}")
+    run("udevadm", "settle")
+
+    def unacknowledged():
+        sockets = run("ss", "-Ht", "state", "established", *ours).splitlines()
+        return sum(int(line.split()[1]) for line in sockets)
+
+    with netem("loss", "100%"):
+        writing = in_background(round_trip, disk, size)
+        wait_for("the whole write to be with TCP", lambda: unacknowledged() > size, 15)
+    writing.result(90)
 
 
 @case

@@ -309,6 +309,28 @@ struct ubuf_info *rs_zerocopy_new(struct sock *sk)
 	return msg_zerocopy_realloc(sk, 0, NULL, false);
 }
 
+static int splice_frags(struct sk_buff *skb, struct iov_iter *from, size_t length)
+{
+	ssize_t spliced = skb_splice_from_iter(skb, from, length);
+
+	if (spliced > 0)
+		return 0;
+	/* These are the only errors that skb_zerocopy_iter_stream() passes on. */
+	return spliced == -EMSGSIZE ? -EMSGSIZE : -EFAULT;
+}
+
+/*
+ * MSG_ZEROCOPY counts each fragment as whole pages. With pages of 64 KiB, a few PDU headers would
+ * fill the send buffer, and a target on this machine would shrink its window below one segment.
+ * Splicing counts bytes. It does not join neighbouring pages, so small pages do better without it.
+ */
+void rs_zerocopy_attach(struct msghdr *message, struct ubuf_info *info)
+{
+	message->msg_ubuf = info;
+	if (PAGE_SIZE > SZ_4K)
+		message->sg_from_iter = splice_frags;
+}
+
 bool rs_zerocopy_is_shared(const struct ubuf_info *info)
 {
 	return refcount_read(&info->refcnt) > 1;

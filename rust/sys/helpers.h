@@ -72,6 +72,7 @@ void rs_bh_lock_sock(struct sock *sk);
 bool rs_sock_owned_by_user(const struct sock *sk);
 void rs_bh_unlock_sock(struct sock *sk);
 struct ubuf_info *rs_zerocopy_new(struct sock *sk);
+void rs_zerocopy_attach(struct msghdr *message, struct ubuf_info *info);
 bool rs_zerocopy_is_shared(const struct ubuf_info *info);
 bool rs_sk_has_packets(const struct sock *sk);
 void rs_lock_callbacks(struct sock *sk);
