@@ -75,7 +75,7 @@ def a_mapped_lun_appears_on_a_unit_attention(row, stack):
     target, add, lun = make(stack)
     install_udev_rules(stack)
     session = stack.enter_context(door(target))
-    fio = stack.enter_context(Fio.endless(session.disk, iodepth=1, rate_iops=50))
+    fio = stack.enter_context(Fio.endless(session.disk, iodepth=1, thinktime="20ms"))
     session.moves()
     add()
     wait_for("the new disk", session.link(lun).exists)
