@@ -70,26 +70,6 @@ void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned i
 }
 
 /*
- * On x86 without FSRM, memmove() is a loop. copy_to_user() uses a string instruction there, and
- * so does this. KASAN could not see that.
- */
-void rs_move_long(void *to, const void *from, size_t length)
-{
-#if defined(CONFIG_X86_64) && !defined(CONFIG_KASAN) && !defined(CONFIG_KMSAN)
-	if (cpu_feature_enabled(X86_FEATURE_REP_GOOD) && !cpu_feature_enabled(X86_FEATURE_FSRM) &&
-	    length >= 8 && (to + length <= from || from + length <= to)) {
-		size_t words = length / 8;
-
-		/* The last word covers what is left over. */
-		memcpy(to + length - 8, from + length - 8, 8);
-		asm volatile("rep movsq" : "+D"(to), "+S"(from), "+c"(words) : : "memory");
-		return;
-	}
-#endif
-	memmove(to, from, length);
-}
-
-/*
  * Lists the contiguous pieces of a packet from offset on, up to room of them, which is not zero.
  * Without highmem they need no mapping, so this is much quicker than skb_seq_read().
  */

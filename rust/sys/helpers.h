@@ -37,8 +37,6 @@ void rs_memalloc_noreclaim_restore(unsigned int flags);
 struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags);
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned int queue_flags);
 
-void rs_move_long(void *to, const void *from, size_t length);
-
 bool rs_in_task(void);
 unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struct kvec *pieces,
 			   unsigned int room);

@@ -9,9 +9,6 @@
 use crate::bindings;
 use core::{marker::PhantomData, ptr};
 
-/// From this length on, the CPU's string instructions beat a loop.
-const LONG_COPY: usize = 1024;
-
 /// Advances the state of a CRC32C, with no inversion before or after.
 pub fn crc32c(state: u32, bytes: &[u8]) -> u32 {
     Shared::from(bytes).crc32c(state)
@@ -99,12 +96,7 @@ impl Shared<'_> {
     pub(crate) unsafe fn copy_to(self, to: *mut u8) {
         // SAFETY: The source is readable by the invariant. It may overlap the destination: on
         // loopback, a packet can consist of the very page that a read goes to.
-        unsafe {
-            match self.len {
-                ..LONG_COPY => ptr::copy(self.start, to, self.len),
-                _ => bindings::rs_move_long(to.cast(), self.start.cast(), self.len),
-            }
-        }
+        unsafe { ptr::copy(self.start, to, self.len) }
     }
 
     /// Advances the state of a CRC32C over these bytes.

@@ -150,10 +150,6 @@ pub(crate) unsafe fn rs_scsi_forget_eh_completion(_: *mut scsi_cmnd) {
     unreachable!("no test sends a command of the error handler's")
 }
 
-pub(crate) unsafe fn rs_move_long(_: *mut c_void, _: *const c_void, _: usize) {
-    unreachable!("every copy is short")
-}
-
 pub(crate) unsafe fn crc32c(_: u32, _: *const c_void, _: usize) -> u32 {
     unreachable!("no test takes a digest")
 }
