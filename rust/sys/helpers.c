@@ -289,26 +289,54 @@ struct ubuf_info *rs_zerocopy_new(struct sock *sk)
 	return msg_zerocopy_realloc(sk, 0, NULL, false);
 }
 
-static int splice_frags(struct sk_buff *skb, struct iov_iter *from, size_t length)
+/*
+ * Gives a packet references to the next pages of a list of bio_vecs, as many as it has room for.
+ *
+ * The stack's own function is made for user memory, and takes three times as long. It also counts each
+ * fragment as whole pages. With pages of 64 KiB, a few PDU headers would then fill the send buffer.
+ */
+static int add_fragments(struct sk_buff *skb, struct iov_iter *from, size_t length)
 {
-	ssize_t spliced = skb_splice_from_iter(skb, from, length);
+	struct skb_shared_info *info = skb_shinfo(skb);
+	const struct bio_vec *range = from->bvec;
+	size_t skip = from->iov_offset, added = 0;
+	int count = info->nr_frags;
 
-	if (spliced > 0)
-		return 0;
-	/* These are the only errors that skb_zerocopy_iter_stream() passes on. */
-	return spliced == -EMSGSIZE ? -EMSGSIZE : -EFAULT;
+	length = min(length, iov_iter_count(from));
+	while (added < length) {
+		/* A fragment has one reference, so it must not reach beyond one compound page. */
+		size_t start = range->bv_offset + skip;
+		struct page *head = compound_head(range->bv_page + start / PAGE_SIZE);
+		size_t offset = (range->bv_page - head) * PAGE_SIZE + start;
+		size_t size = min3(length - added, range->bv_len - skip, page_size(head) - offset);
+		skb_frag_t *last = count ? &info->frags[count - 1] : NULL;
+
+		if (last && skb_frag_page(last) == head &&
+		    skb_frag_off(last) + skb_frag_size(last) == offset) {
+			skb_frag_size_add(last, size);
+		} else if (count < MAX_SKB_FRAGS) {
+			get_page(head);
+			skb_fill_page_desc_noacc(skb, count++, head, offset, size);
+		} else {
+			break;
+		}
+		added += size;
+		skip += size;
+		if (skip == range->bv_len) {
+			range++;
+			skip = 0;
+		}
+	}
+	skb_len_add(skb, added);
+	iov_iter_advance(from, added);
+	return added < length ? -EMSGSIZE : 0;
 }
 
-/*
- * MSG_ZEROCOPY counts each fragment as whole pages. With pages of 64 KiB, a few PDU headers would
- * fill the send buffer, and a target on this machine would shrink its window below one segment.
- * Splicing counts bytes. It does not join neighbouring pages, so small pages do better without it.
- */
+/* The message's data must be bio_vecs, none of them empty, whose pages are fit for splicing. */
 void rs_zerocopy_attach(struct msghdr *message, struct ubuf_info *info)
 {
 	message->msg_ubuf = info;
-	if (PAGE_SIZE > SZ_4K)
-		message->sg_from_iter = splice_frags;
+	message->sg_from_iter = add_fragments;
 }
 
 bool rs_zerocopy_is_shared(const struct ubuf_info *info)

@@ -97,7 +97,8 @@ impl Stream {
         let mut flags = bindings::MSG_DONTWAIT | bindings::MSG_NOSIGNAL;
         if batch.is_watched() {
             flags |= bindings::MSG_ZEROCOPY;
-            // SAFETY: The call only sets fields of the message.
+            // SAFETY: The call only sets fields of the message. Its data will be the batch's ranges,
+            // which are not empty and are fit for splicing.
             unsafe { bindings::rs_zerocopy_attach(&mut message, self.packets.as_ptr()) };
         } else {
             flags |= bindings::MSG_SPLICE_PAGES;
