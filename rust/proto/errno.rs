@@ -10,9 +10,10 @@ pub(crate) const EAGAIN: i32 = 11;
 /// An errno of Linux, of either sign. The numbers are the generic ones, which x86 and arm64 have.
 pub struct ErrnoText(pub i32);
 
-impl fmt::Display for ErrnoText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0.unsigned_abs() {
+impl ErrnoText {
+    /// Its words, if it is one of those that sockets and RDMA usually fail with.
+    pub fn words(&self) -> Option<&'static str> {
+        Some(match self.0.unsigned_abs() {
             1 => "not permitted (EPERM)",
             5 => "I/O error (EIO)",
             11 => "not ready yet (EAGAIN)",
@@ -39,7 +40,16 @@ impl fmt::Display for ErrnoText {
             112 => "the host is down (EHOSTDOWN)",
             113 => "no route to the host (EHOSTUNREACH)",
             126 => "IPsec is required, and nothing encrypts the way to the portal (ENOKEY)",
-            other => return write!(f, "errno {other}"),
+            _ => return None,
         })
+    }
+}
+
+impl fmt::Display for ErrnoText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.words() {
+            Some(words) => f.write_str(words),
+            None => write!(f, "errno {}", self.0.unsigned_abs()),
+        }
     }
 }

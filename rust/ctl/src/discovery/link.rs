@@ -103,7 +103,8 @@ fn read(mut socket: &Socket, deadline: Instant, buffer: &mut [u8]) -> io::Result
 
 fn cannot_connect(error: io::Error) -> Error {
     let errno = error.raw_os_error();
-    let why = errno.map_or_else(|| error.to_string(), |errno| ErrnoText(errno).to_string());
+    let words = errno.and_then(|errno| ErrnoText(errno).words());
+    let why = words.map_or_else(|| error.to_string(), String::from);
     unreachable_error(errno, format!("cannot connect: {why}"))
 }
 
