@@ -107,17 +107,16 @@ impl Session {
 
     /// A leading login has failed, and nothing that the next one would do otherwise is left to try.
     pub(super) fn reject_change(&mut self, trouble: Trouble, time: u64) {
+        if self.change != Some(ChangeState::OnTrial) {
+            return;
+        }
         let is_awaiting_others = matches!(
             trouble,
             Trouble::Connect(EAGAIN) | Trouble::Login(LoginError::UnresolvedRedirect)
         );
-        if let Some(left) = self
-            .trial_retries
-            .checked_sub(1)
-            .filter(|_| is_awaiting_others)
-        {
-            self.trial_retries = left;
-        } else if self.change == Some(ChangeState::OnTrial) {
+        if is_awaiting_others && self.trial_retries > 0 {
+            self.trial_retries = self.trial_retries.saturating_sub(1);
+        } else {
             self.exchange(ChangeState::Refused(trouble, time));
             self.notify(Notice::Changed(Some(trouble)));
         }
