@@ -35,18 +35,21 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
         return globals.policies.put(&policy);
     };
     driver.set_policy(&resolved)?;
-    for session in driver
-        .sessions()?
-        .iter()
-        .filter(|it| policy.is_unmet_by(it))
-    {
-        output::note(format!(
-            "session {0} does not require IPsec until `iscsictl reconnect {0}`",
-            session.id
-        ));
-    }
     let saved = globals.policies.put(&policy);
-    saved.map_err(|error| error.about("the kernel has the policy, but it is not saved"))
+    saved.map_err(|error| error.about("the kernel has the policy, but it is not saved"))?;
+    if policy.settings.require_ipsec == Some(true) {
+        for session in driver
+            .sessions()?
+            .iter()
+            .filter(|it| policy.is_unmet_by(it))
+        {
+            output::note(format!(
+                "session {0} does not require IPsec until `iscsictl reconnect {0}`",
+                session.id
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn remove(globals: &Globals, target: &IscsiName) -> Result {
