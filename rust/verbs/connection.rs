@@ -123,6 +123,7 @@ impl RdmaConnection {
     /// Maps a command's buffer ahead of the first entry that uses it. The command cannot end until
     /// such an entry has been queued and is through, or the connection is closed. Task or softirq
     /// context.
+    #[inline]
     pub fn map(&self, ticket: Ticket) -> Result<(), MapError> {
         let mut queues = self.0.queues.lock();
         let keys = queues
@@ -144,6 +145,7 @@ impl RdmaConnection {
     /// Returns the next completion, or the error once none is left. After `None`, the waker is
     /// called for the next. Task or softirq context. It can complete commands, so no lock should be
     /// held.
+    #[inline]
     pub fn poll(&self, message: &mut [u8]) -> Result<Option<WorkCompletion>, RdmaError> {
         loop {
             let earlier = self.0.fault.copy();

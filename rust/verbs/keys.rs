@@ -177,6 +177,37 @@ impl KeySlot {
         })
     }
 
+    /// Maps a command's buffer, in a slot that has no mapping.
+    ///
+    /// The loan is dropped here if the mapping fails. That completes no command, because the
+    /// driver completes none that it is still sending, and the error handler waits for the loan.
+    #[inline(never)]
+    fn map(&mut self, commands: &Arc<Commands>, ticket: Ticket) -> Result<(), MapError> {
+        let loan = Loan::new(commands, ticket).ok_or(MapError::Ended)?;
+        let (list, entries) = loan.scatterlist().ok_or(MapError::Ended)?;
+        let (list, entries) = (list.cast(), c_int::from(entries));
+        // SAFETY: The loan keeps the list and its pages, and lets nobody else map it.
+        let pieces = unsafe {
+            bindings::rs_ib_map_sg(self.device.raw(), list, entries, dma_direction(&loan))
+        };
+        if pieces <= 0 {
+            return Err(MapError::Exhausted);
+        }
+        // INVARIANT: It was just mapped.
+        let mapping = Mapping {
+            device: self.device.clone(),
+            list,
+            entries,
+            pieces,
+            loan,
+        };
+        if self.device.fit.gaps == Gaps::Fatal && mapping.has_gaps() {
+            return Err(MapError::Gaps);
+        }
+        self.mapping = Some(mapping);
+        Ok(())
+    }
+
     /// The key that may be valid, and the buffer's address under it.
     pub(crate) fn exposure(&self) -> Option<(u32, u64)> {
         Some((self.key?, self.address))
@@ -302,40 +333,17 @@ impl Keys {
     }
 
     /// A command's slot, with its buffer mapped.
-    ///
-    /// The loan is dropped here if the mapping fails. That completes no command, because the
-    /// driver completes none that it is still sending, and the error handler waits for the loan.
+    #[inline(always)]
     pub(crate) fn mapped(&mut self, ticket: Ticket) -> Result<&mut KeySlot, MapError> {
         let slot = self
             .slots
             .get_mut(usize::from(ticket.tag))
             .ok_or(MapError::Ended)?;
-        if let Some(mapping) = &slot.mapping {
-            let is_its_own = mapping.loan.ticket() == ticket;
-            return is_its_own.then_some(slot).ok_or(MapError::Ended);
+        match &slot.mapping {
+            Some(mapping) if mapping.loan.ticket() == ticket => {}
+            Some(_) => return Err(MapError::Ended),
+            None => slot.map(&self.commands, ticket)?,
         }
-        let loan = Loan::new(&self.commands, ticket).ok_or(MapError::Ended)?;
-        let (list, entries) = loan.scatterlist().ok_or(MapError::Ended)?;
-        let (list, entries) = (list.cast(), c_int::from(entries));
-        // SAFETY: The loan keeps the list and its pages, and lets nobody else map it.
-        let pieces = unsafe {
-            bindings::rs_ib_map_sg(slot.device.raw(), list, entries, dma_direction(&loan))
-        };
-        if pieces <= 0 {
-            return Err(MapError::Exhausted);
-        }
-        // INVARIANT: It was just mapped.
-        let mapping = Mapping {
-            device: slot.device.clone(),
-            list,
-            entries,
-            pieces,
-            loan,
-        };
-        if slot.device.fit.gaps == Gaps::Fatal && mapping.has_gaps() {
-            return Err(MapError::Gaps);
-        }
-        slot.mapping = Some(mapping);
         Ok(slot)
     }
 }

@@ -35,6 +35,7 @@ pub enum Refused {
 }
 
 /// A command's slot, with its buffer mapped.
+#[inline(always)]
 fn mapped(keys: &mut Option<Keys>, ticket: Ticket) -> Result<&mut KeySlot, Refused> {
     let slot = keys.as_mut().ok_or(Refused::Invalid)?.mapped(ticket);
     slot.map_err(|error| match error {
@@ -72,6 +73,7 @@ impl<'a> Posting<'a> {
     }
 
     /// The queues, if another entry fits.
+    #[inline(always)]
     fn with_room(&mut self) -> Result<&mut Queues, Refused> {
         let queues = self.queues.as_deref_mut().ok_or(Refused::Full)?;
         if queues.ring.room() > 0 {
@@ -86,6 +88,7 @@ impl<'a> Posting<'a> {
 
     /// Lets the peer reach a command's buffer, unless it can already, and returns its key and its
     /// address. The command cannot end until the key is invalid.
+    #[inline(always)]
     pub fn expose(&mut self, ticket: Ticket) -> Result<(u32, u64), Refused> {
         let Queues { ring, keys, .. } = self.with_room()?;
         let slot = mapped(keys, ticket)?;
@@ -115,6 +118,7 @@ impl<'a> Posting<'a> {
 
     /// Queues a message, whose head is copied. If it `is_answered`, the waker need not hear of its
     /// completion until a message arrives.
+    #[inline(always)]
     pub fn send(
         &mut self,
         head: [&[u8]; 2],

@@ -58,9 +58,10 @@ pub(crate) struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// May sleep.
-    pub(crate) fn new(device: &Arc<IbDevice>, length: u32, max_data: u32) -> Result<Self> {
-        let length = length as usize;
+    /// It gets the greatest power of two that `room` allows, so that an index needs no division. May
+    /// sleep.
+    pub(crate) fn new(device: &Arc<IbDevice>, room: u32, max_data: u32) -> Result<Self> {
+        let length = 1usize.wrapping_shl(room.checked_ilog2().ok_or(EINVAL)?);
         Ok(Self {
             entries: KVVec::from_elem(SendRequest::default(), length, GFP_KERNEL)?,
             heads: DmaBuffer::new(device, length.saturating_mul(HEAD), bindings::DMA_TO_DEVICE)?,
@@ -75,9 +76,7 @@ impl Ring {
     }
 
     pub(crate) fn index(&self, number: u64) -> usize {
-        (number as usize)
-            .checked_rem(self.entries.len())
-            .unwrap_or(0)
+        number as usize & self.entries.len().wrapping_sub(1)
     }
 
     pub(crate) fn room(&self) -> usize {

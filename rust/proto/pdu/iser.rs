@@ -37,6 +37,7 @@ impl Region {
     ///
     /// A write's address points past the unsolicited data. Section 6.9 has it at the start, but
     /// real targets would then misplace the data.
+    #[inline]
     pub fn header(&self, key: u32, address: u64) -> [u8; HEADER_LEN] {
         let (flag, at) = match self.direction {
             Direction::Write => (HAS_WRITE_KEY, 4),
@@ -64,6 +65,7 @@ pub const PLAIN_HEADER: [u8; HEADER_LEN] = {
 };
 
 /// Finds the PDU in a message. Returns its header, and where its data segment lies.
+#[inline]
 pub fn parse(message: &[u8]) -> Result<(Bhs, core::ops::Range<usize>), Failure> {
     let bhs = message.get(HEADER_LEN..).and_then(<[u8]>::first_chunk);
     let length = u32_from(message.len());

@@ -163,6 +163,7 @@ impl Commands {
 
     /// Takes a lease that [`Self::end_loan`] gives up, unless the command has ended, has one, or
     /// has had a [`Self::lease`].
+    #[inline]
     pub(super) fn begin_loan(&self, ticket: Ticket) -> Option<CommandInfo> {
         let slot = self.slots.get(usize::from(ticket.tag))?;
         slot.change_if_open(ticket.generation, |state| {
@@ -175,6 +176,7 @@ impl Commands {
     /// # Safety
     ///
     /// It must be called once for a successful [`Self::begin_loan`].
+    #[inline]
     pub(super) unsafe fn end_loan(&self, ticket: Ticket) {
         if let Some(slot) = self.slots.get(usize::from(ticket.tag)) {
             slot.state.subtract(LOANED, Release);

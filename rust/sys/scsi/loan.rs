@@ -25,6 +25,7 @@ unsafe impl Send for Loan {}
 
 impl Loan {
     /// Fails if the command has ended, has a loan already, or has been leased.
+    #[inline]
     pub fn new(commands: &Arc<Commands>, ticket: Ticket) -> Option<Self> {
         // INVARIANT: This takes the loan.
         let dispatch = commands.begin_loan(ticket)?;
@@ -62,6 +63,7 @@ impl Loan {
 }
 
 impl Drop for Loan {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { self.commands.end_loan(self.ticket) }
