@@ -337,6 +337,13 @@ attribute-sets:
           Whether each socket is tied to an IPsec association that encrypts, as
           0 or 1. By default 0. A connect without one fails with ENOKEY.
         checks: {max: 1}
+      - name: poll-queues
+        type: u32
+        doc: |
+          How many hardware queues to have for polled I/O, each with a connection
+          beyond the number that connections gives. By default 0. The two must not
+          come to more than 16.
+        checks: {max: 15}
 
   - name: negotiated
     doc: The result of the current login.
@@ -649,6 +656,9 @@ attribute-sets:
       - name: ipsec-cipher
         type: string
         doc: The kernel's name for the cipher that IPsec encrypts it with, if it does.
+      - name: polled
+        type: flag
+        doc: It is kept for the commands of polled queues.
 
   - name: departure
     doc: One way in which the target has departed from RFC 7143 without harm.
@@ -1010,8 +1020,8 @@ operations:
       doc: |
         Says how iscsid's sessions to a target are to be, from their next login
         on, in place of the module's parameters. Of the settings it takes
-        connections, placement, erl, time-to-retain, mended-target and
-        require-ipsec. There can be 1024 policies, and they hold for all network
+        connections, placement, erl, time-to-retain, mended-target, require-ipsec
+        and poll-queues. There can be 1024 policies, and they hold for all network
         namespaces.
       attribute-set: session
       flags: [admin-perm]

@@ -444,6 +444,7 @@ pub mod settings {
         Attribute::one(24, "transport", Kind::Enum(0, &["tcp", "iser", "auto"]));
     pub const MENDED_TARGET: Attribute = Attribute::one(25, "mended_target", Kind::U32(0, 1));
     pub const REQUIRE_IPSEC: Attribute = Attribute::one(26, "require_ipsec", Kind::U32(0, 1));
+    pub const POLL_QUEUES: Attribute = Attribute::one(27, "poll_queues", Kind::U32(0, 15));
     pub const ALL: &[Attribute] = &[
         HEADER_DIGEST,
         DATA_DIGEST,
@@ -471,6 +472,7 @@ pub mod settings {
         TRANSPORT,
         MENDED_TARGET,
         REQUIRE_IPSEC,
+        POLL_QUEUES,
     ];
 }
 
@@ -715,6 +717,7 @@ pub mod connection {
     pub const LATENCY_COUNTS: Attribute = Attribute::list(15, "latency_counts", Kind::Uint);
     pub const LATENCY_SUM_US: Attribute = Attribute::one(16, "latency_sum_us", Kind::Uint);
     pub const IPSEC_CIPHER: Attribute = Attribute::one(17, "ipsec_cipher", Kind::Text(255));
+    pub const POLLED: Attribute = Attribute::one(18, "polled", Kind::Flag);
     pub const ALL: &[Attribute] = &[
         ID,
         STATE,
@@ -733,6 +736,7 @@ pub mod connection {
         LATENCY_COUNTS,
         LATENCY_SUM_US,
         IPSEC_CIPHER,
+        POLLED,
     ];
 }
 

@@ -7,6 +7,7 @@
 pub(crate) mod completion;
 mod delivery;
 pub(crate) mod handlers;
+pub(crate) mod poll;
 mod rdma;
 mod tcp;
 pub(crate) mod transmit;

@@ -55,9 +55,10 @@ pub(crate) fn can_queue() -> Result<Option<u16>> {
 }
 
 /// What a policy leaves open, for a session that gets this many connections without one.
-pub(crate) fn defaults(connections: u8) -> Defaults {
+pub(crate) fn defaults(connections: u8, most_poll_queues: u8) -> Defaults {
     Defaults {
         connections,
+        most_poll_queues,
         max_level: u8::try_from(MAX_ERL.get()).unwrap_or(u8::MAX),
         is_target_mended: MENDED_TARGETS.get(),
     }

@@ -58,7 +58,11 @@ impl Policies {
         drop(index.map(|index| self.all.remove(index)));
     }
 
-    /// iscsid names the target only after the host has been made.
+    pub(crate) fn most_poll_queues(&self) -> u8 {
+        let counts = self.iter().filter_map(|entry| entry.policy.poll_queues);
+        counts.max().unwrap_or(0)
+    }
+
     pub(crate) fn most_connections(&self) -> Result<usize> {
         let usual = parameters::connections()?;
         let counts = self.iter().map(|entry| entry.policy.count(usual));

@@ -220,7 +220,7 @@ impl Supervisor {
                 Ok(()) => self.check_connect(links, cid),
                 Err(trouble) => session.handle(Event::ConnectFailed(cid, trouble)),
             },
-            Action::EnableDatamover(segment) => self.enable_datamover(links, segment),
+            Action::EnableDatamover(cid, segment) => self.enable_datamover(links, cid, segment),
             Action::ResumeReading(cid) => {
                 if let Some(datamover) = session.datamover(cid) {
                     datamover.receive.schedule_in(0);
@@ -240,6 +240,12 @@ impl Supervisor {
                 }
                 session.handle(Event::SessionClosed { holds_writes });
                 await_completions(session);
+            }
+            Action::AwaitDisconnects(limit) => {
+                let end = now().after(limit);
+                while now() < end && links.all().any(|link| link.is_connected()) {
+                    sleep_ms(10);
+                }
             }
             Action::ReleaseWrites => session.commands.release_writes(),
             Action::BlockDisks => class.block(),
@@ -279,12 +285,14 @@ impl Supervisor {
             Owner::Iscsid => parameters::connections().unwrap_or(1),
             Owner::Kernel => 1,
         };
+        let poll_queues = u8::try_from(self.state.class.poll_queues()).unwrap_or(0);
+        let defaults = parameters::defaults(connections, poll_queues);
         let policies = self.state.services.policies.lock();
         let _ = self.state.with_machine(|machine, cx| {
             let found = policies
                 .get(cx.names.target)
                 .map(|entry| (entry.serial, &entry.policy));
-            machine.handle(cx, Event::Policy(found, parameters::defaults(connections)))
+            machine.handle(cx, Event::Policy(found, defaults))
         });
     }
 
@@ -357,19 +365,20 @@ impl Supervisor {
         Ok(())
     }
 
-    fn enable_datamover(&self, links: &mut Links, segment: u32) {
+    fn enable_datamover(&self, links: &mut Links, cid: Cid, segment: u32) {
         let session = &*self.state;
-        let result = links.all().next().map_or(Ok(None), |leading| {
-            leading.enable(&session.commands, segment)
+        let result = links.links[cid].as_ref().map_or(Ok(None), |live| {
+            live.link.enable(&session.commands, segment)
         });
         let slow_path = &mut *session.slow_path.lock();
+        let is_leading = slow_path.machine.agreement().is_none();
         let result = result.and_then(|longest| {
             longest.map_or(Ok(()), |longest| {
-                slow_path.transfer_limit.meet_device(longest)
+                slow_path.transfer_limit.meet_device(longest, is_leading)
             })
         });
         let _ = session.call(slow_path, |machine, cx| {
-            machine.handle(cx, Event::DatamoverEnabled(result))
+            machine.handle(cx, Event::DatamoverEnabled(cid, result))
         });
         // iscsid sets the tag itself.
         let machine = &slow_path.machine;

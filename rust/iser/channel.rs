@@ -155,6 +155,10 @@ impl Channel for RdmaChannel {
         }
     }
 
+    fn unmap(&self, id: TaskId) {
+        self.0.unmap(id.slot);
+    }
+
     fn post(&self, work: &[(Work, u64)], text: &[u8]) -> Result<usize, PostError> {
         let mut posting = self.0.posting().ok_or(PostError::Ended)?;
         // With the registrations first, one completion confirms them all. A refusal recurs below.

@@ -76,9 +76,10 @@ impl Default for TransferLimit {
 }
 
 impl TransferLimit {
-    /// A connection's device takes buffers of up to `longest` bytes.
-    pub fn meet_device(&mut self, longest: u32) -> Result<(), Fault> {
-        if !self.is_promised {
+    /// A connection's device takes buffers of up to `longest` bytes. Only a leading connection can raise
+    /// the limit, because it has no others beside it.
+    pub fn meet_device(&mut self, longest: u32, is_leading: bool) -> Result<(), Fault> {
+        if !self.is_promised && (is_leading || longest < self.bytes) {
             self.bytes = longest;
         }
         let shortfall = Fault::Unsuitable("the command length that the session's disks have");

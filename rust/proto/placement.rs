@@ -80,20 +80,53 @@ impl Placement {
 /// All that is needed to choose a connection, in one word that a command can read without a lock.
 ///
 /// The two low bytes are the usable connections, and the third is the [`Placement`]. The fourth is
-/// zero, or one more than the CID of the connection that must take all writes.
+/// zero, or one more than the CID of the connection that must take all writes. The next two are the
+/// connections for polled I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Choice(pub u32);
+pub struct Choice(pub u64);
 
 impl Choice {
-    const PLACEMENT: u32 = 0xff << 16;
+    const PLACEMENT: u64 = 0xff << 16;
 
-    pub(crate) fn new(usable: CidSet, placement: Placement, writer: Option<Cid>) -> Self {
-        let [low, high] = usable.0.to_le_bytes();
+    /// The last of the `working` connections are kept for the polled queues, but never the only one.
+    pub(crate) fn new(
+        working: CidSet,
+        poll_queues: u8,
+        placement: Placement,
+        writer: Option<Cid>,
+    ) -> Self {
+        let usual = working.size().saturating_sub(poll_queues.into()).max(1);
+        let polled: CidSet = working.skip(crate::usize_from(usual)).collect();
+        let ([a, b], [c, d]) = (
+            (working.0 & !polled.0).to_le_bytes(),
+            polled.0.to_le_bytes(),
+        );
         let writer = writer.map_or(0, |cid| cid.number().wrapping_add(1));
-        Self(u32::from_le_bytes([low, high, placement as u8, writer]))
+        Self(u64::from_le_bytes([
+            a,
+            b,
+            placement as u8,
+            writer,
+            c,
+            d,
+            0,
+            0,
+        ]))
     }
 
-    /// The connections that new commands may go to.
+    /// The connections that are kept for the commands of polled queues.
+    #[inline]
+    pub fn polled(self) -> CidSet {
+        CidSet((self.0 >> 32) as u16)
+    }
+
+    /// The connection of the polled hardware queue with this number, unless it has to share the others.
+    #[inline]
+    pub fn polled_for(self, queue: u32) -> Option<Cid> {
+        self.polled().from_turn(queue).next()
+    }
+
+    /// The connections that the other commands may go to.
     #[inline]
     pub fn usable(self) -> CidSet {
         CidSet(self.0 as u16)
@@ -102,14 +135,14 @@ impl Choice {
     /// The rule for choosing among them.
     #[inline]
     pub fn placement(self) -> Placement {
-        let index = crate::usize_from((self.0 & Self::PLACEMENT) >> 16);
+        let index = usize::from((self.0 >> 16) as u8);
         Placement::ALL.get(index).copied().unwrap_or_default()
     }
 
     /// The connection for every command that may change the medium, unless any will do.
     #[inline]
     pub fn writer(self) -> Option<Cid> {
-        Cid::new((self.0 >> 24).checked_sub(1)?)
+        Cid::new(((self.0 >> 24) as u8).checked_sub(1)?.into())
     }
 
     /// Whether `cid` must not take a command, because the writes have been handed to another connection
@@ -125,6 +158,7 @@ impl Choice {
     pub fn choose(
         self,
         queue: u32,
+        is_polled: bool,
         is_write: impl FnOnce() -> bool,
         next_turn: impl FnOnce() -> u32,
         load: impl Fn(Cid) -> Load,
@@ -132,8 +166,9 @@ impl Choice {
         if self.0 & !Self::PLACEMENT == Cid::LEADING.bit().into() {
             return Cid::LEADING;
         }
-        match self.writer().filter(|_| is_write()) {
-            Some(writer) => writer,
+        let writer = self.writer().filter(|_| is_write());
+        match writer.or_else(|| is_polled.then(|| self.polled_for(queue))?) {
+            Some(cid) => cid,
             None => self
                 .placement()
                 .choose(self.usable(), queue, next_turn, load),
@@ -160,6 +195,35 @@ mod tests {
         assert_eq!(choices(Placement::RoundRobin, light), [0, 2, 3, 0]);
         assert_eq!(choices(Placement::LeastBytes, light), [2; 4]);
         assert_eq!(choices(Placement::Failover, light), [0; 4]);
+    }
+
+    /// Returns the connections of a read from queues 0 to 3, of which the last two are polled.
+    fn with_two_poll_queues(working: u16) -> [u8; 4] {
+        let choice = Choice::new(CidSet(working), 2, Placement::Cpu, None);
+        let idle = |_| Load::default();
+        [0, 1, 2, 3].map(|queue| {
+            choice
+                .choose(queue, queue > 1, || false, || 0, idle)
+                .number()
+        })
+    }
+
+    #[test]
+    fn polled_queues_have_connections_of_their_own_while_another_is_left() {
+        assert_eq!(with_two_poll_queues(0b1111), [0, 1, 2, 3]);
+        assert_eq!(with_two_poll_queues(0b1011), [0, 0, 1, 3]);
+        assert_eq!(with_two_poll_queues(0b0110), [1, 1, 2, 2]);
+        assert_eq!(with_two_poll_queues(0b0100), [2; 4]);
+    }
+
+    #[test]
+    fn a_polled_write_keeps_to_the_connection_for_all_writes() {
+        let choice = Choice::new(CidSet(0b11), 1, Placement::Cpu, Some(Cid::LEADING));
+        let choose = |is_write| choice.choose(1, true, || is_write, || 0, |_| Load::default());
+        assert_eq!(
+            [true, false].map(|is_write| choose(is_write).number()),
+            [0, 1]
+        );
     }
 
     #[test]

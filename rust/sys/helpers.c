@@ -145,14 +145,46 @@ bool rs_scsi_host_has_transport(struct Scsi_Host *host)
 						     &host->shost_gendev);
 }
 
+/* Each kind of hardware queue gets no more than there are CPUs. */
+void rs_scsi_host_set_queues(struct Scsi_Host *host, unsigned int usual, unsigned int polled)
+{
+	host->nr_hw_queues = clamp(usual, 1, nr_cpu_ids) + min(polled, nr_cpu_ids);
+	host->nr_maps = polled ? HCTX_MAX_TYPES : 1;
+	/* The table of commands needs each tag to be unique in the host. */
+	host->host_tagset = host->nr_hw_queues > 1;
+}
+
+/* The polled queues come last. The map for reads stays empty, so reads use the usual queues. */
+void rs_scsi_host_map_queues(struct Scsi_Host *host, unsigned int polled)
+{
+	struct blk_mq_queue_map *maps = host->tag_set.map;
+
+	polled = min(polled, nr_cpu_ids);
+	maps[HCTX_TYPE_DEFAULT].nr_queues = host->tag_set.nr_hw_queues - polled;
+	blk_mq_map_queues(&maps[HCTX_TYPE_DEFAULT]);
+	if (polled) {
+		maps[HCTX_TYPE_POLL].nr_queues = polled;
+		maps[HCTX_TYPE_POLL].queue_offset = maps[HCTX_TYPE_DEFAULT].nr_queues;
+		blk_mq_map_queues(&maps[HCTX_TYPE_POLL]);
+	}
+}
+
+unsigned int rs_scsi_host_poll_queues(const struct Scsi_Host *host)
+{
+	return host->tag_set.map[HCTX_TYPE_POLL].nr_queues;
+}
+
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd)
 {
 	return scsi_cmd_to_rq(cmd)->tag;
 }
 
-unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd)
+unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd, bool *is_polled)
 {
-	return scsi_cmd_to_rq(cmd)->mq_hctx->queue_num;
+	const struct blk_mq_hw_ctx *queue = scsi_cmd_to_rq(cmd)->mq_hctx;
+
+	*is_polled = queue->type == HCTX_TYPE_POLL;
+	return queue->queue_num;
 }
 
 unsigned int rs_scsi_cmd_age_ms(const struct scsi_cmnd *cmd)
@@ -259,6 +291,12 @@ bool rs_sk_is_plain_tcp(const struct sock *sk)
 bool rs_sk_stream_memory_free(const struct sock *sk)
 {
 	return sk_stream_memory_free(sk);
+}
+
+/* Polls the device's queue that the socket's last packet has come from, once. */
+void rs_sk_busy_poll(struct sock *sk)
+{
+	sk_busy_loop(sk, true);
 }
 
 void rs_lock_sock(struct sock *sk)

@@ -10,6 +10,7 @@
 #include <linux/random.h>
 #include <linux/sched/mm.h>
 #include <linux/workqueue.h>
+#include <net/busy_poll.h>
 #include <net/genetlink.h>
 #include <net/tcp.h>
 #include <scsi/scsi_cmnd.h>
@@ -49,8 +50,11 @@ bool rs_sendpage_ok(struct page *page);
 struct page *rs_sg_page(struct scatterlist *entry);
 
 bool rs_scsi_host_has_transport(struct Scsi_Host *host);
+void rs_scsi_host_set_queues(struct Scsi_Host *host, unsigned int usual, unsigned int polled);
+void rs_scsi_host_map_queues(struct Scsi_Host *host, unsigned int polled);
+unsigned int rs_scsi_host_poll_queues(const struct Scsi_Host *host);
 int rs_scsi_cmd_tag(struct scsi_cmnd *cmd);
-unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd);
+unsigned int rs_scsi_cmd_queue(struct scsi_cmnd *cmd, bool *is_polled);
 unsigned int rs_scsi_cmd_age_ms(const struct scsi_cmnd *cmd);
 void rs_scsi_cmd_spare_retry(struct scsi_cmnd *cmd);
 bool rs_scsi_device_is_disk(const struct scsi_device *sdev);
@@ -65,6 +69,7 @@ struct iscsi_cls_session *rs_iscsi_conn_to_session(struct iscsi_cls_conn *conn);
 
 bool rs_sk_is_plain_tcp(const struct sock *sk);
 bool rs_sk_stream_memory_free(const struct sock *sk);
+void rs_sk_busy_poll(struct sock *sk);
 void rs_lock_sock(struct sock *sk);
 void rs_bh_lock_sock(struct sock *sk);
 bool rs_sock_owned_by_user(const struct sock *sk);

@@ -132,6 +132,19 @@ impl RdmaConnection {
         keys.ok_or(MapError::Ended)?.mapped(ticket).map(|_| ())
     }
 
+    /// Gives up the mapping of a tag's command, unless a key or an entry uses it. The driver must not
+    /// have completed the command, or that would take effect here, under a lock. Task or softirq context.
+    pub fn unmap(&self, tag: u16) {
+        let mut queues = self.0.queues.lock();
+        let Some(Queues { keys, ring, .. }) = queues.as_deref_mut() else {
+            return;
+        };
+        if let Some(slot) = keys.as_mut().and_then(|keys| keys.slot(tag)) {
+            // SAFETY: The device has reported the entries that have been retired, and no key is named.
+            drop(unsafe { slot.release(ring.retired(), None) });
+        }
+    }
+
     /// Begins to queue work, unless the connection is not up. Task or softirq context.
     pub fn posting(&self) -> Option<Posting<'_>> {
         Posting::new(&self.0)

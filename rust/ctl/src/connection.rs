@@ -156,6 +156,9 @@ pub struct ConnectionReport {
     pub latency_counts: Vec<u64>,
     pub latency_sum_us: Option<u64>,
     pub ipsec_cipher: Option<String>,
+    /// Whether it is kept for the commands of polled queues.
+    #[serde(default)]
+    pub polled: bool,
 }
 
 impl ConnectionReport {

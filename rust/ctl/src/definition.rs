@@ -149,7 +149,13 @@ impl Definition {
         if let Some(Err(cause)) = this.chap.as_ref().map(ChapSettings::check) {
             return Err(document::at_key(path, text, "chap", cause));
         }
-        route::check_file(path, text, &this.portals, this.settings.connections)?;
+        route::check_file(
+            path,
+            text,
+            &this.portals,
+            this.settings.connections,
+            this.settings.poll_queues,
+        )?;
         Ok(this)
     }
 }

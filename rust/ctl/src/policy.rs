@@ -62,6 +62,7 @@ impl LoadedPolicy {
     fn settings_with_defaults(&self) -> Map<String, Value> {
         let mut all = settings::given(&json!({
             "connections": 1 + self.routes.len(),
+            "poll_queues": 0,
             "placement": Word(Placement::default()),
             "time_to_retain": TIME_TO_RETAIN,
         }));
@@ -98,7 +99,7 @@ impl SavedPolicy {
         settings: PolicySettings,
     ) -> Result<Self> {
         check_target(&target).map_err(Error::invalid)?;
-        route::check_flags(&portals, settings.connections)?;
+        route::check_flags(&portals, settings.connections, settings.poll_queues)?;
         check_scopes(&portals).map_err(Error::invalid)?;
         Ok(Self {
             version: VERSION,
@@ -110,7 +111,13 @@ impl SavedPolicy {
 
     pub fn from_toml(path: &Path, text: &str) -> Result<Self> {
         let this: Self = document::parse(path, text)?;
-        route::check_file(path, text, &this.portals, this.settings.connections)?;
+        route::check_file(
+            path,
+            text,
+            &this.portals,
+            this.settings.connections,
+            this.settings.poll_queues,
+        )?;
         let at = |key, cause| document::at_key(path, text, key, cause);
         check_target(&this.target).map_err(|cause| at("target", cause))?;
         check_scopes(&this.portals).map_err(|cause| at("portals", cause))?;
@@ -192,7 +199,7 @@ impl Policies {
         let (from, to) = (policy.settings, &mut definition.settings);
         (to.connections, to.placement) = (from.connections, from.placement);
         (to.erl, to.time_to_retain) = (from.erl, from.time_to_retain);
-        to.require_ipsec = from.require_ipsec;
+        (to.require_ipsec, to.poll_queues) = (from.require_ipsec, from.poll_queues);
         (to.mended_target, definition.portals) = (from.mended_target, policy.portals);
         Ok(())
     }

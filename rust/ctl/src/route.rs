@@ -10,12 +10,13 @@ use crate::{
     error::{Error, Result},
     names::{as_text, Interface},
     portal::Portal,
-    settings::Connections,
+    settings::{Connections, PollQueues},
 };
+use proto::cid::MAX_CONNECTIONS;
 use std::{fmt, net::IpAddr, path::Path, str::FromStr};
 
-/// A session has up to 16 connections, and one takes the session's own portal.
-const MAX_PORTALS: usize = 15;
+/// One connection takes the session's own portal.
+const MAX_PORTALS: usize = MAX_CONNECTIONS - 1;
 
 /// `HOST[:PORT][,source=ADDRESS]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,12 +114,21 @@ pub fn parse_flags(words: &[String]) -> Result<Vec<FurtherPortal>> {
 fn count(
     portals: &[FurtherPortal],
     connections: Option<Connections>,
+    poll_queues: Option<PollQueues>,
 ) -> Result<(), (&'static str, String)> {
     let further = portals.len();
     if further > MAX_PORTALS {
         return Err((
             "portals",
             format!("there can be {MAX_PORTALS} further portals, and not {further}"),
+        ));
+    }
+    let usual = connections.map_or(further as i64 + 1, Connections::get);
+    let polled = poll_queues.map_or(0, PollQueues::get);
+    if usual + polled > MAX_CONNECTIONS as i64 {
+        return Err((
+            "poll_queues",
+            format!("a session has at most {MAX_CONNECTIONS} connections, and not {usual} and {polled} more for polled queues"),
         ));
     }
     match connections.map(Connections::get) {
@@ -130,10 +140,15 @@ fn count(
     }
 }
 
-pub fn check_flags(portals: &[FurtherPortal], connections: Option<Connections>) -> Result {
-    count(portals, connections).map_err(|(key, cause)| {
+pub fn check_flags(
+    portals: &[FurtherPortal],
+    connections: Option<Connections>,
+    poll_queues: Option<PollQueues>,
+) -> Result {
+    count(portals, connections, poll_queues).map_err(|(key, cause)| {
         Error::invalid(cause).advise(match key {
             "portals" => "give fewer with --portal",
+            "poll_queues" => "lower --poll-queues or --connections",
             _ => "raise --connections, or give fewer portals",
         })
     })
@@ -144,8 +159,10 @@ pub fn check_file(
     text: &str,
     portals: &[FurtherPortal],
     connections: Option<Connections>,
+    poll_queues: Option<PollQueues>,
 ) -> Result {
-    count(portals, connections).map_err(|(key, cause)| document::at_key(path, text, key, cause))
+    count(portals, connections, poll_queues)
+        .map_err(|(key, cause)| document::at_key(path, text, key, cause))
 }
 
 #[cfg(test)]

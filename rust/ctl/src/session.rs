@@ -91,6 +91,7 @@ pub struct LiveSettings {
     pub scan: Option<u32>,
     /// 1 or 0.
     pub require_ipsec: Option<u32>,
+    pub poll_queues: Option<u32>,
     pub header_digest: Option<String>,
     pub data_digest: Option<String>,
 }
@@ -202,6 +203,11 @@ impl SessionReport {
         self.settings
             .as_ref()
             .is_some_and(|it| it.require_ipsec == Some(1))
+    }
+
+    pub fn poll_queues(&self) -> usize {
+        let count = self.settings.as_ref().and_then(|it| it.poll_queues);
+        count.unwrap_or(0) as usize
     }
 
     /// Whether it carries commands.

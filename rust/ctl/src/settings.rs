@@ -52,6 +52,7 @@ impl<const ID: u16> FromStr for Bounded<ID> {
 }
 
 pub type Connections = Bounded<{ id::CONNECTIONS.id }>;
+pub type PollQueues = Bounded<{ id::POLL_QUEUES.id }>;
 pub type Level = Bounded<{ id::ERL.id }>;
 
 const ERL_HELP: &str =
@@ -76,6 +77,9 @@ pub struct PolicySettings {
     /// How many connections to keep [default: one for each portal]
     #[arg(long, value_name = "COUNT")]
     pub connections: Option<Connections>,
+    /// How many more to keep for io_uring's polled I/O, one for each polled queue [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    pub poll_queues: Option<PollQueues>,
     /// Which connection gets a new command [default: cpu]
     #[arg(long, value_name = "HOW", ignore_case = true)]
     pub placement: Option<Word<Placement>>,
@@ -158,6 +162,9 @@ pub struct Settings {
     /// How many connections to keep [default: one for each portal]
     #[arg(long, value_name = "COUNT")]
     pub connections: Option<Connections>,
+    /// How many more to keep for io_uring's polled I/O, one for each polled queue [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    pub poll_queues: Option<PollQueues>,
     /// Which connection gets a new command [default: cpu]
     #[arg(long, value_name = "HOW", ignore_case = true)]
     pub placement: Option<Word<Placement>>,
@@ -191,6 +198,7 @@ impl Settings {
         merged!(header_digest data_digest max_recv_segment first_burst max_burst max_r2t initial_r2t
             immediate_data time_to_wait commands queue_depth recovery_timeout login_timeout
             ping_interval ping_timeout abort_timeout lun_reset_timeout target_reset_timeout scan
-            connections placement erl time_to_retain transport mended_target require_ipsec)
+            connections poll_queues placement erl time_to_retain transport mended_target
+            require_ipsec)
     }
 }

@@ -14,6 +14,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use proto::{
+    cid::MAX_CONNECTIONS,
     command::{MAX_SLOTS, PROBE_SLOTS},
     iser::{self, Transport},
     serial::CmdSn,
@@ -35,17 +36,32 @@ pub(super) fn host_limits(
     commands: u16,
     queue_depth: u16,
     connections: usize,
+    poll_queues: u8,
 ) -> Result<HostLimits> {
+    let room = MAX_CONNECTIONS.saturating_sub(poll_queues.into());
     let or_default = |value, default| if value == 0 { default } else { value };
     let requested = or_default(commands, DEFAULT_COMMANDS).min(MAX_SLOTS);
     Ok(HostLimits {
         can_queue: parameters::can_queue()?.unwrap_or(requested),
         internal: PROBE_SLOTS,
         per_device: or_default(queue_depth, DEFAULT_QUEUE_DEPTH),
-        queues: proto::u32_from(connections),
+        queues: proto::u32_from(connections.min(room)),
+        poll_queues: poll_queues.into(),
         max_lun: parameters::MAX_LUN.get().into(),
         dma: None,
     })
+}
+
+/// iscsid names the target only after the host has been made, so the host has to suit every policy.
+fn limits_for_iscsid(registry: &Registry, request: &SessionRequest) -> Result<HostLimits> {
+    let policies = registry.services.policies.lock();
+    let (connections, poll_queues) = (policies.most_connections()?, policies.most_poll_queues());
+    host_limits(
+        request.cmds_max,
+        request.queue_depth,
+        connections,
+        poll_queues,
+    )
 }
 
 /// They have to suit any device that a later connection may get.
@@ -126,13 +142,7 @@ impl IscsiTransport for TcpTransport {
     type Shared = Arc<Transports>;
 
     fn host_limits(shared: &Arc<Transports>, request: &SessionRequest) -> Result<HostLimits> {
-        let connections = shared
-            .registry
-            .services
-            .policies
-            .lock()
-            .most_connections()?;
-        host_limits(request.cmds_max, request.queue_depth, connections)
+        limits_for_iscsid(&shared.registry, request)
     }
 
     fn create(
@@ -167,7 +177,7 @@ impl IscsiTransport for IserTransport {
     type Shared = IserShared;
 
     fn host_limits(shared: &IserShared, request: &SessionRequest) -> Result<HostLimits> {
-        let limits = host_limits(request.cmds_max, request.queue_depth, 1)?;
+        let limits = limits_for_iscsid(&shared.registry, request)?;
         Ok(fit_for_rdma(limits, &*shared.provider))
     }
 

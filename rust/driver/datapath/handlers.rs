@@ -37,6 +37,15 @@ impl Handler {
         rdma::receive(&self.session, &self.datamover)
     }
 
+    fn receive_in_softirq(&self) {
+        let stream = self.datamover.lock().stream();
+        match stream {
+            Some(stream) if stream.poll_atomic() => {}
+            Some(_) => self.datamover.receive.schedule_in(0),
+            None => self.receive_from_channel(),
+        }
+    }
+
     fn receive_in_worker(&self) {
         let stream = self.datamover.lock().stream();
         match stream {
@@ -52,6 +61,12 @@ impl SocketHandler for Handler {
     fn readable(&self, receiver: &mut Receiver, reader: &mut Reader<'_>, is_polled: bool) {
         if !is_polled && parameters::RECEIVE_IN_WORKER.get() {
             return self.datamover.receive.schedule_in(0);
+        }
+        // A burst of short answers is read once the network device has delivered all of it. TCP then
+        // acknowledges it as a whole, and its commands are completed together. Long answers are read at
+        // once, so that the target gets its window back early.
+        if !is_polled && self.datamover.expects_many_packets() && !sys::work::is_in_task() {
+            return self.datamover.softirq_receive.schedule_in(0);
         }
         tcp::receive(&self.session, &self.datamover, receiver, reader)
     }
@@ -94,7 +109,7 @@ impl LiveLink {
         let works = [
             enable(&datamover.softirq_send, |this| this.transmit(Path::Softirq))?,
             enable(&datamover.send, |this| this.transmit(Path::Worker))?,
-            enable(&datamover.softirq_receive, Handler::receive_from_channel)?,
+            enable(&datamover.softirq_receive, Handler::receive_in_softirq)?,
             enable(&datamover.batch_receive, Handler::receive_from_channel)?,
             enable(&datamover.receive, Handler::receive_in_worker)?,
         ];

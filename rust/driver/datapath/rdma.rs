@@ -5,7 +5,7 @@
 use super::{
     completion::{complete_now, fail},
     delivery::{deliver, store_sense},
-    transmit::{transmit, Path},
+    transmit::{transmit, wake_for_window, Path},
 };
 use crate::{
     state::SessionState,
@@ -62,6 +62,7 @@ pub(super) fn receive(session: &SessionState, datamover: &Datamover) {
     if core::mem::take(&mut guarded.is_inbox_wanted) {
         datamover.wake();
     }
+    wake_for_window(session);
     if guarded.connection(session.window()).wants_transmit() {
         return transmit(session, datamover, guarded, Path::Softirq);
     }

@@ -115,6 +115,16 @@ pub(crate) fn transmit<'a>(
     finish(session, datamover, guarded);
 }
 
+/// Has the connections send that wait for the window, if the PDUs that have arrived have opened it.
+#[inline]
+pub(super) fn wake_for_window(session: &SessionState) {
+    if let Some(woken) = session.dispatch.poll_woken() {
+        for other in woken.filter_map(|cid| session.datamover(cid)) {
+            other.softirq_send.schedule_in(0);
+        }
+    }
+}
+
 /// Does what [`finish`] does after PDUs have arrived, and has whatever they have made possible sent
 /// soon, on any connection.
 #[inline]
@@ -123,11 +133,7 @@ pub(super) fn send_soon<'a>(
     datamover: &'a Datamover,
     mut guarded: Locked<'a>,
 ) {
-    if let Some(woken) = session.dispatch.poll_woken() {
-        for other in woken.filter_map(|cid| session.datamover(cid)) {
-            other.softirq_send.schedule_in(0);
-        }
-    }
+    wake_for_window(session);
     if guarded.is_send_due(session.window()) {
         datamover.softirq_send.schedule_in(0);
     }

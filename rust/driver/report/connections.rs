@@ -26,8 +26,8 @@ fn state_of(activity: ConnectionActivity) -> ConnectionState {
 }
 
 pub(super) fn put_connections(out: &GenlMessage, state: &SessionState) -> Result {
-    let placement = state.dispatch.choice().placement();
-    out.u32(session::PLACEMENT, placement_number(placement))?;
+    let choice = state.dispatch.choice();
+    out.u32(session::PLACEMENT, placement_number(choice.placement()))?;
     for cid in Cid::all() {
         let slow_path = state.slow_path.lock();
         let Some((activity, route, &history)) = slow_path.machine.describe(cid) else {
@@ -37,6 +37,7 @@ pub(super) fn put_connections(out: &GenlMessage, state: &SessionState) -> Result
         out.nest(session::CONNECTIONS, || {
             out.u32(connection::ID, cid.number().into())?;
             out.u32(connection::STATE, state_of(activity) as u32)?;
+            out.flag(connection::POLLED, choice.polled().contains(cid))?;
             put_route(out, connection::ROUTE, &route)?;
             put_trouble(out, connection::ERROR, history.last_error)?;
             put_traffic(out, state.datamover(cid))?;

@@ -38,6 +38,7 @@ fn put_values(out: &GenlMessage, state: &SessionState) -> Result {
     for (attribute, value) in [
         (settings::SCAN, options.scans.into()),
         (settings::REQUIRE_IPSEC, machine.requires_ipsec().into()),
+        (settings::POLL_QUEUES, machine.poll_queues().into()),
         (settings::LOGIN_TIMEOUT, seconds(options.login_timeout)),
         (settings::PING_INTERVAL, seconds(keepalive.interval)),
         (settings::PING_TIMEOUT, seconds(keepalive.timeout)),

@@ -8,6 +8,7 @@ use crate::{
     clock::now,
     datapath::{
         completion::await_completions,
+        poll::poll,
         transmit::{transmit, Path},
     },
     session::Supervisor,
@@ -62,7 +63,9 @@ impl ScsiDriver for Supervisor {
                 .unwrap_or_default()
         };
         let is_write = || command_of(request).may_change_medium();
-        let cid = session.dispatch.choose(request.queue, is_write, load);
+        let cid = session
+            .dispatch
+            .choose(request.queue, request.is_polled, is_write, load);
         let datamover = session.datamover(cid).ok_or(TargetBusy)?;
         let time = now();
         let mut guarded = datamover.lock();
@@ -109,6 +112,10 @@ impl ScsiDriver for Supervisor {
 
     fn commit(&self, queue: u32) {
         flush(&self.state, self.state.dispatch.take_unflushed(queue));
+    }
+
+    fn poll(&self, queue: u32) {
+        poll(&self.state, queue);
     }
 
     fn device_limits(&self) -> DeviceLimits {

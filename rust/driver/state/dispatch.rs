@@ -70,11 +70,20 @@ impl Numbers for SharedNumbers {
     }
 }
 
+/// A [`Choice`], on a cache line of its own.
+#[repr(align(64))]
+struct SharedChoice(Atomic<u64>);
+
+impl Default for SharedChoice {
+    fn default() -> Self {
+        Self(Atomic::new(0))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Dispatch {
     numbers: SharedNumbers,
-    /// A [`Choice`].
-    choice: CacheLine,
+    choice: SharedChoice,
     turn: CacheLine,
     /// The connections that want to hear when the window opens.
     waiting: CacheLine,
@@ -104,11 +113,17 @@ impl Dispatch {
     pub(crate) fn choose(
         &self,
         queue: u32,
+        is_polled: bool,
         is_write: impl FnOnce() -> bool,
         load: impl Fn(Cid) -> Load,
     ) -> Cid {
-        self.choice()
-            .choose(queue, is_write, || self.turn.0.fetch_add(1, Relaxed), load)
+        self.choice().choose(
+            queue,
+            is_polled,
+            is_write,
+            || self.turn.0.fetch_add(1, Relaxed),
+            load,
+        )
     }
 
     /// The caller holds the connection's lock, which whoever flushes it takes afterwards.

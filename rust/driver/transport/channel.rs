@@ -66,9 +66,12 @@ pub trait Channel: Send + Sync {
     /// May sleep.
     fn open(&self, commands: Arc<Commands>, count: u16, segment: u32) -> Result<u32, Fault>;
 
-    /// Makes a command's buffer reachable for the device. Work that refers to the buffer must follow.
-    /// Any context but a hard interrupt.
+    /// Makes a command's buffer reachable for the device. Work that refers to the buffer must follow,
+    /// or else [`Self::unmap`]. Any context but a hard interrupt.
     fn map(&self, id: TaskId) -> Result<(), Unmapped>;
+
+    /// Undoes that, for a command that has not ended and that no work refers to.
+    fn unmap(&self, id: TaskId);
 
     /// Posts as much from the front of `work` as the send queue has room for, and returns how much.
     /// `text` is the data of a Login or Text Request. Any context but a hard interrupt.

@@ -86,6 +86,8 @@ pub(crate) struct Guarded {
     pub(crate) is_stalled: bool,
     /// It has reported room since the current send began.
     pub(crate) has_room: bool,
+    /// How many tasks are polling it now. They take the commands that end meanwhile.
+    pub(crate) pollers: u32,
     /// SNACKs and retransmissions that have left inline, from softirq context and from a worker.
     pub(crate) recovery_pdus: [Counter; 3],
 }
@@ -108,6 +110,7 @@ impl Guarded {
             sender: None,
             is_stalled: false,
             has_room: false,
+            pollers: 0,
             recovery_pdus: Default::default(),
         })
     }
@@ -173,9 +176,9 @@ pub(crate) struct Datamover {
     pub(crate) softirq_send: Arc<WorkItem>,
     /// Sends what the other paths could not.
     pub(crate) send: Arc<WorkItem>,
-    /// Takes the events of an RDMA connection.
+    /// Reads a burst of packets from the socket, or takes the events of an RDMA connection.
     pub(crate) softirq_receive: Arc<WorkItem>,
-    /// The same, for a busy device that reports them from a task.
+    /// Takes those events, for a busy device that reports them from a task.
     pub(crate) batch_receive: Arc<WorkItem>,
     /// Reads what softirq context left.
     pub(crate) receive: Arc<WorkItem>,
@@ -223,6 +226,11 @@ impl Datamover {
             .store(commands >= MANY_COMMANDS && are_short, Relaxed);
     }
 
+    #[inline]
+    pub(crate) fn expects_many_packets(&self) -> bool {
+        self.expects_many_packets.load(Relaxed)
+    }
+
     /// There is room to send again. This is called inside TCP too, so the sending is left for later.
     pub(crate) fn resume_sending(&self) {
         let mut guarded = self.lock();
@@ -237,7 +245,7 @@ impl Listener for Datamover {
     /// A soft device reports from a task. A softirq would then run for each message, and wake its
     /// thread as well, while a worker finds all that a busy device has had to do.
     fn wake(&self) {
-        match self.expects_many_packets.load(Relaxed) && sys::work::is_in_task() {
+        match self.expects_many_packets() && sys::work::is_in_task() {
             true => self.batch_receive.schedule_in(0),
             false => self.softirq_receive.schedule_in(0),
         }

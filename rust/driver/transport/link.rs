@@ -120,6 +120,15 @@ impl Link {
         }
     }
 
+    /// Whether it has a connection that neither end has closed.
+    pub(crate) fn is_connected(&self) -> bool {
+        let carrier = self.datamover.lock().carrier.clone();
+        carrier.is_some_and(|carrier| match carrier {
+            Carrier::Tcp(stream) => stream.socket().is_established(),
+            Carrier::Rdma(channel) => channel.is_connected().is_ok(),
+        })
+    }
+
     /// Ends the connection or the attempt, if there is one. Afterwards nobody is still sending, and only
     /// stray packets can refer to the commands' pages. It waits for the target only after a logout over
     /// RDMA, for a moment.

@@ -48,7 +48,8 @@ impl RdmaSender {
     pub(super) fn take_work(&mut self, mut connection: Connection<'_>) {
         (self.count, self.next) = (0, 0);
         for (work, place) in self.work.iter_mut() {
-            let Some(position) = connection.poll_work_into(work, |id| self.channel.map(id)) else {
+            let (map, unmap) = (|id| self.channel.map(id), |id| self.channel.unmap(id));
+            let Some(position) = connection.poll_work_into(work, map, unmap) else {
                 break;
             };
             (*place, self.count) = (position, self.count.wrapping_add(1));

@@ -42,11 +42,14 @@ impl Connection<'_> {
     ///
     /// If the entry is for a command and refers to its buffer, `map` is asked first to make that
     /// reachable for the device. A command for which this fails ends before it has taken a number.
+    /// If another connection takes the last number meanwhile, `unmap` is asked to undo that, because the
+    /// command may yet leave for another connection, or end without being sent.
     #[inline(always)]
     pub fn poll_work_into(
         &mut self,
         work: &mut Work,
         mut map: impl FnMut(TaskId) -> Result<(), Unmapped>,
+        mut unmap: impl FnMut(TaskId),
     ) -> Option<u64> {
         match self.table.first(Queue::Invalidating) {
             Some(slot) if matches!(self.wire.phase, Phase::FullFeature) => {
@@ -58,13 +61,7 @@ impl Connection<'_> {
             }
             _ => {
                 let (pdu, region) = work.as_send();
-                let mut has_given_up = false;
-                while !self.poll_transmit_into(pdu, |this, slot| {
-                    has_given_up = this.window.is_open() && !this.map_or_give_up(slot, &mut map);
-                    !has_given_up
-                }) {
-                    core::mem::take(&mut has_given_up).then_some(())?;
-                }
+                while !self.poll_mapped(pdu, &mut map, &mut unmap)? {}
                 if self.counts_theirs() {
                     self.aside().retire_theirs(&pdu.bhs);
                 }
@@ -73,6 +70,29 @@ impl Connection<'_> {
             }
         }
         Some(self.wire.position)
+    }
+
+    /// Builds the next PDU. Returns false if a command has been given up instead.
+    #[inline(always)]
+    fn poll_mapped(
+        &mut self,
+        pdu: &mut Outbound,
+        map: impl FnOnce(TaskId) -> Result<(), Unmapped>,
+        unmap: impl FnOnce(TaskId),
+    ) -> Option<bool> {
+        let (mut mapped, mut has_given_up) = (None, false);
+        let is_built = self.poll_transmit_into(pdu, |this, slot| {
+            if this.window.is_open() {
+                has_given_up = !this.map_or_give_up(slot, map);
+                mapped = (!has_given_up).then_some(slot);
+            }
+            mapped.is_some()
+        });
+        let unnumbered = mapped.filter(|&slot| self.table.first(Queue::Parked) == Some(slot));
+        if let Some(task) = unnumbered.and_then(|slot| self.table.get(slot)) {
+            unmap(task.command.id);
+        }
+        (is_built || has_given_up).then_some(is_built)
     }
 
     /// Says whether the command in `slot` can be sent.
@@ -234,5 +254,66 @@ impl Connection<'_> {
     #[inline(always)]
     pub(super) fn is_at_allowance(&self) -> bool {
         self.wire.unexpected.is_full && !self.window.is_open()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        command::{Cdb, Command, Issuer, Lun},
+        connection::{Run, Slot, State},
+        params::{IserParams, Params},
+        time::Instant,
+        window::{LocalNumbers, Numbers, Window},
+    };
+
+    #[test]
+    fn a_command_that_loses_the_last_number_to_another_connection_is_unmapped() {
+        let numbers = LocalNumbers::default();
+        let (window, now) = (Window(&numbers), Instant(0));
+        let (mut state, mut slots, mut runs) =
+            (State::default(), [Slot::default()], [Run::default(); 4]);
+        state.wire.phase = Phase::Starting;
+        let mut connection = Connection::new(&mut state, window, &mut slots, &mut runs);
+        let params = Params {
+            rdma: Some(IserParams::default()),
+            ..Params::default()
+        };
+        assert!(connection.handle_start(now, params));
+        let read = Command {
+            id: TaskId {
+                slot: 0,
+                generation: 1,
+            },
+            lun: Lun::from_linux(0),
+            cdb: Cdb::new([0x28; 32], 10),
+            direction: Direction::Read,
+            length: 512,
+            min_length: 512,
+            is_retry: false,
+            is_ordered: false,
+            issuer: Issuer::Application,
+        };
+        connection.handle_command(now, &read).unwrap();
+        window.close_at(CmdSn(1));
+
+        // Says whether the command is sent, mapped and unmapped.
+        let mut poll = |has_rival: bool| {
+            let (mut is_mapped, mut is_unmapped) = (false, false);
+            let map = |_| {
+                is_mapped = true;
+                assert!(!has_rival || window.take().is_some());
+                Ok(())
+            };
+            let unmap = |id| is_unmapped = id == read.id;
+            let position = connection.poll_work_into(&mut Work::default(), map, unmap);
+            (position.is_some(), is_mapped, is_unmapped)
+        };
+        assert_eq!(poll(false), (false, false, false));
+        assert!(numbers.update(CmdSn(1), CmdSn(1)));
+        assert_eq!(poll(true), (false, true, true));
+        assert!(numbers.update(CmdSn(2), CmdSn(2)));
+        assert_eq!(poll(false), (true, true, false));
     }
 }

@@ -9,7 +9,7 @@ use super::keys::Key;
 use crate::{
     iser::{ALLOWANCE, RECV_SEGMENT, SEND_SEGMENT},
     params::{Digests, IserParams, Params},
-    text::{self, TextError, Writer},
+    text::{self, Pair, TextError, Writer},
 };
 
 /// What has been offered and answered of iSER's keys in one login.
@@ -21,32 +21,25 @@ pub(super) struct Conversion {
 }
 
 impl Conversion {
-    /// Copies iscsid's text to `out`, with its lengths cut to our buffers and our own keys added.
-    pub(super) fn handle_request(
-        &mut self,
-        text: &[u8],
-        out: &mut Writer<'_>,
-    ) -> Result<(), TextError> {
-        for pair in text::pairs(text) {
-            let pair = pair?;
-            let key = Key::of(pair);
-            let longest = match key {
-                Some(Key::InitiatorSegment) => Some(RECV_SEGMENT),
-                Some(Key::TargetSegment | Key::Segment) => Some(SEND_SEGMENT),
-                _ => None,
-            };
-            match text::number(pair.value).zip(longest) {
-                Some((length, longest)) => out.number(pair.key, length.min(longest))?,
-                None => out.pair(pair.key, pair.value)?,
-            }
-            if key == Some(Key::Rdma) && self.granted.is_none() {
-                Key::Unexpected.write(ALLOWANCE, out)?;
-                Key::SolicitedOnly.write_text(b"Yes", out)?;
-                self.granted = Some(IserParams {
-                    knows_allowance: true,
-                    allowance: 0,
-                });
-            }
+    /// Copies a pair of iscsid's to `out`, with a length cut to our buffers and our own keys added.
+    pub(super) fn copy(&mut self, pair: Pair<'_>, out: &mut Writer<'_>) -> Result<(), TextError> {
+        let key = Key::of(pair);
+        let longest = match key {
+            Some(Key::InitiatorSegment) => Some(RECV_SEGMENT),
+            Some(Key::TargetSegment | Key::Segment) => Some(SEND_SEGMENT),
+            _ => None,
+        };
+        match text::number(pair.value).zip(longest) {
+            Some((length, longest)) => out.number(pair.key, length.min(longest))?,
+            None => out.pair(pair.key, pair.value)?,
+        }
+        if key == Some(Key::Rdma) && self.granted.is_none() {
+            Key::Unexpected.write(ALLOWANCE, out)?;
+            Key::SolicitedOnly.write_text(b"Yes", out)?;
+            self.granted = Some(IserParams {
+                knows_allowance: true,
+                allowance: 0,
+            });
         }
         Ok(())
     }

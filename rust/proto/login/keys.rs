@@ -284,13 +284,17 @@ impl Negotiation {
         is_discovery: bool,
         out: &mut Writer<'_>,
     ) -> Result<bool, TextError> {
-        if self.offer.params.rdma.is_some() {
-            for key in Key::among(Key::ISER) {
-                self.propose(key, out)?;
+        match (self.offer.params.rdma, self.is_leading) {
+            (None, _) => Key::Segment.write(self.offer.params.max_recv_segment, out)?,
+            (Some(_), true) => {
+                Key::among(Key::ISER).try_for_each(|key| self.propose(key, out))?;
+                Key::SolicitedOnly.write_text(b"Yes", out)?;
             }
-            Key::SolicitedOnly.write_text(b"Yes", out)?;
-        } else {
-            Key::Segment.write(self.offer.params.max_recv_segment, out)?;
+            // The other keys of RFC 7145 hold for the whole session.
+            (Some(_), false) => {
+                self.propose(Key::InitiatorSegment, out)?;
+                self.propose(Key::TargetSegment, out)?;
+            }
         }
         self.propose(Key::HeaderDigest, out)?;
         self.propose(Key::DataDigest, out)?;
@@ -505,7 +509,7 @@ impl Negotiation {
             rdma: None,
         };
         if self.offer.params.rdma.is_some() {
-            if !is_on(Key::Rdma) {
+            if self.is_leading && !is_on(Key::Rdma) {
                 return Err(LoginError::RdmaDeclined);
             }
             params.max_recv_segment = self.result(Key::InitiatorSegment);
@@ -519,6 +523,7 @@ impl Negotiation {
         }
         if !self.is_leading {
             params = Params {
+                max_recv_segment: params.max_recv_segment,
                 max_send_segment: params.max_send_segment,
                 ..self.offer.params
             };

@@ -108,6 +108,14 @@ impl Preferences {
         self.level.unwrap_or(unasked).min(highest)
     }
 
+    /// A session over RDMA stays at level 0.
+    pub(super) fn over_rdma(&self) -> Self {
+        Self {
+            level: Some(0),
+            ..*self
+        }
+    }
+
     pub(super) fn offers_several_connections(&self) -> bool {
         self.has_several_connections && !self.withheld.contains(Feature::SeveralConnections)
     }
@@ -190,14 +198,15 @@ impl Offer {
         self.with_preferences(&Preferences::default())
     }
 
-    /// Asks for iSER, with one connection at level 0. It has no digests (RFC 7145, section 6.1).
-    pub fn over_rdma(mut self) -> Self {
+    /// Asks for iSER, with the connections that `preferences` call for. It has no digests (RFC 7145,
+    /// section 6.1).
+    pub fn over_rdma(mut self, preferences: &Preferences) -> Self {
         self.header_digest = DigestChoice::Off;
         self.data_digest = DigestChoice::Off;
         self.params.max_recv_segment = iser::RECV_SEGMENT;
         self.params.first_burst = self.rdma_first_burst;
         self.params.rdma = Some(IserParams::default());
-        self.plain()
+        self.with_preferences(&preferences.over_rdma())
     }
 
     /// Asks for exactly what a login has got.

@@ -61,9 +61,10 @@ impl Upgrade {
         }
     }
 
-    /// Begins to follow a login over RDMA, which stays at level 0 with one connection.
-    pub fn over_rdma() -> Self {
+    /// Begins to follow a login over RDMA, which stays at level 0.
+    pub fn over_rdma(preferences: Preferences) -> Self {
         Self {
+            preferences: preferences.over_rdma(),
             rdma: Some(Conversion::default()),
             ..Self::default()
         }
@@ -78,12 +79,15 @@ impl Upgrade {
     ) -> Result<(), TextError> {
         let mut writer = Writer::new(out);
         self.is_discovery |= Key::SessionType.value_in(text) == Some(b"Discovery");
-        if let Some(conversion) = &mut self.rdma {
-            conversion.handle_request(text, &mut writer)?;
-        } else if let Some(level) = self.level_to_raise_to(text) {
+        if let Some(level) = self.level_to_raise_to(text) {
             self.raise(level, bhs, text, &mut writer)?;
         } else {
-            writer.raw(text)?;
+            match &mut self.rdma {
+                Some(rdma) => {
+                    text::pairs(text).try_for_each(|pair| rdma.copy(pair?, &mut writer))?
+                }
+                None => writer.raw(text)?,
+            }
             let granted = &self.granted;
             if let MaxR2t::Withheld(offer) = self.max_r2t {
                 let (level, is_in_order) = (granted.recovery_level, granted.sequences_in_order);
@@ -142,7 +146,10 @@ impl Upgrade {
                     // TaskReporting waits until the target has granted those.
                     has_second_round |= preferences.offers_reporting();
                 }
-                _ => writer.pair(key, value)?,
+                _ => match &mut self.rdma {
+                    Some(rdma) => rdma.copy(pair, writer)?,
+                    None => writer.pair(key, value)?,
+                },
             }
         }
         if has_second_round {

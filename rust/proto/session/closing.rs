@@ -7,7 +7,12 @@ use super::{
     state::{ConnectionEntry, Ending, Removal, Session},
     timers::Timer,
 };
-use crate::{cid::Cid, failure::Failure, host::Parts, login::Login, trouble::Trouble};
+use crate::{
+    cid::Cid, failure::Failure, host::Parts, login::Login, time::Millis, trouble::Trouble,
+};
+
+/// How long LIO gets to end the connections of a session that has logged out.
+const TARGET_DISCONNECTS: Millis = Millis::from_secs(3);
 
 impl Session {
     pub(super) fn close_what_has_ended(&mut self, cx: &mut Context<'_>) {
@@ -91,6 +96,15 @@ impl Session {
         }
         if let Some(session) = &mut self.established {
             (session.ending, session.survivor) = (Some(ending), survivor);
+        }
+        // After a logout, LIO ends the connections one by one. It crashes if one goes out of turn.
+        let is_over = |leaver| cx.host.check(leaver, |one| one.is_over());
+        if self.features.habits().mishandles_shared_sessions
+            && self.online().size() > 1
+            && self.leaver().is_some_and(is_over)
+        {
+            self.actions
+                .push(Action::AwaitDisconnects(TARGET_DISCONNECTS));
         }
         // No connection may go on while the commands of another are being given up.
         cx.host.each(|one| one.handle_failure(Failure::Closed));

@@ -4,6 +4,7 @@
 
 use super::{
     event::{Action, Refusal},
+    old_session::Reinstatement,
     policy::{Defaults, Policy, Route},
     routes::Assignment,
     state::{
@@ -32,6 +33,16 @@ impl Session {
     /// Whether the current connection, or else the next, is to use RDMA.
     pub(super) fn uses_rdma(&self) -> bool {
         self.options.transport != Transport::Tcp && self.fallback.is_none()
+    }
+
+    /// The same, but a login that ends an old session keeps to TCP unless that session was on RDMA.
+    pub(super) fn logs_in_over_rdma(&self) -> bool {
+        self.uses_rdma()
+            && match self.reinstatement() {
+                None => true,
+                Some(Reinstatement::Connection(old)) => old.session.params.rdma.is_some(),
+                Some(Reinstatement::Session) => false,
+            }
     }
 
     /// Whether the next leading login is left to iscsid for a while.
@@ -161,13 +172,11 @@ impl Session {
         let entry = &mut self.connections[cid];
         (entry.state, entry.attempted) = (ConnectionState::XptWait, now);
         entry.cleanup_attempts = entry.cleanup_attempts.saturating_add(1);
-        // Only a session over TCP has to be ended by a login of its own.
-        let uses_rdma = self.uses_rdma() && self.reinstatement().is_none();
         self.actions.push(Action::Connect {
             cid,
             peer,
             source,
-            uses_rdma,
+            uses_rdma: self.logs_in_over_rdma(),
         });
     }
 

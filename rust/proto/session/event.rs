@@ -117,7 +117,7 @@ pub enum Event<'a> {
     /// It has failed.
     ConnectFailed(Cid, Trouble),
     /// The result of [`Action::EnableDatamover`].
-    DatamoverEnabled(Result<(), Fault>),
+    DatamoverEnabled(Cid, Result<(), Fault>),
     /// [`Action::Close`] has been carried out.
     Closed(Cid),
     /// [`Action::CloseSession`] has been carried out.
@@ -214,9 +214,9 @@ pub enum Action {
         /// Whether to use RDMA, and not TCP.
         uses_rdma: bool,
     },
-    /// Give the leading connection what its commands need, with room for data segments of this
+    /// Give this connection what its commands need, with room for data segments of this
     /// length (RFC 7145, section 5.1.1). Answer with [`Event::DatamoverEnabled`].
-    EnableDatamover(u32),
+    EnableDatamover(Cid, u32),
     /// Read from this connection again. Reading has paused since its last Login Response.
     ResumeReading(Cid),
     /// End a connection or an attempt, wait until nobody uses its socket, and answer with
@@ -225,6 +225,8 @@ pub enum Action {
     /// Do that for all connections, and answer with [`Event::SessionClosed`]. Then wait until the
     /// machine has heard of every command that this has ended.
     CloseSession,
+    /// Wait until the target has closed every connection, but no longer than this.
+    AwaitDisconnects(Millis),
     /// Give the writes that have been held back to the SCSI layer.
     ReleaseWrites,
     /// Hold the disks' I/O, and start the recovery timeout.

@@ -135,7 +135,7 @@ impl Session {
             };
             login.transcript.handle_request(&bhs, text);
             let upgrade = login.upgrade.get_or_insert_with(|| match uses_rdma {
-                true => Upgrade::over_rdma(),
+                true => Upgrade::over_rdma(preferences),
                 false => Upgrade::new(preferences),
             });
             Ok(upgrade.handle_request(&mut bhs, text, parts.request_text)?)
@@ -182,7 +182,7 @@ impl Session {
         };
         // The kernel's own logins will ask for what iscsid has got, whatever TSIH they are given.
         self.params = params;
-        self.enable_datamover(agreement);
+        self.enable_datamover(Cid::LEADING, agreement);
         Ok(())
     }
 

@@ -43,7 +43,7 @@ fn send_request(parts: &mut Parts<'_>, now: Instant) -> Result<(), LoginError> {
 impl Session {
     /// When the PDU that follows a response, or a request of iscsid's, may leave, if it has to wait.
     pub(super) fn end_of_pause(&self, now: Instant) -> Option<Instant> {
-        (self.uses_rdma() && self.reinstatement().is_none()).then(|| now.after(RDMA_PAUSE))
+        self.logs_in_over_rdma().then(|| now.after(RDMA_PAUSE))
     }
 
     /// What the next leading login is to ask for.
@@ -119,7 +119,7 @@ impl Session {
                 return Login::probing(isid, old, &config, scratch)
             }
             (_, Some(Reinstatement::Session)) => offer.plain(),
-            _ if self.uses_rdma() => offer.over_rdma(),
+            _ if self.uses_rdma() => offer.over_rdma(&self.preferences()),
             _ => offer.with_preferences(&self.preferences()),
         };
         Login::new(isid, offer, &config, scratch)
@@ -181,18 +181,16 @@ impl Session {
     pub(super) fn start_accepted_login(&mut self, cx: &mut Context<'_>) {
         let mut accepted = self.connections.those(|entry| entry.accepted.is_some());
         let cid = accepted.find(|&cid| !self.timers.is_running(Timer::Pause(cid), cx.now));
-        match cid.map(|cid| (cid, self.connections[cid].accepted)) {
-            Some((cid, Some(agreement))) if self.is_logged_in() => self.join(cx, cid, &agreement),
-            Some((_, Some(agreement))) => self.enable_datamover(agreement),
-            _ => {}
+        if let Some((cid, Some(agreement))) = cid.map(|cid| (cid, self.connections[cid].accepted)) {
+            self.enable_datamover(cid, agreement);
         }
     }
 
-    /// Has the leading connection made ready for commands, which is the last step of its login.
-    pub(super) fn enable_datamover(&mut self, agreement: Agreement) {
-        self.connections[Cid::LEADING].accepted = Some(agreement);
+    /// Has a connection made ready for commands, which is the last step of its login.
+    pub(super) fn enable_datamover(&mut self, cid: Cid, agreement: Agreement) {
+        self.connections[cid].accepted = Some(agreement);
         let length = agreement.params.max_recv_segment;
-        self.actions.push(Action::EnableDatamover(length));
+        self.actions.push(Action::EnableDatamover(cid, length));
     }
 
     /// Enters the full feature phase. That fails only if the connection has failed, which the next
@@ -241,19 +239,27 @@ impl Session {
         self.notify(Notice::ConnectionUp(cid));
     }
 
-    /// The leading connection has what its commands need, so the session can begin.
+    /// A connection has what its commands need, so it can join the session or begin it.
     pub(super) fn handle_datamover_enabled(
         &mut self,
         cx: &mut Context<'_>,
+        cid: Cid,
         result: Result<(), Fault>,
     ) {
-        let cid = Cid::LEADING;
         let Some(agreement) = self.connections[cid].accepted.take() else {
             return;
         };
         if let Err(failure) = result.map_err(Failure::Rdma) {
             cx.host.with(cid, |one| one.handle_failure(failure));
         }
+        match self.is_logged_in() {
+            true => self.join(cx, cid, &agreement),
+            false => self.begin_session(cx, agreement),
+        }
+    }
+
+    fn begin_session(&mut self, cx: &mut Context<'_>, agreement: Agreement) {
+        let cid = Cid::LEADING;
         // A redirect of a route that names its own portal says nothing of the session's portal.
         let home = match (&self.iscsid_login, self.routes.of[cid].route.portal) {
             (Some(login), _) => Some(login.peer),

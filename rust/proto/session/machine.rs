@@ -44,6 +44,10 @@ impl Session {
 
     /// Sets which connections a session that is not logged in is to have, and what it is to offer.
     pub fn adopt_policy(&mut self, policy: &Policy, defaults: Defaults) {
+        self.routes.poll_queues = policy
+            .poll_queues
+            .unwrap_or(0)
+            .min(defaults.most_poll_queues);
         self.routes.arrange(policy, defaults.connections);
         self.adopt_preferences(policy, defaults);
     }
@@ -68,7 +72,7 @@ impl Session {
             Event::Policy(policy, defaults) => self.handle_policy(cx.now, policy, defaults),
             Event::Connected(cid) => self.handle_connected(cx, cid),
             Event::ConnectFailed(cid, trouble) => self.close(cx, cid, Ending::Failed(trouble)),
-            Event::DatamoverEnabled(result) => self.handle_datamover_enabled(cx, result),
+            Event::DatamoverEnabled(cid, result) => self.handle_datamover_enabled(cx, cid, result),
             Event::Closed(cid) => self.handle_closed(cx, cid),
             Event::SessionClosed { holds_writes } => self.handle_session_closed(cx, holds_writes),
             Event::Bind => self.handle_bind(cx)?,

@@ -20,6 +20,8 @@ pub struct Route {
 pub struct Policy {
     /// How many connections. There is at least one for each route.
     pub connections: Option<u8>,
+    /// How many more are kept for polled I/O, one for each polled hardware queue.
+    pub poll_queues: Option<u8>,
     /// Which connection gets a new command.
     pub placement: Option<Placement>,
     /// The ErrorRecoveryLevel to offer.
@@ -38,6 +40,7 @@ impl Policy {
     /// Leaves everything to the defaults.
     pub const NONE: Self = Self {
         connections: None,
+        poll_queues: None,
         placement: None,
         level: None,
         time_to_retain: None,
@@ -46,7 +49,13 @@ impl Policy {
         routes: [None; MAX_CONNECTIONS - 1],
     };
 
-    /// How many connections it makes, if `usual` is the default.
+    /// How many connections it makes in all, on a host with room for its polled queues.
+    pub fn total(&self, usual: u8) -> usize {
+        let polled = self.poll_queues.unwrap_or(0);
+        self.count(usual).saturating_add(polled.into())
+    }
+
+    /// How many connections it makes, apart from the polled ones, if `usual` is the default.
     pub fn count(&self, usual: u8) -> usize {
         let routes = self.routes.iter().flatten().count().saturating_add(1);
         routes
@@ -55,11 +64,13 @@ impl Policy {
     }
 }
 
-/// The module's parameters.
+/// What the module's parameters and the session's SCSI host decide.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Defaults {
     /// How many connections a session of iscsid's gets.
     pub connections: u8,
+    /// How many polled queues the host can have. A policy gets no more connections for those.
+    pub most_poll_queues: u8,
     /// The highest ErrorRecoveryLevel to offer unasked.
     pub max_level: u8,
     /// Whether the faults that targets are known for count as mended.

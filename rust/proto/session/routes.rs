@@ -27,6 +27,8 @@ pub(super) struct Routes {
     turn: usize,
     pub(super) of: PerConnection<Assignment>,
     pub(super) placement: Placement,
+    /// How many of the connections are for polled I/O.
+    pub(super) poll_queues: u8,
     /// Where the target has sent the leading logins. A login that joins the session has its own.
     pub(super) redirects: Redirects,
     /// Whether the leading connection's route has been tried since the last login.
@@ -82,10 +84,11 @@ impl Routes {
         let further = policy.routes.iter().flatten().copied();
         let mut routes = [Route::default()].into_iter().chain(further).cycle();
         let has_logged_in = !self.of.those(|assignment| assignment.is_proven).is_empty();
+        let count = policy
+            .count(usual_count)
+            .saturating_add(self.poll_queues.into());
         for cid in Cid::all() {
-            let route = routes
-                .next()
-                .filter(|_| cid.index() < policy.count(usual_count));
+            let route = routes.next().filter(|_| cid.index() < count);
             self.of[cid] = Assignment {
                 is_wanted: route.is_some(),
                 route: route.unwrap_or_default(),

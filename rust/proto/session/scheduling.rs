@@ -21,8 +21,8 @@ impl Session {
     /// Where new commands go. The caller publishes this after each input. During a recovery, the
     /// leading connection keeps them even without a socket, until another can take them.
     pub fn choice(&self) -> Choice {
-        let usable = self.working().or(CidSet(Cid::LEADING.bit()));
-        Choice::new(usable, self.routes.placement, self.writer())
+        let (working, routes) = (self.working().or(CidSet(Cid::LEADING.bit())), &self.routes);
+        Choice::new(working, routes.poll_queues, routes.placement, self.writer())
     }
 
     /// The connection for all writes, if the target can be made to wait for only one connection's

@@ -145,6 +145,11 @@ impl Session {
         self.routes.wanted()
     }
 
+    /// How many of those are for polled I/O.
+    pub fn poll_queues(&self) -> u8 {
+        self.routes.poll_queues
+    }
+
     /// The connection for a Login, Text or Logout Request that concerns the whole session.
     pub fn carrier(&self) -> Cid {
         match self.established.as_ref().and_then(|one| one.request) {

@@ -55,7 +55,11 @@ pub enum Output {
     /// Call [`Initiator::handle_connect`] when this has come to something.
     Connect(Cid, SocketAddr, Caller),
     Close(Cid),
+    /// The kernel would let the target close first, before the closes that follow.
+    AwaitDisconnects,
     Notice(Notice),
+    /// The session has put new settings on trial, or has gone back to the old ones.
+    Exchanged,
     Destroyed,
 }
 
@@ -169,7 +173,11 @@ impl Initiator {
             disks: &mut self.disks,
             names,
         };
-        call(&mut self.session, &mut cx)
+        let result = call(&mut self.session, &mut cx);
+        if self.session.poll_exchange() {
+            self.outputs.push(Output::Exchanged);
+        }
+        result
     }
 
     /// Gives the machine an event that needs no mutex, and so must lead to no action.

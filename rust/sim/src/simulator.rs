@@ -261,6 +261,7 @@ impl World {
                     socket.to_target.sever(Some(self.arrival()));
                 }
                 Output::Notice(notice) => self.take_notice(notice),
+                Output::Exchanged | Output::AwaitDisconnects => {}
                 Output::Destroyed => self.is_destroyed = true,
             }
         }

@@ -120,11 +120,11 @@ fn only_a_card_that_bounces_is_asked_to_cover_gaps() {
 fn the_limit_follows_the_card_until_a_disk_has_been_told() {
     let mut limit = TransferLimit::default();
     for longest in [512 * KIB, 508 * KIB] {
-        assert_eq!(limit.meet_device(longest), Ok(()));
+        assert_eq!(limit.meet_device(longest, true), Ok(()));
     }
     assert_eq!(limit.promise(), 508 * KIB);
-    assert_eq!(limit.meet_device(512 * KIB), Ok(()));
-    assert!(limit.meet_device(124 * KIB).is_err());
+    assert_eq!(limit.meet_device(512 * KIB, true), Ok(()));
+    assert!(limit.meet_device(124 * KIB, true).is_err());
     assert_eq!(limit.promise(), 508 * KIB);
 }
 
@@ -143,4 +143,13 @@ fn a_refusal_names_the_limit() {
     for (card, limit) in refusals {
         assert_eq!(fit(&card, MAX_TRANSFER, 4 * KIB), Err(limit));
     }
+}
+
+#[test]
+fn the_smallest_card_of_several_connections_sets_the_limit() {
+    let mut limit = TransferLimit::default();
+    for (longest, is_leading) in [(508 * KIB, true), (124 * KIB, false), (512 * KIB, false)] {
+        assert_eq!(limit.meet_device(longest, is_leading), Ok(()));
+    }
+    assert_eq!(limit.promise(), 124 * KIB);
 }

@@ -209,6 +209,15 @@ impl Class {
         });
     }
 
+    /// How many polled hardware queues its host has. May sleep.
+    pub fn poll_queues(&self) -> u32 {
+        // SAFETY: The session is registered, and holds its host, whose queues do not change.
+        let count = self.with_session(|session| unsafe {
+            bindings::rs_scsi_host_poll_queues(bindings::rs_iscsi_session_to_shost(session))
+        });
+        count.unwrap_or(0)
+    }
+
     /// How many commands a new device may have at once. May sleep.
     pub fn queue_depth(&self) -> Option<u16> {
         // SAFETY: The session is registered, and holds its host. The field changes only under the mutex

@@ -19,7 +19,8 @@ pub trait SocketHandler: Send + Sync + Sized + 'static {
     /// What the handler keeps for reading one socket. The socket's lock guards it.
     type Reading: Send;
 
-    /// There may be data. `is_polled` says that `Stream::poll` is calling, and not the stack.
+    /// There may be data. `is_polled` says that the stream has been polled, and that the stack is
+    /// not the caller.
     /// Data that is left queued raises no new call.
     fn readable(&self, reading: &mut Self::Reading, reader: &mut Reader<'_>, is_polled: bool);
 

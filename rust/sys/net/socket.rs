@@ -88,6 +88,13 @@ impl TcpSocket {
         unsafe { (&raw mut (*tcp).notsent_lowat).write_volatile(bytes) }
     }
 
+    /// Whether it is connected, and neither end has begun to close.
+    pub fn is_established(&self) -> bool {
+        // SAFETY: The socket is live. The state changes under a lock that we lack, hence `READ_ONCE`.
+        let state = unsafe { (&raw const (*self.sk()).__sk_common.skc_state).read_volatile() };
+        u32::from(state) == bindings::TCP_ESTABLISHED
+    }
+
     /// What TCP knows of the connection. May sleep.
     pub fn info(&self) -> TcpInfo {
         let mut info = bindings::tcp_info::default();
@@ -127,6 +134,21 @@ pub(super) fn with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> R 
         unsafe { bindings::release_sock(socket.sk()) };
         result
     })
+}
+
+/// Runs `action` with the socket locked, unless a task owns it. Neither may sleep.
+#[inline]
+pub(super) fn try_with_lock<R>(socket: &TcpSocket, action: impl FnOnce() -> R) -> Option<R> {
+    let sk = socket.sk();
+    // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
+    let is_owned = unsafe {
+        bindings::rs_bh_lock_sock(sk);
+        bindings::rs_sock_owned_by_user(sk)
+    };
+    let result = (!is_owned).then(action);
+    // SAFETY: It was locked above.
+    unsafe { bindings::rs_bh_unlock_sock(sk) };
+    result
 }
 
 /// Lets a socket send in softirq context, and on behalf of memory reclaim.

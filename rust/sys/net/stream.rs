@@ -4,7 +4,7 @@
 
 use super::{
     hooks::{acked_since, AnyHooks, Hooks},
-    socket::with_lock,
+    socket::{try_with_lock, with_lock},
     Batch, Packets, SocketHandler, TcpSocket,
 };
 use crate::{bindings, reclaim::without_reclaim};
@@ -65,6 +65,23 @@ impl Stream {
         });
     }
 
+    /// Like [`Self::poll`], but never sleeps. Returns false, and does nothing, if a task has the socket
+    /// locked.
+    pub fn poll_atomic(&self) -> bool {
+        // SAFETY: The socket is that of the hooks, and is locked.
+        try_with_lock(&self.socket, || unsafe {
+            self.hooks.poll(self.socket.sk())
+        })
+        .is_some()
+    }
+
+    /// Has the network device hand over the packets that it has for this socket's receive queue, without
+    /// waiting for its interrupt. They reach the handler as usual. Task context, with no lock held.
+    pub fn busy_poll(&self) {
+        // SAFETY: The socket is live.
+        unsafe { bindings::rs_sk_busy_poll(self.socket.sk()) }
+    }
+
     /// Sends as much of `batch` as the socket takes without waiting for room. May sleep.
     ///
     /// `more` holds back a last partial segment, and promises another send.
@@ -75,17 +92,9 @@ impl Stream {
 
     /// Like [`Self::send`], but never sleeps.
     pub fn send_atomic(&self, batch: &mut Batch, more: bool) -> Result<Sent> {
-        let sk = self.socket.sk();
-        // SAFETY: The socket is live. Its spinlock, with no owner, is the socket's lock.
-        unsafe {
-            bindings::rs_bh_lock_sock(sk);
-            let sent = match bindings::rs_sock_owned_by_user(sk) {
-                true => Ok(Sent::Contended),
-                false => self.send_locked(batch, more),
-            };
-            bindings::rs_bh_unlock_sock(sk);
-            sent
-        }
+        // SAFETY: The socket is locked.
+        try_with_lock(&self.socket, || unsafe { self.send_locked(batch, more) })
+            .unwrap_or(Ok(Sent::Contended))
     }
 
     /// # Safety

@@ -37,6 +37,8 @@ pub struct ScsiCommand {
     pub ticket: Ticket,
     /// The hardware queue that it comes from.
     pub queue: u32,
+    /// Whether that queue is a polled one.
+    pub is_polled: bool,
     /// The logical unit, in Linux's form.
     pub lun: u64,
     /// The command descriptor block. Bytes past `cdb_len` mean nothing.
@@ -231,10 +233,12 @@ impl Commands {
             _ => (DataDirection::None, 0),
         };
         let generation = (state as u16).wrapping_add(1);
+        let mut is_polled = false;
         let request = ScsiCommand {
             ticket: Ticket { tag, generation },
             // SAFETY: `command` is valid, and has a hardware queue while it has a tag.
-            queue: unsafe { bindings::rs_scsi_cmd_queue(command) },
+            queue: unsafe { bindings::rs_scsi_cmd_queue(command, &mut is_polled) },
+            is_polled,
             // SAFETY: A command's device outlives it.
             lun: unsafe { (*raw.device).lun },
             cdb: raw.cmnd,

@@ -50,6 +50,8 @@ pub struct HostLimits {
     pub per_device: u16,
     /// How many hardware queues share the commands. The host gets no more than there are CPUs.
     pub queues: u32,
+    /// How many polled ones it has besides, with the same limit. Their numbers follow the others'.
+    pub poll_queues: u32,
     /// The highest LUN to scan.
     pub max_lun: u64,
     /// Set if a device may have to reach the buffers.
@@ -65,8 +67,8 @@ pub struct DmaLimits {
     pub max_cdb: u16,
 }
 
-/// A SCSI low-level driver. [`Self::queue`], [`Self::commit`] and [`Self::timed_out`] must not
-/// sleep, and the other methods may.
+/// A SCSI low-level driver. [`Self::queue`], [`Self::commit`], [`Self::poll`] and
+/// [`Self::timed_out`] must not sleep, and the other methods may.
 ///
 /// The wrapper revokes what an abort or a reset leaves of the commands in its scope.
 pub trait ScsiDriver: Send + Sync + Sized + 'static {
@@ -78,6 +80,9 @@ pub trait ScsiDriver: Send + Sync + Sized + 'static {
 
     /// A hardware queue's batch has ended without a command that was marked as its last.
     fn commit(&self, queue: u32);
+
+    /// A task waits for commands of this polled hardware queue, and lends its time to end them.
+    fn poll(&self, queue: u32);
 
     /// Describes the queue of a device that was just found.
     fn device_limits(&self) -> DeviceLimits;
@@ -112,6 +117,7 @@ pub trait ScsiDriver: Send + Sync + Sized + 'static {
 pub(crate) struct Bound<T> {
     pub(crate) driver: Arc<T>,
     commands: Arc<Commands>,
+    poll_queues: u32,
     /// Guards the `RESETTING` flags of the commands, by letting one reset run at a time: the midlayer
     /// lets ioctls run resets side by side. Taken in task context.
     #[pin]
@@ -180,7 +186,12 @@ impl<T: ScsiDriver> ScsiHost<T> {
         commands: Arc<Commands>,
     ) -> Result<Self> {
         let bound = Arc::pin_init(
-            pin_init!(Bound::<T> { driver, commands, resetting <- new_mutex!(()) }),
+            pin_init!(Bound::<T> {
+                driver,
+                commands,
+                poll_queues: limits.poll_queues,
+                resetting <- new_mutex!(()),
+            }),
             GFP_KERNEL,
         )?;
         // SAFETY: The template is valid.
@@ -194,9 +205,7 @@ impl<T: ScsiDriver> ScsiHost<T> {
             private(host).store_release(Arc::into_raw(bound).cast_mut().cast());
             (*host).transportt = transport;
             (*host).can_queue = limits.can_queue.into();
-            (*host).nr_hw_queues = limits.queues;
-            // `Commands` needs each tag to be unique in the host.
-            (*host).set_host_tagset((limits.queues > 1).into());
+            bindings::rs_scsi_host_set_queues(host, limits.queues, limits.poll_queues);
             (*host).cmd_per_lun = i16::try_from(limits.per_device).unwrap_or(i16::MAX);
             (*host).max_lun = limits.max_lun;
             (*host).max_id = 0;
@@ -269,6 +278,8 @@ pub(crate) fn template<T: ScsiDriver>(
         proc_name: proc_name.as_char_ptr(),
         queuecommand: Some(queue::<T>),
         commit_rqs: Some(commit::<T>),
+        map_queues: Some(map_queues::<T>),
+        mq_poll: Some(poll::<T>),
         sdev_init: Some(init_device::<T>),
         sdev_configure: Some(configure::<T>),
         sdev_destroy: Some(destroy_device::<T>),
@@ -322,6 +333,25 @@ unsafe extern "C" fn queue<T: ScsiDriver>(
 unsafe extern "C" fn commit<T: ScsiDriver>(host: *mut bindings::Scsi_Host, queue: u16) {
     // SAFETY: The caller is dispatching on one of the host's queues, which removal waits for.
     unsafe { running::<T>(host) }.driver.commit(queue.into());
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn map_queues<T: ScsiDriver>(host: *mut bindings::Scsi_Host) {
+    // SAFETY: The host is being added, and has been given this many polled queues.
+    unsafe { bindings::rs_scsi_host_map_queues(host, running::<T>(host).poll_queues) }
+}
+
+/// # Safety
+///
+/// For the midlayer only, through the template of `T`.
+unsafe extern "C" fn poll<T: ScsiDriver>(host: *mut bindings::Scsi_Host, queue: c_uint) -> c_int {
+    // SAFETY: The caller has entered one of the host's request queues, which removal waits for.
+    unsafe { running::<T>(host) }.driver.poll(queue);
+    // The command may have ended elsewhere, in a softirq or in another task's poll. This sends the
+    // caller to look. After zero, the block layer would go on polling for up to two ticks.
+    EAGAIN.to_errno()
 }
 
 /// # Safety

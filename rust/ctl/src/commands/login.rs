@@ -90,8 +90,12 @@ pub fn run(globals: &Globals, arguments: LoginArgs) -> Result {
     let plans = planner.named(store)?;
     // A mistake in any plan is found before a session is made.
     for plan @ Plan { definition, .. } in &plans {
-        route::check_flags(&definition.portals, definition.settings.connections)
-            .map_err(|error| error.about(definition.url()))?;
+        route::check_flags(
+            &definition.portals,
+            definition.settings.connections,
+            definition.settings.poll_queues,
+        )
+        .map_err(|error| error.about(definition.url()))?;
         if arguments.save {
             name_to_save(store, &arguments, plan)?;
         }

@@ -120,7 +120,7 @@ impl PolicyListing {
         }
     }
 
-    fn row(&self) -> [String; 10] {
+    fn row(&self) -> [String; 11] {
         let setting = |name| match self.settings.get(name) {
             Some(Value::String(text)) => text.clone(),
             Some(&Value::Bool(is_on)) => output::yes_or_no(is_on),
@@ -137,6 +137,7 @@ impl PolicyListing {
             output::list_or("-", " ", self.portals.iter()),
             setting("mended_target"),
             setting("require_ipsec"),
+            setting("poll_queues"),
         ]
     }
 }
@@ -165,13 +166,11 @@ fn list(globals: &Globals) -> Result {
             "PORTALS",
             "MENDED",
             "IPSEC",
+            "POLLED",
         ];
         let is_set = |name| listed.iter().any(|it| it.settings.contains_key(name));
-        let hidden = match (is_set("mended_target"), is_set("require_ipsec")) {
-            (_, true) => 0,
-            (true, false) => 1,
-            (false, false) => 2,
-        };
+        let optional = ["poll_queues", "require_ipsec", "mended_target"].into_iter();
+        let hidden = optional.take_while(|&name| !is_set(name)).count();
         output::table_without_last(hidden, Some(heading), listed.iter().map(PolicyListing::row))?;
     }
     failures.finish()

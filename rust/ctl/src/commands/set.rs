@@ -40,11 +40,14 @@ struct Amendment {
 impl Amendment {
     fn from_flags(arguments: &SetArgs) -> Result<Self> {
         let settings = arguments.settings.clone();
-        if settings.commands.is_some() || settings.transport.is_some() {
-            return Err(
-                Error::invalid("--commands and --transport take a new session")
-                    .advise("log it out, and give them to `login --save`"),
-            );
+        if settings.commands.is_some()
+            || settings.transport.is_some()
+            || settings.poll_queues.is_some()
+        {
+            return Err(Error::invalid(
+                "--commands, --poll-queues and --transport take a new session",
+            )
+            .advise("log it out, and give them to `login --save`"));
         }
         let portal = arguments.move_to.as_deref().map(str::parse).transpose();
         let further = route::parse_flags(&arguments.portals)?;
@@ -74,7 +77,11 @@ impl Amendment {
         definition.portals = self.further.clone().unwrap_or(definition.portals);
         definition.chap = ChapSettings::merge(self.chap.clone(), definition.chap);
         definition.settings = self.settings.clone().over(definition.settings);
-        route::check_flags(&definition.portals, definition.settings.connections)?;
+        route::check_flags(
+            &definition.portals,
+            definition.settings.connections,
+            definition.settings.poll_queues,
+        )?;
         let check = definition.chap.as_ref().map_or(Ok(()), ChapSettings::check);
         check.map(|()| definition).map_err(Error::invalid)
     }
@@ -101,7 +108,11 @@ impl Amendment {
                 routes.push(route);
             }
         }
-        let live = session.connections.len().max(routes.len() + 1);
+        let live = session
+            .connections
+            .len()
+            .saturating_sub(session.poll_queues());
+        let live = live.max(routes.len() + 1);
         Ok((routes, count.unwrap_or(live as i64)))
     }
 

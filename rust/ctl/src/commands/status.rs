@@ -109,6 +109,7 @@ fn describe_connection(connection: &ConnectionReport) -> String {
     let error = connection.error.as_ref();
     let parts = [
         Some(connection.state.clone()),
+        connection.polled.then(|| "polled".into()),
         match connection.local.zip(connection.peer) {
             Some((local, peer)) => Some(format!("{local} to {peer}")),
             None => connection.route.map(|route| format!("to {route}")),
@@ -120,6 +121,15 @@ fn describe_connection(connection: &ConnectionReport) -> String {
         error.map(|error| format!("last error: {}", error.describe_with_time())),
     ];
     list_or("", ", ", parts.into_iter().flatten())
+}
+
+fn describe_polling(session: &SessionReport) -> String {
+    let own = session.connections.iter().filter(|one| one.polled).count();
+    match (session.poll_queues(), own) {
+        (queues, 0) => format!("{queues}, sharing the connection of all other I/O"),
+        (queues, own) if own < queues => format!("{queues}, sharing {own} of the connections"),
+        (queues, _) => format!("{queues}, each with a connection of its own"),
+    }
 }
 
 fn describe_ipsec(session: &SessionReport) -> String {
@@ -188,6 +198,9 @@ impl StatusRows {
         if session.has_several_connections() {
             let (count, how) = (session.connection_count(), &session.placement);
             self.add("connections", format!("{count} logged in, placement {how}"));
+            if session.poll_queues() > 0 {
+                self.add("poll queues", describe_polling(session));
+            }
             for connection in &session.connections {
                 let label = format!("connection {}", connection.id);
                 self.add(&label, describe_connection(connection));

@@ -19,7 +19,6 @@ use proto::{
     nexus::{Destination, Nexus},
     serial::CmdSn,
     session::{Activity, Event, Owner},
-    usize_from,
 };
 use sys::{
     compat::EPROTONOSUPPORT,
@@ -118,7 +117,7 @@ pub(super) fn find_or_create(
     }
 
     let wanted = nest(request.attributes, session::SETTINGS);
-    let limits = new_session::host_limits(wanted, usize_from(new.machine.wanted().size()))?;
+    let limits = new_session::host_limits(wanted, &new.machine)?;
     let transport = new.machine.transport();
     let iser = iser.as_ref().filter(|_| transport != Transport::Tcp);
     if transport == Transport::Iser && iser.is_none() {

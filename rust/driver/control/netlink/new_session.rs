@@ -22,6 +22,7 @@ use proto::{
     session::{Options, Session},
     text::Writer,
     time::Millis,
+    usize_from,
 };
 use sys::{
     genl_error,
@@ -289,14 +290,16 @@ fn set_policy(
     origin: &Origin,
 ) -> Result<(), GenlError> {
     let policy = read_policy(attributes, origin.interface.is_some())?;
-    machine.adopt_policy(&policy, parameters::defaults(1));
+    machine.adopt_policy(&policy, parameters::defaults(1, u8::MAX));
     Ok(())
 }
 
-pub(super) fn host_limits(wanted: NlAttributes<'_>, connections: usize) -> Result<HostLimits> {
+pub(super) fn host_limits(wanted: NlAttributes<'_>, machine: &Session) -> Result<HostLimits> {
+    let polled = machine.poll_queues();
+    let usual = usize_from(machine.wanted().size()).saturating_sub(polled.into());
     let count = |attribute| u16::try_from(wanted.u32(attribute)?).ok();
     let queue_depth = count(settings::QUEUE_DEPTH).unwrap_or(DEFAULT_QUEUE_DEPTH);
-    let mut limits = transports::host_limits(0, queue_depth, connections)?;
+    let mut limits = transports::host_limits(0, queue_depth, usual, polled)?;
     limits.can_queue = count(settings::COMMANDS).unwrap_or(limits.can_queue);
     Ok(limits)
 }

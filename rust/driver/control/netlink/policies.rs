@@ -17,13 +17,14 @@ use sys::{
 };
 
 /// The others are in iscsid's node records.
-const SETTINGS: [u16; 6] = [
+const SETTINGS: [u16; 7] = [
     settings::CONNECTIONS.id,
     settings::PLACEMENT.id,
     settings::ERL.id,
     settings::TIME_TO_RETAIN.id,
     settings::MENDED_TARGET.id,
     settings::REQUIRE_IPSEC.id,
+    settings::POLL_QUEUES.id,
 ];
 
 fn describe(entry: &TargetPolicy, out: &GenlMessage) -> Result {
@@ -35,6 +36,7 @@ fn describe(entry: &TargetPolicy, out: &GenlMessage) -> Result {
         policy.time_to_retain,
         policy.is_target_mended.map(u32::from),
         policy.requires_ipsec.map(u32::from),
+        policy.poll_queues.map(u32::from),
     ];
     out.text(session::TARGET, &entry.target)?;
     out.nest(session::SETTINGS, || {

@@ -25,6 +25,13 @@ use sys::{
     netlink::{GenlError, NlAttributes, NlaValue},
 };
 
+/// The settings that the SCSI host is made with.
+const FIXED: [Field; 3] = [
+    settings::COMMANDS,
+    settings::TRANSPORT,
+    settings::POLL_QUEUES,
+];
+
 /// The settings that no login depends on.
 const IMMEDIATE: [Field; 9] = [
     settings::SCAN,
@@ -45,7 +52,7 @@ pub(super) fn set(
 ) -> Result<(), GenlError> {
     let wanted = nest(attributes, session::SETTINGS);
     let given = || settings::ALL.iter().filter(|&&it| wanted.get(it).is_some());
-    let is_fixed = |it: &&Field| it.id == settings::COMMANDS.id || it.id == settings::TRANSPORT.id;
+    let is_fixed = |it: &&Field| FIXED.iter().any(|other| other.id == it.id);
     if let Some(fixed) = given().find(is_fixed) {
         return Err(genl_error!(EINVAL, "{} takes a new session", fixed.name));
     }

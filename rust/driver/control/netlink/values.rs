@@ -115,6 +115,7 @@ pub(super) fn read_policy(
         .find(|&(_, theirs)| wanted.u32(settings::PLACEMENT) == Some(theirs as u32));
     let mut policy = Policy {
         connections: small(settings::CONNECTIONS),
+        poll_queues: small(settings::POLL_QUEUES),
         placement: placement.map(|(ours, _)| ours),
         level: small(settings::ERL),
         time_to_retain: wanted.u32(settings::TIME_TO_RETAIN),
@@ -131,6 +132,12 @@ pub(super) fn read_policy(
         return Err(genl_error!(
             EINVAL,
             "these routes need at least {least} connections"
+        ));
+    }
+    if policy.total(1) > MAX_CONNECTIONS {
+        return Err(genl_error!(
+            EINVAL,
+            "a session has at most {MAX_CONNECTIONS} connections, those of polled queues included"
         ));
     }
     Ok(policy)

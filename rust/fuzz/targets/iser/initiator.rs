@@ -212,7 +212,10 @@ impl Initiator {
         let (mut work, mut headers) = (Work::default(), Vec::new());
         for _ in 0..limit {
             let is_wanted = self.connection().wants_transmit();
-            let Some(position) = self.connection().poll_work_into(&mut work, |_| Ok(())) else {
+            let Some(position) = self
+                .connection()
+                .poll_work_into(&mut work, |_| Ok(()), |_| ())
+            else {
                 break;
             };
             assert!(is_wanted, "the driver would not have been woken for this");

@@ -138,7 +138,7 @@ impl Bench {
                 }
                 Output::Close(cid) => self.sockets[usize::from(cid.number())] = Socket::default(),
                 Output::Destroyed => self.is_destroyed = true,
-                Output::Notice(_) => {}
+                Output::Notice(_) | Output::Exchanged | Output::AwaitDisconnects => {}
             }
         }
     }

@@ -33,6 +33,7 @@ pub struct PolicyChoice {
     connections: u8,
     level: u8,
     placement: u8,
+    has_poll_queue: bool,
     time_to_retain: u8,
     is_target_mended: bool,
     route: Option<u8>,
@@ -40,8 +41,10 @@ pub struct PolicyChoice {
 
 impl PolicyChoice {
     pub fn policy(&self) -> Policy {
+        let poll_queues = u8::from(self.has_poll_queue);
         let mut policy = Policy {
-            connections: Some(1 + self.connections % CONNECTIONS),
+            connections: Some(1 + self.connections % (CONNECTIONS - poll_queues)),
+            poll_queues: Some(poll_queues),
             level: pick(&[Some(2), Some(1), Some(0), None], self.level),
             placement: Some(pick(&Placement::ALL, self.placement)),
             time_to_retain: pick(&[None, Some(0), Some(2)], self.time_to_retain),
@@ -78,6 +81,7 @@ impl Setup {
             policy: self.policy.policy(),
             defaults: Defaults {
                 max_level: self.max_level % 3,
+                most_poll_queues: 1,
                 ..Defaults::default()
             },
             is_by_iscsid: self.is_by_iscsid,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 fn over_rdma() -> Script {
-    Script::operational(Offer::default().over_rdma())
+    Script::operational(Offer::default().over_rdma(&Preferences::default()))
 }
 
 fn granted(knows_allowance: bool, allowance: u32) -> Option<IserParams> {
@@ -29,13 +29,13 @@ fn the_offer_has_our_buffers_and_nothing_that_iser_lacks() {
         header_digest: DigestChoice::Require,
         data_digest: DigestChoice::Prefer,
         ..Offer::default()
-    }
-    .with_preferences(&Preferences {
+    };
+    let preferences = Preferences {
         level: Some(2),
         has_several_connections: true,
         ..Preferences::default()
-    });
-    let (_, text) = Script::operational(offer.over_rdma()).request();
+    };
+    let (_, text) = Script::operational(offer.over_rdma(&preferences)).request();
     for pair in [
         "RDMAExtensions=Yes",
         "InitiatorRecvDataSegmentLength=948",
@@ -46,7 +46,7 @@ fn the_offer_has_our_buffers_and_nothing_that_iser_lacks() {
         "HeaderDigest=None",
         "DataDigest=None",
         "ErrorRecoveryLevel=0",
-        "MaxConnections=1",
+        "MaxConnections=16",
     ] {
         assert!(text.split(' ').any(|sent| sent == pair), "{pair}: {text}");
     }
@@ -125,7 +125,11 @@ fn convert(request: &str, response: &str) -> (String, String, Params) {
     let shown = |bhs: &Bhs, text: &[u8]| {
         String::from_utf8_lossy(&text[..bhs.data_length() as usize]).replace('\0', " ")
     };
-    let (mut upgrade, mut bhs, mut out) = (Upgrade::over_rdma(), header(0x43, 0x87), [0; 512]);
+    let (mut upgrade, mut bhs, mut out) = (
+        Upgrade::over_rdma(Preferences::default()),
+        header(0x43, 0x87),
+        [0; 512],
+    );
     upgrade
         .handle_request(&mut bhs, request.replace(' ', "\0").as_bytes(), &mut out)
         .unwrap();
@@ -199,7 +203,10 @@ fn iscsids_login_needs_a_yes_too() {
         ("RDMAExtensions=Yes\0", "", true),
         ("SessionType=Discovery\0", "", false),
     ] {
-        let (mut upgrade, mut bhs) = (Upgrade::over_rdma(), header(0x43, 0x87));
+        let (mut upgrade, mut bhs) = (
+            Upgrade::over_rdma(Preferences::default()),
+            header(0x43, 0x87),
+        );
         upgrade
             .handle_request(&mut bhs, request.as_bytes(), &mut [0; 512])
             .unwrap();
@@ -210,4 +217,44 @@ fn iscsids_login_needs_a_yes_too() {
         );
         assert_eq!(upgrade.is_rdma_declined(), is_declined, "{answer}");
     }
+}
+
+#[test]
+fn a_further_connection_offers_only_its_own_lengths_and_keeps_the_sessions_allowance() {
+    let mut script = over_rdma();
+    let session = script.finish("RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=4 ");
+    let membership = Membership {
+        cid: crate::cid::Cid::new(1).unwrap(),
+        session,
+    };
+    script.login = Login::joining(ISID, membership, &script.config, &mut script.scratch).unwrap();
+    let outcome = script.reply(0x81, "AuthMethod=None TargetPortalGroupTag=7 ");
+    assert_eq!(outcome, Ok(Progress::Continue));
+    assert_eq!(
+        script.request().1,
+        "InitiatorRecvDataSegmentLength=948 TargetRecvDataSegmentLength=8192 \
+         HeaderDigest=None DataDigest=None "
+    );
+    let answer = "InitiatorRecvDataSegmentLength=512 TargetRecvDataSegmentLength=4096 ";
+    let params = script.finish(answer).params;
+    assert_eq!(
+        (params.rdma, segments(params)),
+        (granted(true, 4), (512, 4096))
+    );
+}
+
+#[test]
+fn iscsids_login_gains_connections_but_no_recovery_level() {
+    let mut upgrade = Upgrade::over_rdma(Preferences {
+        level: Some(2),
+        has_several_connections: true,
+        ..Preferences::default()
+    });
+    let (mut bhs, mut out) = (header(0x43, 0x87), [0; 512]);
+    let offer = b"ErrorRecoveryLevel=0\0MaxConnections=1\0TargetRecvDataSegmentLength=65536\0";
+    upgrade.handle_request(&mut bhs, offer, &mut out).unwrap();
+    assert_eq!(
+        &out[..bhs.data_length() as usize],
+        b"ErrorRecoveryLevel=0\0MaxConnections=16\0TargetRecvDataSegmentLength=8192\0"
+    );
 }

@@ -106,7 +106,10 @@ impl Initiator {
                 };
                 self.outputs.push(Output::Connect(cid, peer, caller));
             }
-            Action::EnableDatamover(_) => self.run(Event::DatamoverEnabled(Ok(()))).unwrap(),
+            Action::AwaitDisconnects(_) => self.outputs.push(Output::AwaitDisconnects),
+            Action::EnableDatamover(cid, _) => {
+                self.run(Event::DatamoverEnabled(cid, Ok(()))).unwrap()
+            }
             Action::Close(cid) => {
                 self.detach(cid);
                 self.run(Event::Closed(cid)).unwrap();

@@ -14,6 +14,9 @@ use proto::{
     time::Millis,
 };
 
+/// The hardware queues from this number on are polled ones.
+const FIRST_POLL_QUEUE: u32 = 12;
+
 impl Initiator {
     /// Submits a command from a hardware queue. On odd queues it loses the race with a supervisor
     /// that runs at the same time.
@@ -34,6 +37,7 @@ impl Initiator {
         };
         let cid = choice.choose(
             queue,
+            queue >= FIRST_POLL_QUEUE,
             || command.may_change_medium(),
             next_turn,
             |cid| loads[cid],

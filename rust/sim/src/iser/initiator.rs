@@ -160,18 +160,22 @@ impl Initiator {
             let work = std::iter::from_fn(|| {
                 let mut work = Work::default();
                 let mut mapped = None;
-                let position = connection.poll_work_into(&mut work, |id| {
-                    let (reason, outcome) = match world.rng.gen_range(0..100) {
-                        0 => (Unmapped::ForNow, Outcome::Unsent),
-                        1 => (Unmapped::ForGood, Outcome::TargetFailure),
-                        _ => {
-                            assert_eq!(mapped.replace(id), None);
-                            return Ok(());
-                        }
-                    };
-                    assert_eq!(world.unmapped.insert(id.slot, outcome), None);
-                    Err(reason)
-                });
+                let position = connection.poll_work_into(
+                    &mut work,
+                    |id| {
+                        let (reason, outcome) = match world.rng.gen_range(0..100) {
+                            0 => (Unmapped::ForNow, Outcome::Unsent),
+                            1 => (Unmapped::ForGood, Outcome::TargetFailure),
+                            _ => {
+                                assert_eq!(mapped.replace(id), None);
+                                return Ok(());
+                            }
+                        };
+                        assert_eq!(world.unmapped.insert(id.slot, outcome), None);
+                        Err(reason)
+                    },
+                    |_| panic!("a single connection has lost its place in the window"),
+                );
                 assert_eq!(mapped, position.and(buffer_of_command(&work)));
                 position.map(|position| (work, position))
             });

@@ -63,7 +63,7 @@ impl Oversight {
     }
 
     pub fn note_policy(&mut self, policy: &Policy) {
-        self.policy = Some((policy.count(1), false));
+        self.policy = Some((policy.total(1), false));
     }
 
     /// Policies no longer apply, and iscsid may have got its login in before the old session's end.
@@ -110,8 +110,7 @@ impl Oversight {
                 self.redirects[self.closed] = initiator.session.is_logged_in().then_some(to);
             }
             // Neither the new settings nor the old wait out the failures of the others.
-            Output::Notice(Notice::Changed(Some(_))) => self.forget(Cid::LEADING),
-            Output::Notice(Notice::LoginFailed { .. }) if initiator.session.is_changing() => {
+            Output::Exchanged | Output::Notice(Notice::Changed(Some(_))) => {
                 self.forget(Cid::LEADING)
             }
             Output::Notice(Notice::LoginFailed { trouble, .. }) => {

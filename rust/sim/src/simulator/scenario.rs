@@ -138,6 +138,7 @@ fn draw_settings(rng: &mut impl Rng) -> Settings {
     };
     let any = rng.gen_range(1..=16);
     let connections = one_of(rng, &[1, 1, 1, 2, 2, 3, 4, any, any]);
+    let poll_queues = one_of(rng, &[0, 0, 1, 2]).min(connections - 1);
     Settings {
         slots: if rng.gen_ratio(1, 12) {
             48
@@ -147,13 +148,15 @@ fn draw_settings(rng: &mut impl Rng) -> Settings {
         first_cmd_sn: CmdSn(first_number(rng)),
         offer,
         policy: session::Policy {
-            connections: Some(connections),
+            connections: Some(connections - poll_queues),
+            poll_queues: Some(poll_queues),
             placement: Some(one_of(rng, &Placement::ALL)),
             time_to_retain: Some(60),
             ..session::Policy::NONE
         },
         defaults: Defaults {
             max_level: one_of(rng, &[0, 1, 1, 2, 2, 2, 2]),
+            most_poll_queues: 2,
             ..Defaults::default()
         },
         is_by_iscsid: rng.gen(),
@@ -234,7 +237,7 @@ impl Scenario {
             Some(ShortPatience) => initiator.recovery_timeout = Some(Millis(300)),
             None => {}
         }
-        let (connections, is_by_iscsid) = (initiator.policy.count(1), initiator.is_by_iscsid);
+        let (connections, is_by_iscsid) = (initiator.policy.total(1), initiator.is_by_iscsid);
         let commands = 60 + u32::from(initiator.slots);
         let moment = rng.gen_range(0..commands);
         let finale = match rng.gen_range(0..16) {

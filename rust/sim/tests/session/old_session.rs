@@ -182,3 +182,28 @@ fn a_join_that_is_lost_at_its_last_request_ends_a_session_only_on_lio() {
         assert_eq!(bench.script.losses, losses);
     }
 }
+
+#[test]
+fn lio_gets_to_close_the_connections_of_a_shared_session_after_its_logout() {
+    let cases = [
+        ("LIO Target", 2, true),
+        ("LIO Target", 1, false),
+        ("x", 2, false),
+    ];
+    for (alias, connections, must_wait) in cases {
+        let mut bench = online_in(1, with_connections(connections, settings()), alias);
+        bench.handle(Event::Reconnect).unwrap();
+        bench.script.wait(100);
+        let logout = bench.script.transmit(0).pop().unwrap();
+        assert_eq!(logout.bhs[..2], [0x46, 0x80]);
+        bench.script.outputs.clear();
+        let response = Pdu::new(opcode::LOGOUT_RESPONSE, FINAL, logout.itt());
+        bench.script.reply(0, response);
+        let outputs = bench.script.outputs.iter().map(|&(_, output)| output);
+        let mut before_closes = outputs.take_while(|output| !matches!(output, Output::Close(_)));
+        assert_eq!(
+            before_closes.any(|it| it == Output::AwaitDisconnects),
+            must_wait
+        );
+    }
+}

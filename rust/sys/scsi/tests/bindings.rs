@@ -138,7 +138,7 @@ pub(crate) unsafe fn rs_scsi_cmd_tag(_: *mut scsi_cmnd) -> c_int {
     0
 }
 
-pub(crate) unsafe fn rs_scsi_cmd_queue(_: *mut scsi_cmnd) -> u32 {
+pub(crate) unsafe fn rs_scsi_cmd_queue(_: *mut scsi_cmnd, _: *mut bool) -> u32 {
     0
 }
 
