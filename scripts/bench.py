@@ -14,9 +14,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
 from benchmark import loads, peer, setups
-from benchmark.loads import Load
+from benchmark.loads import Load, Needs
 from benchmark.meters import InstructionMeter, by_wakeup_latency, by_wall_clock
-from benchmark.report import CHART_DATA, INSTRUCTIONS, Figures, Results
+from benchmark.profile import by_profile
+from benchmark.report import CHART_DATA, INSTRUCTIONS, IOPS, Figures, Pair, Results, in_turn
 
 from rig import driver
 
@@ -28,24 +29,38 @@ class Comparison:
     setups: dict[str, setups.Setup]
     # The depth of each setup that has one of its own.
     depths: dict[str, int] = field(default_factory=dict)
+    # The ratios to print, if not just the first setup over the second.
+    pairs: list[Pair] | None = None
 
 
-TUNED = Comparison(
-    "Tuned alike",
-    [*loads.PLAIN, loads.CHECKED_WRITES],
-    {
-        "iscsi_tcp": setups.by_iscsid(is_stock=True, is_tuned=True),
-        "iscsi_tcp_rs": setups.by_iscsid(is_stock=False, is_tuned=True),
-    },
-)
+STOCK, OURS, FLOOR = "iscsi_tcp", "iscsi_tcp_rs", "no network"
+TUNED = {
+    STOCK: setups.by_iscsid(is_stock=True, is_tuned=True),
+    OURS: setups.by_iscsid(is_stock=False, is_tuned=True),
+}
+ISER = {"ib_iser": setups.by_iser(is_stock=True), "ib_iser_rs": setups.by_iser(is_stock=False)}
+
+# By the clock, a load is run until the interval of its IOPS is this narrow, or this many times.
+WIDEST_MARGIN = 1.1
+LEAST_ROUNDS, MOST_ROUNDS = 6, 40
 
 COMPARISONS = {
-    "tuned": TUNED,
-    "clock": TUNED,
+    "tuned": Comparison(
+        "Tuned alike",
+        [*loads.PLAIN, *loads.CHECKED],
+        TUNED | {FLOOR: setups.no_network},
+        pairs=[(STOCK, OURS), (OURS, FLOOR)],
+    ),
+    "clock": Comparison(
+        "By the clock",
+        [*loads.PLAIN[:3], loads.POLLED_READS, *loads.PLAIN[3:], *loads.CHECKED],
+        TUNED,
+        pairs=[(OURS, STOCK)],
+    ),
+    "profile": Comparison("Profile", loads.PLAIN, TUNED),
+    "iser-profile": Comparison("Profile of iSER", loads.SMALL, ISER),
     "latency": Comparison(
-        "cyclictest under I/O",
-        [loads.SMALL_READS, loads.LARGE_READS, loads.CHECKED_WRITES],
-        TUNED.setups,
+        "cyclictest under I/O", [loads.SMALL_READS, loads.LARGE_READS, loads.CHECKED_WRITES], TUNED
     ),
     "defaults": Comparison(
         "Untuned",
@@ -55,7 +70,6 @@ COMPARISONS = {
             "ours, by iscsid": setups.by_iscsid(is_stock=False, is_tuned=False),
             "ours, by iscsictl": setups.untuned_iscsictl,
             "iscsi_tcp": setups.by_iscsid(is_stock=True, is_tuned=False),
-            "no network": setups.no_network,
         },
     ),
     "paths": Comparison(
@@ -83,31 +97,42 @@ COMPARISONS = {
             "iscsi_tcp_rs": setups.to_peer(is_stock=False),
             "nvme-tcp": setups.nvme_tcp,
         },
+        pairs=[(STOCK, OURS), ("nvme-tcp", OURS)],
     ),
-    "iser": Comparison(
-        "iSER over soft RoCE",
-        loads.PLAIN,
-        {"ib_iser": setups.by_iser(is_stock=True), "ib_iser_rs": setups.by_iser(is_stock=False)},
-    ),
+    "iser": Comparison("iSER over soft RoCE", loads.PLAIN, ISER),
 }
 
+type Meter = Callable[[list[Path], Load], Figures]
 
-def compare(
-    comparison: Comparison, rounds: int, measure: Callable[[list[Path], Load], Figures]
-) -> Results:
-    results = Results()
-    for number in range(1, rounds + 1):
-        for label, set_up in comparison.setups.items():
-            print(f"{comparison.heading}, round {number} of {rounds}: {label}", flush=True)
-            for has_digests in sorted({load.has_digests for load in comparison.loads}):
-                with ExitStack() as stack:
-                    disks = set_up(stack, has_digests)
-                    for load in comparison.loads:
-                        if load.has_digests == has_digests:
-                            depth = comparison.depths.get(label, load.depth)
-                            results.add(
-                                load.name, label, measure(disks, replace(load, depth=depth))
-                            )
+
+def run_round(comparison: Comparison, number: int, measure: Meter, results: Results) -> None:
+    """Loads that need the same kind of session share one, and their paired runs are adjacent."""
+    for needs in sorted({load.needs for load in comparison.loads}):
+        for label in in_turn(list(comparison.setups), number):
+            if label == FLOOR and needs != Needs.NOTHING:
+                continue
+            print(f"{comparison.heading}, round {number}: {label}", flush=True)
+            with ExitStack() as stack:
+                disks = comparison.setups[label](stack, needs)
+                for load in comparison.loads:
+                    if load.needs == needs:
+                        depth = comparison.depths.get(label, load.depth)
+                        results.add(load.name, label, measure(disks, replace(load, depth=depth)))
+
+
+def compare(comparison: Comparison, rounds: int | None, measure: Meter) -> Results:
+    """With no number of `rounds`, each load is run until its IOPS are known well enough."""
+    first, second, *_ = comparison.setups
+    results = Results(comparison.pairs or [(first, second)])
+
+    def is_uncertain(load: Load) -> bool:
+        ratio = results.ratio(IOPS, load.name, results.pairs[0])
+        return ratio is None or ratio.margin > WIDEST_MARGIN
+
+    for number in range(1, (rounds or MOST_ROUNDS) + 1):
+        if not rounds and number > LEAST_ROUNDS:
+            comparison = replace(comparison, loads=list(filter(is_uncertain, comparison.loads)))
+        run_round(comparison, number, measure, results)
     results.print(comparison.heading)
     return results
 
@@ -115,7 +140,8 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/lab bench", description=__doc__)
     parser.add_argument("names", nargs="*", choices=COMPARISONS, help="the comparisons, or all")
-    parser.add_argument("--rounds", type=int, default=3, help="alternated runs of each setup")
+    parser.add_argument("--rounds", type=int, help="alternated runs of each setup")
+    parser.add_argument("--functions", type=int, default=20, help="how many a profile lists")
     parser.add_argument("--seconds", type=float, help="the length of each run, when busy")
     parser.add_argument("--only", default="", help="only loads with this text in their name")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
@@ -127,25 +153,30 @@ def main() -> None:
         for name in arguments.names
         if (chosen := [load for load in COMPARISONS[name].loads if arguments.only in load.name])
     }
-    seconds = arguments.seconds
-    if not plan or arguments.rounds < 1 or (seconds is not None and seconds <= 0):
+    rounds, seconds = arguments.rounds, arguments.seconds
+    if not plan or any(value is not None and value <= 0 for value in (rounds, seconds)):
         parser.error("these arguments leave nothing to measure")
 
     driver.ensure_loaded()
     if "clock" in plan:
-        compare(plan["clock"], arguments.rounds, partial(by_wall_clock, seconds=seconds or 2))
+        compare(plan["clock"], rounds, partial(by_wall_clock, seconds=seconds or 1))
         return
+    rounds, seconds = rounds or 3, seconds or 0.25
     if "latency" in plan:
-        compare(
-            plan["latency"], arguments.rounds, partial(by_wakeup_latency, seconds=seconds or 0.25)
-        )
+        compare(plan["latency"], rounds, partial(by_wakeup_latency, seconds=seconds))
         return
     meter = InstructionMeter()
     for name, comparison in plan.items():
-        measure = partial(meter.measure, seconds=seconds or 0.25, in_detail=name == "tuned")
-        results = compare(comparison, arguments.rounds, measure)
+        measure: Meter = partial(meter.measure, seconds=seconds, in_detail=name == "tuned")
+        if name.endswith("profile"):
+            measure = partial(
+                by_profile, meter=meter, seconds=seconds, functions=arguments.functions
+            )
+        results = compare(comparison, rounds, measure)
         if name == "tuned":
-            print(CHART_DATA + json.dumps(results.tables[INSTRUCTIONS]), flush=True)
+            rows = results.tables[INSTRUCTIONS].items()
+            chart = {load: {label: row[label] for label in TUNED} for load, row in rows}
+            print(CHART_DATA + json.dumps(chart), flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
 from benchmark.loads import PLAIN
 from benchmark.meters import by_wall_clock
-from benchmark.report import Results
+from benchmark.report import Results, in_turn
 
 from rig import driver
 from rig.session import SESSIONS
@@ -86,9 +86,9 @@ def compare(arguments: argparse.Namespace) -> None:
     loads = [load for load in allowed if arguments.only in load.name]
     if not loads or arguments.rounds < 1 or arguments.seconds <= 0:
         raise Refusal("these arguments leave nothing to measure; writes need --overwrite")
-    results = Results()
+    results = Results([(driver.OURS.name, driver.STOCK.name)])
     for number in range(1, arguments.rounds + 1):
-        for module in (driver.STOCK, driver.OURS):
+        for module in in_turn([driver.STOCK, driver.OURS], number):
             switch_to(module)
             print(f"round {number} of {arguments.rounds}: {module.name}", flush=True)
             with logged_in(arguments.portal, arguments.target, arguments.lun) as block:

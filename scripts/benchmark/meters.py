@@ -15,7 +15,7 @@ from rig.system import mount_once, read, run, wait_for, write
 from rig.targets import Outside
 
 from .loads import Load
-from .report import INSTRUCTIONS, Figures
+from .report import INSTRUCTIONS, IOPS, Figures
 
 TRACING = Path("/sys/kernel/tracing")
 MONITOR_PORT = 4444
@@ -48,9 +48,15 @@ def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = SPA
     """
     timing = {"ramp_time": f"{seconds * 250:.0f}ms", "runtime": f"{max(seconds * 1000, 1):.0f}ms"}
     with load.start(disks, span, lat_percentiles=1, **timing) as fio:
-        side = fio.finish(seconds=300 + 1.25 * seconds).sides["write" if load.writes else "read"]
-    slow = side["lat_ns"]["percentile"]["99.000000"] / 1000
-    return {"I/Os per second": side["iops"], "99th percentile of latency, in microseconds": slow}
+        sides = fio.finish(seconds=300 + 1.25 * seconds).sides.values()
+    latencies = [side["lat_ns"]["percentile"] for side in sides if side["total_ios"]]
+    # A mixed load has the latency of its slower direction.
+    median, slow = (max(each[f"{rank}.000000"] for each in latencies) / 1000 for rank in (50, 99))
+    return {
+        IOPS: sum(side["iops"] for side in sides),
+        "Median latency, in microseconds": median,
+        "99th percentile of latency, in microseconds": slow,
+    }
 
 
 def by_wakeup_latency(disks: list[Path], load: Load, seconds: float) -> Figures:
@@ -125,6 +131,12 @@ class InstructionMeter:
     def _instructions(self) -> int:
         return self._ask("query-replay")["icount"]
 
+    def let_run(self, seconds: float) -> None:
+        """Waits for as many instructions as there are nanoseconds in `seconds`."""
+        start = self._instructions()
+        while (left := seconds - (self._instructions() - start) / 1e9) > 0:
+            time.sleep(max(left, 0.1))
+
     def _counters(self, disks: list[Path], load: Load) -> Figures:
         lines = (line.split() for line in read("/proc/net/snmp").splitlines() if "Tcp:" in line)
         tcp = dict(zip(*lines, strict=True))
@@ -138,11 +150,9 @@ class InstructionMeter:
         }
 
     def measure(self, disks: list[Path], load: Load, seconds: float, in_detail: bool) -> Figures:
-        """Over as many instructions as there are nanoseconds in `seconds`."""
         with warmed_up(disks, load) as fio:
             start = self._counters(disks, load)
-            while (left := seconds - (self._instructions() - start[INSTRUCTIONS]) / 1e9) > 0:
-                time.sleep(max(left, 0.1))
+            self.let_run(seconds)
             growth = {name: end - start[name] for name, end in self._counters(disks, load).items()}
             ios = growth.pop("ios")
             figures = {INSTRUCTIONS: growth[INSTRUCTIONS] / ios}

@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rig import driver, multipath
-from rig.ctl import Own, ctl
+from rig.ctl import UP, Own, ctl, wait_for_connections
 from rig.model import OutsideModel
 from rig.rdma import Link
 from rig.session import DIGESTS, Session, Sysfs, portal_of
 from rig.system import load_modules, read, run, udev_stopped, wait_for, write
 from rig.targets import Outside
 
+from .loads import Needs
 from .peer import NVME_NAME, NVME_PORT, IserPeer, Peer
 
 NULL_DISK = 2
@@ -22,8 +23,7 @@ GIB_OF_BLOCKS = 1 << 21
 # tgt picks a digest whenever one is allowed, even as the second choice.
 NO_DIGESTS = ["--header-digest=never", "--data-digest=never"]
 
-# The second argument says whether the load wants digests.
-type Setup = Callable[[ExitStack, bool], list[Path]]
+type Setup = Callable[[ExitStack, Needs], list[Path]]
 
 
 def tune(disk: Path) -> Path:
@@ -39,22 +39,28 @@ def null_disk(session: Sysfs, has_digests: bool = False) -> Path:
 
 
 def by_iscsid(is_stock: bool, is_tuned: bool) -> Setup:
-    def set_up(stack: ExitStack, has_digests: bool) -> list[Path]:
+    def set_up(stack: ExitStack, needs: Needs) -> list[Path]:
+        has_digests = needs == Needs.DIGESTS
         if is_stock:
             stack.enter_context(driver.stock())
+        elif needs == Needs.POLLING:
+            ctl("policy", "set", Outside.name, "--poll-queues=1")
+            stack.callback(ctl, "policy", "remove", Outside.name)
         settings = {**(TUNING if is_tuned else {}), **(DIGESTS if has_digests else {})}
         session = stack.enter_context(Session(Outside(), "default", **settings))
         disk = null_disk(session, has_digests)
+        if needs == Needs.POLLING and not is_stock:
+            wait_for_connections(session, UP, UP)
         return [tune(disk) if is_tuned else disk]
 
     return set_up
 
 
-def untuned_iscsictl(stack: ExitStack, _: bool) -> list[Path]:
+def untuned_iscsictl(stack: ExitStack, _: Needs) -> list[Path]:
     return [null_disk(stack.enter_context(Own(Outside(), *NO_DIGESTS)))]
 
 
-def no_network(stack: ExitStack, _: bool) -> list[Path]:
+def no_network(stack: ExitStack, _: Needs) -> list[Path]:
     """The same stack above the driver, with no copy."""
     run("modprobe", "scsi_debug", "fake_rw=1", "delay=0", "virtual_gb=1")
     stack.callback(run, "modprobe", "-r", "--wait=10000", "scsi_debug")
@@ -68,7 +74,7 @@ def no_network(stack: ExitStack, _: bool) -> list[Path]:
     return [tune(Path("/dev", name))]
 
 
-def four_connections(stack: ExitStack, _: bool) -> list[Path]:
+def four_connections(stack: ExitStack, _: Needs) -> list[Path]:
     first, *others = Outside.paths()
     portals = (f"--portal={portal_of(portal)}" for portal in others)
     session = stack.enter_context(Own(first, *portals, *NO_DIGESTS, commands=1024))
@@ -76,14 +82,14 @@ def four_connections(stack: ExitStack, _: bool) -> list[Path]:
     return [tune(null_disk(session))]
 
 
-def four_stock_paths(stack: ExitStack, _: bool) -> list[Path]:
+def four_stock_paths(stack: ExitStack, _: Needs) -> list[Path]:
     stack.enter_context(driver.stock())
     paths = [stack.enter_context(Session(each, "default", **TUNING)) for each in Outside.paths()]
     return [tune(multipath.join(stack, [tune(null_disk(path)) for path in paths]))]
 
 
 def at_level(level: int) -> Setup:
-    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+    def set_up(stack: ExitStack, _: Needs) -> list[Path]:
         target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS, recovery_level=2))
         session = stack.enter_context(Own(target, erl=level))
         assert session["erl"] == str(level)
@@ -93,7 +99,7 @@ def at_level(level: int) -> Setup:
 
 
 def at_depth(depth: int) -> Setup:
-    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+    def set_up(stack: ExitStack, _: Needs) -> list[Path]:
         target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS, window=8192))
         session = stack.enter_context(Own(target, commands=4096, queue_depth=4096))
         run("udevadm", "settle")
@@ -110,7 +116,7 @@ def at_depth(depth: int) -> Setup:
 
 
 def sessions(count: int) -> Setup:
-    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+    def set_up(stack: ExitStack, _: Needs) -> list[Path]:
         target = stack.enter_context(OutsideModel(blocks=GIB_OF_BLOCKS))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "sessions").mkdir()
@@ -126,7 +132,7 @@ def sessions(count: int) -> Setup:
 
 
 def to_peer(is_stock: bool) -> Setup:
-    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+    def set_up(stack: ExitStack, _: Needs) -> list[Path]:
         if is_stock:
             stack.enter_context(driver.stock())
         return [tune(stack.enter_context(Session(Peer(), "default", **TUNING)).disk)]
@@ -135,7 +141,7 @@ def to_peer(is_stock: bool) -> Setup:
 
 
 def by_iser(is_stock: bool) -> Setup:
-    def set_up(stack: ExitStack, _: bool) -> list[Path]:
+    def set_up(stack: ExitStack, _: Needs) -> list[Path]:
         target = IserPeer()
         stack.enter_context(Link("rxe", Outside().interface, Outside.GUEST))
         driver.load_iser()
@@ -150,7 +156,7 @@ def by_iser(is_stock: bool) -> Setup:
     return set_up
 
 
-def nvme_tcp(stack: ExitStack, _: bool) -> list[Path]:
+def nvme_tcp(stack: ExitStack, _: Needs) -> list[Path]:
     load_modules("nvme_tcp")
     options = f"transport=tcp,traddr={Peer().address},trsvcid={NVME_PORT},nqn={NVME_NAME}"
     with open("/dev/nvme-fabrics", "r+b", 0) as fabrics:

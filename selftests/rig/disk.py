@@ -160,7 +160,8 @@ class Fio:
     @classmethod
     def unverified(cls, *disks: Path, **options: object) -> Self:
         """Runs until `stop`, in blocks of the size `bs`, and checks nothing."""
-        return cls.endless(*disks, verify=None, verify_backlog=None, bsrange=None, **options)
+        unchecked = {"verify": None, "verify_backlog": None, "bsrange": None}
+        return cls.endless(*disks, **unchecked | options)
 
     def __enter__(self) -> Self:
         return self
