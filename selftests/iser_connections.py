@@ -4,10 +4,12 @@
 
 import os
 
+from rig import driver
 from rig.ctl import UP, connections, ctl, describe, wait_for_connections
 from rig.disk import Fio, read_direct
 from rig.iser import PAIRS, link_of, own, the_module_unloads
 from rig.ktap import case, cases, main
+from rig.mended import mended_lio
 from rig.rdma import IserLio
 from rig.session import Session
 from rig.system import wait_for, write
@@ -24,10 +26,18 @@ def check_all_carry_data(session, target, **how):
         assert each["local"] == before[cid]["local"] and each["tcp"] is None
 
 
+def serve(stack, make, link, **options):
+    """Over RDMA, only a mended LIO gets several connections."""
+    if make is IserLio:
+        stack.enter_context(mended_lio())
+        stack.enter_context(driver.parameter("mended_targets", "Y"))
+    return stack.enter_context(make(link, **options))
+
+
 @cases(PAIRS)
 def each_carries_commands(row, stack):
     kind, make = row
-    target = stack.enter_context(make(link_of(stack, kind), MaxConnections=4))
+    target = serve(stack, make, link_of(stack, kind), MaxConnections=4)
     session = stack.enter_context(own(target, connections=3, placement="round-robin"))
     wait_for_connections(session, UP, UP, UP)
     assert len(os.listdir(session.block / "mq")) == min(3, os.cpu_count())
@@ -48,8 +58,7 @@ def each_carries_commands(row, stack):
 
 @case
 def they_share_a_small_window_and_survive_a_loss(stack):
-    link = link_of(stack, "rxe")
-    target = stack.enter_context(IserLio(link, MaxConnections=2))
+    target = serve(stack, IserLio, link_of(stack, "rxe"), MaxConnections=2)
     write(target.acl / "cmdsn_depth", 4)
     session = stack.enter_context(own(target, connections=2, placement="round-robin"))
     wait_for_connections(session, UP, UP)
@@ -75,7 +84,7 @@ def a_target_that_grants_one_gets_one(stack):
 
 @case
 def a_policy_gives_iscsids_session_connections_and_polled_queues(stack):
-    target = stack.enter_context(IserLio(link_of(stack, "rxe"), MaxConnections=2))
+    target = serve(stack, IserLio, link_of(stack, "rxe"), MaxConnections=2)
     ctl("policy", "set", target.name, "--poll-queues=1")
     stack.callback(ctl, "policy", "remove", target.name)
     session = stack.enter_context(Session(target, iface="iser", login_retries=2))

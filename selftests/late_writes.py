@@ -10,8 +10,11 @@ from rig import driver, multipath
 from rig.ctl import UP, connections, wait_for_connections
 from rig.disk import in_background, read_direct, write_direct
 from rig.doors import DOORS, log_in, logins, withheld
+from rig.iser import link_of, own, the_module_unloads
 from rig.ktap import case, cases, main
+from rig.mended import mended_lio
 from rig.model import Model, Relay, redirect
+from rig.rdma import IserLio
 from rig.slow_disk import SlowDisk
 from rig.system import KernelLog, is_debug_kernel, netem, read, run, wait_for, write
 from rig.targets import MIB, Lio, Tgt
@@ -63,6 +66,25 @@ def a_connection_is_cut(row, stack):
     wait_for_connections(session, *[UP] * count)
     assert logins(session) > 1
     assert ("spread-writes" in withheld(session)) == (make is Lio and count > 1)
+
+
+@cases({"lio": False, "mended_lio": True})
+def an_iser_session_that_wants_two_connections_is_reset(is_mended, stack):
+    stack.callback(the_module_unloads, stack)
+    link, backend = link_of(stack, "rxe"), SlowDisk(stack, HOLD_SECONDS)
+    if is_mended:
+        stack.enter_context(mended_lio())
+    target = stack.enter_context(IserLio(link, device=backend.device, MaxConnections=2))
+    session = stack.enter_context(own(target, connections=2, mended_target=is_mended))
+    wait_for_connections(session, UP, UP if is_mended else "not-granted")
+    assert ("several-connections" in withheld(session)) != is_mended
+
+    def reset():
+        in_background(run, "sg_reset", "--no-esc", "--host", session.disk)
+        wait_for("the loss", lambda: session["state"] != "LOGGED_IN")
+
+    assert_newer_write_stays(backend, session.disk, reset)
+    assert logins(session) > 1
 
 
 @cases(DOORS)

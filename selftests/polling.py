@@ -3,6 +3,7 @@
 """Polled queues, by io_uring's IOPOLL."""
 
 import os
+import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -131,12 +132,24 @@ def changes_keep_the_polled_connections(stack):
     target = stack.enter_context(Model())
     too_many = ["--connections=15", "--poll-queues=2"]
     refused(exits.INVALID, "at most 16 connections", "login", url(target), *too_many)
-    session = stack.enter_context(Own(target, poll_queues=1))
+    config = f"--config={stack.enter_context(tempfile.TemporaryDirectory())}"
+    session = stack.enter_context(Own(target, config, "--save", "--name=polled", poll_queues=1))
     refused(exits.INVALID, "take a new session", "set", session.sid, "--poll-queues=2")
-    ctl("set", session.sid, "--connections=2")
+    refused(exits.INVALID, "at most 16 connections", "set", session.sid, "--connections=16")
+    ctl("set", config, "polled", "--connections=2")
+    # This applies the whole file.
+    ctl("set", config, "polled")
     found = wait_for_connections(session, UP, UP, UP)
     assert [each["polled"] for each in found.values()] == [False, False, True]
     check_separation(session)
+
+
+@case
+def the_usual_queues_still_divide_the_cpus_for_reads(stack):
+    session = stack.enter_context(Own(stack.enter_context(Model()), connections=2, poll_queues=1))
+    run("udevadm", "settle")
+    cpus = [read(session.block / f"mq/{queue}/cpu_list") for queue in range(3)]
+    assert sorted(cpus[:2]) == ["0", "1"] and cpus[2] == "0, 1", cpus
 
 
 main()

@@ -166,6 +166,14 @@ impl Params {
         }
     }
 
+    /// A target's allowance of unexpected PDUs is for the session, and each connection would count only
+    /// its own (RFC 7145, section 6.7). So a session that has one keeps to one connection.
+    pub(crate) fn heed_allowance(&mut self) {
+        if self.rdma.is_some_and(|iser| iser.allowance > 0) {
+            self.max_connections = 1;
+        }
+    }
+
     /// The longest data segment to send: whole words, as section 11.7.7 asks, but over RDMA
     /// exactly what was negotiated (RFC 7145, section 6.4).
     pub(crate) fn send_segment(&self) -> u32 {

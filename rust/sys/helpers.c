@@ -23,6 +23,16 @@ void rs_spin_unlock_bh(spinlock_t *lock)
 	spin_unlock_bh(lock);
 }
 
+void rs_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void rs_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
 u64 rs_get_jiffies_64(void)
 {
 	return get_jiffies_64();
@@ -154,7 +164,7 @@ void rs_scsi_host_set_queues(struct Scsi_Host *host, unsigned int usual, unsigne
 	host->host_tagset = host->nr_hw_queues > 1;
 }
 
-/* The polled queues come last. The map for reads stays empty, so reads use the usual queues. */
+/* The polled queues come last. With an empty map for reads, those use the usual queues. */
 void rs_scsi_host_map_queues(struct Scsi_Host *host, unsigned int polled)
 {
 	struct blk_mq_queue_map *maps = host->tag_set.map;
@@ -163,6 +173,7 @@ void rs_scsi_host_map_queues(struct Scsi_Host *host, unsigned int polled)
 	maps[HCTX_TYPE_DEFAULT].nr_queues = host->tag_set.nr_hw_queues - polled;
 	blk_mq_map_queues(&maps[HCTX_TYPE_DEFAULT]);
 	if (polled) {
+		maps[HCTX_TYPE_READ].nr_queues = 0;
 		maps[HCTX_TYPE_POLL].nr_queues = polled;
 		maps[HCTX_TYPE_POLL].queue_offset = maps[HCTX_TYPE_DEFAULT].nr_queues;
 		blk_mq_map_queues(&maps[HCTX_TYPE_POLL]);

@@ -27,6 +27,8 @@ static const unsigned int RS_HZ = HZ;
 void rs_spin_lock_bh(spinlock_t *lock);
 int rs_spin_trylock_bh(spinlock_t *lock);
 void rs_spin_unlock_bh(spinlock_t *lock);
+void rs_local_bh_disable(void);
+void rs_local_bh_enable(void);
 
 u64 rs_get_jiffies_64(void);
 void rs_synchronize_rcu_tasks(void);

@@ -178,6 +178,16 @@ impl WorkItem {
         };
     }
 
+    /// Runs an item of a softirq queue on this task's time, and so wakes no thread for it. It may be
+    /// pending or running on another CPU instead. Task context, with no spinlock held.
+    pub fn run_here(&self) {
+        // SAFETY: Any task may do this, and it is undone below.
+        unsafe { bindings::rs_local_bh_disable() };
+        self.schedule_in(0);
+        // SAFETY: Softirqs were disabled above. This runs those that are pending.
+        unsafe { bindings::rs_local_bh_enable() };
+    }
+
     /// Runs the item now, even if it is pending with a delay. Any context.
     pub fn hasten(&self) {
         // SAFETY: As in `schedule_in`.

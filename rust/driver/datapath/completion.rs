@@ -54,7 +54,7 @@ pub(crate) fn finish<'a>(
     mut guarded: Locked<'a>,
 ) {
     session.publish(datamover, &mut guarded);
-    if !guarded.connection(session.window()).has_completion() || guarded.pollers > 0 {
+    if !guarded.connection(session.window()).has_completion() {
         return;
     }
     match sys::work::is_in_task() {
@@ -71,7 +71,7 @@ pub(super) fn fail(session: &SessionState, datamover: &Datamover, failure: Failu
     finish(session, datamover, guarded);
 }
 
-/// Releases the lock and completes the commands that have ended, for a softirq or for a task that
+/// Releases the lock and completes the commands that have ended, for a softirq or for a worker that
 /// holds no other lock.
 pub(super) fn complete_now<'a>(
     session: &SessionState,

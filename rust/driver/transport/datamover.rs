@@ -86,8 +86,6 @@ pub(crate) struct Guarded {
     pub(crate) is_stalled: bool,
     /// It has reported room since the current send began.
     pub(crate) has_room: bool,
-    /// How many tasks are polling it now. They take the commands that end meanwhile.
-    pub(crate) pollers: u32,
     /// SNACKs and retransmissions that have left inline, from softirq context and from a worker.
     pub(crate) recovery_pdus: [Counter; 3],
 }
@@ -110,7 +108,6 @@ impl Guarded {
             sender: None,
             is_stalled: false,
             has_room: false,
-            pollers: 0,
             recovery_pdus: Default::default(),
         })
     }

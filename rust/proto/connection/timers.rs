@@ -238,7 +238,13 @@ impl Connection<'_> {
         // Section 11.14: no new request follows a Logout Request.
         if is_ack_wanted && outbox.logout_since.is_none() {
             let exp_stat_sn = self.wire.statuses.acknowledgement();
-            outbox.owes_acknowledgement = outbox.acknowledged.precedes(exp_stat_sn);
+            let is_owed = outbox.acknowledged.precedes(exp_stat_sn);
+            match self.wire.params.rdma {
+                None => outbox.owes_acknowledgement = is_owed,
+                // LIO never posts the buffer of a NOP-Out again unless it answers that.
+                Some(_) if is_owed && !self.wire.liveness.has_ping() => self.wire.liveness.probe(),
+                Some(_) => {}
+            }
         }
         if !is_tick {
             return Ok(());

@@ -33,7 +33,9 @@ impl fmt::Display for Cause {
         const UNLESS: &str = "unless it is declared mended";
         match self {
             Self::Crashes(product) => write!(f, "{product} crashes otherwise, {UNLESS}"),
-            Self::LosesWrites(product) => write!(f, "{product} can lose one otherwise, {UNLESS}"),
+            Self::LosesWrites(product) => {
+                write!(f, "{product} can lose a write otherwise, {UNLESS}")
+            }
             Self::Login(trouble) => write!(f, "the login fails otherwise ({trouble})"),
             Self::Failed(trouble) => write!(f, "the target agreed to more and failed ({trouble})"),
         }
@@ -126,9 +128,24 @@ impl Features {
         if habits.crashes_in_recovery && params.retransmits() {
             self.withhold(Feature::Level1, Cause::Crashes(product));
         }
-        if habits.mishandles_shared_sessions && wants_several && params.max_connections > 1 {
+        if !habits.mishandles_shared_sessions || params.max_connections <= 1 {
+            return;
+        }
+        // Over RDMA, LIO gives a lost connection up at once, and so cannot be made to wait for it.
+        if params.rdma.is_some() {
+            self.withhold(Feature::SeveralConnections, Cause::LosesWrites(product));
+        } else if wants_several {
             self.withhold(Feature::SpreadWrites, Cause::LosesWrites(product));
         }
+    }
+
+    /// The session goes on over TCP, where the precaution for RDMA is not needed.
+    pub(crate) fn handle_fallback(&mut self) {
+        self.edit(Feature::SeveralConnections, |record| {
+            record
+                .withheld
+                .take_if(|cause| matches!(cause, Cause::LosesWrites(_)));
+        });
     }
 
     /// What the next login, and the session, must go without.

@@ -528,6 +528,7 @@ impl Negotiation {
                 ..self.offer.params
             };
         }
+        params.heed_allowance();
         if let Err(error) = params.check() {
             return Err(LoginError::BadValue(error.key));
         }

@@ -264,6 +264,7 @@ impl Upgrade {
         self.rdma.inspect(|rdma| rdma.correct(params));
         params.recovery_level = self.granted.recovery_level;
         params.max_connections = self.granted.max_connections;
+        params.heed_allowance();
         params.time_to_retain = self.granted.time_to_retain;
         params.reporting = self.granted.reporting;
         // iscsid reports No for a key that the target left out, although the default is Yes.

@@ -37,9 +37,14 @@ impl Session {
         }
     }
 
-    /// Whether the session has been agreed with a level that it must go without.
-    pub(super) fn is_above_safe_level(&self) -> bool {
-        self.is_logged_in() && self.params.retransmits() && self.withholds(Level1)
+    /// Whether the session already has a level, or connections over RDMA, that it must go without.
+    pub(super) fn uses_what_is_withheld(&self) -> bool {
+        let Some(session) = &self.established else {
+            return false;
+        };
+        let is_shared_rdma = self.params.rdma.is_some() && session.shared_since.is_some();
+        (self.params.retransmits() && self.withholds(Level1))
+            || (is_shared_rdma && self.withholds(SeveralConnections))
     }
 
     /// Credits the features that the connections have seen work.

@@ -4,7 +4,6 @@
 
 use super::{
     event::{Action, Refusal},
-    old_session::Reinstatement,
     policy::{Defaults, Policy, Route},
     routes::Assignment,
     state::{
@@ -35,14 +34,9 @@ impl Session {
         self.options.transport != Transport::Tcp && self.fallback.is_none()
     }
 
-    /// The same, but a login that ends an old session keeps to TCP unless that session was on RDMA.
+    /// The same, for any login. Only a session over TCP has to be ended by a login of its own.
     pub(super) fn logs_in_over_rdma(&self) -> bool {
-        self.uses_rdma()
-            && match self.reinstatement() {
-                None => true,
-                Some(Reinstatement::Connection(old)) => old.session.params.rdma.is_some(),
-                Some(Reinstatement::Session) => false,
-            }
+        self.uses_rdma() && self.reinstatement().is_none()
     }
 
     /// Whether the next leading login is left to iscsid for a while.
@@ -85,7 +79,7 @@ impl Session {
             _ if !self.needs_socket(now, cid) => false,
             _ if !self.is_logged_in() => !self.is_dormant() && self.takeover() <= Some(now),
             _ if self.has_stray_logout(cid) => false,
-            None => self.has_room() && !self.is_above_safe_level(),
+            None => self.has_room() && !self.uses_what_is_withheld(),
             Some(CleanupState::CleanupWait) => !self.timers.is_running(Timer::Time2Wait(cid), now),
             Some(CleanupState::InCleanup(_)) => false,
             Some(CleanupState::Free(_)) => true,

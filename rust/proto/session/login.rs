@@ -12,7 +12,7 @@ use crate::{
     cid::{Cid, CidSet},
     connection::Connection,
     failure::Failure,
-    feature::Feature,
+    feature::{Evidence, Feature},
     host::Parts,
     iser::Fault,
     login::{
@@ -22,6 +22,7 @@ use crate::{
     pdu::LoginResponse,
     text::Writer,
     time::{Instant, Millis},
+    trouble::Trouble,
 };
 
 /// Over RDMA, this passes between a Login Response and our next step. tgt moves to the next stage only
@@ -251,6 +252,11 @@ impl Session {
         };
         if let Err(failure) = result.map_err(Failure::Rdma) {
             cx.host.with(cid, |one| one.handle_failure(failure));
+            // The target counts this connection already, and each new try could cost the session.
+            if self.is_logged_in() {
+                let (feature, trouble) = (Feature::SeveralConnections, Trouble::Lost(failure));
+                self.features.blame(feature, Evidence::Proof, trouble);
+            }
         }
         match self.is_logged_in() {
             true => self.join(cx, cid, &agreement),

@@ -143,15 +143,15 @@ impl Session {
 
     /// Takes the session's own logout a step further, or without one, begins a scan that is wanted.
     pub(super) fn advance_logout(&mut self, cx: &mut Context<'_>, observed: &Observed) {
-        let (is_leaving, is_too_high) = (self.is_being_removed(), self.is_above_safe_level());
+        let (is_leaving, is_unsafe) = (self.is_being_removed(), self.uses_what_is_withheld());
         let Some(session) = &mut self.established else {
             return;
         };
         let wanted = session.wanted_logout;
         if session.logout == LogoutStep::NotBegun {
             let is_removed = self.removal != Removal::NotWanted && observed.are_disks_gone;
-            // A level that can crash the target is left even if no login will follow.
-            if is_removed || is_too_high || (wanted.is_some() && !is_leaving) {
+            // What can crash the target or lose a write is given up even if no login will follow.
+            if is_removed || is_unsafe || (wanted.is_some() && !is_leaving) {
                 session.logout = LogoutStep::Draining;
                 self.timers[Timer::Drain] = Some(cx.now.after(wanted.unwrap_or(DRAIN_LIMIT)));
                 self.give_orders(cx);
@@ -163,10 +163,10 @@ impl Session {
             return;
         }
         // iscsid scans only once, after its first login, and a scan finds nothing while the session is
-        // down. So a logout that only lowers the level waits for the scan's first command, which then
+        // down. So a logout that only gives that up waits for the scan's first command, which then
         // goes on after the next login.
         let awaits_scan = self.is_iscsids
-            && is_too_high
+            && is_unsafe
             && !is_leaving
             && wanted.is_none()
             && !cx.host.any(|one| one.has_unsent());

@@ -182,6 +182,9 @@ impl Session {
         self.is_urged = false;
         let may_fall_back = self.uses_rdma() && self.options.transport == Transport::Auto;
         self.fallback = trouble.filter(|trouble| may_fall_back && trouble.blames_rdma());
+        if self.fallback.is_some() {
+            self.features.handle_fallback();
+        }
     }
 
     fn handle_old_sessions_answer(&mut self, now: Instant, is_gone: bool) {
@@ -279,6 +282,7 @@ impl Session {
         // At level 2 the session would outlive the connection that is reinstated.
         let must_end_connection = habits.mishandles_shared_sessions
             && lost.shared_since.is_some()
+            && session.params.rdma.is_none()
             && !self.has_level_2()
             && !self.leaver().is_some_and(is_over);
         // The next login is not enough if it goes elsewhere, or if it is iscsid's and may leave out the

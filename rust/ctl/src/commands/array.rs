@@ -248,6 +248,7 @@ impl ArrayLogin<'_, '_> {
         let session = self.logins.driver.session(leader.id)?;
         let granted = session
             .as_ref()
+            .filter(|it| takes_further_portals(it))
             .map_or(1, SessionReport::connections_granted);
         if let Some(session) = session {
             // One that cannot be a connection gets a session, whose login then says what is wrong.
@@ -261,6 +262,12 @@ impl ArrayLogin<'_, '_> {
         self.start(followers, granted);
         Ok(())
     }
+}
+
+/// A connection that is added last would be taken for a polled queue. And where RDMA is only preferred,
+/// another portal may lack it, and then needs a session of its own to fall back in.
+fn takes_further_portals(session: &SessionReport) -> bool {
+    session.poll_queues() == 0 && !(session.transport == "auto" && session.is_on_rdma())
 }
 
 /// Starts the logins, and queues each as soon as it has a result.

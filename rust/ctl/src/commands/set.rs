@@ -16,7 +16,7 @@ use crate::{
     resolution,
     route::{self, FurtherPortal},
     session::SessionReport,
-    settings::{self, Connections, Settings},
+    settings::{self, Connections, PollQueues, Settings},
     store::{self, Saved, Store},
     wait::Waiter,
 };
@@ -66,6 +66,7 @@ impl Amendment {
             chap: definition.chap.clone(),
             settings: Settings {
                 commands: None,
+                poll_queues: None,
                 transport: None,
                 ..definition.settings.clone()
             },
@@ -212,6 +213,10 @@ fn check_fixed(file: &Definition, live: &SessionReport) -> Result {
         .settings
         .transport
         .map_or(json!("tcp"), |word| json!(word));
+    let poll_queues = file.settings.poll_queues.map_or(0, PollQueues::get);
+    if poll_queues != live.poll_queues() as i64 {
+        output::note("another number of polled queues takes a new session");
+    }
     match file.has_origin_of(live) && transport == live.transport {
         true => Ok(()),
         false => Err(Error::invalid(

@@ -4,7 +4,7 @@
 
 use super::{
     new_session::{algorithms, host_text, offer, portals, set_time_limits},
-    values::{missing, name, nest, portal, read_policy, required_name},
+    values::{missing, name, nest, portal, read_policy, required_name, too_many_with_polled},
 };
 use crate::{
     abi::{chap, session, settings, Attribute as Field},
@@ -14,6 +14,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use proto::{
+    cid::MAX_CONNECTIONS,
     login::{check_secrets, LoginTemplate},
     session::{Change, Event, Owner, Policy},
     time::Millis,
@@ -182,6 +183,10 @@ fn begin_change(
     // Another change may have come and gone meanwhile, and this one would undo it.
     if slow_path.machine.change_state() != earlier {
         return Err(is_busy());
+    }
+    let polled = slow_path.machine.poll_queues();
+    if policy.count(1).saturating_add(polled.into()) > MAX_CONNECTIONS {
+        return Err(too_many_with_polled());
     }
     let result = state.call(&mut slow_path, |machine, cx| {
         machine.handle(cx, Event::Change(&change))

@@ -135,10 +135,7 @@ pub(super) fn read_policy(
         ));
     }
     if policy.total(1) > MAX_CONNECTIONS {
-        return Err(genl_error!(
-            EINVAL,
-            "a session has at most {MAX_CONNECTIONS} connections, those of polled queues included"
-        ));
+        return Err(too_many_with_polled());
     }
     Ok(policy)
 }
@@ -147,5 +144,12 @@ pub(super) fn too_many_connections() -> GenlError {
     genl_error!(
         ENOSPC,
         "a session has at most {MAX_CONNECTIONS} connections"
+    )
+}
+
+pub(super) fn too_many_with_polled() -> GenlError {
+    genl_error!(
+        EINVAL,
+        "a session has at most {MAX_CONNECTIONS} connections, those of polled queues included"
     )
 }

@@ -220,9 +220,9 @@ fn iscsids_login_needs_a_yes_too() {
 }
 
 #[test]
-fn a_further_connection_offers_only_its_own_lengths_and_keeps_the_sessions_allowance() {
+fn a_further_connection_offers_only_its_own_lengths() {
     let mut script = over_rdma();
-    let session = script.finish("RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=4 ");
+    let session = script.finish("RDMAExtensions=Yes MaxOutstandingUnexpectedPDUs=NotUnderstood ");
     let membership = Membership {
         cid: crate::cid::Cid::new(1).unwrap(),
         session,
@@ -239,7 +239,7 @@ fn a_further_connection_offers_only_its_own_lengths_and_keeps_the_sessions_allow
     let params = script.finish(answer).params;
     assert_eq!(
         (params.rdma, segments(params)),
-        (granted(true, 4), (512, 4096))
+        (granted(false, 0), (512, 4096))
     );
 }
 
@@ -257,4 +257,17 @@ fn iscsids_login_gains_connections_but_no_recovery_level() {
         &out[..bhs.data_length() as usize],
         b"ErrorRecoveryLevel=0\0MaxConnections=16\0TargetRecvDataSegmentLength=8192\0"
     );
+}
+
+#[test]
+fn a_target_with_an_allowance_gets_one_connection() {
+    for (allowance, connections) in [(0, 4), (8, 1)] {
+        let answer = format!(
+            "RDMAExtensions=Yes MaxConnections=4 MaxOutstandingUnexpectedPDUs={allowance} "
+        );
+        assert_eq!(
+            over_rdma().finish(&answer).params.max_connections,
+            connections
+        );
+    }
 }

@@ -5,7 +5,7 @@
 use super::*;
 use proto::{
     iser::{Fault, Transport},
-    session::Notice,
+    session::{ConnectionActivity, Notice},
 };
 
 const REJECTED: Trouble = Trouble::Rdma(Fault::Rejected(8));
@@ -177,4 +177,29 @@ fn auto_alternates_and_backs_off_while_both_are_down() {
         assert_eq!(bench.attempt(), (pause, true));
         bench.fail(REJECTED);
     }
+}
+
+#[test]
+fn lio_gets_one_connection_over_rdma_and_several_after_a_fall_back() {
+    let mut settings = with_connections(2, settings());
+    settings.options.transport = Transport::Auto;
+    let mut bench = Bench::new(settings, &[("TargetAlias", "LIO Target")]);
+    assert_eq!(bench.attempt(), (0, true));
+    bench.log_in();
+    let second = |bench: &Bench| {
+        bench
+            .script
+            .initiator
+            .session
+            .describe(Cid::new(1).unwrap())
+            .unwrap()
+            .0
+    };
+    assert_eq!(second(&bench), ConnectionActivity::NotGranted);
+    bench.lose_device();
+    for _ in 0..2 {
+        assert!(!bench.attempt().1);
+        bench.log_in();
+    }
+    assert_eq!(second(&bench), ConnectionActivity::LoggedIn);
 }
