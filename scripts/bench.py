@@ -17,7 +17,17 @@ from benchmark import loads, peer, setups
 from benchmark.loads import Load, Needs
 from benchmark.meters import InstructionMeter, by_wakeup_latency, by_wall_clock
 from benchmark.profile import by_profile
-from benchmark.report import CHART_DATA, INSTRUCTIONS, IOPS, Figures, Pair, Results, in_turn
+from benchmark.report import (
+    CHART_DATA,
+    INSTRUCTIONS,
+    IOPS,
+    MOST_ROUNDS,
+    Figures,
+    Pair,
+    Results,
+    describe,
+    in_turn,
+)
 
 from rig import driver
 
@@ -39,10 +49,6 @@ TUNED = {
     OURS: setups.by_iscsid(is_stock=False, is_tuned=True),
 }
 ISER = {"ib_iser": setups.by_iser(is_stock=True), "ib_iser_rs": setups.by_iser(is_stock=False)}
-
-# By the clock, a load is run until the interval of its IOPS is this narrow, or this many times.
-WIDEST_MARGIN = 1.1
-LEAST_ROUNDS, MOST_ROUNDS = 6, 40
 
 COMPARISONS = {
     "tuned": Comparison(
@@ -117,22 +123,20 @@ def run_round(comparison: Comparison, number: int, measure: Meter, results: Resu
                 for load in comparison.loads:
                     if load.needs == needs:
                         depth = comparison.depths.get(label, load.depth)
-                        results.add(load.name, label, measure(disks, replace(load, depth=depth)))
+                        figures = measure(disks, replace(load, depth=depth))
+                        results.add(load.name, label, figures)
+                        print(f"  {load.name}:", *(describe([it]) for it in figures.values()))
 
 
 def compare(comparison: Comparison, rounds: int | None, measure: Meter) -> Results:
     """With no number of `rounds`, each load is run until its IOPS are known well enough."""
     first, second, *_ = comparison.setups
     results = Results(comparison.pairs or [(first, second)])
-
-    def is_uncertain(load: Load) -> bool:
-        ratio = results.ratio(IOPS, load.name, results.pairs[0])
-        return ratio is None or ratio.margin > WIDEST_MARGIN
-
     for number in range(1, (rounds or MOST_ROUNDS) + 1):
-        if not rounds and number > LEAST_ROUNDS:
-            comparison = replace(comparison, loads=list(filter(is_uncertain, comparison.loads)))
         run_round(comparison, number, measure, results)
+        if not rounds:
+            rest = [load for load in comparison.loads if not results.is_certain(IOPS, load.name)]
+            comparison = replace(comparison, loads=rest)
     results.print(comparison.heading)
     return results
 

@@ -7,21 +7,22 @@ Documentation/performance.rst describes the method.
 
 import argparse
 import os
-import socket
 import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
+from benchmark.report import MOST_ROUNDS, Results, in_turn
+
 from rig import driver, multipath
 from rig.ctl import Own
-from rig.disk import BLOCK, Fio, in_background, read_direct
+from rig.disk import BLOCK, Fio, read_direct
 from rig.model import Relay
 from rig.session import Portal, Session, portal_of
 from rig.system import load_modules, read, run, wait_for
@@ -54,31 +55,6 @@ def speed(received: Callable[[], int], seconds: float) -> Speed:
     return length / MIB / took, idle / took
 
 
-def stream_speed(seconds: float) -> Speed:
-    received = 0
-
-    def send(peer: socket.socket) -> None:
-        with peer, suppress(OSError):
-            while True:
-                peer.sendall(bytes(MIB))
-
-    def receive(client: socket.socket) -> None:
-        nonlocal received
-        buffer = bytearray(MIB // 4)
-        while length := client.recv_into(buffer, 0, socket.MSG_WAITALL):
-            received += length
-
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        socket.create_connection(server.getsockname()) as client,
-    ):
-        in_background(send, server.accept()[0])
-        in_background(receive, client)
-        result = speed(lambda: received, seconds)
-        client.shutdown(socket.SHUT_RDWR)
-    return result
-
-
 def disk_speed(disk: Path, seconds: float, **load: object) -> Speed:
     block = Path("/sys/block", disk.name)
 
@@ -109,8 +85,15 @@ def show(title: str, speeds: dict[str, list[Speed]]) -> None:
         )
 
 
-def compare_speeds(rounds: int, seconds: float) -> None:
-    speeds: dict[str, list[Speed]] = defaultdict(list)
+def stock_read_speed(target: Lio, seconds: float) -> Speed:
+    with driver.stock():
+        return read_speed(Session, target, seconds)
+
+
+def compare_speeds(rounds: int | None, seconds: float) -> None:
+    """With no number of `rounds`, it goes on until the ratio is known well enough."""
+    title, load = "MiB/s", f"{ROUND_TRIP_MS} ms and {LOSS} loss"
+    results = Results([("iscsi_tcp_rs", "iscsi_tcp")])
     load_modules("sch_netem")
     with ExitStack() as stack:
         target = stack.enter_context(Lio(size=64 * MIB))
@@ -120,13 +103,18 @@ def compare_speeds(rounds: int, seconds: float) -> None:
         link = ["delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS]
         run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *link)
         stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
-        for number in range(1, rounds + 1):
-            print(f"round {number} of {rounds}", flush=True)
-            speeds["a plain TCP stream"].append(stream_speed(seconds))
-            speeds["iscsi_tcp_rs"].append(read_speed(Own, target, seconds))
-            with driver.stock():
-                speeds["iscsi_tcp"].append(read_speed(Session, target, seconds))
-    show(f"1 MiB reads at a round trip of {ROUND_TRIP_MS} ms and {LOSS} loss", speeds)
+        receivers: dict[str, Callable[[float], Speed]] = {
+            "iscsi_tcp": partial(stock_read_speed, target),
+            "iscsi_tcp_rs": partial(read_speed, Own, target),
+        }
+        for number in range(1, (rounds or MOST_ROUNDS) + 1):
+            print(f"round {number}", flush=True)
+            for name in in_turn(list(receivers), number):
+                rate, idle = receivers[name](seconds)
+                results.add(load, name, {title: rate, "Idle share of the CPUs": idle})
+            if not rounds and results.is_certain(title, load):
+                break
+    results.print("1 MiB reads")
 
 
 def shaped_portals(stack: ExitStack) -> list[Portal]:
@@ -200,16 +188,16 @@ def compare_stalls(cuts: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="alternated runs on the lossy link")
-    parser.add_argument("--seconds", type=float, default=15, help="the length of each run")
+    parser.add_argument("--rounds", type=int, help="alternated runs on the lossy link")
+    parser.add_argument("--seconds", type=float, default=10, help="the length of each run")
     parser.add_argument("--cuts", type=int, default=8, help="cuts of each kind of session")
     parser.add_argument("--no-links", action="store_true", help="leave the shaped links out")
     arguments = parser.parse_args()
-    if min(arguments.rounds, arguments.cuts) < 0 or arguments.seconds <= 0:
+    if min(arguments.rounds or 0, arguments.cuts) < 0 or arguments.seconds <= 0:
         parser.error("these arguments leave nothing to measure")
 
     driver.ensure_loaded()
-    if arguments.rounds:
+    if arguments.rounds != 0:
         compare_speeds(arguments.rounds, arguments.seconds)
     if not arguments.no_links:
         compare_links(arguments.seconds)

@@ -17,6 +17,10 @@ CHART_DATA = "chart data: "
 T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 7: 2.36, 8: 2.31, 9: 2.26}
 T_95 |= {10: 2.23, 12: 2.18, 15: 2.13, 20: 2.09, 30: 2.04}
 
+# By the clock, a load is run until the interval of its ratio is this narrow, within these limits.
+WIDEST_MARGIN = 1.1
+LEAST_ROUNDS, MOST_ROUNDS = 6, 40
+
 # What is measured, by name.
 type Figures = dict[str, float]
 # The names of the setups above and below the line of a ratio.
@@ -71,6 +75,12 @@ class Results:
         columns = self.tables[title][load]
         is_there = all(name in columns for name in pair)
         return Ratio.of(columns[pair[0]], columns[pair[1]]) if is_there else None
+
+    def is_certain(self, title: str, load: str) -> bool:
+        """Whether the first of the ratios needs no more rounds."""
+        ratio = self.ratio(title, load, self.pairs[0])
+        rounds = len(self.tables[title][load][self.pairs[0][0]])
+        return rounds >= LEAST_ROUNDS and ratio is not None and ratio.margin <= WIDEST_MARGIN
 
     def print(self, heading: str) -> None:
         for title, rows in self.tables.items():
