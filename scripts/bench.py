@@ -124,6 +124,8 @@ def run_round(comparison: Comparison, number: int, measure: Meter, results: Resu
                     if load.needs == needs:
                         depth = comparison.depths.get(label, load.depth)
                         figures = measure(disks, replace(load, depth=depth))
+                        if label == FLOOR:
+                            figures = {INSTRUCTIONS: figures[INSTRUCTIONS]}
                         results.add(load.name, label, figures)
                         print(f"  {load.name}:", *(describe([it]) for it in figures.values()))
 

@@ -115,11 +115,11 @@ def the_advice_names_the_likely_cause(stack):
     for command in ([*login, url(target)], ["discover", portal_of(target)]):
         refused(exits.UNREACHABLE, "this machine's addresses", *command, "--source=203.0.113.9")
     words, secret = chap("initiator-sesame")
-    # LIO skips the authentication, and tgt refuses it.
-    for without_chap, advice in (
-        (target, "turn CHAP on at the target, or leave the CHAP settings out"),
-        (stack.enter_context(Tgt()), "on both sides, and that CHAP is on at the target"),
-    ):
+    advice = (
+        "check the CHAP names, secrets and algorithms on both sides,"
+        " and that CHAP is on at the target"
+    )
+    for without_chap in (target, stack.enter_context(Tgt())):
         refused(exits.AUTHENTICATION, advice, *login, url(without_chap), *words, stdin=secret)
 
 
