@@ -20,7 +20,7 @@ from rig.system import load_modules, read, run, wait_for, write
 from rig.targets import Lio, Tgt
 
 SECRET, TARGET_SECRET = "initiator-sesame", "target-sesame-too"
-EXISTS, NOT_SUPPORTED, BUSY = 15, 27, 28
+EXISTS, NOT_AUTHORIZED, NOT_SUPPORTED, BUSY = 15, 24, 27, 28
 
 # Programs look for these messages. The others may differ.
 PARSED = re.compile(
@@ -235,6 +235,23 @@ def credentials_are_used_by_the_targets_that_want_them(stack):
     used = [bool(session["negotiated"]["chap_algorithm"]) for session in ctl("list")]
     iscsiadm("-m session -u")
     assert used == [False, False, True, True]
+
+
+@case
+def a_record_holds_a_binary_secret(stack):
+    target, secret = stack.enter_context(Lio()), bytes(range(0xF0, 0x100))
+    target.require_chap(userid="host")
+    (target.acl / "auth/password").write_bytes(secret)
+    iscsiadm = stack.enter_context(front.ours())
+    node = f"-m node -T {target.name} -p {portal_of(target)}"
+    update = f"{node} -o update -n node.session.auth"
+    iscsiadm(f"{node} -o new")
+    iscsiadm(f"{update}.username -v host -n node.session.auth.password -v 0x{secret.hex()}")
+    assert iscsiadm.exit_code(f"{node} -l") == NOT_AUTHORIZED
+    iscsiadm(f"{update}.password_hex -v 0x{secret.hex()}")
+    iscsiadm(f"{node} -l")
+    assert ctl("list")[0]["negotiated"]["chap_algorithm"]
+    assert secret.hex() not in iscsiadm(node) + iscsiadm("-m session -P 3")
 
 
 @case

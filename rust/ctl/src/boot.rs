@@ -64,7 +64,7 @@ impl BootPath {
 
     fn definition(&self, sets_network_up: bool) -> Result<Definition> {
         let (mut record, name) = (self.record.clone(), self.name());
-        if CREDENTIALS.iter().any(|key| !record.get(key).is_empty()) {
+        if CREDENTIALS.iter().any(|key| record.has(key)) {
             record.set("node.session.auth.authmethod", "CHAP");
         }
         let converted = conversion::node("its settings".as_ref(), &record.file_text())?;

@@ -32,10 +32,14 @@ impl Attributes {
     }
 
     /// Nothing if the attribute is not set, which drivers show in two ways.
-    pub fn text(&self, name: &str) -> Option<String> {
+    pub fn bytes(&self, name: &str) -> Option<Vec<u8>> {
         let bytes = fs::read(self.0.join(name)).ok()?;
-        let text = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes));
-        (!matches!(&*text, "" | "(null)")).then(|| text.into())
+        let value = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
+        (!matches!(value, b"" | b"(null)")).then(|| value.into())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(name)?).into())
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {

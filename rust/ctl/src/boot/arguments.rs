@@ -101,7 +101,7 @@ impl Arguments {
     /// Gives a path the names and secrets that it lacks, and then the parameters.
     pub fn complete(&self, record: &mut DbRecord) -> Result {
         for (key, names) in &SETTINGS {
-            if record.get(key).is_empty() {
+            if !record.has(key) {
                 let result = record.update(key, self.last(names));
                 result.map_err(|cause| Error::invalid(cause).about(names[1]))?;
             }
@@ -277,6 +277,13 @@ mod tests {
         arguments.complete(&mut record).unwrap();
         let values = ["iface.initiatorname", CREDENTIALS[0]].map(|key| record.get(key));
         assert_eq!(values, ["iqn.firmware", "me"]);
+    }
+
+    #[test]
+    fn a_parameter_can_give_a_binary_secret() {
+        let text = "netroot=iscsi:a::::iqn.t iscsi_username=me iscsi_param=node.session.auth.password_hex=00ff";
+        let definition = Arguments::new(text).paths().unwrap()[0].definition(false);
+        assert_eq!(definition.unwrap().chap.unwrap().secret.0, [0, 255]);
     }
 
     #[test]

@@ -66,26 +66,27 @@ fn path(table: &Path, target: &Attributes) -> Result<BootPath> {
     record.set(keys::SOURCE_TYPE, keys::BY_FIRMWARE);
     record.set(keys::STARTUP, "onboot");
     record.set(keys::CONNECTION_STARTUP, "onboot");
-    let initiator = Attributes(table.join("initiator")).text("initiator-name");
+    let initiator = Attributes(table.join("initiator")).bytes("initiator-name");
     // A table can keep secrets that its type of CHAP does not use: none, one-way or mutual.
     let used = 2 * target.number::<usize>("chap-type").unwrap_or(0);
     let credentials = CREDENTIALS
         .into_iter()
-        .zip(CREDENTIAL_FILES.map(|file| target.text(file)));
+        .zip(CREDENTIAL_FILES.map(|file| target.bytes(file)));
     for (key, value) in credentials
         .take(used)
         .chain([("iface.initiatorname", initiator)])
     {
+        let mut value = value.unwrap_or_default();
         // Some firmware counts a string's final zero byte in its length.
-        let value = value.unwrap_or_default();
-        if value.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(Error::invalid(format!(
-                "the firmware's {key} is not UTF-8 text"
-            )));
+        while value.last() == Some(&0) {
+            value.pop();
         }
-        record
-            .update(key, value.trim_end_matches('\0'))
-            .map_err(Error::invalid)?;
+        match std::str::from_utf8(&value) {
+            _ if key.contains("password") => record.update_secret(key, &value),
+            Ok(text) => record.update(key, text),
+            Err(_) => Err(format!("the firmware's {key} is not UTF-8 text")),
+        }
+        .map_err(Error::invalid)?;
     }
     let card = Attributes(table.join(format!("ethernet{}", required::<u8>(target, "nic-assoc")?)));
     Ok(BootPath {
@@ -104,8 +105,9 @@ fn share_credentials(paths: &mut [BootPath]) {
         let target = record.get(keys::TARGET);
         let donor = donors.iter().find(|it| it.get(keys::TARGET) == target);
         if let Some(donor) = donor.filter(|_| record.get(name).is_empty()) {
-            record.set(name, donor.get(name));
-            record.set(secret, donor.get(secret));
+            for key in [name, secret, &keys::other_form(secret)] {
+                record.set(key, donor.get(key));
+            }
         }
     }
 }
@@ -149,6 +151,7 @@ pub fn read() -> Result<Vec<BootPath>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::records::conversion;
     use std::fs;
 
     const TABLE: &str = "initiator/initiator-name=iqn.i
@@ -191,5 +194,11 @@ mod tests {
         let network = network.as_ref().unwrap();
         assert_eq!((network.vlan, network.gateway), (Some(7), None));
         assert_eq!(network.address, Some(([192, 0, 2, 2].into(), 24)));
+
+        fs::write(home.path().join("target0/chap-secret"), b"\xff\n \n").unwrap();
+        for path in &read_at(home.path()).unwrap()[..2] {
+            let chap = conversion::node("f".as_ref(), &path.record.file_text());
+            assert_eq!(chap.unwrap().definition.chap.unwrap().secret.0, b"\xff\n ");
+        }
     }
 }

@@ -31,7 +31,7 @@ fn read() -> AdmResult<Vec<BootPath>> {
 
 fn write(out: &mut Printout, BootPath { record, network }: &BootPath) {
     let of_record = |key: &'static str| {
-        let value = Some(record.get(key)).filter(|value| !value.is_empty());
+        let value = record.has(key).then(|| record.get(key));
         (
             key,
             value.map(|value| {

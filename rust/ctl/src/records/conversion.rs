@@ -14,6 +14,7 @@ use crate::{
     input,
     names::{IfaceName, IscsiName},
     portal::{Portal, Url},
+    secret::Secret,
     settings::Settings,
     word::Word,
 };
@@ -223,6 +224,18 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn secret(&mut self, key: &str) -> Result<Option<Secret>> {
+        let hex_key = keys::other_form(key);
+        let (text, binary) = (
+            self.vital(key, plain)?,
+            self.vital(&hex_key, Secret::from_hex)?,
+        );
+        match text.is_some() && binary.is_some() {
+            true => Err(self.invalid(format!("both {key} and {hex_key} are set"))),
+            false => Ok(text.or(binary)),
+        }
+    }
+
     /// As in open-iscsi, it is the credentials that turn CHAP on, whatever the method says, and a target
     /// need not ask for them unless it has to prove itself too.
     fn chap(&mut self, prefix: &str) -> Result<Option<ChapSettings>> {
@@ -233,7 +246,14 @@ impl<'a> Reader<'a> {
                 .filter(|(_, text)| !text.is_empty())
         };
         let method = line_of("authmethod").map(|&(line, _)| line);
-        let credentials = ["username", "password", "username_in", "password_in"];
+        let credentials = [
+            "username",
+            "password",
+            "password_hex",
+            "username_in",
+            "password_in",
+            "password_in_hex",
+        ];
         let has_credentials = credentials.into_iter().any(|name| line_of(name).is_some());
         let is_on = self.vital(&key("authmethod"), |text| {
             choice(text, &[("None", false), ("CHAP", true)])
@@ -258,10 +278,11 @@ impl<'a> Reader<'a> {
         let target_name = self.vital(&key("username_in"), plain)?;
         let chap = ChapSettings {
             name: self.required(&key("username"), plain)?,
-            secret: self.required(&key("password"), plain)?,
+            secret: (self.secret(&key("password"))?)
+                .ok_or_else(|| self.invalid(format!("{} is missing", key("password"))))?,
             optional: target_name.is_none(),
             target_name,
-            target_secret: self.vital(&key("password_in"), plain)?,
+            target_secret: self.secret(&key("password_in"))?,
             algorithms,
         };
         chap.check().map_err(|cause| self.invalid(cause))?;

@@ -42,6 +42,8 @@ pub enum Values {
     /// Several of these, with commas between them.
     SomeOf(&'static [&'static str]),
     Secret,
+    /// A secret in hexadecimal. open-iscsi has no such keys, so they are listed only when they are set.
+    HexSecret,
     /// The record is found by this key, so it cannot change.
     Fixed,
 }
@@ -83,6 +85,17 @@ const fn fixed(name: &'static str, default: &'static str) -> Key {
 
 const fn secret(name: &'static str) -> Key {
     key(name, "", Values::Secret)
+}
+
+const fn hex_secret(name: &'static str) -> Key {
+    key(name, "", Values::HexSecret)
+}
+
+/// The key of a secret in its other form: hexadecimal for text, and text for hexadecimal.
+pub fn other_form(secret: &str) -> String {
+    secret
+        .strip_suffix("_hex")
+        .map_or_else(|| format!("{secret}_hex"), Into::into)
 }
 
 /// The first word is the default.
@@ -184,8 +197,10 @@ pub const NODE: Schema = &[
         choice("node.session.auth.authmethod", METHODS),
         text("node.session.auth.username", ""),
         secret("node.session.auth.password"),
+        hex_secret("node.session.auth.password_hex"),
         text("node.session.auth.username_in", ""),
         secret("node.session.auth.password_in"),
+        hex_secret("node.session.auth.password_in_hex"),
         ALGORITHMS,
         number("node.session.timeo.replacement_timeout", "120"),
         number("node.session.err_timeo.abort_timeout", "15"),
@@ -232,8 +247,10 @@ pub const DISCOVERY: Schema = &[&[
     choice("discovery.sendtargets.auth.authmethod", METHODS),
     text("discovery.sendtargets.auth.username", ""),
     secret("discovery.sendtargets.auth.password"),
+    hex_secret("discovery.sendtargets.auth.password_hex"),
     text("discovery.sendtargets.auth.username_in", ""),
     secret("discovery.sendtargets.auth.password_in"),
+    hex_secret("discovery.sendtargets.auth.password_in_hex"),
     ALGORITHMS,
     number(DISCOVERY_LOGIN_TIMEOUT, "15"),
     choice(DISCOVERY_DAEMON, OFF),

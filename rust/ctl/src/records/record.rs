@@ -2,8 +2,8 @@
 
 //! Holds the keys and values of one record, and checks a value that is to be changed.
 
-use super::keys::{Key, Schema, Values, LOG_FREQUENCY};
-use crate::{error::Result, input};
+use super::keys::{other_form, Key, Schema, Values, LOG_FREQUENCY};
+use crate::{error::Result, input, secret::Secret};
 use std::{collections::BTreeMap, fmt::Display, path::Path};
 
 /// The release of open-iscsi whose records and output these are.
@@ -39,6 +39,10 @@ fn check(values: Values, value: &str) -> Result<String, String> {
             .collect::<Result<Vec<_>, _>>()
             .map(|words| words.join(",")),
         _ if value == EMPTY => Ok(String::new()),
+        Values::HexSecret if value.is_empty() => Ok(String::new()),
+        Values::HexSecret => Secret::from_hex(value)
+            .map(|secret| hex::encode(secret.0))
+            .map_err(|cause| format!("It is not a binary secret: {cause}.")),
         _ if value.len() > MAX_VALUE => Err(format!("It is longer than {MAX_VALUE} bytes.")),
         _ if value.trim() != value || value.contains(char::is_control) => {
             Err("A record cannot hold a control character, or a space at either end.".into())
@@ -92,15 +96,29 @@ impl DbRecord {
         self.values.insert(name.into(), value.to_string());
     }
 
+    /// Whether the key has a value, which for a secret can be in either form.
+    pub fn has(&self, name: &str) -> bool {
+        !(self.get(name).is_empty() && self.get(&other_form(name)).is_empty())
+    }
+
     /// Sets a value that a user has given. The error does not quote it, as it may be a secret.
     pub fn update(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let key = self.key(name).ok_or("Invalid param name.".to_owned());
-        let value = key.and_then(|key| check(key.values, value));
-        self.set(
-            name,
-            value.map_err(|cause| format!("Cannot modify {name}. {cause}"))?,
-        );
+        let refuse = |cause: &str| format!("Cannot modify {name}. {cause}");
+        let key = self.key(name).ok_or(refuse("Invalid param name."))?;
+        let value = check(key.values, value).map_err(|cause| refuse(&cause))?;
+        if key.values == Values::Secret || (key.values == Values::HexSecret && !value.is_empty()) {
+            self.values.remove(&other_form(name));
+        }
+        self.set(name, value);
         Ok(())
+    }
+
+    /// Sets a secret as text if a record can hold it so, and otherwise in hexadecimal.
+    pub fn update_secret(&mut self, name: &str, bytes: &[u8]) -> Result<(), String> {
+        match std::str::from_utf8(bytes) {
+            Ok(text) if ![EMPTY, MASK].contains(&text) && self.update(name, text).is_ok() => Ok(()),
+            _ => self.update(&other_form(name), &hex::encode(bytes)),
+        }
     }
 
     /// Takes all values of an iface.
@@ -133,6 +151,7 @@ impl DbRecord {
     /// The lines that `iscsiadm -o show` prints, with no secret in them.
     pub fn listing(&self) -> Vec<String> {
         self.lines(|name, value| match value {
+            "" if self.key(name).map(|key| key.values) == Some(Values::HexSecret) => None,
             "" => Some(EMPTY),
             _ if name.contains("password") => Some(MASK),
             _ => Some(value),
@@ -146,6 +165,7 @@ mod tests {
     use crate::records::keys::{CHAP_ALGORITHMS, NODE, STARTUP, TARGET};
 
     const PASSWORD: &str = "node.session.auth.password";
+    const HEX: &str = "node.session.auth.password_hex";
 
     #[test]
     fn a_value_is_stored_as_open_iscsi_spells_it() {
@@ -161,6 +181,7 @@ mod tests {
             ("node.session.timeo.replacement_timeout", "-01", "-1"),
             (PASSWORD, "a # b = c", "a # b = c"),
             (PASSWORD, EMPTY, ""),
+            (HEX, "0x00:FF", "00ff"),
         ] {
             record.update(key, value).unwrap();
             let read = DbRecord::parse(NODE, "f".as_ref(), &record.file_text()).unwrap();
@@ -174,6 +195,7 @@ mod tests {
         for (key, value) in [
             (PASSWORD, "sesame\nnode.session.auth.authmethod = None"),
             (PASSWORD, "sesame "),
+            (HEX, "sesame"),
             (PASSWORD, &"sesame".repeat(50)),
             (CHAP_ALGORITHMS, "MD5,sesame"),
             ("node.session.cmds_max", "sesame"),
@@ -184,6 +206,24 @@ mod tests {
             assert!(cause.contains(key) && !cause.contains("sesame"), "{cause}");
         }
         assert_eq!(record.file_text(), DbRecord::new(NODE).file_text());
+    }
+
+    #[test]
+    fn a_secret_has_one_form_at_a_time() {
+        let mut record = DbRecord::new(NODE);
+        assert!(!record.has(PASSWORD) && !record.listing().concat().contains(HEX));
+        for (bytes, forms) in [
+            (&b"\xff\n"[..], ["", "ff0a"]),
+            (b"0xff", ["0xff", ""]),
+            (b"a ", ["", "6120"]),
+        ] {
+            record.update_secret(PASSWORD, bytes).unwrap();
+            assert_eq!([PASSWORD, HEX].map(|key| record.get(key)), forms);
+            assert!(record.has(PASSWORD));
+        }
+        assert!(record.listing().contains(&format!("{HEX} = {MASK}")));
+        record.update(PASSWORD, "").unwrap();
+        assert!(!record.has(PASSWORD));
     }
 
     #[test]
