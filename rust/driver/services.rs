@@ -29,6 +29,7 @@ pub(crate) struct Services {
     pub(crate) worker: Arc<WorkQueue>,
     pub(crate) softirq: Arc<WorkQueue>,
     pub(crate) batches: Arc<WorkQueue>,
+    pub(crate) any_cpu: Arc<WorkQueue>,
     pub(crate) hashes: Hashes,
     pub(crate) notifier: Arc<Notifier>,
     /// Destroys sessions, which their own work items cannot do.
@@ -51,6 +52,7 @@ impl Services {
             worker: WorkQueue::for_reclaim(c"iscsi_rs")?,
             softirq: WorkQueue::in_softirq(c"iscsi_rs_bh")?,
             batches: WorkQueue::for_batches(c"iscsi_rs_batch")?,
+            any_cpu: WorkQueue::on_any_cpu(c"iscsi_rs_send")?,
             hashes: Hashes::new(),
             notifier: Notifier::new()?,
             reaper: WorkItem::new(&WorkQueue::for_waiting(c"iscsi_rs_remove")?)?,

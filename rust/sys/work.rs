@@ -25,6 +25,12 @@ pub fn is_in_task() -> bool {
     unsafe { bindings::rs_in_task() }
 }
 
+/// The number of the task that is running, or that has been interrupted.
+#[inline]
+pub fn current_pid() -> i32 {
+    current!().pid()
+}
+
 /// A work queue. Dropping it may sleep.
 ///
 /// # Invariants
@@ -53,6 +59,11 @@ impl WorkQueue {
     /// task that has scheduled it.
     pub fn for_batches(name: &CStr) -> Result<Arc<Self>> {
         Self::new(name, bindings::WQ_MEM_RECLAIM | bindings::WQ_PERCPU)
+    }
+
+    /// Like [`Self::for_batches`], but the scheduler picks an item's CPU, and prefers an idle one.
+    pub fn on_any_cpu(name: &CStr) -> Result<Arc<Self>> {
+        Self::new(name, bindings::WQ_MEM_RECLAIM | bindings::WQ_UNBOUND)
     }
 
     /// A queue whose items may wait for I/O.

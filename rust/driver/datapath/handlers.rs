@@ -83,7 +83,7 @@ impl SocketHandler for Handler {
 /// A connection whose work items can run. They hold its session, until this is dropped.
 pub(crate) struct LiveLink {
     pub(crate) link: Link,
-    _works: [Enabled; 5],
+    _works: [Enabled; 6],
     handler: Arc<Handler>,
 }
 
@@ -109,6 +109,7 @@ impl LiveLink {
         let works = [
             enable(&datamover.softirq_send, |this| this.transmit(Path::Softirq))?,
             enable(&datamover.send, |this| this.transmit(Path::Worker))?,
+            enable(&datamover.stream_send, |this| this.transmit(Path::Worker))?,
             enable(&datamover.softirq_receive, Handler::receive_in_softirq)?,
             enable(&datamover.batch_receive, Handler::receive_from_channel)?,
             enable(&datamover.receive, Handler::receive_in_worker)?,

@@ -8,13 +8,18 @@ use crate::{
     state::SessionState,
     transport::{
         datamover::{Datamover, Guarded, Locked},
-        sender::Sender,
+        sender::{Carrier, Sender},
         source::DataSource,
     },
 };
 use sys::{net::Sent, scsi::Commands};
 
 const NO_MEMORY_BACKOFF_MS: u32 = 10;
+
+/// A connection that has this many bytes to move stays busy while a worker wakes up.
+const BUSY_LOAD: u64 = 32 << 10;
+/// Beside the transfer of a longer command, its send costs too little to be worth a wake-up.
+const LONGEST_HANDED_OVER: u32 = 64 << 10;
 
 /// The context that a send runs in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,6 +118,33 @@ pub(crate) fn transmit<'a>(
     }
     guarded.sender = Some(sender);
     finish(session, datamover, guarded);
+}
+
+/// Does the same for a command of this length that is not part of a batch.
+///
+/// A task that keeps a connection busy with such commands would spend most of its time in TCP. So a
+/// worker sends for it, on another CPU if one is idle, and takes several commands at a time if none is.
+/// Tasks that take turns are likely to wait for their commands, so they send for themselves.
+#[inline]
+pub(crate) fn transmit_lone<'a>(
+    session: &SessionState,
+    datamover: &'a Datamover,
+    mut guarded: Locked<'a>,
+    length: u32,
+) {
+    let is_stream = guarded.state.load() >= BUSY_LOAD.saturating_add(length.into())
+        && length <= LONGEST_HANDED_OVER
+        && matches!(guarded.carrier, Some(Carrier::Tcp(_)))
+        && {
+            let task = sys::work::current_pid();
+            core::mem::replace(&mut guarded.lone_submitter, task) == task
+        };
+    if !(is_stream && guarded.is_send_due(session.window())) {
+        return transmit(session, datamover, guarded, Path::Inline);
+    }
+    guarded.batch_began = None;
+    finish(session, datamover, guarded);
+    datamover.stream_send.schedule_in(0);
 }
 
 /// Has the connections send that wait for the window, if the PDUs that have arrived have opened it.

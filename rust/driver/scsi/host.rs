@@ -9,7 +9,7 @@ use crate::{
     datapath::{
         completion::await_completions,
         poll::poll,
-        transmit::{transmit, Path},
+        transmit::{transmit, transmit_lone, Path},
     },
     session::Supervisor,
     state::{SessionState, SlowPath},
@@ -91,6 +91,7 @@ impl ScsiDriver for Supervisor {
                 command.cdb.is_flush(),
             );
         }
+        let is_first = guarded.batch_began.is_none();
         // A batch's commands come within microseconds, so one reading of the clock serves them all.
         let began = *guarded.batch_began.get_or_insert_with(sys::time::now_us);
         if let Some(taken_at) = session.taken_at.get(usize::from(request.ticket.tag)) {
@@ -99,7 +100,10 @@ impl ScsiDriver for Supervisor {
         if request.is_last {
             // Once the lock is gone, another task can mark this connection again.
             let others = session.dispatch.take_unflushed(request.queue).without(cid);
-            transmit(session, datamover, guarded, Path::Inline);
+            match is_first && !request.is_polled {
+                true => transmit_lone(session, datamover, guarded, request.length),
+                false => transmit(session, datamover, guarded, Path::Inline),
+            }
             flush(session, others);
         } else {
             if guarded.state.is_shared() {

@@ -69,6 +69,8 @@ pub(crate) struct Guarded {
     pub(crate) latency: KBox<Histogram>,
     /// When the first command since the last send was taken, in microseconds.
     pub(crate) batch_began: Option<u32>,
+    /// The task that last submitted a command by itself, outside a batch.
+    pub(crate) lone_submitter: i32,
     pub(crate) request_text: KVec<u8>,
     /// These two are allocated in advance, because a login may have to come before any memory is freed.
     login: KBox<Option<Login>>,
@@ -98,6 +100,7 @@ impl Guarded {
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
             latency: boxed(Histogram::default)?,
             batch_began: None,
+            lone_submitter: 0,
             request_text: zeroed(MAX_CONTROL_DATA)?,
             login: boxed(|| None)?,
             scratch: zeroed(SCRATCH_LENGTH)?,
@@ -173,6 +176,8 @@ pub(crate) struct Datamover {
     pub(crate) softirq_send: Arc<WorkItem>,
     /// Sends what the other paths could not.
     pub(crate) send: Arc<WorkItem>,
+    /// Sends for a task that is busy submitting commands one by one.
+    pub(crate) stream_send: Arc<WorkItem>,
     /// Reads a burst of packets from the socket, or takes the events of an RDMA connection.
     pub(crate) softirq_receive: Arc<WorkItem>,
     /// Takes those events, for a busy device that reports them from a task.
@@ -190,6 +195,7 @@ impl Datamover {
             expects_many_packets: AtomicFlag::new(false),
             softirq_send: WorkItem::new(&services.softirq)?,
             send: WorkItem::new(&services.worker)?,
+            stream_send: WorkItem::new(&services.any_cpu)?,
             softirq_receive: WorkItem::new(&services.softirq)?,
             batch_receive: WorkItem::new(&services.batches)?,
             receive: WorkItem::new(&services.worker)?,
