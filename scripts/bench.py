@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
 from benchmark import loads, peer, setups
 from benchmark.loads import Load, Needs
-from benchmark.meters import InstructionMeter, by_wakeup_latency, by_wall_clock
+from benchmark.meters import InstructionMeter, by_wakeup_latency
 from benchmark.profile import by_profile
 from benchmark.report import (
     CHART_DATA,
@@ -28,6 +28,7 @@ from benchmark.report import (
     describe,
     in_turn,
 )
+from benchmark.turns import by_turns
 
 from rig import driver
 
@@ -60,8 +61,7 @@ COMPARISONS = {
     "clock": Comparison(
         "By the clock",
         [*loads.PLAIN[:3], loads.POLLED_READS, *loads.PLAIN[3:], *loads.CHECKED],
-        TUNED,
-        pairs=[(OURS, STOCK)],
+        {},
     ),
     "profile": Comparison("Profile", loads.PLAIN, TUNED),
     "iser-profile": Comparison("Profile of iSER", loads.SMALL, ISER),
@@ -130,17 +130,31 @@ def run_round(comparison: Comparison, number: int, measure: Meter, results: Resu
                         print(f"  {load.name}:", *(describe([it]) for it in figures.values()))
 
 
-def compare(comparison: Comparison, rounds: int | None, measure: Meter) -> Results:
-    """With no number of `rounds`, each load is run until its IOPS are known well enough."""
+def compare(comparison: Comparison, rounds: int, measure: Meter) -> Results:
     first, second, *_ = comparison.setups
     results = Results(comparison.pairs or [(first, second)])
-    for number in range(1, (rounds or MOST_ROUNDS) + 1):
+    for number in range(1, rounds + 1):
         run_round(comparison, number, measure, results)
-        if not rounds:
-            rest = [load for load in comparison.loads if not results.is_certain(IOPS, load.name)]
-            comparison = replace(comparison, loads=rest)
     results.print(comparison.heading)
     return results
+
+
+def compare_by_clock(comparison: Comparison, rounds: int | None, seconds: float) -> None:
+    """With no number of `rounds`, each load is run until its IOPS are known well enough."""
+    results, left = Results([(OURS, STOCK)]), comparison.loads
+    for number in range(1, (rounds or MOST_ROUNDS) + 1):
+        print(f"{comparison.heading}, round {number}", flush=True)
+        with ExitStack() as stack:
+            disks = setups.side_by_side(stack, {load.needs for load in left})
+            for load in left:
+                pair = dict(zip((STOCK, OURS), disks[load.needs], strict=True))
+                for label, figures in by_turns(pair, load, seconds, number).items():
+                    results.add(load.name, label, figures)
+                print(f"  {load.name}: {results.ratio(IOPS, load.name, (OURS, STOCK))}", flush=True)
+        left = [load for load in left if rounds or not results.is_certain(IOPS, load.name)]
+        if not left:
+            break
+    results.print(comparison.heading)
 
 
 def main() -> None:
@@ -165,8 +179,7 @@ def main() -> None:
 
     driver.ensure_loaded()
     if "clock" in plan:
-        compare(plan["clock"], rounds, partial(by_wall_clock, seconds=seconds or 1))
-        return
+        return compare_by_clock(plan["clock"], rounds, seconds or 0.25)
     rounds, seconds = rounds or 3, seconds or 0.25
     if "latency" in plan:
         compare(plan["latency"], rounds, partial(by_wakeup_latency, seconds=seconds))

@@ -10,7 +10,6 @@ import os
 import statistics
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import partial
@@ -18,7 +17,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from benchmark.report import MOST_ROUNDS, Results, in_turn
+from benchmark.report import Results
+from benchmark.setups import load_renamed
 
 from rig import driver, multipath
 from rig.ctl import Own
@@ -30,90 +30,82 @@ from rig.targets import MIB, Lio
 
 ROUND_TRIP_MS = 20
 LOSS = "0.1%"
+# For each driver. They leave the CPUs idle for more than half of the time.
+LOSSY_SESSIONS = 4
 # Slow start is over by then.
-WARM_UP = 3
+WARM_UP = 5
 # Four such links leave an emulated CPU room to spare.
 LINK_RATE = "8mbit"
 LINKS = 4
 
 type Door = Callable[[Portal], Own | Session]
-# MiB/s, and the share of the time that the guest's CPUs were idle.
-type Speed = tuple[float, float]
 
 
-def speed(received: Callable[[], int], seconds: float) -> Speed:
-    def sample() -> tuple[float, float, int]:
+def moved(disk: Path) -> int:
+    counters = read(Path("/sys/block", disk.name, "stat")).split()
+    return (int(counters[2]) + int(counters[6])) * BLOCK
+
+
+def is_busy(disk: Path) -> bool:
+    return sum(map(int, read(Path("/sys/block", disk.name, "inflight")).split())) > 1
+
+
+def speeds(groups: list[list[Path]], seconds: float) -> list[float]:
+    """The MiB/s of each group of disks, and then the share of the time that the CPUs were idle."""
+
+    def sample() -> list[float]:
         uptime, idle = map(float, read("/proc/uptime").split())
-        return uptime, idle / (os.cpu_count() or 1), received()
+        totals = (sum(map(moved, disks)) / MIB for disks in groups)
+        return [uptime, *totals, idle / (os.cpu_count() or 1)]
 
-    before = received()
-    wait_for("data", lambda: received() > before)
-    time.sleep(WARM_UP)
     start = sample()
     time.sleep(seconds)
-    took, idle, length = (b - a for a, b in zip(start, sample(), strict=True))
-    return length / MIB / took, idle / took
+    took, *growth = (after - before for before, after in zip(start, sample(), strict=True))
+    return [each / took for each in growth]
 
 
-def disk_speed(disk: Path, seconds: float, **load: object) -> Speed:
-    block = Path("/sys/block", disk.name)
-
-    def moved() -> int:
-        counters = read(block / "stat").split()
-        return (int(counters[2]) + int(counters[6])) * BLOCK
-
+def disk_speed(disk: Path, seconds: float, **load: object) -> list[float]:
     with Fio.unverified(disk, size="64m", **load) as fio:
-        wait_for("fio", lambda: sum(map(int, read(block / "inflight").split())) > 1)
-        result = speed(moved, seconds)
+        wait_for("fio", lambda: is_busy(disk))
+        time.sleep(WARM_UP)
+        result = speeds([[disk]], seconds)
         fio.stop()
     return result
 
 
-def read_speed(door: Door, target: Lio, seconds: float) -> Speed:
-    with door(target) as session:
-        return disk_speed(session.disk, seconds, rw="read", bs="1m", iodepth=4)
-
-
-def show(title: str, speeds: dict[str, list[Speed]]) -> None:
-    print(f"{title}, in MiB/s:")
-    for name, samples in speeds.items():
-        rates, idle = zip(*samples, strict=True)
-        print(
-            f"  {name:36} mean {statistics.mean(rates):.2f}, {min(rates):.2f} to {max(rates):.2f},"
-            f" CPUs {statistics.mean(idle):.0%} idle",
-            flush=True,
-        )
-
-
-def stock_read_speed(target: Lio, seconds: float) -> Speed:
-    with driver.stock():
-        return read_speed(Session, target, seconds)
-
-
-def compare_speeds(rounds: int | None, seconds: float) -> None:
-    """With no number of `rounds`, it goes on until the ratio is known well enough."""
-    title, load = "MiB/s", f"{ROUND_TRIP_MS} ms and {LOSS} loss"
-    results = Results([("iscsi_tcp_rs", "iscsi_tcp")])
+def make_lossy(stack: ExitStack) -> None:
     load_modules("sch_netem")
+    link = ["delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS, "limit", 10000]
+    run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *link)
+    stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
+
+
+def compare_speeds(rounds: int, seconds: float) -> None:
+    """Losses are rare and random, so several sessions of both drivers read at the same time."""
+    title, load = "MiB/s for each session", f"{ROUND_TRIP_MS} ms and {LOSS} loss"
+    results = Results([("iscsi_tcp_rs", "iscsi_tcp")])
     with ExitStack() as stack:
-        target = stack.enter_context(Lio(size=64 * MIB))
         # One packet at a time, or netem would lose 64 KiB at once.
         run("ip", "link", "set", "lo", "mtu", 1500, "gso_max_segs", 1)
         stack.callback(run, "ip", "link", "set", "lo", "mtu", 65536, "gso_max_segs", 65535)
-        link = ["delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS]
-        run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *link)
-        stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
-        receivers: dict[str, Callable[[float], Speed]] = {
-            "iscsi_tcp": partial(stock_read_speed, target),
-            "iscsi_tcp_rs": partial(read_speed, Own, target),
-        }
-        for number in range(1, (rounds or MOST_ROUNDS) + 1):
+        targets = [stack.enter_context(Lio(size=64 * MIB)) for _ in range(2 * LOSSY_SESSIONS)]
+        stack.enter_context(driver.stock())
+        stock = [stack.enter_context(Session(target)).disk for target in targets[::2]]
+        load_renamed(stack)
+        ours = [stack.enter_context(Own(target)).disk for target in targets[1::2]]
+        run("udevadm", "settle")
+        make_lossy(stack)
+        fio = Fio.unverified(*stock, *ours, size="64m", rw="read", bs="1m", iodepth=4, runtime=9000)
+        stack.enter_context(fio)
+        wait_for("data", lambda: all(map(is_busy, stock + ours)))
+        time.sleep(WARM_UP)
+        for number in range(1, rounds + 1):
             print(f"round {number}", flush=True)
-            for name in in_turn(list(receivers), number):
-                rate, idle = receivers[name](seconds)
-                results.add(load, name, {title: rate, "Idle share of the CPUs": idle})
-            if not rounds and results.is_certain(title, load):
-                break
+            *rates, idle = speeds([stock, ours], seconds)
+            for name, rate in zip(("iscsi_tcp", "iscsi_tcp_rs"), rates, strict=True):
+                figures = {title: rate / LOSSY_SESSIONS, "Idle share of the CPUs": idle}
+                results.add(load, name, figures)
+        fio.stop()
     results.print("1 MiB reads")
 
 
@@ -135,12 +127,12 @@ def shaped_portals(stack: ExitStack) -> list[Portal]:
 
 
 def compare_links(seconds: float) -> None:
-    speeds: dict[str, list[Speed]] = defaultdict(list)
+    print(f"64 KiB at depth 32 over links of {LINK_RATE}, in MiB/s:")
 
     def measure(name: str, disk: Path) -> None:
         for pattern in ("randread", "randwrite"):
-            load = {"rw": pattern, "bs": "64k", "iodepth": 32}
-            speeds[f"{name}, {pattern}"].append(disk_speed(disk, seconds, **load))
+            rate, idle = disk_speed(disk, seconds, rw=pattern, bs="64k", iodepth=32)
+            print(f"  {name:24} {pattern:10} {rate:.2f}, CPUs {idle:.0%} idle", flush=True)
 
     with ExitStack() as stack:
         first, *others = portals = shaped_portals(stack)
@@ -153,7 +145,6 @@ def compare_links(seconds: float) -> None:
         with driver.stock(), ExitStack() as paths:
             disks = [paths.enter_context(Session(portal)).disk for portal in portals]
             measure(f"iscsi_tcp, {LINKS} paths", multipath.join(paths, disks))
-    show(f"64 KiB at depth 32 over links of {LINK_RATE}", speeds)
 
 
 def stalls(door: Door, cuts: int) -> list[float]:
@@ -188,16 +179,16 @@ def compare_stalls(cuts: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, help="alternated runs on the lossy link")
+    parser.add_argument("--rounds", type=int, default=20, help="measurements on the lossy link")
     parser.add_argument("--seconds", type=float, default=10, help="the length of each run")
     parser.add_argument("--cuts", type=int, default=8, help="cuts of each kind of session")
     parser.add_argument("--no-links", action="store_true", help="leave the shaped links out")
-    arguments = parser.parse_args()
-    if min(arguments.rounds or 0, arguments.cuts) < 0 or arguments.seconds <= 0:
+    arguments = parser.parse_known_args()[0]
+    if min(arguments.rounds, arguments.cuts) < 0 or arguments.seconds <= 0:
         parser.error("these arguments leave nothing to measure")
 
     driver.ensure_loaded()
-    if arguments.rounds != 0:
+    if arguments.rounds:
         compare_speeds(arguments.rounds, arguments.seconds)
     if not arguments.no_links:
         compare_links(arguments.seconds)

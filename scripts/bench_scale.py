@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
-from benchmark.report import Figures, Results, in_turn
+from benchmark.report import Figures, Results, describe, in_turn
 
 from rig import driver
 from rig.session import SESSIONS, portal_of
@@ -87,7 +87,9 @@ def main() -> None:
                 for module in in_turn([driver.STOCK, driver.OURS], number):
                     print(f"{load}, round {number}: {module.name}", flush=True)
                     with driver.stock() if module == driver.STOCK else nullcontext():
-                        results.add(load, module.name, measure())
+                        figures = measure()
+                    results.add(load, module.name, figures)
+                    print(" ", *(describe([it]) for it in figures.values()), flush=True)
     results.print("Scale")
 
 

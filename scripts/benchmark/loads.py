@@ -9,6 +9,8 @@ from rig.disk import Fio
 from rig.system import read
 
 KIB = 1024
+# How much of a disk a load uses.
+SPAN = "1g"
 
 
 class Needs(IntEnum):
@@ -34,19 +36,23 @@ class Load:
     def writes(self) -> bool:
         return not self.pattern.endswith("read")
 
-    def start(self, disks: list[Path], span: str, **options: object) -> Fio:
-        """Runs on each of the disks until it is stopped, unless fio's `options` end it."""
+    def options(self, disk: Path, span: str) -> dict[str, object]:
+        """The load in fio's words."""
         sizes = f"{self.size - self.size_spread}-{self.size + self.size_spread}"
-        options |= {"rw": self.pattern, "bsrange": sizes, "iodepth": self.depth}
+        options: dict[str, object] = {"rw": self.pattern, "bsrange": sizes, "iodepth": self.depth}
         if self.pattern == "randrw":
             options["rwmixread"] = 70
         if self.batch > 1:
             options |= {"iodepth_batch": self.batch, "iodepth_low": self.depth - self.batch}
         # A disk that cannot be polled runs the load as usual, for comparison.
-        polls = Path("/sys/block", disks[0].name, "queue/io_poll")
+        polls = Path("/sys/block", disk.name, "queue/io_poll")
         if self.needs == Needs.POLLING and read(polls) == "1":
             options |= {"ioengine": "io_uring", "hipri": 1}
-        return Fio.unverified(*disks, size=span, norandommap=1, **options)
+        return options | {"size": span, "norandommap": 1}
+
+    def start(self, disks: list[Path], span: str, **options: object) -> Fio:
+        """Runs on each of the disks until it is stopped, unless fio's `options` end it."""
+        return Fio.unverified(*disks, **options | self.options(disks[0], span))
 
 
 SMALL_READS = Load("4 KiB random read, depth 32", "randread", 4 * KIB, 32, batch=16)

@@ -14,14 +14,13 @@ from rig.disk import BLOCK, Fio
 from rig.system import mount_once, read, run, wait_for, write
 from rig.targets import Outside
 
-from .loads import Load
+from .loads import SPAN, Load
 from .report import INSTRUCTIONS, IOPS, Figures
 
 TRACING = Path("/sys/kernel/tracing")
 MONITOR_PORT = 4444
 # TCP's windows have opened by then.
 WARM_UP_IOS = 300
-SPAN = "1g"
 
 
 def finished_ios(disks: list[Path], load: Load) -> float:

@@ -19,7 +19,7 @@ T_95 |= {10: 2.23, 12: 2.18, 15: 2.13, 20: 2.09, 30: 2.04}
 
 # By the clock, a load is run until the interval of its ratio is this narrow, within these limits.
 WIDEST_MARGIN = 1.1
-LEAST_ROUNDS, MOST_ROUNDS = 6, 40
+LEAST_ROUNDS, MOST_ROUNDS = 8, 40
 
 # What is measured, by name.
 type Figures = dict[str, float]

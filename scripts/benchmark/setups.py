@@ -10,13 +10,15 @@ from rig import driver, multipath
 from rig.ctl import UP, Own, ctl, wait_for_connections
 from rig.model import OutsideModel
 from rig.rdma import Link
-from rig.session import DIGESTS, Session, Sysfs, portal_of
+from rig.session import DIGESTS, Portal, Session, Sysfs, portal_of
 from rig.system import load_modules, read, run, udev_stopped, wait_for, write
 from rig.targets import Outside
 
 from .loads import Needs
 from .peer import NVME_NAME, NVME_PORT, IserPeer, Peer
 
+# scripts/lab.d/bench builds this. Its transport has another name, and all I/O is the same.
+RENAMED_MODULE = "/lab/out/renamed/iscsi_tcp_rs.ko"
 NULL_DISK = 2
 TUNING = {"cmds_max": 1024, "queue_depth": 128, "first_burst": 262144, "max_burst": 262144}
 GIB_OF_BLOCKS = 1 << 21
@@ -38,22 +40,51 @@ def null_disk(session: Sysfs, has_digests: bool = False) -> Path:
     return session.link(NULL_DISK).resolve()
 
 
+def iscsid_disk(stack: ExitStack, portal: Portal, has_digests: bool, is_tuned: bool) -> Path:
+    settings = {**(TUNING if is_tuned else {}), **(DIGESTS if has_digests else {})}
+    disk = null_disk(stack.enter_context(Session(portal, "default", **settings)), has_digests)
+    return tune(disk) if is_tuned else disk
+
+
+def iscsictl_disk(stack: ExitStack, portal: Portal, needs: Needs) -> Path:
+    """It has the settings of iscsid's tuned sessions."""
+    words = {
+        Needs.NOTHING: NO_DIGESTS,
+        Needs.DIGESTS: ["--header-digest=require", "--data-digest=require"],
+        Needs.POLLING: [*NO_DIGESTS, "--poll-queues=1"],
+    }
+    tuning = {key.replace("cmds_max", "commands"): value for key, value in TUNING.items()}
+    session = stack.enter_context(Own(portal, *words[needs], max_recv_segment=262144, **tuning))
+    if needs == Needs.POLLING:
+        wait_for_connections(session, UP, UP)
+    return tune(null_disk(session, needs == Needs.DIGESTS))
+
+
 def by_iscsid(is_stock: bool, is_tuned: bool) -> Setup:
     def set_up(stack: ExitStack, needs: Needs) -> list[Path]:
-        has_digests = needs == Needs.DIGESTS
         if is_stock:
             stack.enter_context(driver.stock())
-        elif needs == Needs.POLLING:
-            ctl("policy", "set", Outside.name, "--poll-queues=1")
-            stack.callback(ctl, "policy", "remove", Outside.name)
-        settings = {**(TUNING if is_tuned else {}), **(DIGESTS if has_digests else {})}
-        session = stack.enter_context(Session(Outside(), "default", **settings))
-        disk = null_disk(session, has_digests)
-        if needs == Needs.POLLING and not is_stock:
-            wait_for_connections(session, UP, UP)
-        return [tune(disk) if is_tuned else disk]
+        return [iscsid_disk(stack, Outside(), needs == Needs.DIGESTS, is_tuned)]
 
     return set_up
+
+
+def load_renamed(stack: ExitStack) -> None:
+    """Loads our driver beside the stock one. iscsid does not know its transport's name, so the
+    stock driver's logins must come before this, and iscsictl must make ours."""
+    run("insmod", RENAMED_MODULE)
+    stack.callback(driver.remove, driver.OURS)
+
+
+def side_by_side(stack: ExitStack, needs: set[Needs]) -> dict[Needs, tuple[Path, Path]]:
+    """For each need, a tuned disk of the stock driver's and one of ours, all at the same time."""
+    portals = dict(zip(needs, Outside.paths(), strict=False))
+    stack.enter_context(driver.stock())
+    stock = {it: iscsid_disk(stack, portals[it], it == Needs.DIGESTS, True) for it in needs}
+    load_renamed(stack)
+    disks = {it: (stock[it], iscsictl_disk(stack, portals[it], it)) for it in needs}
+    run("udevadm", "settle")
+    return disks
 
 
 def untuned_iscsictl(stack: ExitStack, _: Needs) -> list[Path]:
