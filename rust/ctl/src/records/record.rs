@@ -13,7 +13,7 @@ pub const VERSION: &str = "2.1.11";
 pub const EMPTY: &str = "<empty>";
 pub const MASK: &str = "********";
 
-/// open-iscsi cuts a longer value short.
+/// open-iscsi has no room for a longer value, even under a key that it does not know.
 const MAX_VALUE: usize = 255;
 
 #[derive(Clone)]
@@ -40,9 +40,11 @@ fn check(values: Values, value: &str) -> Result<String, String> {
             .map(|words| words.join(",")),
         _ if value == EMPTY => Ok(String::new()),
         Values::HexSecret if value.is_empty() => Ok(String::new()),
-        Values::HexSecret => Secret::from_hex(value)
-            .map(|secret| hex::encode(secret.0))
-            .map_err(|cause| format!("It is not a binary secret: {cause}.")),
+        Values::HexSecret => match Secret::from_hex(value) {
+            Ok(Secret(bytes)) if bytes.len() <= MAX_VALUE / 2 => Ok(hex::encode(bytes)),
+            Ok(_) => Err(format!("It is longer than {} bytes.", MAX_VALUE / 2)),
+            Err(cause) => Err(format!("It is not a binary secret: {cause}.")),
+        },
         _ if value.len() > MAX_VALUE => Err(format!("It is longer than {MAX_VALUE} bytes.")),
         _ if value.trim() != value || value.contains(char::is_control) => {
             Err("A record cannot hold a control character, or a space at either end.".into())
@@ -106,7 +108,7 @@ impl DbRecord {
         let refuse = |cause: &str| format!("Cannot modify {name}. {cause}");
         let key = self.key(name).ok_or(refuse("Invalid param name."))?;
         let value = check(key.values, value).map_err(|cause| refuse(&cause))?;
-        if key.values == Values::Secret || (key.values == Values::HexSecret && !value.is_empty()) {
+        if matches!(key.values, Values::Secret | Values::HexSecret) && !value.is_empty() {
             self.values.remove(&other_form(name));
         }
         self.set(name, value);
@@ -196,6 +198,7 @@ mod tests {
             (PASSWORD, "sesame\nnode.session.auth.authmethod = None"),
             (PASSWORD, "sesame "),
             (HEX, "sesame"),
+            (HEX, &"ff".repeat(128)),
             (PASSWORD, &"sesame".repeat(50)),
             (CHAP_ALGORITHMS, "MD5,sesame"),
             ("node.session.cmds_max", "sesame"),
@@ -223,6 +226,8 @@ mod tests {
         }
         assert!(record.listing().contains(&format!("{HEX} = {MASK}")));
         record.update(PASSWORD, "").unwrap();
+        assert_eq!(record.get(HEX), "6120");
+        record.update(HEX, "").unwrap();
         assert!(!record.has(PASSWORD));
     }
 
