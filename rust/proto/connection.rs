@@ -32,7 +32,7 @@ pub(crate) use hold::Verdict;
 
 use crate::{
     cid::Cid,
-    command::{Command, Completion, Details, Direction, Issuer, Lun, Outcome},
+    command::{Command, Completion, Details, Direction, Issuer, Lun, Outcome, TaskId},
     departure::Departures,
     failure::Failure,
     itt::{Control, Itt},
@@ -353,6 +353,12 @@ impl<'a> Connection<'a> {
             table: self.table.aside(),
             pool: self.pool.aside(),
         }
+    }
+
+    /// Whether it has taken this command, and has yet to hand it back.
+    #[inline]
+    pub fn has_command(&self, id: TaskId) -> bool {
+        self.table.find(id).is_some()
     }
 
     /// Takes a command. It is sent when the window allows.

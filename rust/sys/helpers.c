@@ -114,6 +114,11 @@ bool rs_in_task(void)
 	return in_task();
 }
 
+pid_t rs_ordinary_pid(void)
+{
+	return in_task() && !rt_or_dl_task(current) ? current->pid : 0;
+}
+
 void rs_get_page(struct page *page)
 {
 	get_page(page);

@@ -9,6 +9,7 @@
 #include <linux/module.h>
 #include <linux/random.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/rt.h>
 #include <linux/workqueue.h>
 #include <net/busy_poll.h>
 #include <net/genetlink.h>
@@ -41,6 +42,7 @@ struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags
 void rs_init_delayed_work(struct delayed_work *work, work_func_t run, unsigned int queue_flags);
 
 bool rs_in_task(void);
+pid_t rs_ordinary_pid(void);
 unsigned int rs_skb_pieces(const struct sk_buff *skb, unsigned int offset, struct kvec *pieces,
 			   unsigned int room);
 void rs_get_page(struct page *page);

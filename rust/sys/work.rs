@@ -25,10 +25,11 @@ pub fn is_in_task() -> bool {
     unsafe { bindings::rs_in_task() }
 }
 
-/// The number of the task that is running, or that has been interrupted.
+/// The caller's number, if it is a task that has no real-time priority.
 #[inline]
-pub fn current_pid() -> i32 {
-    current!().pid()
+pub fn ordinary_pid() -> Option<i32> {
+    // SAFETY: It can be called anywhere.
+    Some(unsafe { bindings::rs_ordinary_pid() }).filter(|&pid| pid != 0)
 }
 
 /// A work queue. Dropping it may sleep.

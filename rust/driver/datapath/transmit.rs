@@ -10,9 +10,13 @@ use crate::{
         datamover::{Datamover, Guarded, Locked},
         sender::{Carrier, Sender},
         source::DataSource,
+        ticket::task_id,
     },
 };
-use sys::{net::Sent, scsi::Commands};
+use sys::{
+    net::Sent,
+    scsi::{Commands, ScsiCommand},
+};
 
 const NO_MEMORY_BACKOFF_MS: u32 = 10;
 
@@ -120,25 +124,35 @@ pub(crate) fn transmit<'a>(
     finish(session, datamover, guarded);
 }
 
-/// Does the same for a command of this length that is not part of a batch.
+/// Whether a task keeps the connection busy with single commands, without waiting for each. A real-time
+/// task never counts, because it must not depend on a worker of a lower priority.
+#[inline]
+fn is_part_of_stream(session: &SessionState, guarded: &mut Guarded, request: &ScsiCommand) -> bool {
+    if guarded.state.load() < BUSY_LOAD.saturating_add(request.length.into())
+        || request.length > LONGEST_HANDED_OVER
+        || !matches!(guarded.carrier, Some(Carrier::Tcp(_)))
+    {
+        return false;
+    }
+    let submitter = sys::work::ordinary_pid();
+    let this = submitter.map(|pid| (task_id(request.ticket), pid));
+    core::mem::replace(&mut guarded.last_lone, this).is_some_and(|(last, pid)| {
+        submitter == Some(pid) && guarded.connection(session.window()).has_command(last)
+    })
+}
+
+/// Does what [`transmit`] does, for a command that is not part of a batch.
 ///
-/// A task that keeps a connection busy with such commands would spend most of its time in TCP. So a
-/// worker sends for it, on another CPU if one is idle, and takes several commands at a time if none is.
-/// Tasks that take turns are likely to wait for their commands, so they send for themselves.
+/// A task that submits a stream of those would spend most of its time in TCP. So a worker sends for it,
+/// on another CPU if one is idle, and takes several commands at a time if none is.
 #[inline]
 pub(crate) fn transmit_lone<'a>(
     session: &SessionState,
     datamover: &'a Datamover,
     mut guarded: Locked<'a>,
-    length: u32,
+    request: &ScsiCommand,
 ) {
-    let is_stream = guarded.state.load() >= BUSY_LOAD.saturating_add(length.into())
-        && length <= LONGEST_HANDED_OVER
-        && matches!(guarded.carrier, Some(Carrier::Tcp(_)))
-        && {
-            let task = sys::work::current_pid();
-            core::mem::replace(&mut guarded.lone_submitter, task) == task
-        };
+    let is_stream = is_part_of_stream(session, &mut guarded, request);
     if !(is_stream && guarded.is_send_due(session.window())) {
         return transmit(session, datamover, guarded, Path::Inline);
     }

@@ -101,7 +101,7 @@ impl ScsiDriver for Supervisor {
             // Once the lock is gone, another task can mark this connection again.
             let others = session.dispatch.take_unflushed(request.queue).without(cid);
             match is_first && !request.is_polled {
-                true => transmit_lone(session, datamover, guarded, request.length),
+                true => transmit_lone(session, datamover, guarded, request),
                 false => transmit(session, datamover, guarded, Path::Inline),
             }
             flush(session, others);

@@ -20,6 +20,7 @@ use kernel::{
 };
 use proto::{
     cid::Cid,
+    command::TaskId,
     connection::{runs_for, Clock, Connection, Run, Slot, State, MAX_CONTROL_DATA},
     host::Parts,
     iser::SEND_SEGMENT,
@@ -69,8 +70,8 @@ pub(crate) struct Guarded {
     pub(crate) latency: KBox<Histogram>,
     /// When the first command since the last send was taken, in microseconds.
     pub(crate) batch_began: Option<u32>,
-    /// The task that last submitted a command by itself, outside a batch.
-    pub(crate) lone_submitter: i32,
+    /// The latest command that came outside a batch while the connection was busy, and its submitter.
+    pub(crate) last_lone: Option<(TaskId, i32)>,
     pub(crate) request_text: KVec<u8>,
     /// These two are allocated in advance, because a login may have to come before any memory is freed.
     login: KBox<Option<Login>>,
@@ -100,7 +101,7 @@ impl Guarded {
             runs: KVVec::from_elem(Run::default(), runs_for(slots), GFP_KERNEL)?,
             latency: boxed(Histogram::default)?,
             batch_began: None,
-            lone_submitter: 0,
+            last_lone: None,
             request_text: zeroed(MAX_CONTROL_DATA)?,
             login: boxed(|| None)?,
             scratch: zeroed(SCRATCH_LENGTH)?,
