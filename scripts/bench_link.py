@@ -80,8 +80,24 @@ def make_lossy(stack: ExitStack) -> None:
     stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
 
 
-def compare_speeds(rounds: int, seconds: float) -> None:
+def lossy_round(targets: list[Lio], seconds: float) -> list[float]:
     """Losses are rare and random, so several sessions of both drivers read at the same time."""
+    with ExitStack() as stack:
+        stack.enter_context(driver.stock())
+        stock = [stack.enter_context(Session(target)).disk for target in targets[::2]]
+        load_renamed(stack)
+        ours = [stack.enter_context(Own(target)).disk for target in targets[1::2]]
+        run("udevadm", "settle")
+        make_lossy(stack)
+        with Fio.unverified(*stock, *ours, size="64m", rw="read", bs="1m", iodepth=4) as fio:
+            wait_for("data", lambda: all(map(is_busy, stock + ours)))
+            time.sleep(WARM_UP)
+            result = speeds([stock, ours], seconds)
+            fio.stop()
+    return result
+
+
+def compare_speeds(rounds: int, seconds: float) -> None:
     title, load = "MiB/s for each session", f"{ROUND_TRIP_MS} ms and {LOSS} loss"
     results = Results([("iscsi_tcp_rs", "iscsi_tcp")])
     with ExitStack() as stack:
@@ -89,23 +105,16 @@ def compare_speeds(rounds: int, seconds: float) -> None:
         run("ip", "link", "set", "lo", "mtu", 1500, "gso_max_segs", 1)
         stack.callback(run, "ip", "link", "set", "lo", "mtu", 65536, "gso_max_segs", 65535)
         targets = [stack.enter_context(Lio(size=64 * MIB)) for _ in range(2 * LOSSY_SESSIONS)]
-        stack.enter_context(driver.stock())
-        stock = [stack.enter_context(Session(target)).disk for target in targets[::2]]
-        load_renamed(stack)
-        ours = [stack.enter_context(Own(target)).disk for target in targets[1::2]]
-        run("udevadm", "settle")
-        make_lossy(stack)
-        fio = Fio.unverified(*stock, *ours, size="64m", rw="read", bs="1m", iodepth=4, runtime=9000)
-        stack.enter_context(fio)
-        wait_for("data", lambda: all(map(is_busy, stock + ours)))
-        time.sleep(WARM_UP)
         for number in range(1, rounds + 1):
-            print(f"round {number}", flush=True)
-            *rates, idle = speeds([stock, ours], seconds)
+            *rates, idle = lossy_round(targets, seconds)
+            print(
+                f"round {number}:",
+                *(f"{it:.1f}" for it in rates),
+                f"CPUs {idle:.0%} idle",
+                flush=True,
+            )
             for name, rate in zip(("iscsi_tcp", "iscsi_tcp_rs"), rates, strict=True):
-                figures = {title: rate / LOSSY_SESSIONS, "Idle share of the CPUs": idle}
-                results.add(load, name, figures)
-        fio.stop()
+                results.add(load, name, {title: rate / LOSSY_SESSIONS})
     results.print("1 MiB reads")
 
 
@@ -179,7 +188,7 @@ def compare_stalls(cuts: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20, help="measurements on the lossy link")
+    parser.add_argument("--rounds", type=int, default=8, help="measurements on the lossy link")
     parser.add_argument("--seconds", type=float, default=10, help="the length of each run")
     parser.add_argument("--cuts", type=int, default=8, help="cuts of each kind of session")
     parser.add_argument("--no-links", action="store_true", help="leave the shaped links out")

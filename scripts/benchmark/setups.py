@@ -4,10 +4,11 @@
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from rig import driver, multipath
-from rig.ctl import UP, Own, ctl, wait_for_connections
+from rig.ctl import UP, Own, ctl, flags, wait_for_connections
 from rig.model import OutsideModel
 from rig.rdma import Link
 from rig.session import DIGESTS, Portal, Session, Sysfs, portal_of
@@ -36,8 +37,11 @@ def tune(disk: Path) -> Path:
 
 def null_disk(session: Sysfs, has_digests: bool = False) -> Path:
     assert session["data_digest"] == session["header_digest"] == str(int(has_digests))
-    wait_for("the null disk", session.link(NULL_DISK).exists)
-    return session.link(NULL_DISK).resolve()
+    # udev's link would not do: another session to the same portal has the same one.
+    blocks = partial((session.path / "device").glob, f"target*/*:{NULL_DISK}/block/*")
+    disk = Path("/dev", wait_for("the null disk", lambda: next(blocks(), None)).name)
+    wait_for("udev", session.link(NULL_DISK).exists)
+    return disk
 
 
 def iscsid_disk(stack: ExitStack, portal: Portal, has_digests: bool, is_tuned: bool) -> Path:
@@ -54,7 +58,8 @@ def iscsictl_disk(stack: ExitStack, portal: Portal, needs: Needs) -> Path:
         Needs.POLLING: [*NO_DIGESTS, "--poll-queues=1"],
     }
     tuning = {key.replace("cmds_max", "commands"): value for key, value in TUNING.items()}
-    session = stack.enter_context(Own(portal, *words[needs], max_recv_segment=262144, **tuning))
+    settings = flags(max_recv_segment=262144, **tuning)
+    session = stack.enter_context(Own(portal, *words[needs], *settings))
     if needs == Needs.POLLING:
         wait_for_connections(session, UP, UP)
     return tune(null_disk(session, needs == Needs.DIGESTS))
