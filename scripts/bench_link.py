@@ -30,7 +30,7 @@ from rig.targets import MIB, Lio
 
 ROUND_TRIP_MS = 20
 LOSS = "0.1%"
-# For each driver. They leave the CPUs idle for more than half of the time.
+# For each driver. They still leave the CPUs idle time.
 LOSSY_SESSIONS = 4
 # Slow start is over by then.
 WARM_UP = 5
