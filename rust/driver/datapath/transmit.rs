@@ -144,7 +144,7 @@ fn is_part_of_stream(session: &SessionState, guarded: &mut Guarded, request: &Sc
 /// Does what [`transmit`] does, for a command that is not part of a batch.
 ///
 /// A task that submits a stream of those would spend most of its time in TCP. So a worker sends for it,
-/// on another CPU if one is idle, and takes several commands at a time if none is.
+/// on another CPU if one is idle.
 #[inline]
 pub(crate) fn transmit_lone<'a>(
     session: &SessionState,
