@@ -17,15 +17,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "selftests"))
 
+from benchmark.meters import moved_bytes
 from benchmark.report import Results
 from benchmark.setups import load_renamed
 
 from rig import driver, multipath
 from rig.ctl import Own
-from rig.disk import BLOCK, Fio, read_direct
+from rig.disk import Fio, read_direct
 from rig.model import Relay
 from rig.session import Portal, Session, portal_of
-from rig.system import load_modules, read, run, wait_for
+from rig.system import load_modules, netem, read, run, wait_for
 from rig.targets import MIB, Lio
 
 ROUND_TRIP_MS = 20
@@ -41,11 +42,6 @@ LINKS = 4
 type Door = Callable[[Portal], Own | Session]
 
 
-def moved(disk: Path) -> int:
-    counters = read(Path("/sys/block", disk.name, "stat")).split()
-    return (int(counters[2]) + int(counters[6])) * BLOCK
-
-
 def is_busy(disk: Path) -> bool:
     return sum(map(int, read(Path("/sys/block", disk.name, "inflight")).split())) > 1
 
@@ -55,7 +51,7 @@ def speeds(groups: list[list[Path]], seconds: float) -> list[float]:
 
     def sample() -> list[float]:
         uptime, idle = map(float, read("/proc/uptime").split())
-        totals = (sum(map(moved, disks)) / MIB for disks in groups)
+        totals = (moved_bytes(disks) / MIB for disks in groups)
         return [uptime, *totals, idle / (os.cpu_count() or 1)]
 
     start = sample()
@@ -73,13 +69,6 @@ def disk_speed(disk: Path, seconds: float, **load: object) -> list[float]:
     return result
 
 
-def make_lossy(stack: ExitStack) -> None:
-    load_modules("sch_netem")
-    link = ["delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS, "limit", 10000]
-    run("tc", "qdisc", "add", "dev", "lo", "root", "netem", *link)
-    stack.callback(run, "tc", "qdisc", "del", "dev", "lo", "root")
-
-
 def lossy_round(targets: list[Lio], seconds: float) -> list[float]:
     """Losses are rare and random, so several sessions of both drivers read at the same time."""
     with ExitStack() as stack:
@@ -88,7 +77,7 @@ def lossy_round(targets: list[Lio], seconds: float) -> list[float]:
         load_renamed(stack)
         ours = [stack.enter_context(Own(target)).disk for target in targets[1::2]]
         run("udevadm", "settle")
-        make_lossy(stack)
+        stack.enter_context(netem("delay", f"{ROUND_TRIP_MS / 2}ms", "loss", LOSS, "limit", 10000))
         with Fio.unverified(*stock, *ours, size="64m", rw="read", bs="1m", iodepth=4) as fio:
             wait_for("data", lambda: all(map(is_busy, stock + ours)))
             time.sleep(WARM_UP)
@@ -100,6 +89,7 @@ def lossy_round(targets: list[Lio], seconds: float) -> list[float]:
 def compare_speeds(rounds: int, seconds: float) -> None:
     title, load = "MiB/s for each session", f"{ROUND_TRIP_MS} ms and {LOSS} loss"
     results = Results([("iscsi_tcp_rs", "iscsi_tcp")])
+    load_modules("sch_netem")
     with ExitStack() as stack:
         # One packet at a time, or netem would lose 64 KiB at once.
         run("ip", "link", "set", "lo", "mtu", 1500, "gso_max_segs", 1)

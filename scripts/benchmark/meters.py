@@ -23,11 +23,15 @@ MONITOR_PORT = 4444
 WARM_UP_IOS = 300
 
 
-def finished_ios(disks: list[Path], load: Load) -> float:
-    """Counted by their sectors, because requests can be merged."""
+def moved_bytes(disks: list[Path]) -> int:
     names = {disk.name for disk in disks}
     rows = (line.split() for line in read("/proc/diskstats").splitlines())
-    return sum(int(row[5]) + int(row[9]) for row in rows if row[2] in names) * BLOCK / load.size
+    return sum(int(row[5]) + int(row[9]) for row in rows if row[2] in names) * BLOCK
+
+
+def finished_ios(disks: list[Path], load: Load) -> float:
+    """Counted by their sectors, because requests can be merged."""
+    return moved_bytes(disks) / load.size
 
 
 @contextmanager
@@ -40,7 +44,7 @@ def warmed_up(disks: list[Path], load: Load) -> Iterator[Fio]:
         yield fio
 
 
-def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str = SPAN) -> Figures:
+def by_wall_clock(disks: list[Path], load: Load, seconds: float, span: str) -> Figures:
     """fio keeps the time, because anything else that ran meanwhile would be in the latency's tail.
 
     The latency includes submission, where one driver sends and the other only queues.
