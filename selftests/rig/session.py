@@ -3,7 +3,6 @@
 
 import re
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
@@ -133,14 +132,16 @@ class Sysfs:
 
     def local_port(self) -> str | None:
         """Tells one connection from the next, which is kept from getting the same port."""
-        with suppress(OSError):
+        try:
             # The state may otherwise be the last connection's, and the port the next one's.
             port = self["local_port"]
             is_up = self["state"] == "LOGGED_IN" and read(self.connection / "state") == "up"
-            if is_up and self["local_port"] == port:
-                _reserve(port)
-                return port
-        return None
+            if not is_up or self["local_port"] != port:
+                return None
+        except OSError:
+            return None
+        _reserve(port)
+        return port
 
     def wait_for_login(self, after: str | None = None) -> None:
         """Waits until it is logged in, on another connection than the one with this local port."""
