@@ -48,6 +48,14 @@ impl Initiator {
         self.queue(cid, command, buffer)
     }
 
+    /// Whether a command that loses the race with the supervisor can still choose `cid`, and no other.
+    pub fn has_just_stopped_choosing(&self, cid: Cid) -> bool {
+        let (earlier, then) = self.earlier_choice;
+        then == self.now()
+            && earlier.usable().contains(cid)
+            && !self.session.choice().usable().contains(cid)
+    }
+
     /// Gives a connection a command, through the gate unless its disk has a pass.
     fn queue(&mut self, cid: Cid, command: Command, buffer: &[u8]) -> Option<TaskId> {
         let old = *self.passes.get(&command.lun).unwrap_or(&Pass::UNGUARDED);

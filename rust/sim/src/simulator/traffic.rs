@@ -141,8 +141,9 @@ impl World {
                 || self.scenario.has_management
                 || self.scenario.has_churn
                 || self.initiator.session.choice().writer() == Some(cid)
+                || self.initiator.has_just_stopped_choosing(cid)
                 || !self.logged_in.without(cid).any(is_well),
-            "a stalled connection took a number"
+            "a stalled connection took a number: {cid:?}, stuck for {stuck_ms} ms"
         );
     }
 

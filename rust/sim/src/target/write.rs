@@ -109,8 +109,11 @@ impl Write {
             pdu.has(FINAL) == (end == sequence.range.end),
             "the F bit is not on the last Data-Out",
         );
+        // Section 7.2.1 allows the retry of a command that did arrive, and that brings its unsolicited
+        // data again.
+        let may_be_retry = ttt == NO_TAG && params.recovery_level > 0;
         target.check(
-            pdu.word(at::DATA_SN) >= sequence.next_data_sn,
+            pdu.word(at::DATA_SN) >= sequence.next_data_sn || may_be_retry,
             "Data-Out sent twice without an R2T",
         );
         let is_whole = pdu.word(at::DATA_SN) == sequence.next_data_sn && pdu.is_data_intact;
