@@ -4,7 +4,7 @@
 
 use super::{
     event::{Action, Context, Notice, Observed, Refusal},
-    state::{Ending, Life, LogoutStep, Removal, Session},
+    state::{ConnectionState, Ending, Life, LogoutStep, Removal, Session},
     timers::Timer,
 };
 use crate::{
@@ -35,6 +35,18 @@ impl Session {
             let half = limit.map(|limit| Millis(limit.0 >> 1).min(DRAIN_LIMIT));
             session.wanted_logout = half.or(session.wanted_logout).or(Some(DRAIN_LIMIT));
             session.is_logout_requested |= limit.is_some();
+        }
+    }
+
+    /// A connection whose logout the target has requested leaves its work to the others. If those have
+    /// gone meanwhile, only the session's logout can meet the request (section 11.9.1).
+    fn meet_stranded_logout_requests(&mut self) {
+        if self.in_state(ConnectionState::LoggedIn).is_empty() {
+            let requested = self.in_state(ConnectionState::LogoutRequested);
+            let limits = requested.filter_map(|cid| self.connections[cid].logout_within);
+            if let Some(limit) = limits.min() {
+                self.want_logout(Some(limit));
+            }
         }
     }
 
@@ -143,6 +155,7 @@ impl Session {
 
     /// Takes the session's own logout a step further, or without one, begins a scan that is wanted.
     pub(super) fn advance_logout(&mut self, cx: &mut Context<'_>, observed: &Observed) {
+        self.meet_stranded_logout_requests();
         let (is_leaving, is_unsafe) = (self.is_being_removed(), self.uses_what_is_withheld());
         let Some(session) = &mut self.established else {
             return;

@@ -81,7 +81,7 @@ impl Session {
     /// A connection has ended in `state`, and the session is still there.
     fn go_on_without(&mut self, cx: &Context<'_>, cid: Cid, state: ConnectionState, why: Ending) {
         let entry = &mut self.connections[cid];
-        let trouble = why.trouble(core::mem::take(&mut entry.is_logout_requested));
+        let trouble = why.trouble(entry.logout_within.take().is_some());
         let now = cx.host.wall_clock();
         let is_news = trouble.is_some_and(|trouble| entry.history.record(trouble, now));
         match (state.is_attempt(), trouble) {

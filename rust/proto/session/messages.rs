@@ -151,9 +151,9 @@ impl Session {
     ) -> bool {
         match event {
             // If the target wants all connections gone, the last one takes the session with it.
-            AsyncEvent::LogoutRequested { .. } if !self.staying().without(cid).is_empty() => {
+            AsyncEvent::LogoutRequested { within } if !self.staying().without(cid).is_empty() => {
                 let entry = &mut self.connections[cid];
-                entry.is_logout_requested = true;
+                entry.logout_within = Some(within);
                 if entry.state != ConnectionState::InLogout {
                     entry.state = ConnectionState::LogoutRequested;
                 }

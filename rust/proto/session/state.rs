@@ -125,8 +125,8 @@ pub(super) struct ConnectionEntry {
     pub(super) attempted: Instant,
     /// The last back-off, or zero after a login.
     pub(super) pause: Millis,
-    /// Whether the target has asked for its logout.
-    pub(super) is_logout_requested: bool,
+    /// The time that the target has allowed for its logout, if it has asked for one.
+    pub(super) logout_within: Option<Millis>,
     /// Whether it is logged in, but nothing moves on it.
     pub(super) is_stalled: bool,
     /// Whether it has been lost since the session's login.

@@ -122,6 +122,19 @@ fn the_targets_wish_for_a_logout_comes_before_the_users() {
 }
 
 #[test]
+fn a_request_for_a_logout_is_met_even_if_the_other_connection_is_lost_for_good() {
+    let mut script = session(2, &[]);
+    let read = begin(&mut script, 0, 0, Direction::Read, 1);
+    script.reply(0, async_message(1, [0, 0, 10]));
+    script.cut(1);
+    let cleanup = only_request(&mut script, 0);
+    script.reply(0, verdict(&cleanup, 0));
+    script.reply(0, data_in(&read, 0, LAST));
+    script.wait(20);
+    assert_eq!(only_request(&mut script, 0).bhs[..2], [0x46, 0x80]);
+}
+
+#[test]
 fn below_level_2_one_loss_ends_the_commands_of_all_connections() {
     let mut script = session(2, &[("ErrorRecoveryLevel", "1")]);
     begin(&mut script, 0, 0, Direction::Read, 1);
