@@ -9,7 +9,7 @@ use proto::{
     connection::{Function, Managed},
     gate::Pass,
     host::Host,
-    placement::Load,
+    placement::{Choice, Load},
     session::{Event, Refusal},
     time::Millis,
 };
@@ -21,9 +21,9 @@ impl Initiator {
     /// Submits a command from a hardware queue. On odd queues it loses the race with a supervisor
     /// that runs at the same time.
     pub fn submit(&mut self, queue: u32, command: Command, buffer: &[u8]) -> Option<TaskId> {
-        let (current, (earlier, then)) = (self.session.choice(), self.earlier_choice);
-        let choice = if queue % 2 == 1 && then == self.now() {
-            earlier
+        let current = self.session.choice();
+        let choice = if queue % 2 == 1 {
+            self.racing_choice()
         } else {
             current
         };
@@ -48,12 +48,17 @@ impl Initiator {
         self.queue(cid, command, buffer)
     }
 
-    /// Whether a command that loses the race with the supervisor can still choose `cid`, and no other.
+    /// What a command sees that loses the race with the supervisor.
+    fn racing_choice(&self) -> Choice {
+        match self.earlier_choice {
+            (earlier, then) if then == self.now() => earlier,
+            _ => self.session.choice(),
+        }
+    }
+
+    /// Whether only a command that loses the race with the supervisor can still choose `cid`.
     pub fn has_just_stopped_choosing(&self, cid: Cid) -> bool {
-        let (earlier, then) = self.earlier_choice;
-        then == self.now()
-            && earlier.usable().contains(cid)
-            && !self.session.choice().usable().contains(cid)
+        self.racing_choice().usable().contains(cid) && !self.session.choice().usable().contains(cid)
     }
 
     /// Gives a connection a command, through the gate unless its disk has a pass.

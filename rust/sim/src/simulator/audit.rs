@@ -5,7 +5,7 @@
 
 use crate::wire::{at, opcode, precedes, Pdu, NO_TAG};
 use proto::cid::{Cid, MAX_CONNECTIONS};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// The TASK REASSIGNs, one other function and one logout.
 const MOST_UNANSWERED: usize = 32 + 2;
@@ -18,6 +18,8 @@ struct Connection {
     unanswered: BTreeSet<u32>,
     /// When the pings since the last answer to one were sent.
     pings: VecDeque<u64>,
+    /// By tag, how many unsolicited Data-Out PDUs have followed the command or its latest retry.
+    unsolicited: BTreeMap<u32, u32>,
 }
 
 /// What is known of a session since its leading login.
@@ -54,6 +56,9 @@ impl Audit {
             !is_recovery || now >= self.respites[usize::from(pdu.cid())],
             "a recovery began before Time2Wait"
         );
+        if pdu.opcode() == opcode::SCSI_COMMAND {
+            connection.unsolicited.insert(pdu.itt(), 0);
+        }
         match pdu.opcode() {
             opcode::LOGIN_REQUEST if pdu.tsih() == 0 => *self = Self::default(),
             opcode::LOGIN_REQUEST => *connection = Connection::default(),
@@ -68,6 +73,13 @@ impl Audit {
                 assert!(
                     next.is_none_or(|next| next == cmd_sn),
                     "a CmdSN was skipped"
+                );
+            }
+            opcode::DATA_OUT if pdu.word(at::TTT) == NO_TAG => {
+                let data_sn = pdu.word(at::DATA_SN);
+                assert!(
+                    connection.unsolicited.insert(pdu.itt(), data_sn + 1) == Some(data_sn),
+                    "unsolicited data is repeated or skipped"
                 );
             }
             opcode::NOP_OUT if pdu.itt() != NO_TAG => {

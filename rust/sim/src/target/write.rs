@@ -110,7 +110,7 @@ impl Write {
             "the F bit is not on the last Data-Out",
         );
         // Section 7.2.1 allows the retry of a command that did arrive, and that brings its unsolicited
-        // data again.
+        // data again. The retry itself can get lost, so only the simulator's audit can be stricter.
         let may_be_retry = ttt == NO_TAG && params.recovery_level > 0;
         target.check(
             pdu.word(at::DATA_SN) >= sequence.next_data_sn || may_be_retry,
