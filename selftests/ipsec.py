@@ -2,7 +2,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """With IPsec required, nothing leaves in the clear, whatever happens to strongSwan."""
 
+import re
+from pathlib import Path
+
 from rig import ctl as exits
+from rig import front
 from rig.ctl import Own, attempt, ctl, describe, refused, url
 from rig.disk import in_background, read_direct, round_trip
 from rig.ipsec import ClearText, StrongSwan
@@ -10,7 +14,7 @@ from rig.ktap import case, cases, main
 from rig.model import Model
 from rig.session import Session, portal_of
 from rig.storage_network import ARRAY, ENTER, plug_in
-from rig.system import KernelLog, load_modules, run, wait_for
+from rig.system import KernelLog, load_modules, run, wait_for, write
 from rig.targets import Lio
 
 HOST, UNPROTECTED = "198.51.100.2", "198.51.100.9"
@@ -87,8 +91,23 @@ def a_session_outlives_its_associations(mode, stack):
     assert cipher(session) == GCM and capture.update().clear == 0 and capture.encrypted > 0
 
 
-@case
-def an_answer_in_the_clear_is_not_taken(stack):
+def answer_by_another_association():
+    """Both ends get its keys. Returns a function that counts the packets that the host decrypts."""
+    path = f"src {ARRAY} dst {HOST}"
+    name, group = f"{path} proto esp spi 0x1000", "reqid 1000 mode transport"
+    for prefix in (ENTER, ()):
+        run(*prefix, "ip", *f"xfrm state add {name} {group} aead {GCM} 0x{'5a' * 20} 128".split())
+    run(*ENTER, "ip", *f"xfrm policy add {path} dir out tmpl proto esp {group}".split())
+
+    def decrypted():
+        state = run("ip", *f"-s xfrm state get {name}".split())
+        return int(re.search(r"current:\s+\d+\(bytes\), (\d+)", state)[1])
+
+    return decrypted
+
+
+@cases({"in_the_clear": False, "by_another_association": True})
+def a_foreign_answer_is_not_taken(is_encrypted, stack):
     """The associations stay and the machines' policies go, so only the socket's policy is left."""
     network(stack)
     target = lio(stack)
@@ -99,9 +118,15 @@ def an_answer_in_the_clear_is_not_taken(stack):
     log = KernelLog()
     for prefix in (ENTER, ()):
         run(*prefix, "ip", "xfrm", "policy", "flush")
+    decrypted = answer_by_another_association() if is_encrypted else None
     answer = in_background(read_direct, session.disk, 0, 4096)
     wait_for("the loss of the connection", lambda: log.lines("connection lost"))
     assert not answer.done()
+    if is_encrypted:
+        assert decrypted() > 0
+        for prefix in (ENTER, ()):
+            run(*prefix, "ip", "xfrm", "policy", "flush")
+            run(*prefix, "ip", "xfrm", "state", "deleteall", "reqid", 1000)
     for manager in managers:
         manager.stop()
     for manager in reversed(managers):
@@ -148,6 +173,37 @@ def a_policy_holds_for_iscsids_sessions(stack):
     assert cipher(session) == GCM
     round_trip(session.disk, 65536)
     assert capture.update().clear == connects
+
+
+@case
+def a_policy_holds_for_our_iscsiadm_and_its_discovery(stack):
+    capture, target = network(stack), lio(stack)
+    iscsiadm, other = stack.enter_context(front.ours()), stack.enter_context(Lio())
+    write("/etc/iscsi/iscsid.conf", "discovery.sendtargets.reopen_max = 0\n")
+    node = f"-m node -T {target.name} -p {portal_of(target)}"
+    discovery = f"-m discovery -t st -p {portal_of(target)}"
+    iscsiadm(f"{node} -o new")
+    iscsiadm(f"{node} -o update -n node.session.initial_login_retry_max -v 1")
+    iscsiadm(f"{node} -o update -n node.conn[0].timeo.login_timeout -v 1")
+    ctl("policy", "set", target.name, "--require-ipsec")
+    stack.callback(ctl, "policy", "remove", target.name)
+    for line in (discovery, f"{node} --login"):
+        result = iscsiadm.attempt(line)
+        assert result.returncode != 0 and REFUSAL in result.stderr, result
+    assert other.name in iscsiadm(f"-m discovery -t st -p {portal_of(other)}")
+
+    damaged = Path("/etc/iscsictl/policies/damaged.toml")
+    write(damaged, "version = 1\ntarget =")
+    result = iscsiadm.attempt(discovery)
+    damaged.unlink()
+    assert result.returncode != 0 and str(damaged) in result.stderr, result
+    assert capture.update().clear == 0
+
+    key_managers(stack)
+    stack.callback(iscsiadm.attempt, f"{node} --logout")
+    assert target.name in iscsiadm(discovery)
+    iscsiadm(f"{node} --login")
+    assert capture.update().clear == 0 and capture.encrypted > 0
 
 
 main()

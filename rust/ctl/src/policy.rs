@@ -180,6 +180,15 @@ impl Policies {
         Ok(found.into_values().map(|(_, policy)| policy).collect())
     }
 
+    /// The targets whose policies require IPsec.
+    pub fn protected_targets(&self, failures: &mut Failures) -> Result<Vec<String>> {
+        let policies = self.readable(failures)?.into_iter();
+        Ok(policies
+            .filter(|policy| policy.settings.require_ipsec == Some(true))
+            .map(|policy| policy.target.0)
+            .collect())
+    }
+
     /// The files of this target. One that is not valid counts if it has the target's name.
     fn names_of(&self, target: &IscsiName) -> Result<Vec<String>> {
         let (mut names, usual) = (self.0.names()?, folder::name_for(&target.0));

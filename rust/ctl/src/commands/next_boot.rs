@@ -80,15 +80,6 @@ fn sessions_in_need(globals: &Globals, failures: &mut Failures) -> Result<Vec<(S
     Ok(saved.chain(others).collect())
 }
 
-fn protected_targets(globals: &Globals, failures: &mut Failures) -> Result<Vec<String>> {
-    let policies = globals.policies.readable(failures)?.into_iter();
-    let has_iscsid = has_program("iscsid");
-    Ok(policies
-        .filter(|policy| has_iscsid && policy.settings.require_ipsec == Some(true))
-        .map(|policy| policy.target.0)
-        .collect())
-}
-
 pub fn run(globals: &Globals, kernel: &str) -> Result {
     if kernel.is_empty() || kernel.contains('/') || !Path::new("/lib/modules").join(kernel).is_dir()
     {
@@ -97,7 +88,10 @@ pub fn run(globals: &Globals, kernel: &str) -> Result {
     }
     let mut failures = Failures::default();
     let sessions = sessions_in_need(globals, &mut failures)?;
-    let protected = protected_targets(globals, &mut failures)?;
+    let mut protected = globals.policies.protected_targets(&mut failures)?;
+    if !has_program("iscsid") {
+        protected.clear();
+    }
     let outlook = outlook(&Machine::probe(Some(kernel)), &sessions, protected);
     if globals.json {
         output::json(&outlook)?;

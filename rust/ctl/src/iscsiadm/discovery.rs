@@ -14,9 +14,11 @@ use super::{
 use crate::{
     discovery::{self, ConnectOptions, Found},
     error::{Exit, Result},
+    globals::CONFIGURATION,
     input,
     names::IfaceName,
-    output,
+    output::{self, Failures},
+    policy::Policies,
     portal::Portal,
     records::{conversion, keys, Database, DbRecord, IscsidConf, Node},
 };
@@ -55,7 +57,28 @@ fn ifaces(database: &Database, options: &CommandLine) -> AdmResult<Vec<DbRecord>
     }
 }
 
-fn send_targets(portal: &Portal, settings: &DbRecord, iface: &DbRecord) -> Result<Vec<Found>> {
+/// A discovery names no target, so only the node records can tie its portal to a policy.
+fn requires_ipsec(portal: &Portal) -> AdmResult<bool> {
+    let mut failures = Failures::default();
+    let targets = Policies::new(CONFIGURATION.as_ref()).protected_targets(&mut failures)?;
+    // A policy that cannot be read may be the one that requires IPsec.
+    failures.finish()?;
+    let is_here = |node: &Node| node.was_discovered_at(portal) || node.portal.is_same(portal);
+    for target in &targets {
+        let nodes = node::open()?.nodes(Some(target));
+        if nodes.map_err(AdmError::database)?.iter().any(is_here) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn send_targets(
+    portal: &Portal,
+    settings: &DbRecord,
+    iface: &DbRecord,
+    requires_ipsec: bool,
+) -> Result<Vec<Found>> {
     let name = iface.get(keys::IFACE_NAME);
     let end = conversion::iface(name.as_ref(), &iface.file_text())?;
     let chap = conversion::discovery_chap("the discovery record".as_ref(), &settings.file_text())?;
@@ -69,7 +92,7 @@ fn send_targets(portal: &Portal, settings: &DbRecord, iface: &DbRecord) -> Resul
         interface: portal.interface(end.interface.as_ref())?,
         source: end.source,
         deadline: Instant::now() + login + active,
-        requires_ipsec: false,
+        requires_ipsec,
     };
     let mut retries = 0..settings.count(keys::DISCOVERY_RETRIES);
     loop {
@@ -93,13 +116,14 @@ fn discover(options: &CommandLine, portal: &Portal, settings: &DbRecord) -> AdmR
     template.set(keys::SOURCE_ADDRESS, &portal.host);
     template.set(keys::SOURCE_PORT, portal.port);
     let ifaces = ifaces(&node::open()?, options)?;
+    let requires_ipsec = requires_ipsec(portal)?;
     let (mut records, mut failed, mut last_failure) = (Vec::new(), Vec::new(), None);
     for iface in &ifaces {
         let transport = iface.get(keys::TRANSPORT);
         if !matches!(transport, "tcp" | "iser") {
             return Err(AdmError::not_supported(format!("transport {transport}")));
         }
-        match send_targets(portal, settings, iface) {
+        match send_targets(portal, settings, iface, requires_ipsec) {
             Ok(found) => records.extend(found.iter().map(|one| {
                 node::record_for(&template, &one.target, &one.portal, one.portal_group, iface)
             })),
