@@ -267,6 +267,7 @@ impl World {
             }
         }
         self.check_disks();
+        self.check_who_logs_out();
         self.note_leaving();
         // The reading that has paused since a Login Response goes on.
         sockets
@@ -281,6 +282,16 @@ impl World {
                 _ => {}
             }
         }
+    }
+
+    /// iscsid logs out at once, and LIO answers that while it still has writes. Few seeds hold a write
+    /// at just that moment, so a check of the data alone would seldom notice.
+    fn check_who_logs_out(&self) {
+        assert!(
+            self.scenario.target.like != Some(Kind::Lio)
+                || !self.initiator.iscsid.is_asked_to_log_out(),
+            "LIO's request for a logout was left to iscsid"
+        );
     }
 
     fn note_leaving(&mut self) {

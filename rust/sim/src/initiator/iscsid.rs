@@ -101,8 +101,13 @@ impl Iscsid {
 
     /// Whether it has sent a Logout Request, or will when it reads its mail.
     pub fn is_logging_out(&self) -> bool {
+        matches!(self.task, Task::LoggingOut) || self.is_asked_to_log_out()
+    }
+
+    /// Whether its mail has the target's request for a logout.
+    pub fn is_asked_to_log_out(&self) -> bool {
         let asks_for_it = |(_, mail): &(Instant, Mail)| matches!(mail, Mail::Pdu(pdu) if pdu.opcode() == opcode::ASYNC_MESSAGE && pdu.bhs[36] == 1);
-        matches!(self.task, Task::LoggingOut) || self.inbox.iter().any(asks_for_it)
+        self.inbox.iter().any(asks_for_it)
     }
 
     pub(super) fn pass_up(&mut self, now: Instant, bhs: Bhs, data: &[u8]) -> bool {
