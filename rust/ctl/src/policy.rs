@@ -124,9 +124,13 @@ impl SavedPolicy {
         Ok(this)
     }
 
+    pub fn requires_ipsec(&self) -> bool {
+        self.settings.require_ipsec == Some(true)
+    }
+
     /// Whether it requires IPsec of a session of iscsid's that has logged in without.
     pub fn is_unmet_by(&self, session: &SessionReport) -> bool {
-        self.settings.require_ipsec == Some(true)
+        self.requires_ipsec()
             && session.target.as_ref() == Some(&self.target.0)
             && !(session.is_kernels() || session.requires_ipsec())
     }
@@ -184,7 +188,7 @@ impl Policies {
     pub fn protected_targets(&self, failures: &mut Failures) -> Result<Vec<String>> {
         let policies = self.readable(failures)?.into_iter();
         Ok(policies
-            .filter(|policy| policy.settings.require_ipsec == Some(true))
+            .filter(SavedPolicy::requires_ipsec)
             .map(|policy| policy.target.0)
             .collect())
     }

@@ -37,7 +37,7 @@ fn set(globals: &Globals, arguments: SetPolicyArgs) -> Result {
     driver.set_policy(&resolved)?;
     let saved = globals.policies.put(&policy);
     saved.map_err(|error| error.about("the kernel has the policy, but it is not saved"))?;
-    if policy.settings.require_ipsec == Some(true) {
+    if policy.requires_ipsec() {
         for session in driver
             .sessions()?
             .iter()
@@ -75,7 +75,7 @@ fn load(globals: &Globals) -> Result {
             .resolve()
             .and_then(|resolved| driver.set_policy(&resolved));
         // A name server that is down must not let iscsid log in without IPsec.
-        if sent.is_err() && policy.settings.require_ipsec == Some(true) {
+        if sent.is_err() && policy.requires_ipsec() {
             failures.check(driver.set_policy(&policy.without_routes()));
         }
         failures.check(sent.map_err(|error| error.about(&policy.target)));

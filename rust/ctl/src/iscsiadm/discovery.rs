@@ -63,14 +63,15 @@ fn requires_ipsec(portal: &Portal) -> AdmResult<bool> {
     let targets = Policies::new(CONFIGURATION.as_ref()).protected_targets(&mut failures)?;
     // A policy that cannot be read may be the one that requires IPsec.
     failures.finish()?;
-    let is_here = |node: &Node| node.was_discovered_at(portal) || node.portal.is_same(portal);
-    for target in &targets {
-        let nodes = node::open()?.nodes(Some(target));
-        if nodes.map_err(AdmError::database)?.iter().any(is_here) {
-            return Ok(true);
-        }
+    if targets.is_empty() {
+        return Ok(false);
     }
-    Ok(false)
+    // The records are unlocked again before a comparison of portals waits for a name server.
+    let nodes = node::open()?.nodes(None).map_err(AdmError::database)?;
+    Ok(nodes
+        .iter()
+        .filter(|node| targets.contains(&node.target))
+        .any(|node| node.was_discovered_at(portal) || node.portal.is_same(portal)))
 }
 
 fn send_targets(
