@@ -66,9 +66,7 @@ fn requires_ipsec(portal: &Portal) -> AdmResult<bool> {
     if targets.is_empty() {
         return Ok(false);
     }
-    // The records are unlocked again before a comparison of portals waits for a name server.
-    let nodes = node::open()?.nodes(None).map_err(AdmError::database)?;
-    Ok(nodes
+    Ok(node::find(&Pattern::default())?
         .iter()
         .filter(|node| targets.contains(&node.target))
         .any(|node| node.was_discovered_at(portal) || node.portal.is_same(portal)))

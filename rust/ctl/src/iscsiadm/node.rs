@@ -31,7 +31,7 @@ pub fn matching(database: &Database, pattern: &Pattern<'_>) -> AdmResult<Vec<Nod
 }
 
 /// The same, without holding the records while host names are resolved.
-fn find(pattern: &Pattern<'_>) -> AdmResult<Vec<Node>> {
+pub fn find(pattern: &Pattern<'_>) -> AdmResult<Vec<Node>> {
     let mut nodes = open()?.nodes(pattern.target).map_err(AdmError::database)?;
     nodes.retain(|node| pattern.fits(&node.target, &node.portal, &node.iface));
     Ok(nodes)
